@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:  # The same names as _HOMES, for editors and type checkers.
     from tilewright import sim as sim
     from tilewright._errors import CompileError as CompileError
-    from tilewright._errors import LaunchError as LaunchError
     from tilewright.compiler import Layout as Layout
     from tilewright.compiler import compile as compile
     from tilewright.compiler import register as register
@@ -22,7 +21,6 @@ __version__ = "0.1.0"
 _HOMES = {
     "CompileError": "_errors",
     "Kernel": "runtime",
-    "LaunchError": "_errors",
     "Layout": "compiler",
     "compile": "compiler",
     "register": "compiler",

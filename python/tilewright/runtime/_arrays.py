@@ -1,0 +1,80 @@
+"""One view of the arrays that a kernel can be given: torch's, numpy's, and any other through DLPack."""
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_DLPACK_HOST = (1, 3)  # DLPack's device types: plain and page-locked host memory.
+
+
+class Array(NamedTuple):
+    """An array and the facts that a launch needs."""
+
+    data: Any  # A torch tensor on the GPU; a numpy array in the simulator.
+    address: int
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # In elements.
+
+
+def is_array(value: Any) -> bool:
+    return hasattr(value, "__dlpack__")
+
+
+def gpu_array(value: Any) -> Array:
+    """Views an array in GPU memory, without a copy. Raises ValueError if it is anywhere else."""
+    import torch
+
+    if not isinstance(value, torch.Tensor):
+        if value.__dlpack_device__()[0] in _DLPACK_HOST:
+            raise ValueError(
+                "is in host memory; pass a CUDA tensor, or run on the CPU with kernel.simulate[grid](...)"
+            )
+        value = torch.from_dlpack(value)
+    if not value.is_cuda:
+        raise ValueError(f"is on device '{value.device}'; move it to the GPU with .cuda()")
+    _require_strided(value)
+    return Array(value, value.data_ptr(), _torch_dtype(value), tuple(value.shape), value.stride())
+
+
+def host_array(value: Any) -> Array:
+    """Views an array in host memory as a numpy array, without a copy. Raises ValueError if it cannot."""
+    if not isinstance(value, np.ndarray):
+        value = _to_numpy(value)
+    if not value.dtype.isnative:
+        raise ValueError("has its bytes swapped; convert it with .astype(x.dtype.newbyteorder('='))")
+    if not value.itemsize or any(stride % value.itemsize for stride in value.strides):
+        raise ValueError(f"has strides of {value.strides} bytes, which are not whole elements; pass a copy")
+    strides = tuple(stride // value.itemsize for stride in value.strides)
+    return Array(value, value.ctypes.data, value.dtype.name, value.shape, strides)
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    import ml_dtypes
+
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
+def _to_numpy(value: Any) -> np.ndarray[Any, Any]:
+    torch = sys.modules.get("torch")
+    is_tensor = torch is not None and isinstance(value, torch.Tensor)
+    if not (value.is_cpu if is_tensor else value.__dlpack_device__()[0] in _DLPACK_HOST):
+        raise ValueError("is not in host memory; the simulator takes numpy arrays and CPU tensors")
+    if torch is None or not is_tensor:
+        return np.from_dlpack(value)
+    _require_strided(value)
+    if not value.is_floating_point():
+        return value.numpy()
+    # torch hands bf16 and fp8 to numpy only as integers.
+    bits = value.detach().view(getattr(torch, f"int{8 * value.element_size()}"))
+    return bits.numpy().view(numpy_dtype(_torch_dtype(value)))
+
+
+def _require_strided(tensor: Any) -> None:
+    if str(tensor.layout) != "torch.strided":
+        raise ValueError(f"has layout {tensor.layout}; make it dense with .to_dense()")
+
+
+def _torch_dtype(tensor: Any) -> str:
+    return str(tensor.dtype).removeprefix("torch.")

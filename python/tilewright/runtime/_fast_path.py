@@ -1,0 +1,105 @@
+"""Straight-line Python for the usual launch, since a loop over the arguments costs more than the launch.
+
+The generated function accepts only what the general path would accept, and hands all else to that path,
+which also words the errors. Its text is made of indices and integers, never of names from a kernel.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from tilewright.runtime._elements import ELEMENTS, integer_range, is_integer
+from tilewright.runtime._signature import Argument, Extent, Parameter, Signature
+
+
+def make_fast_path(
+    signature: Signature,
+    torch: Any,
+    device: int,
+    launch: Callable[..., None],
+    general: Callable[..., None],
+    reachable: Callable[[int], bool],
+) -> Callable[..., None]:
+    """Returns a function that does what `general(grid, *values)` does, faster.
+
+    Args:
+        signature: What the kernel takes.
+        torch: The module.
+        device: The device on which `launch(x, y, z, *arguments)` runs the kernel.
+        launch: Launches with no checks.
+        general: The general path.
+        reachable: Returns True for an address in GPU memory, and raises for any other.
+    """
+    scope = {
+        "Tensor": torch.Tensor,
+        "current_device": torch._C._cuda_getDevice,
+        "device": device,
+        "general": general,
+        "launch": launch,
+        "reachable": reachable,
+    }
+    steps = [f"[{''.join(f'a{p.argument}, ' for p in signature.parameters)}] = values"]
+    conditions = ["current_device() == device"] if torch.cuda.device_count() > 1 else []
+    for parameter in signature.parameters:
+        argument, a = signature.arguments[parameter.argument], f"a{parameter.argument}"
+        if argument.type == "ptr":
+            if argument.element:
+                scope[f"{a}_dtypes"] = {getattr(torch, name) for name in ELEMENTS[argument.element].dtypes}
+            steps += _address_steps(parameter, argument, a)
+            conditions.append(f"not {a} % {argument.alignment:d}")
+            for index, extent in enumerate((*(parameter.shape or ()), *(parameter.strides or ()))):
+                conditions.append(_extent_condition(signature, extent, _extent_name(a, index, extent)))
+        elif is_integer(argument.type):
+            conditions.append(f"type({a}) in (int, bool) and {_integer_condition(argument, a)}")
+        elif argument.type in ("f32", "f64"):
+            conditions.append(f"type({a}) in (float, int)")
+        else:
+            return general  # Narrow floats are rounded by numpy.
+    arguments = "".join(f", a{index}" for index in range(len(signature.arguments)))
+    lines = [
+        "def fast(grid, *values):",
+        "    try:",
+        *(f"        {step}" for step in steps),
+        f"        usual = {' and '.join(conditions) or True}",
+        "    except (TypeError, ValueError, RuntimeError):",
+        "        usual = False",
+        "    if not usual:",
+        "        return general(grid, *values)",
+        "    x, y, z = grid",
+        f"    launch(x, y, z{arguments})",
+    ]
+    exec(compile("\n".join(lines), "<tilewright launch>", "exec"), scope)
+    return scope["fast"]
+
+
+def _address_steps(parameter: Parameter, argument: Argument, a: str) -> list[str]:
+    """Replaces the value `a` by its address and unpacks its extents, or raises ValueError."""
+    dtype = f" and {a}.dtype in {a}_dtypes" if argument.element else ""
+    steps = [f"if isinstance({a}, Tensor){dtype} and {a}.is_cuda and {a}.get_device() == device:"]
+    if parameter.shape is not None and parameter.strides is not None:
+        extents = (*parameter.shape, *parameter.strides)
+        names, rank = [_extent_name(a, i, extent) for i, extent in enumerate(extents)], len(parameter.shape)
+        steps.append(f"    [{', '.join(names[:rank])}] = {a}.shape")
+        steps.append(f"    [{', '.join(names[rank:])}] = {a}.stride()")
+        return [*steps, f"    {a} = {a}.data_ptr()", "else: raise ValueError"]
+    return [
+        *steps,
+        f"    {a} = {a}.data_ptr()",
+        f"elif {a} is None: {a} = 0",
+        f"elif not (type({a}) is int and 0 <= {a} < {2**63} and reachable({a})): raise ValueError",
+    ]
+
+
+def _extent_name(a: str, index: int, extent: Extent) -> str:
+    return f"{a}_{index}" if extent.argument is None else f"a{extent.argument}"
+
+
+def _extent_condition(signature: Signature, extent: Extent, name: str) -> str:
+    if extent.argument is None:
+        return f"{name} == {extent.fixed:d}"
+    return _integer_condition(signature.arguments[extent.argument], name)
+
+
+def _integer_condition(argument: Argument, name: str) -> str:
+    allowed = integer_range(argument.type)
+    multiple = f" and not {name} % {argument.divisibility:d}" if argument.divisibility > 1 else ""
+    return f"{allowed.start} <= {name} < {min(allowed.stop, 2**63)}{multiple}"

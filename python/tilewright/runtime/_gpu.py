@@ -1,0 +1,182 @@
+"""Launches a kernel on a GPU: finds the device, loads the kernel there and encodes its arguments."""
+
+import ctypes
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tilewright.runtime import _triton
+from tilewright.runtime._arrays import Array, gpu_array
+from tilewright.runtime._checks import Grid, check_values
+from tilewright.runtime._fast_path import make_fast_path
+from tilewright.runtime._signature import Argument
+
+if TYPE_CHECKING:
+    from tilewright.runtime._kernel import Kernel
+
+_CU_POINTER_ATTRIBUTE_DEVICE_POINTER = 3
+
+
+@functools.cache
+def _torch() -> Any:
+    """Returns torch, with CUDA initialised. Raises RuntimeError if there is no GPU to launch on."""
+    remedy = "To run on the CPU, pass numpy arrays to kernel.simulate[grid](...)"
+    try:
+        import torch
+    except ImportError:
+        raise RuntimeError(f"launching on a GPU needs torch, which is not installed. {remedy}") from None
+    if not torch.cuda.is_available():
+        cause = (
+            "torch finds none" if torch.version.cuda else f"torch {torch.__version__} was built without CUDA"
+        )
+        raise RuntimeError(f"there is no GPU to launch on: {cause}. {remedy}")
+    torch.cuda.init()
+    return torch
+
+
+@functools.cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+@functools.lru_cache(maxsize=4096)
+def _require_reachable(address: int) -> bool:
+    """Raises ValueError for an address that the GPU cannot reach: using one would spoil the whole context."""
+    mapped = ctypes.c_uint64()
+    if address and _driver().cuPointerGetAttribute(
+        ctypes.byref(mapped), _CU_POINTER_ATTRIBUTE_DEVICE_POINTER, ctypes.c_uint64(address)
+    ):
+        raise ValueError(f"is {address:#x}, which is not in GPU memory; pass a CUDA tensor or its data_ptr()")
+    return True
+
+
+class Launcher:
+    """The GPU side of one kernel.
+
+    Attributes:
+        launch: `launch(grid, *values)` checks the values and queues the kernel on torch's current stream.
+    """
+
+    def __init__(self, kernel: "Kernel") -> None:
+        self._kernel = kernel
+        self._functions: dict[int, _triton.Function] = {}
+        self._fast_paths: dict[int, Callable[..., None]] = {}
+        self._loading = threading.Lock()
+        self.launch: Callable[..., None] = self._launch_any
+
+    def function(self, device: int) -> _triton.Function:
+        """The kernel as loaded on a device. It launches unchecked, and only while that device is current."""
+        if device not in self._functions:
+            with self._loading, _torch().cuda.device(device):
+                if device not in self._functions:
+                    self._functions[device] = self._load(device)
+        return self._functions[device]
+
+    def bind(self, grid: Grid, values: Sequence[Any]) -> Callable[[], None]:
+        """Checks and encodes the values once. The result keeps their arrays alive."""
+        torch = _torch()
+        device, checked, arguments = self._prepare(values)
+        launch = on_current = self.function(device).bind(grid, arguments)
+        if torch.cuda.device_count() > 1:
+            current_device = torch._C._cuda_getDevice
+
+            def launch() -> None:
+                if current_device() == device:
+                    return on_current()
+                with torch.cuda.device(device):
+                    on_current()
+
+        vars(launch)["arrays"] = checked
+        return launch
+
+    def _launch_any(self, grid: Grid, *values: Any) -> None:
+        """The general path, which takes every kind of value and explains every refusal."""
+        torch = _torch()
+        device, _alive, arguments = self._prepare(values)
+        function = self.function(device)
+        with torch.cuda.device(device):
+            function.launch(*grid, *arguments)
+        if device not in self._fast_paths:
+            self._fast_paths[device] = make_fast_path(
+                self._kernel._signature, torch, device, function.launch, self._launch_any, _require_reachable
+            )
+        self.launch = self._fast_paths[device]
+
+    def _prepare(self, values: Sequence[Any]) -> tuple[int, list[Any], list[Any]]:
+        """Returns the device to run on, the checked values, and their encodings for the launcher."""
+        name, signature = self._kernel.name, self._kernel._signature
+        checked = check_values(name, signature, values, gpu_array)
+        homes = {
+            value.data.get_device(): argument.name
+            for argument, value in zip(signature.arguments, checked, strict=True)
+            if isinstance(value, Array)
+        }
+        if len(homes) > 1:
+            places = " and ".join(f"'{argument}' is on cuda:{index}" for index, argument in homes.items())
+            raise ValueError(f"the tensors of {name} must be on one GPU, but {places}")
+        device = next(iter(homes)) if homes else _torch().cuda.current_device()
+        self.function(device)  # Gives this thread a context, which checking an address needs.
+        arguments = []
+        for argument, value in zip(signature.arguments, checked, strict=True):
+            try:
+                arguments.append(_encode(argument, value))
+            except ValueError as error:
+                raise ValueError(f"argument '{argument.name}' of {name} {error}") from None
+        return device, checked, arguments
+
+    def _load(self, device: int) -> _triton.Function:
+        torch, kernel = _torch(), self._kernel
+        card = torch.cuda.get_device_properties(device)
+        room = getattr(card, "shared_memory_per_block_optin", kernel.shared_bytes)
+        image = _image(kernel, card.name, 10 * card.major + card.minor)
+        if kernel.shared_bytes > room:
+            raise RuntimeError(
+                f"{kernel.name} needs {kernel.shared_bytes} bytes of shared memory, but the {card.name} gives "
+                f"a block {room}; compile with shared_budget={room}, or use smaller tiles"
+            )
+        return _triton.Function(
+            kernel.name,
+            image,
+            [_passing(argument) for argument in kernel._signature.arguments],
+            num_warps=kernel.num_warps,
+            cluster_size=kernel.cluster_size,
+            shared_bytes=kernel.shared_bytes,
+            dependent_launch=kernel._dependent_launch,
+            device=device,
+            stream=torch._C._cuda_getCurrentRawStream,
+        )
+
+
+def _image(kernel: "Kernel", card: str, capability: int) -> bytes:
+    """The cubin if the card runs it, else the PTX if the driver can compile that for the card."""
+    wanted = int(kernel.target.removeprefix("sm_").removesuffix("a"))
+    if capability < wanted or (kernel.target.endswith("a") and capability != wanted):
+        raise RuntimeError(
+            f"{kernel.name} was compiled for {kernel.target}, which the {card} (sm_{capability}) cannot run; "
+            f"compile it with target='{target_of(capability)}'"
+        )
+    return kernel.asm["cubin"] if capability // 10 == wanted // 10 else kernel.asm["ptx"].encode()
+
+
+def target_of(capability: int) -> str:
+    """The best of our targets for a card of this compute capability, given as 10 * major + minor."""
+    return {90: "sm_90a", 100: "sm_100a"}.get(capability, "sm_89" if capability >= 89 else "sm_80")
+
+
+def _passing(argument: Argument) -> str:
+    return argument.type if argument.type in ("f32", "f64") else "integer"
+
+
+def _encode(argument: Argument, value: Any) -> Any:
+    """Turns a result of `check_values` into what the launcher takes."""
+    if isinstance(value, Array):
+        return value.address
+    if argument.type == "ptr":
+        _require_reachable(value or 0)
+        return value or 0
+    if _passing(argument) == "integer":
+        return int(np.array(value).view(f"i{value.itemsize}"))
+    return float(value)

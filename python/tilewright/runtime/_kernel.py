@@ -1,0 +1,192 @@
+"""A compiled kernel."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from tilewright._files import write_atomically
+from tilewright.runtime import _archive, _ptxas
+from tilewright.runtime._arrays import Array, host_array
+from tilewright.runtime._checks import Grid, check_grid, check_values
+from tilewright.runtime._gpu import Launcher
+from tilewright.runtime._signature import Signature, require, typed
+
+
+class Kernel:
+    """A compiled kernel, from `tw.compile` or `Kernel.load`.
+
+    `k[grid](*args)` queues it on torch's current stream, and `k.simulate[grid](*args)` runs it on the CPU.
+    The grid counts blocks: an integer, or up to three. A pointer takes an array, None for null or, on the
+    GPU, a `data_ptr()` integer. Arrays are torch's, numpy's or any with DLPack, and are never copied.
+
+    Arguments are checked before anything runs. A wrong count, kind or dtype raises TypeError; a wrong range,
+    device or alignment raises ValueError; and a launch with no GPU that fits raises RuntimeError.
+
+    Attributes:
+        name: The name of the PTX entry.
+        target: The GPU architecture, such as "sm_90a".
+        num_warps: Warps in a block.
+        cluster_size: Blocks in a cluster, along x.
+        shared_bytes: Shared memory of a block.
+        asm: The code: "ptx" and "sass" are text, "cubin" is bytes.
+    """
+
+    __module__ = "tilewright"
+
+    def __init__(self, ptx: str, info: Mapping[str, Any], binary: _ptxas.Binary | None = None) -> None:
+        """Private. `info` is the compiler's `tile.info`, plus the "parameters" of a `Signature`, if any."""
+        self.name: str = typed(info["name"], str, "the name")
+        self.target: str = info["target"]
+        self.num_warps: int = typed(info["num_warps"], int, "the warp count")
+        self.cluster_size: int = typed(info.get("cluster_size", 1), int, "the cluster size")
+        self.shared_bytes: int = typed(info["shared_bytes"], int, "the shared memory size")
+        require(self.target in _ptxas.TARGETS, f"its target is {self.target!r}")
+        require(1 <= self.num_warps <= 32, f"it has {self.num_warps} warps")
+        require(1 <= self.cluster_size <= 16, f"it has clusters of {self.cluster_size} blocks")
+        require(0 <= self.shared_bytes < 2**31, f"it has {self.shared_bytes} bytes of shared memory")
+        self.asm: Mapping[str, Any] = _Assembly(self)
+        self._ptx, self._info, self._binary = ptx, info, binary
+        self._dependent_launch = bool(info.get("dependent_launch"))
+        self._signature = Signature(info["arguments"], info.get("parameters"))
+        self._gpu = Launcher(self)
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name}({self._signature}), {self.num_warps} warps, {self.target}>"
+
+    def __getitem__(self, grid: int | tuple[int, ...]) -> Callable[..., None]:
+        return partial(self._gpu.launch, check_grid(grid, self.cluster_size))
+
+    def __call__(self, *args: Any, **keywords: Any) -> None:
+        raise TypeError(f"a kernel needs a grid: write {self.name}[grid](...)")
+
+    def bind(self, grid: int | tuple[int, ...], *args: Any) -> Callable[[], None]:
+        """Checks the grid and the arguments once, and returns the cheapest way to launch with them.
+
+        Each call of the result queues the kernel on the stream that is then current. It holds the tensors'
+        addresses: change their contents freely, but do not resize them.
+        """
+        return self._gpu.bind(check_grid(grid, self.cluster_size), args)
+
+    @property
+    def simulate(self) -> "_Simulation":
+        """`k.simulate[grid](*args)` runs on the CPU, changes arrays in place, and returns a report.
+
+        `k.simulate(seed=1)[grid](*args)` passes options on to `tw.sim.run`.
+        """
+        return _Simulation(self, {})
+
+    @property
+    def registers(self) -> int:
+        """Registers of each thread."""
+        return self._assemble().registers
+
+    @property
+    def spill_bytes(self) -> int:
+        """Bytes that each thread stores to local memory for want of registers."""
+        return self._assemble().spill_bytes
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the kernel to one file, atomically."""
+        self._assemble()
+        write_atomically(path, self._to_bytes())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Kernel":
+        """Reads a file that `save` wrote. That needs no MLIR, and runs no code from the file.
+
+        Raises:
+            OSError: The file cannot be read.
+            ValueError: It is no saved kernel, or is truncated, altered or of a newer format.
+        """
+        with open(path, "rb") as file:
+            data = file.read(_archive.LARGEST_FILE)
+        try:
+            return cls._from_bytes(data)
+        except ValueError as error:
+            raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kernel._from_bytes, (self._to_bytes(),)
+
+    def _to_bytes(self) -> bytes:
+        """The contents of a saved file, with a cubin only if there is one already."""
+        return _archive.pack(self._ptx, self._info, self._binary)
+
+    @classmethod
+    def _from_bytes(cls, data: bytes) -> "Kernel":
+        try:
+            return cls(*_archive.unpack(data))
+        except (AttributeError, KeyError, RecursionError, TypeError) as error:
+            raise ValueError(f"the kernel's description is invalid: {error!r}") from None
+
+    def _assemble(self) -> _ptxas.Binary:
+        """Runs ptxas unless that is done."""
+        if self._binary is None:
+            self._binary = _ptxas.assemble(self.name, self._ptx, self.target)
+            self._binary.warn()
+        return self._binary
+
+
+class _Assembly(Mapping[str, Any]):
+    """A kernel's code in each form, made when it is first asked for."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._makers: dict[str, Callable[[], Any]] = {
+            "ptx": lambda: kernel._ptx,
+            "cubin": lambda: kernel._assemble().cubin,
+            "sass": lambda: _ptxas.disassemble(self["cubin"]),
+        }
+        self._made: dict[str, Any] = {}
+
+    def __getitem__(self, form: str) -> Any:
+        if form not in self._makers:
+            raise KeyError(f"a kernel has no {form!r}; choose from {', '.join(self._makers)}")
+        if form not in self._made:
+            self._made[form] = self._makers[form]()
+        return self._made[form]
+
+    def __contains__(self, form: object) -> bool:
+        return form in self._makers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._makers)
+
+    def __len__(self) -> int:
+        return len(self._makers)
+
+
+class _Simulation:
+    """What `kernel.simulate` gives: index it with a grid, or first call it with the simulator's options."""
+
+    def __init__(self, kernel: Kernel, options: Mapping[str, Any]) -> None:
+        self._kernel, self._options = kernel, options
+
+    def __call__(self, *args: Any, **options: Any) -> "_Simulation":
+        if args:
+            raise TypeError(f"a kernel needs a grid: write {self._kernel.name}.simulate[grid](...)")
+        return _Simulation(self._kernel, {**self._options, **options})
+
+    def __getitem__(self, grid: int | tuple[int, ...]) -> Callable[..., Any]:
+        return partial(self._run, check_grid(grid, self._kernel.cluster_size))
+
+    def _run(self, grid: Grid, *values: Any) -> Any:
+        from tilewright import sim
+
+        kernel = self._kernel
+        options = {"num_warps": kernel.num_warps, "shared_bytes": kernel.shared_bytes, **self._options}
+        if kernel.cluster_size > 1:
+            options["cluster_size"] = kernel.cluster_size
+        return sim.run(kernel._ptx, grid, simulator_arguments(kernel, values), **options)
+
+
+def simulator_arguments(kernel: Kernel, values: tuple[Any, ...]) -> list[Any]:
+    """Checks the caller's values, and returns the arguments that `tw.sim.run` takes."""
+    checked = check_values(kernel.name, kernel._signature, values, host_array)
+    for argument, value in zip(kernel._signature.arguments, checked, strict=True):
+        if argument.type == "ptr" and type(value) is int and value:
+            raise TypeError(
+                f"argument '{argument.name}' of {kernel.name} is a bare address; the simulator checks bounds, "
+                "so pass the array itself"
+            )
+    return [value.data if isinstance(value, Array) else value for value in checked]

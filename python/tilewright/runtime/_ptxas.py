@@ -1,0 +1,91 @@
+"""Runs NVIDIA's assembler and disassembler, and reads what the assembler has to say."""
+
+import re
+import subprocess
+import tempfile
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+from tilewright._errors import CompileError
+from tilewright.runtime import _triton
+
+TARGETS = ("sm_80", "sm_89", "sm_90a", "sm_100a")
+
+_PACKAGE = str(Path(__file__).parents[1])
+
+# ptxas succeeds after each of these remarks, with a kernel that is slower than the one written.
+_ADVICE = {
+    "C7508": "give the kernel a register cap",
+    "C7510": "remove calls, such as a print, from the kernel",
+    "C7511": "give the warps more registers, or use a smaller accumulator",
+    "C7514": "wait for the wgmma before reading its accumulator",
+    "C7515": "wait for the wgmma before writing its accumulator",
+}
+
+
+@dataclass(frozen=True)
+class Binary:
+    """A cubin and what the assembler reported."""
+
+    cubin: bytes
+    registers: int  # For each thread.
+    spill_bytes: int  # Stored to local memory by each thread, for want of registers.
+    warnings: tuple[str, ...]
+
+    def warn(self) -> None:
+        """Issues the warnings, at the innermost line that is not Tilewright's."""
+        for message in self.warnings:
+            warnings.warn(message, RuntimeWarning, skip_file_prefixes=(_PACKAGE,))
+
+
+def assemble(name: str, ptx: str, target: str) -> Binary:
+    """Assembles the kernel `name`, with line information. Raises CompileError if ptxas refuses it."""
+    ptxas = _triton.tool("ptxas-blackwell" if target == "sm_100a" else "ptxas")
+    with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
+        Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
+        # Relative paths keep the folder's random name out of the cubin.
+        command = [str(ptxas), "-v", "-lineinfo", f"-arch={target}", "kernel.ptx", "-o", "kernel.cubin"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            raise CompileError(_refusal(name, ptx, done.stderr or f"it ended with status {done.returncode}"))
+        cubin = Path(folder, "kernel.cubin").read_bytes()
+    return Binary(cubin, *read_report(name, done.stdout + done.stderr))
+
+
+def read_report(name: str, report: str) -> tuple[int, int, tuple[str, ...]]:
+    """Returns the registers, the spilled bytes and the warnings in the output of `ptxas -v`."""
+    registers = max(map(int, re.findall(r"Used (\d+) registers", report)), default=0)
+    spilled = sum(map(int, re.findall(r"(\d+) bytes spill stores", report)))
+    messages = []
+    if spilled:
+        messages.append(
+            f"{name} spills {spilled} bytes a thread from its {registers} registers to local memory, which "
+            "is slow; use smaller tiles or more warps"
+        )
+    for code, text in dict(re.findall(r"\(?(C75\d\d)\)?:? *(.*)", report)).items():
+        advice = f"; {_ADVICE[code]}" if code in _ADVICE else ""
+        messages.append(f"ptxas says of {name}: {text.rstrip('. ')} ({code}){advice}")
+    return registers, spilled, tuple(messages)
+
+
+def _refusal(name: str, ptx: str, report: str) -> str:
+    """ptxas's first errors, each with the line of PTX that it names."""
+    lines, shown = ptx.split("\n"), [f"ptxas refused {name}:"]
+    for message in [m for m in report.splitlines() if not m.startswith("ptxas info")][:8]:
+        shown.append(f"  {message}")
+        if (found := re.search(r", line (\d+);", message)) and int(found[1]) <= len(lines):
+            shown.append(f"      {lines[int(found[1]) - 1].strip()}")
+    return "\n".join(shown)
+
+
+def disassemble(cubin: bytes) -> str:
+    """Returns the SASS of a cubin."""
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        command = [str(_triton.tool("nvdisasm")), "-c", file.name]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise RuntimeError(f"nvdisasm cannot read the cubin: {done.stderr.strip()}")
+    return done.stdout
