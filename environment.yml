@@ -1,3 +1,4 @@
+# tools/environment.py installs this with any conda tool, or with none. Keep one package a line.
 name: tilewright
 channels:
   - conda-forge
@@ -6,12 +7,23 @@ dependencies:
   - mlir-python-bindings=19.1.7
   - mlir=19.1.7
   - llvmdev=19.1.7
-  - clang-tools=19.1.7
   - gxx_linux-64=13
-  - cmake
-  - ninja
-  - ccache
   - pybind11=2.13.6
-  - pytorch-cpu
-  - numpy
+  # Building a wheel needs nothing below this line.
+  - cmake=4
+  - ninja=1
+  - ccache=4
+  - clang-tools=19.1.7
+  - numpy=2
+  - pytorch-cpu=2.8
   - pip
+  - pip:
+      - lit==23.1.8
+      - ml_dtypes==0.7.0
+      - mypy==2.5.0
+      - pytest==9.2.0
+      - pytest-xdist==3.9.0
+      - ruff==0.17.8
+      - scikit-build-core==1.2.1
+      - tqdm==4.70.2
+      - triton==3.6.0

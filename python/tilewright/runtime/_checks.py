@@ -85,7 +85,7 @@ def check_values(
 def _scalar(argument: Argument, value: Any) -> np.generic:
     dtype = numpy_dtype(ELEMENTS[argument.type].dtypes[0])
     if not is_integer(argument.type):
-        if not isinstance(value, numbers.Real) and getattr(value, "dtype", None) != dtype or is_array(value):
+        if not isinstance(value, numbers.Real | dtype.type):
             raise TypeError(f"is an {argument.type} and takes a number, but got {_kind(value)}")
         try:
             with np.errstate(over="ignore"):
@@ -101,9 +101,7 @@ def _scalar(argument: Argument, value: Any) -> np.generic:
         remedy = "use a wider type in the kernel"
         if dtype.kind == "i" and 0 <= value < 2 * allowed.stop:
             remedy += f", or pass numpy.u{dtype.name}({value}) if it is unsigned"
-        raise ValueError(
-            f"is {value}, outside the range of {argument.type}, {allowed.start} to {allowed.stop - 1}; {remedy}"
-        )
+        raise ValueError(f"is {value}, but {argument.type} holds {allowed[0]} to {allowed[-1]}; {remedy}")
     if value % argument.divisibility:
         raise ValueError(
             f"is {value}, but the kernel was compiled for a multiple of {argument.divisibility}; "

@@ -134,8 +134,8 @@ class Launcher:
         image = _image(kernel, card.name, 10 * card.major + card.minor)
         if kernel.shared_bytes > room:
             raise RuntimeError(
-                f"{kernel.name} needs {kernel.shared_bytes} bytes of shared memory, but the {card.name} gives "
-                f"a block {room}; compile with shared_budget={room}, or use smaller tiles"
+                f"{kernel.name} needs {kernel.shared_bytes} bytes of shared memory, but the {card.name} "
+                f"gives a block {room}; compile with shared_budget={room}, or use smaller tiles"
             )
         return _triton.Function(
             kernel.name,

@@ -186,7 +186,7 @@ def simulator_arguments(kernel: Kernel, values: tuple[Any, ...]) -> list[Any]:
     for argument, value in zip(kernel._signature.arguments, checked, strict=True):
         if argument.type == "ptr" and type(value) is int and value:
             raise TypeError(
-                f"argument '{argument.name}' of {kernel.name} is a bare address; the simulator checks bounds, "
-                "so pass the array itself"
+                f"argument '{argument.name}' of {kernel.name} is a bare address; the simulator checks "
+                "bounds, so pass the array itself"
             )
     return [value.data if isinstance(value, Array) else value for value in checked]

@@ -1,6 +1,7 @@
-"""All that we take from Triton's wheel: NVIDIA's tools and the launcher. No other module touches its internals.
+"""All that we take from Triton's wheel: NVIDIA's tools and the launcher.
 
-Those internals change between releases. test/runtime/test_adapter.py runs this module against a mock driver.
+No other module touches Triton's internals, which change between releases. test/runtime/test_adapter.py runs
+this one against a mock driver, with the oldest and the newest release.
 """
 
 import functools
@@ -118,16 +119,16 @@ class Function:
                 f"{name} has {32 * num_warps} threads, but its registers leave room for {most_threads}; "
                 "use fewer warps or a register cap"
             )
-        self._device, self._stream = device, stream
-        self._cluster_size, self._shared_bytes = cluster_size, shared_bytes
+        self._device, self._stream, self._cluster_size = device, stream, cluster_size
         c_launch, fixed, packed = _c_launcher(
             passing, self._handle, (num_warps, cluster_size, shared_bytes), dependent_launch
         )
         self._c_launch, self._fixed, self._packed = c_launch, fixed, packed
 
         def launch(x: int, y: int, z: int, *arguments: Any) -> None:
-            rest = (arguments,) if packed else arguments
-            c_launch(*((x // cluster_size, y, z, stream(device)) + fixed + rest))
+            c_launch(
+                x // cluster_size, y, z, stream(device), *fixed, *((arguments,) if packed else arguments)
+            )
 
         self.launch: Callable[..., None] = launch
 

@@ -1,0 +1,91 @@
+"""How every benchmark measures and reports.
+
+Contenders take turns within each round, so that drift in clocks and temperature reaches all alike, and
+the median over the rounds is reported. Times are in seconds.
+"""
+
+import multiprocessing
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+geomean = statistics.geometric_mean
+
+
+def card() -> str:
+    """Names the GPU and the peers' versions. Ends the program if there is no GPU."""
+    import torch
+    import triton
+
+    if not torch.cuda.is_available():
+        sys.exit("This benchmark needs an NVIDIA GPU, and a build of torch that uses it.")
+    return f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton.__version__}"
+
+
+def interleave[K](measures: Mapping[K, Callable[[], float]], rounds: int) -> dict[K, float]:
+    """The median of each measure. Each round starts with another one, after one round to warm up."""
+    keys = list(measures)
+    samples: dict[K, list[float]] = {key: [] for key in keys}
+    for turn in range(rounds + 1):
+        for key in keys[turn % len(keys) :] + keys[: turn % len(keys)]:
+            samples[key].append(measures[key]())
+    return {key: statistics.median(values[1:]) for key, values in samples.items()}
+
+
+def gpu_seconds[K](
+    contenders: Mapping[K, Callable[[], object]], *, rounds: int = 9, calls: int = 10
+) -> dict[K, float]:
+    """The GPU's time for one call of each contender, from `calls` in a row between two events.
+
+    The GPU is kept busy while the host queues them, so the host's time is not counted. The cache is not
+    flushed: use data larger than it, or rotate the inputs.
+    """
+    import torch
+
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+
+    def measure(call: Callable[[], object]) -> float:
+        torch.cuda._sleep(100_000 * (calls + 1))  # Cycles: about 50 microseconds a call.
+        start.record()
+        for _ in range(calls):
+            call()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end) * 1e-3 / calls
+
+    return interleave({key: lambda call=call: measure(call) for key, call in contenders.items()}, rounds)
+
+
+def host_seconds[K](
+    contenders: Mapping[K, Callable[[], object]], *, rounds: int = 31, calls: int = 500
+) -> dict[K, float]:
+    """The host's time to queue one call of each contender. `calls` must fit the driver's queue."""
+    import torch
+
+    def measure(call: Callable[[], object]) -> float:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        return (time.perf_counter() - start) / calls
+
+    return interleave({key: lambda call=call: measure(call) for key, call in contenders.items()}, rounds)
+
+
+def in_processes[T, R](function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Maps on every core, for compiling. It forks, so call it before using CUDA. Kernels can be returned."""
+    with ProcessPoolExecutor(len(os.sched_getaffinity(0)), multiprocessing.get_context("fork")) as pool:
+        return list(pool.map(function, items))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Prints a Markdown table. Floats get three decimals; format them first for any other look."""
+    cells = [[f"{c:.3f}" if isinstance(c, float) else str(c) for c in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in (cells[0], ["-" * width for width in widths], *cells[1:]):
+        print("|", " | ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)), "|")
+    print()

@@ -1,0 +1,52 @@
+// Stands in for libcuda.so.1. It runs nothing and records the last launch. The test that builds it
+// adds a weak stub for every other function that Triton's launcher links against.
+#include <cuda.h>
+#include <string.h>
+
+// The test sets the size of each parameter, as the real driver knows it from the cubin.
+int parameterBytes[32];
+unsigned long long parameters[32];
+// Launches so far; grid x, y, z; threads; shared bytes; stream; cluster size; dependent launch.
+unsigned long long lastLaunch[9];
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **values, void **extra) {
+  unsigned long long record[9] = {
+      lastLaunch[0] + 1, config->gridDimX,       config->gridDimY,        config->gridDimZ,
+      config->blockDimX, config->sharedMemBytes, (size_t)config->hStream, 1};
+  for (unsigned i = 0; i < config->numAttrs; ++i) {
+    if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+      record[7] = config->attrs[i].value.clusterDim.x;
+    if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+      record[8] = 1;
+  }
+  memcpy(lastLaunch, record, sizeof record);
+  memset(parameters, 0, sizeof parameters);
+  for (int i = 0; parameterBytes[i]; ++i)
+    memcpy(&parameters[i], values[i], parameterBytes[i]);
+  return CUDA_SUCCESS;
+}
+
+// "Device memory" is the first 4 GiB.
+CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdeviceptr address) {
+  return address >> 32 ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context) {
+  *context = (CUcontext)parameters;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int *count) {
+  *count = 1;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+  *value = 232448;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction f) {
+  *value = attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? 512 : 0;
+  return CUDA_SUCCESS;
+}

@@ -1,0 +1,106 @@
+"""Launches on a real GPU. Each runs twice, since the second launch takes the fast path."""
+
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+from support.echo import SCALARS, bits, echo_kernel, matrix_kernel
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def out(torch):
+    return torch.zeros(16, dtype=torch.int64, device="cuda")
+
+
+@pytest.mark.parametrize("count", [8, len(SCALARS)])
+def test_scalars_arrive_exactly(out, count):
+    kinds, values, expected = zip(*SCALARS[:count], strict=True)
+    kernel = echo_kernel(kinds)
+    for pointer in (out, out, out.data_ptr()):
+        out.zero_()
+        kernel[(1, 1, 1)](pointer, *values)
+        assert bits(out)[:count] == list(expected)
+
+
+def test_tensor_expands_to_address_shape_and_strides(torch, out):
+    kernel, whole = matrix_kernel(), torch.zeros(8, 16, device="cuda")
+    for x in (whole, whole[2:, 4:9], whole[::2]):
+        kernel[1](out, x)
+        assert bits(out)[:4] == [x.data_ptr(), *x.shape, x.stride(0)]
+    with pytest.raises(ValueError, match=r"'x'.*stride\[0\] is 1.*multiple of 4"):
+        kernel[1](out, whole.T)
+
+
+def test_wrong_arguments_leave_the_context_usable(torch, out):
+    kernel, host = echo_kernel(["i32"]), torch.zeros(16, dtype=torch.int64)
+    kernel[1](out, 1)
+    for error, message, arguments in [
+        (TypeError, "takes 2 arguments, but got 1", [out]),
+        (TypeError, "array of float32", [out.float(), 1]),
+        (ValueError, "aligned to 16 bytes", [out[1:], 1]),
+        (ValueError, "on device 'cpu'", [host, 1]),
+        (ValueError, "in host memory", [np.zeros(16, np.int64), 1]),
+        (ValueError, "not in GPU memory", [host.data_ptr(), 1]),
+    ]:
+        with pytest.raises(error, match=message):
+            kernel[1](*arguments)
+    kernel[1](out, 7)
+    assert bits(out)[0] == 7
+
+
+@pytest.mark.parametrize("bound", [False, True])
+def test_launch_is_on_the_current_stream(torch, out, bound):
+    kernel = echo_kernel(["i32"])
+    launch = kernel.bind(1, out, 5) if bound else lambda: kernel[1](out, 5)
+    launch()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):  # Captures on a side stream; a launch on any other would not be replayed.
+        launch()
+    out.zero_()
+    graph.replay()
+    assert bits(out)[0] == 5
+
+
+def test_arrays_come_in_through_dlpack(out):
+    class Foreign:
+        __dlpack__, __dlpack_device__ = out.__dlpack__, out.__dlpack_device__
+
+    echo_kernel(["i32"])[1](Foreign(), 9)
+    assert bits(out)[0] == 9
+
+
+@pytest.mark.parametrize(
+    "info", [{"target": "sm_80"}, {"cluster_size": 2}, {"dependent_launch": True}, {"shared_bytes": 200_000}]
+)
+def test_launch_options(out, info):
+    echo_kernel(["i32"], **info)[2](out, 3)
+    assert bits(out)[0] == 3
+
+
+def test_launch_from_a_new_thread(out):
+    thread = threading.Thread(target=echo_kernel(["i32"])[1], args=(out.data_ptr(), 4))
+    thread.start()
+    thread.join()
+    assert bits(out)[0] == 4
+
+
+def test_saved_kernel_launches_without_mlir(tmp_path):
+    echo_kernel(["i32"]).save(tmp_path / "echo.twk")
+    script = """
+import sys, torch, tilewright as tw
+out = torch.zeros(2, dtype=torch.int64, device="cuda")
+tw.Kernel.load(sys.argv[1])[1](out, 11)
+assert out[0] == 11
+assert not [name for name in sys.modules if name.startswith(("mlir", "tilewright._native"))]
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path / "echo.twk"], check=True)
