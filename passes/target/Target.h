@@ -1,0 +1,26 @@
+// The GPU that a module is compiled for.
+#ifndef TILEWRIGHT_PASSES_TARGET_TARGET_H
+#define TILEWRIGHT_PASSES_TARGET_TARGET_H
+
+#include "mlir/IR/Operation.h"
+
+namespace tilewright {
+
+struct Target {
+  /// As ptxas spells it: "sm_90a".
+  llvm::StringRef name;
+  /// The compute capability, times ten.
+  int capability = 0;
+  /// The shared memory that a block may use, in bytes: the hardware's, or the user's budget.
+  int64_t sharedBytes = 0;
+
+  /// The target that `tile-set-target` gave the module around `op`; by default sm_90a.
+  static Target of(mlir::Operation *op);
+
+  /// Fails, with an error at `op` that says how to choose another target, below `least`.
+  mlir::LogicalResult require(mlir::Operation *op, int least, const llvm::Twine &feature) const;
+};
+
+} // namespace tilewright
+
+#endif
