@@ -1,0 +1,35 @@
+# The Python extension and the generated op builders. Both are written into the package's source
+# folder, so that a checkout needs no installation after a build.
+find_package(Python 3.12 EXACT REQUIRED COMPONENTS Interpreter Development.Module)
+set(package ${PROJECT_SOURCE_DIR}/python/tilewright)
+get_filename_component(mlir_libs ${Python_SITELIB}/mlir/_mlir_libs ABSOLUTE)
+find_library(MLIR_PYTHON_CAPI MLIRPythonCAPI PATHS ${mlir_libs} NO_DEFAULT_PATH REQUIRED)
+
+Python_add_library(_native MODULE WITH_SOABI Module.cpp)
+set_target_properties(_native PROPERTIES CXX_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${package})
+target_include_directories(_native SYSTEM PRIVATE ${mlir_libs}/include)
+# Not libMLIR: the bindings hold their own MLIR, and a second one would have other type ids.
+target_link_libraries(_native PRIVATE TilewrightObjects ${MLIR_PYTHON_CAPI} LLVM)
+
+file(GLOB op_lists CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+     ${PROJECT_SOURCE_DIR}/dialect/tile/Ops.td ${PROJECT_SOURCE_DIR}/dialect/hopper/Ops.td)
+foreach(op_list ${op_lists})
+  string(REGEX REPLACE "dialect/(.*)/Ops.td" "\\1" dialect ${op_list})
+  foreach(kind op enum)
+    string(REPLACE "_op_" "_ops_" name _${dialect}_${kind}_gen.py)
+    set(path ${package}/dialects/${name})
+    add_custom_command(
+      OUTPUT ${path}
+      COMMAND ${MLIR_TBLGEN} -gen-python-${kind}-bindings -bind-dialect=${dialect} ${op_list}
+              -I ${PROJECT_SOURCE_DIR} -I ${LLVM_INCLUDE_DIR}
+              -o ${path} -d ${CMAKE_CURRENT_BINARY_DIR}/${name}.d
+      # The generator expects its output to lie inside the mlir package.
+      COMMAND sed -i "s/^from \\.\\.ir import/from ._ods_common import/" ${path}
+      DEPENDS ${PROJECT_SOURCE_DIR}/${op_list}
+      DEPFILE ${CMAKE_CURRENT_BINARY_DIR}/${name}.d
+      WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+      VERBATIM)
+    list(APPEND builders ${path})
+  endforeach()
+endforeach()
+add_custom_target(TilewrightBuilders ALL DEPENDS ${builders})

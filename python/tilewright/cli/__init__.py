@@ -1,0 +1,5 @@
+"""The `tilewright` command."""
+
+from tilewright.cli._main import main
+
+__all__ = ["main"]
