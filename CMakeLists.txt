@@ -26,10 +26,9 @@ function(tilewright_tablegen source output)
   add_custom_command(
     OUTPUT ${path}
     COMMAND ${MLIR_TBLGEN} ${ARGN} -I ${PROJECT_SOURCE_DIR} -I ${LLVM_INCLUDE_DIR}
-            ${source} --write-if-changed -o ${path} -d ${path}.d
+            ${PROJECT_SOURCE_DIR}/${source} --write-if-changed -o ${path} -d ${path}.d
     DEPENDS ${PROJECT_SOURCE_DIR}/${source}
-    DEPFILE ${path}.d
-    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    DEPFILE ${path}.d)
   set_property(GLOBAL APPEND PROPERTY TILEWRIGHT_GENERATED ${path})
 endfunction()
 
@@ -73,3 +72,5 @@ target_link_libraries(tilewright-opt PRIVATE TilewrightObjects ${MLIR_EVERYTHING
 if(EXISTS ${PROJECT_SOURCE_DIR}/python/native/CMakeLists.txt)
   add_subdirectory(python/native)
 endif()
+
+include(cmake/Install.cmake)

@@ -4,13 +4,14 @@ export PATH := $(ENV)/bin:$(ENV)/libexec/llvm:$(PATH)
 PYTHON := .conda/bin/python
 PIP := $(PYTHON) -m pip --quiet --disable-pip-version-check
 export PIP_ROOT_USER_ACTION := ignore
+CMAKE_FLAGS := -G Ninja --log-level=WARNING --toolchain "$(CURDIR)/cmake/Environment.cmake"
 JOBS ?= $(shell nproc)
 CXX_SOURCES = $(shell find dialect passes python examples -name '*.cpp' -o -name '*.h')
 
 # The launcher is tested with the environment's Triton and with this one.
 NEWEST_TRITON := 3.9.0
 
-.PHONY: demo build test lint lit pytest format clean
+.PHONY: demo build test lint lit pytest downstream wheel wheel-test format clean
 
 demo: build  ## Compiles a layout conversion and runs it: on the GPU if there is one, else simulated.
 	$(PYTHON) examples/demo/demo.py
@@ -19,7 +20,7 @@ build: .conda/.project build/build.ninja  ## Puts python, tilewright and tilewri
 	.conda/bin/cmake --build build --parallel $(JOBS)
 	ln -sf ../../build/bin/tilewright-opt .conda/bin/
 
-test: lit pytest lint  ## Runs every test and linter. Tests that need a GPU run if there is one.
+test: lit pytest downstream wheel-test lint  ## Runs every test and linter. Tests that need a GPU run if there is one.
 
 lit: build
 	.conda/bin/lit --succinct --verbose test
@@ -27,6 +28,20 @@ lit: build
 pytest: build build/triton-$(NEWEST_TRITON)
 	TILEWRIGHT_OTHER_TRITONS=build/triton-$(NEWEST_TRITON) OMP_NUM_THREADS=1 \
 		$(PYTHON) -m pytest --quiet --numprocesses=$(JOBS) --maxprocesses=8
+
+downstream: build  ## Installs the CMake package, and builds and tests another project on it.
+	.conda/bin/cmake --install build --prefix build/install >/dev/null
+	.conda/bin/cmake -S examples/downstream -B build/downstream $(CMAKE_FLAGS) \
+		-DTilewright_DIR="$(CURDIR)/build/install/lib/cmake/Tilewright"
+	.conda/bin/cmake --build build/downstream --target check
+
+wheel: build  ## Builds a self-contained wheel in dist/.
+	rm -rf dist
+	$(PIP) wheel --no-build-isolation --no-deps --wheel-dir dist .
+	@ls dist/*.whl
+
+wheel-test: wheel  ## Installs that wheel into a new virtual environment, and tries it there.
+	$(PYTHON) -m pytest --quiet test/wheel/check_wheel.py
 
 lint: build
 	.conda/bin/ruff check
@@ -54,10 +69,7 @@ clean:  ## Removes what was built, and keeps .conda.
 	touch $@
 
 build/build.ninja: .conda/.packages
-	.conda/bin/cmake -S . -B build -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(ENV)" \
-		-DCMAKE_C_COMPILER="$(ENV)/bin/x86_64-conda-linux-gnu-gcc" \
-		-DCMAKE_CXX_COMPILER="$(ENV)/bin/x86_64-conda-linux-gnu-g++" \
-		-DCMAKE_CXX_COMPILER_LAUNCHER="$(ENV)/bin/ccache" -DPython_EXECUTABLE="$(ENV)/bin/python"
+	.conda/bin/cmake -S . -B build $(CMAKE_FLAGS)
 
 build/triton-%: | .conda/.packages
 	$(PIP) install --no-deps --no-compile --upgrade --target $@.part triton==$*

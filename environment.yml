@@ -9,9 +9,9 @@ dependencies:
   - llvmdev=19.1.7
   - gxx_linux-64=13
   - pybind11=2.13.6
-  # Building a wheel needs nothing below this line.
   - cmake=4
   - ninja=1
+  # Building a wheel needs nothing below this line.
   - ccache=4
   - clang-tools=19.1.7
   - numpy=2
@@ -21,6 +21,7 @@ dependencies:
       - lit==23.1.8
       - ml_dtypes==0.7.0
       - mypy==2.5.0
+      - patchelf==0.19.3.0
       - pytest==9.2.0
       - pytest-xdist==3.9.0
       - ruff==0.17.8

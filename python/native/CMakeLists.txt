@@ -8,8 +8,11 @@ find_library(MLIR_PYTHON_CAPI MLIRPythonCAPI PATHS ${mlir_libs} NO_DEFAULT_PATH 
 Python_add_library(_native MODULE WITH_SOABI Module.cpp)
 set_target_properties(_native PROPERTIES CXX_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${package})
 target_include_directories(_native SYSTEM PRIVATE ${mlir_libs}/include)
-# Not libMLIR: the bindings hold their own MLIR, and a second one would have other type ids.
-target_link_libraries(_native PRIVATE TilewrightObjects ${MLIR_PYTHON_CAPI} LLVM)
+# Not libMLIR: the bindings hold their own MLIR, and a second one would have other type ids. Their
+# library lacks the few objects that nothing in it calls, and only those come from the archives.
+file(GLOB mlir_archives ${LLVM_LIBRARY_DIR}/libMLIR*.a)
+set(bindings_mlir ${MLIR_PYTHON_CAPI} LLVM -Wl,--start-group ${mlir_archives} -Wl,--end-group)
+target_link_libraries(_native PRIVATE TilewrightObjects ${bindings_mlir})
 
 file(GLOB op_lists CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
      ${PROJECT_SOURCE_DIR}/dialect/tile/Ops.td ${PROJECT_SOURCE_DIR}/dialect/hopper/Ops.td)
@@ -20,16 +23,22 @@ foreach(op_list ${op_lists})
     set(path ${package}/dialects/${name})
     add_custom_command(
       OUTPUT ${path}
-      COMMAND ${MLIR_TBLGEN} -gen-python-${kind}-bindings -bind-dialect=${dialect} ${op_list}
-              -I ${PROJECT_SOURCE_DIR} -I ${LLVM_INCLUDE_DIR}
+      COMMAND ${MLIR_TBLGEN} -gen-python-${kind}-bindings -bind-dialect=${dialect}
+              ${PROJECT_SOURCE_DIR}/${op_list} -I ${PROJECT_SOURCE_DIR} -I ${LLVM_INCLUDE_DIR}
               -o ${path} -d ${CMAKE_CURRENT_BINARY_DIR}/${name}.d
       # The generator expects its output to lie inside the mlir package.
       COMMAND sed -i "s/^from \\.\\.ir import/from ._ods_common import/" ${path}
       DEPENDS ${PROJECT_SOURCE_DIR}/${op_list}
       DEPFILE ${CMAKE_CURRENT_BINARY_DIR}/${name}.d
-      WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
       VERBATIM)
     list(APPEND builders ${path})
   endforeach()
 endforeach()
 add_custom_target(TilewrightBuilders ALL DEPENDS ${builders})
+
+# The wheel's tilewright-opt takes MLIR from the bindings' library too, to carry one copy of it.
+get_target_property(opt_sources tilewright-opt SOURCES)
+list(TRANSFORM opt_sources PREPEND ${PROJECT_SOURCE_DIR}/)
+add_executable(tilewright-opt-for-wheel EXCLUDE_FROM_ALL ${opt_sources})
+target_link_libraries(tilewright-opt-for-wheel PRIVATE TilewrightObjects ${bindings_mlir})
+add_custom_target(TilewrightWheelParts DEPENDS _native TilewrightBuilders tilewright-opt-for-wheel)

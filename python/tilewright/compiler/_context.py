@@ -9,12 +9,7 @@ from tilewright import _mlir
 from tilewright._errors import CompileError, Diagnostic, render
 from tilewright._mlir import ir
 
-try:
-    from tilewright import _native as native  # After the bindings, whose libraries it shares.
-except ImportError as error:
-    raise ImportError(
-        f"Tilewright's compiler is not built or cannot be loaded ({error}); run `make build`"
-    ) from None
+native = _mlir.load_extension()
 
 _USES_OF_A_CONTEXT = 64  # A context never frees a type or an attribute, so it is replaced in time.
 _MOST_ERRORS = 5
@@ -25,7 +20,10 @@ _thread = threading.local()
 def register(context: ir.Context) -> None:
     """Makes Tilewright's dialects available in a `mlir.ir.Context`, and its passes to `PassManager.parse`."""
     if not isinstance(context, ir.Context.__base__):
-        raise TypeError(f"tw.register takes a {ir.__name__}.Context, but got {type(context).__qualname__}")
+        raise TypeError(
+            f"tw.register takes a Context of the MLIR build that Tilewright runs on, but got {type(context)}; "
+            "make one with `from tilewright.dialects import ir`"
+        )
     native.register_dialects(context)
 
 

@@ -66,7 +66,7 @@ def _labelled(picture: Picture, cells: list[list[Cell]]) -> tuple[str, int, int]
         for c, cell in enumerate(row):
             main, lesser = picture.label(cell)
             x = left + across * (c + 0.5)
-            parts.append(f'<text x="{x:g}" y="{y}">{main}<tspan fill="#555">:{lesser}</tspan></text>')
+            parts.append(f'<text x="{x:g}" y="{y}">{main}<tspan fill="#333">:{lesser}</tspan></text>')
     parts.append("</g>")
     width = max(left + across * len(cells[0]), left + int(_CHARACTER * len(note)))
     return "\n".join(parts), width, top + down * len(cells)

@@ -91,10 +91,10 @@ class Picture:
 
     def _summarize(self) -> list[str]:
         if self.shared:
-            return [f"Bb:n is bank b, at offset n. Elements have {self._bits} bits."]
+            return [f"B4:72 means bank 4, offset 72. Elements have {self._bits} bits."]
         registers = prod(r["count"] for r in self._bases.get("repeat", ())) << len(self._bases["register"])
         copies = 32 * self._warps * registers // prod(self._shape)
-        lines = [f"Tt:r is thread t, register r. {32 * self._warps} threads hold {registers} values each."]
+        lines = [f"T5:2 means thread 5, register 2. {32 * self._warps} threads hold {registers} values each."]
         if copies > 1:
             lines.append(f"Every element has {copies} copies; the first is shown.")
         return lines
@@ -126,7 +126,7 @@ class Picture:
 def _shade(group: int, groups: int, member: int, size: int) -> Color:
     # Steps of three eighths of the wheel keep neighbours apart; all shades are light enough for dark text.
     turn = group * 3 % 8 / 8 + group // 8 / groups
-    lightness = 0.88 - (0.30 if size == 32 else 0.20) * member / (size - 1)
+    lightness = 0.88 - 0.22 * member / (size - 1)
     red, green, blue = colorsys.hls_to_rgb((0.58 + turn) % 1, lightness, 0.72)
     return round(255 * red), round(255 * green), round(255 * blue)
 

@@ -1,0 +1,10 @@
+# A toolchain file: the compilers, MLIR and Python of the conda environment that holds this cmake.
+get_filename_component(environment ${CMAKE_COMMAND}/../.. ABSOLUTE)
+set(CMAKE_C_COMPILER ${environment}/bin/x86_64-conda-linux-gnu-gcc)
+set(CMAKE_CXX_COMPILER ${environment}/bin/x86_64-conda-linux-gnu-g++)
+set(CMAKE_MAKE_PROGRAM ${environment}/bin/ninja CACHE FILEPATH "")
+set(Python_EXECUTABLE ${environment}/bin/python CACHE FILEPATH "")
+list(APPEND CMAKE_PREFIX_PATH ${environment})
+if(EXISTS ${environment}/bin/ccache)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${environment}/bin/ccache CACHE FILEPATH "")
+endif()
