@@ -25,4 +25,43 @@ def Tile_Axis : Tile_Enum<"Axis", "an axis of the grid", [
   I32EnumAttrCase<"Y", 1, "y">,
   I32EnumAttrCase<"Z", 2, "z">]>;
 
+def Tile_AtomicKind : Tile_Enum<"AtomicKind", "what an atomic does", [
+  I32EnumAttrCase<"Add", 0, "add">,
+  I32EnumAttrCase<"Min", 1, "min">,
+  I32EnumAttrCase<"Max", 2, "max">,
+  I32EnumAttrCase<"UMin", 3, "umin">,
+  I32EnumAttrCase<"UMax", 4, "umax">,
+  I32EnumAttrCase<"And", 5, "and">,
+  I32EnumAttrCase<"Or", 6, "or">,
+  I32EnumAttrCase<"Xor", 7, "xor">,
+  I32EnumAttrCase<"Exchange", 8, "exchange">]>;
+
+def Tile_MemoryOrder : Tile_Enum<"MemoryOrder", "the accesses that an atomic orders", [
+  I32EnumAttrCase<"Relaxed", 0, "relaxed">,
+  I32EnumAttrCase<"Acquire", 1, "acquire">,
+  I32EnumAttrCase<"Release", 2, "release">,
+  I32EnumAttrCase<"AcqRel", 3, "acq_rel">]>;
+
+def Tile_MemoryScope : Tile_Enum<"MemoryScope", "the threads that observe an order", [
+  I32EnumAttrCase<"Block", 0, "block">,
+  I32EnumAttrCase<"Cluster", 1, "cluster">,
+  I32EnumAttrCase<"Gpu", 2, "gpu">,
+  I32EnumAttrCase<"System", 3, "sys">]>;
+
+def Tile_Rounding : Tile_Enum<"Rounding", "a rounding mode", [
+  I32EnumAttrCase<"NearestEven", 0, "nearest_even">,
+  I32EnumAttrCase<"TowardZero", 1, "toward_zero">,
+  I32EnumAttrCase<"Down", 2, "down">,
+  I32EnumAttrCase<"Up", 3, "up">]>;
+
+def Tile_ApproxFunction : Tile_Enum<"ApproxFunction", "a function of the special-function unit", [
+  I32EnumAttrCase<"Exp2", 0, "exp2">,
+  I32EnumAttrCase<"Log2", 1, "log2">,
+  I32EnumAttrCase<"Reciprocal", 2, "reciprocal">,
+  I32EnumAttrCase<"Rsqrt", 3, "rsqrt">,
+  I32EnumAttrCase<"Tanh", 4, "tanh">,
+  I32EnumAttrCase<"Sqrt", 5, "sqrt">,
+  I32EnumAttrCase<"Sin", 6, "sin">,
+  I32EnumAttrCase<"Cos", 7, "cos">]>;
+
 #endif

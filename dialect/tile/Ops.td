@@ -18,5 +18,10 @@ include "dialect/tile/KernelOps.td"
 include "dialect/tile/ShapeOps.td"
 include "dialect/tile/GlobalOps.td"
 include "dialect/tile/SharedOps.td"
+include "dialect/tile/CombineOps.td"
+include "dialect/tile/PieceOps.td"
+include "dialect/tile/AtomicOps.td"
+include "dialect/tile/MathOps.td"
+include "dialect/tile/DeviceOps.td"
 
 #endif
