@@ -1,6 +1,7 @@
 // tilewright-opt: mlir-opt with Tilewright's dialects, passes and reader.
 #include "passes/Pipeline.h"
 #include "passes/Reader.h"
+#include "passes/SourceLimits.h"
 
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/Support/FileUtilities.h"
@@ -36,9 +37,15 @@ int main(int argc, char **argv) {
     llvm::errs() << problem << "\n";
     return EXIT_FAILURE;
   }
-  if (!input->getBuffer().starts_with("ML\xEFR")) // Bytecode is read as it is.
+  if (!input->getBuffer().starts_with("ML\xEFR")) { // Bytecode is read as it is.
+    if (auto limit = tilewright::findExceededLimit(input->getBuffer())) {
+      llvm::errs() << input->getBufferIdentifier() << ":" << limit->line << ":" << limit->column
+                   << ": error: " << limit->message << "\n";
+      return EXIT_FAILURE;
+    }
     input = llvm::MemoryBuffer::getMemBufferCopy(tilewright::normalizeSource(input->getBuffer()),
                                                  input->getBufferIdentifier());
+  }
   if (mlir::failed(mlir::MlirOptMain(output->os(), std::move(input), registry, config)))
     return EXIT_FAILURE;
   output->keep();

@@ -5,6 +5,7 @@
 #include "dialect/tile/Attributes.h"
 #include "passes/Pipeline.h"
 #include "passes/Reader.h"
+#include "passes/SourceLimits.h"
 
 #include "mlir/Bindings/Python/PybindAdaptors.h"
 #include "mlir/CAPI/IR.h"
@@ -91,11 +92,19 @@ void registerOurDialects(MlirContext context) {
     unwrap(context)->getOrLoadDialect(name);
 }
 
+OwningOpRef<ModuleOp> read(MLIRContext *context, StringRef text, StringRef name) {
+  if (std::optional<ExceededLimit> limit = findExceededLimit(text)) {
+    emitError(FileLineColLoc::get(context, name, limit->line, limit->column), limit->message);
+    return nullptr;
+  }
+  return parseSourceString<ModuleOp>(normalizeSource(text), context, name);
+}
+
 py::tuple parseModule(MlirContext context, const std::string &text, const std::string &name) {
   Session session(unwrap(context));
   OwningOpRef<ModuleOp> module;
   bool parsed = session.run([&] {
-    module = parseSourceString<ModuleOp>(normalizeSource(text), unwrap(context), name);
+    module = read(unwrap(context), text, name);
     return success(bool(module));
   });
   return session.outcome(parsed ? py::cast(wrap(module.release())) : py::none());
@@ -172,8 +181,8 @@ py::tuple resolveLayout(MlirContext wrapped, const std::string &text, const std:
   // parseAttribute would print its errors, and not report them, so the text is read as an
   // attribute of a module. It starts on line 2.
   session.run([&] {
-    std::string source = "module attributes {tile.layout =\n" + normalizeSource(text) + "\n} {}";
-    if (OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(source, context, name))
+    std::string source = "module attributes {tile.layout =\n" + text + "\n} {}";
+    if (OwningOpRef<ModuleOp> module = read(context, source, name))
       attribute = module->getOperation()->getAttr("tile.layout");
     return success();
   });

@@ -21,7 +21,7 @@ def register(context: ir.Context) -> None:
     """Makes Tilewright's dialects available in a `mlir.ir.Context`, and its passes to `PassManager.parse`."""
     if not isinstance(context, ir.Context.__base__):
         raise TypeError(
-            f"tw.register takes a Context of the MLIR build that Tilewright runs on, but got {type(context)}; "
+            f"tw.register takes a Context of the MLIR that Tilewright runs on, but got {type(context)}; "
             "make one with `from tilewright.dialects import ir`"
         )
     native.register_dialects(context)
