@@ -47,10 +47,12 @@ lint: build
 	.conda/bin/ruff check
 	.conda/bin/ruff format --check
 	.conda/bin/mypy
+	$(PYTHON) tools/reference.py --check
 	@.conda/bin/clang-format --dry-run --Werror $(CXX_SOURCES)
 	$(PYTHON) tools/tidy.py build
 
-format: .conda/.packages
+format: .conda/.packages  ## Formats the code, and generates the reference pages from the .td files.
+	$(PYTHON) tools/reference.py
 	.conda/bin/ruff check --fix-only
 	.conda/bin/ruff format
 	@.conda/bin/clang-format -i $(CXX_SOURCES)

@@ -15,6 +15,7 @@ dependencies:
   - ccache=4
   - clang-tools=19.1.7
   - numpy=2
+  # On a machine with a GPU, tools/environment.py installs a CUDA build of torch in place of this.
   - pytorch-cpu=2.8
   - pip
   - pip:

@@ -9,6 +9,7 @@ own Python runs it, so it needs only the standard library of Python 3.8.
 from __future__ import annotations
 
 import argparse
+import ctypes
 import importlib.util
 import os
 import platform
@@ -37,6 +38,16 @@ def read_packages(build_only: bool) -> tuple[list[str], list[str]]:
         elif entry.startswith("- "):
             section.append(entry[2:])
     return conda, pypi
+
+
+def cuda_version() -> int:
+    """What the NVIDIA driver supports, as 1000 * major + 10 * minor; 0 if there is no GPU."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0
+    version = ctypes.c_int()
+    return 0 if driver.cuInit(0) or driver.cuDriverGetVersion(ctypes.byref(version)) else version.value
 
 
 def run(*command: str | Path, **environment: str) -> None:
@@ -81,6 +92,10 @@ def main() -> None:
 
     prefix = options.prefix.absolute()
     conda, pypi = read_packages(options.build_only)
+    if pypi and (cuda := cuda_version()):
+        # torch's CUDA builds take gigabytes, so only a machine with a GPU gets one. Both use Triton 3.6.
+        conda = [package for package in conda if not package.startswith("pytorch-cpu")]
+        pypi.append("torch==2.11.0" if cuda >= 13000 else "torch==2.10.0")
     tool = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
     if tool:
         verb = "install" if (prefix / "conda-meta/history").exists() else "create"
