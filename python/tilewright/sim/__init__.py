@@ -1,0 +1,42 @@
+"""Runs PTX on the CPU and checks it for races, hangs and bad accesses. See docs/simulator.md.
+
+The package knows PTX and numpy and nothing of the compiler, which makes it an independent judge.
+"""
+
+from ._arguments import Multicast, address
+from ._errors import (
+    Access,
+    AccessError,
+    DeadlockError,
+    LaunchError,
+    Line,
+    RaceError,
+    SimulationError,
+    StepLimitError,
+    TrapError,
+    UnsupportedError,
+)
+from ._launch import Rank
+from ._report import Counts, Event, Report
+from ._run import run, run_ranks
+
+__all__ = [
+    "Access",
+    "AccessError",
+    "Counts",
+    "DeadlockError",
+    "Event",
+    "LaunchError",
+    "Line",
+    "Multicast",
+    "RaceError",
+    "Rank",
+    "Report",
+    "SimulationError",
+    "StepLimitError",
+    "TrapError",
+    "UnsupportedError",
+    "address",
+    "run",
+    "run_ranks",
+]

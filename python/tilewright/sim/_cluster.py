@@ -1,0 +1,136 @@
+"""A cluster of blocks: the unit that becomes resident, and the reach of one set of clocks."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ._block import Block, Lanes, Wait
+from ._clocks import Clocks, History
+from ._decoder import Decoder
+from ._errors import AccessError, DeadlockError, SimulationError, StepLimitError
+from ._ordering import Fences
+from ._program import AWAY, Flow, Modifiers, Run, instruction
+from ._types import WARP, name_threads
+
+if TYPE_CHECKING:
+    from ._launch import Launch
+
+_ROUND_STEPS = 20_000
+
+
+class Cluster:
+    def __init__(self, launch: Launch, index: int, serial: int) -> None:
+        self.launch, self.index, self.serial = launch, index, serial
+        self.clocks = Clocks(launch.agents, History(serial, launch.rank, launch.agents.per_block))
+        self.fences = Fences()
+        self.blocks = [Block(self, rank) for rank in range(launch.cluster_blocks)]
+        self.spins = False  # in this round, a thread polled and saw no change
+        self.waits_outside = False  # and what it polled is in global memory
+        self.rounds_waited = 0
+
+        # The cluster barrier. A relaxed arrival orders no memory, so it adds nothing to the vector.
+        self._arrived = [0] * len(self.blocks)
+        self._arrival_ticks = np.zeros(launch.agents.threads, np.int64)
+        self._vector, self._released = self.clocks.empty(), self.clocks.empty()
+        self._waits: list[tuple[Block, Wait]] = []
+
+    @property
+    def has_ended(self) -> bool:
+        return not any(block.alive for block in self.blocks)
+
+    def run_round(self) -> None:
+        """Runs until every thread has exited, waits, or has given way to the other clusters."""
+        machine = self.launch.machine
+        self.spins = self.waits_outside = False
+        for block in self.blocks:
+            block.start_round(min(_ROUND_STEPS, machine.step_limit - block.steps))
+        while runnable := [block for block in self.blocks if block.ready]:
+            (machine.random.choice(runnable) if machine.seed else runnable[0]).run_strand()
+        self.rounds_waited = self.rounds_waited + 1 if self.waits_outside else 0
+        if not self.has_ended and not any(block.yielded for block in self.blocks):
+            raise DeadlockError("\n".join(["deadlock: every thread is waiting", *self.describe()]))
+        for block in self.blocks:
+            if block.yielded and block.steps > machine.step_limit:
+                heading = (
+                    f"{block} has run more than {machine.step_limit} steps, and may never end. "
+                    "If it would, raise `step_limit`"
+                )
+                raise StepLimitError("\n".join([heading, *self.describe()]))
+
+    def describe(self) -> list[str]:
+        return [line for block in self.blocks for line in block.describe()]
+
+    def arrive(self, x: Lanes, releases: bool) -> None:
+        if self._arrived[x.block.rank] & x.bits:
+            raise x.error(
+                SimulationError, "a thread arrives at the cluster barrier twice with no wait between"
+            )
+        self._arrived[x.block.rank] |= x.bits
+        self._arrival_ticks[x.agents] = x.machine.next_tick()
+        for vector in [self.clocks.release(x)] if releases else self.fences.vectors(x):
+            np.maximum(self._vector, vector, out=self._vector)
+        self._settle(x.block)
+
+    def wait(self, x: Lanes) -> Flow:
+        if early := x.bits & self._arrived[x.block.rank]:
+            self._waits.append((x.block, x.block.park(early, self._describe_barrier)))
+        if late := x.bits & ~early:
+            if not self._arrival_ticks[x.block.lanes(late).agents].all():
+                raise x.error(
+                    DeadlockError, "a thread waits at the cluster barrier, at which it has not arrived"
+                )
+            self.clocks.acquire(x.block.lanes(late), self._released)
+        return (early, AWAY) if early else None
+
+    def _describe_barrier(self) -> str:
+        missing = [(block, block.alive & ~self._arrived[block.rank]) for block in self.blocks]
+        return "the cluster barrier, which lacks " + "; ".join(
+            f"{name_threads(m)} of {b}" for b, m in missing if m
+        )
+
+    def _settle(self, current: Block) -> None:
+        if not any(self._arrived) or any(block.alive & ~self._arrived[block.rank] for block in self.blocks):
+            return
+        current.counts().barriers += 1
+        self._arrived = [0] * len(self.blocks)
+        self._released = self._vector.copy()
+        for block in self.blocks:
+            # A block that is still alive here outlives what its visitors did before they arrived.
+            block.visitors = {
+                a: visit for a, visit in block.visitors.items() if visit[0] > self._arrival_ticks[a]
+            }
+        for block, wait in self._waits:
+            block.wake(wait, retry=True)
+        self._waits = []
+
+    def leave(self, x: Lanes) -> None:
+        if not x.block.alive:
+            self._check_end(x)
+        self._settle(x.block)
+
+    def _check_end(self, x: Lanes) -> None:
+        """Nothing may be able to reach a block's shared memory after it has exited."""
+        block = x.block
+        self.launch.report.unbalanced_barriers += [(block.index, number) for number in block.barriers.open]
+        for agent, (tick, op) in block.visitors.items():
+            if block.barriers.departed[agent] < tick:
+                rank, thread = divmod(agent, block.threads)
+                raise x.error(
+                    AccessError,
+                    f"{block} may have exited before warp {thread // WARP} of {self.blocks[rank]} "
+                    "reaches its "
+                    f"shared memory at {op}. End the kernel with a cluster barrier",
+                )
+
+
+@instruction("barrier.cluster")
+def _cluster_barrier(decoder: Decoder, modifiers: Modifiers) -> Run:
+    decoder.take(0)
+    modifiers.take("aligned")
+    if modifiers.need("arrive", "wait") == "wait":
+        modifiers.take("acquire")
+        return lambda x: x.cluster.wait(x)
+    releases = modifiers.take("release", "relaxed") != "relaxed"
+    return lambda x: x.cluster.arrive(x, releases)

@@ -1,0 +1,112 @@
+"""The simulator's entry points."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
+
+# Importing a family of instructions registers its decoders.
+from . import _bits, _control, _convert, _integer, _loads, _matrix, _warp  # noqa: F401
+from ._decoder import Decoder, choose_entry
+from ._errors import LaunchError
+from ._launch import Rank
+from ._machine import HostAction, Machine
+from ._program import Program
+from ._pure import Model, modelled
+from ._report import Report
+from ._syntax import parse
+
+_STEP_LIMIT = 2_000_000
+
+
+@lru_cache(maxsize=8)
+def decode(ptx: str, entry: str | None, models: tuple[tuple[str, Model], ...]) -> Program:
+    module = parse(ptx)
+    return Decoder(module, choose_entry(module, entry), partial(modelled, dict(models))).program
+
+
+def run(
+    ptx: str,
+    grid: int | Sequence[int],
+    args: Sequence[object],
+    num_warps: int | None = None,
+    shared_bytes: int = 0,
+    *,
+    cluster_size: int | Sequence[int] | None = None,
+    entry: str | None = None,
+    names: Sequence[str] | None = None,
+    shared_buffers: Sequence[tuple[str, int, int]] = (),
+    seed: int = 0,
+    step_limit: int = _STEP_LIMIT,
+    models: Mapping[str, Model] | None = None,
+    global_races: bool = True,
+    timeline: bool = False,
+) -> Report:
+    """Runs a kernel on the CPU, and checks it for races, hangs and bad accesses.
+
+    Args:
+        ptx: The text of a module.
+        grid: The number of blocks along one to three axes.
+        args: One for each parameter: a numpy array (a pointer to its first element; changed in place),
+            None (a null pointer), a number, bytes, a `TensorMap` or a `Multicast`.
+        num_warps: Warps in a block. By default what `.reqntid` says, or else 4.
+        shared_bytes: Dynamic shared memory for each block.
+        cluster_size: Blocks in a cluster. By default what `.reqnctapercluster` says, or else 1.
+        entry: The kernel's name, if the module has several.
+        names: The arguments' names, for errors.
+        shared_buffers: The name, offset and size of each buffer in dynamic shared memory, for errors.
+        seed: Picks the schedule. 0 runs blocks in order and keeps warps together, which is fastest.
+        step_limit: How many instructions a block may run before it is taken never to end.
+        models: Python functions for instructions, by opcode or its first words. Each takes an array of
+            unsigned bits for each source register, and returns an array (or a tuple) of results.
+        global_races: Whether to look for races in global memory too.
+        timeline: Whether to record named-barrier and wgmma events in the report.
+
+    Raises:
+        SimulationError: The subclass tells the kind of fault, and the message its place and remedy.
+
+    >>> import numpy as np
+    >>> ptx = '''.entry answer(.param .u64 out) {
+    ...     .reg .b64 p;  ld.param.u64 p, [out];  st.global.u32 [p], 42;  }'''
+    >>> out = np.zeros(1, np.int32)
+    >>> run(ptx, 1, [out]).global_sectors, out.tolist()
+    (4, [42])
+    """
+    rank = Rank(
+        ptx, grid, args, num_warps, shared_bytes,
+        cluster_size=cluster_size, entry=entry, names=names, shared_buffers=shared_buffers,
+    )  # fmt: skip
+    return run_ranks(
+        [rank], seed=seed, step_limit=step_limit, models=models, global_races=global_races, timeline=timeline
+    )[0]
+
+
+def run_ranks(
+    ranks: Sequence[Rank],
+    *,
+    host: Sequence[HostAction] = (),
+    seed: int = 0,
+    step_limit: int = _STEP_LIMIT,
+    models: Mapping[str, Model] | None = None,
+    global_races: bool = True,
+    timeline: bool = False,
+) -> list[Report]:
+    """Runs one launch on each of several GPUs at once, and returns a report for each.
+
+    Ranks share memory by being given the same arrays. Only releases and acquires at `.sys` scope order
+    one rank after another. `host` lists pairs of a simulated time in nanoseconds and a function to call
+    then, such as one that sets an abort flag. The other options are those of `run`.
+    """
+    if not ranks:
+        raise LaunchError("there must be at least one rank")
+    if not isinstance(seed, int) or not isinstance(step_limit, int) or step_limit < 1:
+        raise LaunchError(
+            f"seed must be an integer and step_limit a positive one, not {seed!r} and {step_limit!r}"
+        )
+    for rank in ranks:
+        if not isinstance(rank.ptx, str):
+            raise LaunchError(f"ptx must be the text of a module, not a {type(rank.ptx).__name__}")
+    programs = [(rank, decode(rank.ptx, rank.entry, tuple((models or {}).items()))) for rank in ranks]
+    machine = Machine(programs, seed, step_limit, global_races, timeline, host)
+    machine.run()
+    for launch in machine.launches:
+        launch.report.lines, launch.report.output = dict(launch.report.lines), "".join(launch.printed)
+    return [launch.report for launch in machine.launches]
