@@ -175,6 +175,7 @@ class _Simulation:
 
         kernel = self._kernel
         options = {"num_warps": kernel.num_warps, "shared_bytes": kernel.shared_bytes, **self._options}
+        options.setdefault("names", [argument.name for argument in kernel._signature.arguments])
         if kernel.cluster_size > 1:
             options["cluster_size"] = kernel.cluster_size
         return sim.run(kernel._ptx, grid, simulator_arguments(kernel, values), **options)
