@@ -8,8 +8,12 @@
 
 namespace tilewright {
 
-/// Rewrites IR text so that MLIR can parse it. Every line keeps its number.
-std::string normalizeSource(llvm::StringRef text);
+/// Rewrites IR text so that MLIR 19 can parse it: Triton's is older or newer than that. Every line
+/// keeps its number, and comments and strings stay as they are.
+///
+/// A `loc(...)` would hide where an op stands in the text. So with a `fileName`, each one in a
+/// Triton function is fused with that place, which comes first.
+std::string normalizeSource(llvm::StringRef text, llvm::StringRef fileName = {});
 
 } // namespace tilewright
 

@@ -1,5 +1,6 @@
 #include "dialect/tile/Attributes.h"
 #include "passes/Pipeline.h"
+#include "passes/import/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -14,12 +15,16 @@ namespace tilewright {
 
 void registerDialects(DialectRegistry &registry) {
   registry.insert<tile::TileDialect>();
+  registerTritonDialects(registry);
   registry.insert<arith::ArithDialect, math::MathDialect, scf::SCFDialect>();
 }
 
 void registerPasses() {
   static std::once_flag once;
-  std::call_once(once, [] { registerTransformsPasses(); });
+  std::call_once(once, [] {
+    registerTransformsPasses();
+    register_import_Passes();
+  });
 }
 
 } // namespace tilewright

@@ -43,8 +43,9 @@ int main(int argc, char **argv) {
                    << ": error: " << limit->message << "\n";
       return EXIT_FAILURE;
     }
-    input = llvm::MemoryBuffer::getMemBufferCopy(tilewright::normalizeSource(input->getBuffer()),
-                                                 input->getBufferIdentifier());
+    input = llvm::MemoryBuffer::getMemBufferCopy(
+        tilewright::normalizeSource(input->getBuffer(), input->getBufferIdentifier()),
+        input->getBufferIdentifier());
   }
   if (mlir::failed(mlir::MlirOptMain(output->os(), std::move(input), registry, config)))
     return EXIT_FAILURE;

@@ -97,7 +97,7 @@ OwningOpRef<ModuleOp> read(MLIRContext *context, StringRef text, StringRef name)
     emitError(FileLineColLoc::get(context, name, limit->line, limit->column), limit->message);
     return nullptr;
   }
-  return parseSourceString<ModuleOp>(normalizeSource(text), context, name);
+  return parseSourceString<ModuleOp>(normalizeSource(text, name), context, name);
 }
 
 py::tuple parseModule(MlirContext context, const std::string &text, const std::string &name) {
