@@ -13,6 +13,7 @@
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Pass/PassRegistry.h"
+#include "llvm/ADT/SetVector.h"
 #include "llvm/Support/ErrorHandling.h"
 
 namespace py = pybind11;
@@ -54,7 +55,7 @@ public:
   }
 
 private:
-  static constexpr size_t kMostKept = 1000, kLongestMessage = 8000;
+  static constexpr size_t kMostKept = 1000, kMostPlaces = 6, kLongestMessage = 8000;
 
   void keep(Diagnostic &diagnostic) {
     static const char *const severities[] = {"note", "warning", "error", "remark"};
@@ -63,15 +64,25 @@ private:
       keep(note);
   }
 
+  /// The message goes to the first place in the location. Any others, such as the callers of an
+  /// inlined function or the Python line behind Triton's IR, follow as notes.
   void keep(const char *severity, StringRef message, Location location) {
     if (kept.size() >= kMostKept)
       return;
-    auto place = location->findInstanceOf<FileLineColLoc>();
-    kept.push_back({severity, message.take_front(kLongestMessage).str(),
-                    place ? place.getFilename().str() : "", place ? place.getLine() : 0,
-                    place ? place.getColumn() : 0});
-    if (auto call = location->findInstanceOf<CallSiteLoc>())
-      keep("note", "called from here", call.getCaller());
+    llvm::SmallSetVector<FileLineColLoc, kMostPlaces> places;
+    location->walk([&](Location part) {
+      if (auto place = dyn_cast<FileLineColLoc>(part))
+        places.insert(place);
+      return places.size() < kMostPlaces ? WalkResult::advance() : WalkResult::interrupt();
+    });
+    std::string text = message.take_front(kLongestMessage).str();
+    if (places.empty())
+      kept.push_back({severity, text, "", 0, 0});
+    for (FileLineColLoc place : places) {
+      bool first = place == places.front();
+      kept.push_back({first ? severity : "note", first ? text : "that comes from here",
+                      place.getFilename().str(), place.getLine(), place.getColumn()});
+    }
   }
 
   struct Kept {

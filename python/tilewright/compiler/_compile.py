@@ -46,6 +46,7 @@ def compile(
     module = parse(text)
     sources = {text.name: text.text}
     kernel = Kernel(*lower(module, target, shared_budget=shared_budget, passes=passes, sources=sources))
+    kernel._sources = sources
     if assemble:
         kernel._assemble()
     return kernel

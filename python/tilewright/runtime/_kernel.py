@@ -9,6 +9,7 @@ from tilewright._files import write_atomically
 from tilewright.runtime import _archive, _ptxas
 from tilewright.runtime._arrays import Array, host_array
 from tilewright.runtime._checks import Grid, check_grid, check_values
+from tilewright.runtime._explain import Explanation, check_remarks, shared_buffers
 from tilewright.runtime._gpu import Launcher
 from tilewright.runtime._signature import Signature, require, typed
 
@@ -49,6 +50,8 @@ class Kernel:
         self._ptx, self._info, self._binary = ptx, info, binary
         self._dependent_launch = bool(info.get("dependent_launch"))
         self._signature = Signature(info["arguments"], info.get("parameters"))
+        self._remarks = check_remarks(info.get("remarks", []))
+        self._sources: Mapping[str, str] = {}  # The text of source files, by name, where it is at hand.
         self._gpu = Launcher(self)
 
     def __repr__(self) -> str:
@@ -85,6 +88,12 @@ class Kernel:
     def spill_bytes(self) -> int:
         """Bytes that each thread stores to local memory for want of registers."""
         return self._assemble().spill_bytes
+
+    def explain(self) -> Explanation:
+        """Lists conversions, accesses and barriers by source line, with registers and shared memory."""
+        names = ("name", "target", "num_warps", "registers", "spill_bytes", "shared_bytes")
+        facts = {name: getattr(self, name) for name in names} | {"warnings": list(self._assemble().warnings)}
+        return Explanation(facts, self._remarks, self._sources)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the kernel to one file, atomically."""
@@ -159,7 +168,7 @@ class _Assembly(Mapping[str, Any]):
 class _Simulation:
     """What `kernel.simulate` gives: index it with a grid, or first call it with the simulator's options."""
 
-    def __init__(self, kernel: Kernel, options: Mapping[str, Any]) -> None:
+    def __init__(self, kernel: Kernel, options: dict[str, Any]) -> None:
         self._kernel, self._options = kernel, options
 
     def __call__(self, *args: Any, **options: Any) -> "_Simulation":
@@ -174,11 +183,19 @@ class _Simulation:
         from tilewright import sim
 
         kernel = self._kernel
-        options = {"num_warps": kernel.num_warps, "shared_bytes": kernel.shared_bytes, **self._options}
-        options.setdefault("names", [argument.name for argument in kernel._signature.arguments])
-        if kernel.cluster_size > 1:
-            options["cluster_size"] = kernel.cluster_size
+        options = simulator_options(kernel) | self._options
         return sim.run(kernel._ptx, grid, simulator_arguments(kernel, values), **options)
+
+
+def simulator_options(kernel: Kernel) -> dict[str, Any]:
+    """What `tw.sim.run` and `tw.sim.Rank` need to know of a kernel, beside its PTX."""
+    return {
+        "num_warps": kernel.num_warps,
+        "shared_bytes": kernel.shared_bytes,
+        "cluster_size": kernel.cluster_size,
+        "names": [argument.name for argument in kernel._signature.arguments],
+        "shared_buffers": shared_buffers(kernel._remarks),
+    }
 
 
 def simulator_arguments(kernel: Kernel, values: tuple[Any, ...]) -> list[Any]:
