@@ -19,6 +19,7 @@ from ._errors import (
 from ._launch import Rank
 from ._report import Counts, Event, Report
 from ._run import run, run_ranks
+from ._tensor_map import TensorMap
 
 __all__ = [
     "Access",
@@ -34,6 +35,7 @@ __all__ = [
     "Report",
     "SimulationError",
     "StepLimitError",
+    "TensorMap",
     "TrapError",
     "UnsupportedError",
     "address",

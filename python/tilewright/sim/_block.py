@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from ._barriers import NamedBarriers
+from ._copies import Copies
 from ._errors import AccessError, SimulationError
+from ._mbarriers import MBarriers
 from ._memory import FIRST_SHARED, RANK_SHIFT, Memory, Window
 from ._program import AWAY, Op
 from ._report import Counts, Event
@@ -31,6 +33,7 @@ from ._types import (
     warp_bits,
     warps_of,
 )
+from ._wgmma import Warpgroups
 
 if TYPE_CHECKING:
     from ._cluster import Cluster
@@ -212,7 +215,8 @@ class Block:
         self._spins: dict[int, Wait] = {}
         self._is_idle = False
         self.visitors: dict[int, tuple[int, Op]] = {}  # other blocks' threads, with their last access
-        self.barriers = NamedBarriers(self)
+        self.barriers, self.mbarriers = NamedBarriers(self), MBarriers(self)
+        self.copies, self.warpgroups = Copies(self), Warpgroups(self)
 
     def __str__(self) -> str:
         several = len(self.launch.machine.launches) > 1
@@ -341,7 +345,12 @@ class Block:
     def run_strand(self) -> None:
         """Runs one set of ready threads until it waits, diverges, gives way or could meet another."""
         pc, bits = self._pick()
-        ops, ready, strand = self.launch.program.ops, self.ready, self.lanes(bits)
+        ops, ready, strand, warpgroups = (
+            self.launch.program.ops,
+            self.ready,
+            self.lanes(bits),
+            self.warpgroups,
+        )
         while True:
             op = self.op = ops[pc]
             self.steps += 1
@@ -351,6 +360,8 @@ class Block:
                 if not (bits := bits & x.others | complete):
                     return
                 strand, x = self.lanes(bits), self.lanes(complete) if complete else None
+            if warpgroups.are_busy and x is not None:
+                warpgroups.check(x, op)
             flow = None if x is None else op.run(x)
             if flow is None:
                 pc += 1

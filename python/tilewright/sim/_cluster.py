@@ -46,8 +46,13 @@ class Cluster:
         self.spins = self.waits_outside = False
         for block in self.blocks:
             block.start_round(min(_ROUND_STEPS, machine.step_limit - block.steps))
-        while runnable := [block for block in self.blocks if block.ready]:
-            (machine.random.choice(runnable) if machine.seed else runnable[0]).run_strand()
+        while True:
+            if runnable := [block for block in self.blocks if block.ready]:
+                machine.choose(runnable).run_strand()
+            elif awaited := [m for block in self.blocks for m in block.mbarriers.live.values() if m.can_land]:
+                machine.choose(awaited).land()
+            else:
+                break
         self.rounds_waited = self.rounds_waited + 1 if self.waits_outside else 0
         if not self.has_ended and not any(block.yielded for block in self.blocks):
             raise DeadlockError("\n".join(["deadlock: every thread is waiting", *self.describe()]))
@@ -97,6 +102,8 @@ class Cluster:
         self._arrived = [0] * len(self.blocks)
         self._released = self._vector.copy()
         for block in self.blocks:
+            for barrier in block.mbarriers.live.values():
+                barrier.is_published = barrier.is_fenced
             # A block that is still alive here outlives what its visitors did before they arrived.
             block.visitors = {
                 a: visit for a, visit in block.visitors.items() if visit[0] > self._arrival_ticks[a]
@@ -114,6 +121,8 @@ class Cluster:
         """Nothing may be able to reach a block's shared memory after it has exited."""
         block = x.block
         self.launch.report.unbalanced_barriers += [(block.index, number) for number in block.barriers.open]
+        block.mbarriers.check_end(x)
+        block.copies.check_end(x)
         for agent, (tick, op) in block.visitors.items():
             if block.barriers.departed[agent] < tick:
                 rank, thread = divmod(agent, block.threads)

@@ -19,6 +19,7 @@ from ._memory import FIRST_SHARED, RANK_SHIFT, Memory, Window
 from ._program import Program, Symbol
 from ._report import Report
 from ._stamps import AGENT
+from ._tensor_map import TensorMap
 from ._types import SIZES, WARP, Array
 
 if TYPE_CHECKING:
@@ -187,7 +188,14 @@ class Launch:
                 else f"argument {index}"
             )
             name += f" of rank {self.rank}" * self.machine.has_ranks
-            if value is None or isinstance(value, np.ndarray | Multicast):
+            if isinstance(value, TensorMap):
+                pointer = self.machine.memory.add(value.array, name, value._overhang)
+                value = value._fields._replace(address=pointer).encode()
+                if len(value) != param.variable.size:
+                    raise LaunchError(
+                        f"{name} does not take a tensor map by value; to point to one, pass its `to_array()`"
+                    )
+            elif value is None or isinstance(value, np.ndarray | Multicast):
                 if param.variable.size != 8 or param.variable.type == "f64":
                     raise LaunchError(
                         f"{name} is not a pointer, and cannot take {'None' if value is None else 'an array'}"

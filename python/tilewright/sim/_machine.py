@@ -67,6 +67,9 @@ class Machine:
                 raise UnsupportedError(f"a kernel can have {SITE >> SITE_SHIFT} memory instructions at most")
         return self.next_tick() << TICK_SHIFT | site | flags
 
+    def choose[T](self, options: list[T]) -> T:
+        return self.random.choice(options) if self.seed else options[0]
+
     def read_clock(self) -> int:
         self._clock_was_read = True
         self.nanoseconds += 1

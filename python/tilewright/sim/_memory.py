@@ -99,6 +99,10 @@ class Memory:
             counts.shared_passes += passes
             counts.bank_conflicts += passes - least
 
+    def last_write(self, offset: int) -> int:
+        """The stamp of the last plain write at an offset."""
+        return self.shadow.last_write(offset) if self.shadow is not None else 0
+
     def name(self, offset: int) -> str:
         buffer, within = self.place(int(offset))
         return f"byte {within} of {buffer}"

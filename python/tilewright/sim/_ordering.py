@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from ._clocks import SCOPES, Acquire, Release
 from ._decoder import Decoder
 from ._memory import Memory
@@ -22,7 +24,7 @@ class Order(NamedTuple):
     scope: int
 
     @staticmethod
-    def read(modifiers: Modifiers, default: str = "weak") -> Order | None:
+    def read(modifiers: Modifiers, default: str = "weak", default_scope: str = "gpu") -> Order | None:
         """None for a weak access."""
         modifiers.take("mmio")
         semantics = modifiers.take(
@@ -30,7 +32,9 @@ class Order(NamedTuple):
         )
         if semantics == "weak":
             return None
-        scope = SCOPES.index(modifiers.take(*SCOPES, default="sys" if semantics == "volatile" else "gpu"))
+        scope = SCOPES.index(
+            modifiers.take(*SCOPES, default="sys" if semantics == "volatile" else default_scope)
+        )
         return Order(semantics in ("release", "acq_rel"), semantics in ("acquire", "acq_rel"), scope)
 
 
@@ -40,6 +44,11 @@ class Fences:
     def __init__(self) -> None:
         self._latest: dict[tuple[int, int], tuple[Release, Array]] = {}  # by first thread and scope
         self._unfenced: dict[tuple[int, int], Acquire] = {}
+        self._deferred: dict[Lanes, Array] = {}
+
+    def defer(self, x: Lanes, vector: Array) -> None:
+        """A relaxed wait has seen `vector` released; the threads' next fence acquires it."""
+        self._deferred[x] = np.maximum(self._deferred.get(x, vector), vector)
 
     def _before(self, x: Lanes) -> list[Release]:
         if not self._latest:
@@ -53,6 +62,9 @@ class Fences:
 
     def fence(self, x: Lanes, order: Order) -> None:
         clocks = x.cluster.clocks
+        for waited, vector in self._deferred.items() if order.acquires else ():
+            if waited.block is x.block and waited.bits & x.bits:
+                clocks.acquire(x.block.lanes(waited.bits & x.bits), vector)
         for warp in x.by_warp():
             if order.acquires and self._unfenced:
                 known, tick = clocks.release(warp), x.machine.next_tick()

@@ -184,7 +184,7 @@ def _remedy(earlier: Access, later: Access, first: Stamped, second: Stamped, is_
             f"The bulk copy may still be in flight. Its thread must run `{wait}` first, and others a "
             "barrier after that."
         )
-    if ".bulk" in opcode or opcode.startswith("st.async"):
+    if ".bulk" in opcode:
         return (
             "The copy may still be in flight. Wait for its mbarrier first, and check the phase of that "
             "wait and the number of bytes expected."
