@@ -14,6 +14,9 @@ void registerDialects(mlir::DialectRegistry &registry);
 /// Registers our passes and pipelines, and the upstream passes in them. Safe to call again.
 void registerPasses();
 
+/// The part of `registerPasses` that adds tile-to-nvgpu, tile-to-nvvm and tile-to-ptx.
+void registerPipelines();
+
 } // namespace tilewright
 
 #endif

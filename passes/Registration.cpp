@@ -2,9 +2,16 @@
 #include "passes/Pipeline.h"
 #include "passes/import/Passes.h"
 
+#include "mlir/Conversion/NVGPUToNVVM/NVGPUToNVVM.h"
+#include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Pass/PassRegistry.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Transforms/Passes.h"
 
 #include <mutex>
@@ -12,18 +19,53 @@
 using namespace mlir;
 
 namespace tilewright {
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "passes/lower/Passes.h.inc"
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "passes/nvvm/Passes.h.inc"
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "passes/plan/Passes.h.inc"
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "passes/ptx/Passes.h.inc"
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "passes/rematerialize/Passes.h.inc"
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "passes/shared/Passes.h.inc"
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "passes/target/Passes.h.inc"
 
 void registerDialects(DialectRegistry &registry) {
   registry.insert<tile::TileDialect>();
   registerTritonDialects(registry);
   registry.insert<arith::ArithDialect, math::MathDialect, scf::SCFDialect>();
+  registerBuiltinDialectTranslation(registry);
+  registerGPUDialectTranslation(registry);
+  registerLLVMDialectTranslation(registry);
+  registerNVVMDialectTranslation(registry);
 }
 
 void registerPasses() {
   static std::once_flag once;
   std::call_once(once, [] {
     registerTransformsPasses();
+    registerPass([] { return createConvertNVGPUToNVVMPass(); });
+    registerPass([] { return createReconcileUnrealizedCastsPass(); });
     register_import_Passes();
+    register_lower_Passes();
+    register_nvvm_Passes();
+    register_plan_Passes();
+    register_ptx_Passes();
+    register_rematerialize_Passes();
+    register_shared_Passes();
+    register_target_Passes();
+    registerPipelines();
   });
 }
 

@@ -88,8 +88,8 @@ public:
   TripPlanner(const ByteLayout &source, const ByteLayout &result, unsigned repeats,
               bool withinWarps, const ConversionLimits &limits)
       : source(source), result(result), repeats(repeats), withinWarps(withinWarps), limits(limits),
-        budget(withinWarps ? llvm::bit_floor(uint64_t(limits.budget / source.numWarps()))
-                           : limits.budget),
+        budget(withinWarps ? int64_t(llvm::bit_floor(uint64_t(limits.budget / source.numWarps())))
+                           : std::max(limits.budget, ConversionLimits::kLeastBudget)),
         addressBits(Span(join(source.registers, source.threads)).rank()) {
     int64_t total = int64_t(repeats) << addressBits;
     overlap = !withinWarps && total >= kLeastOverlapBytes && budget >= kLeastOverlapBytes;

@@ -1,0 +1,76 @@
+// The named pipelines. Each runs from the source down to its own stage.
+#include "passes/Pipeline.h"
+
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Pass/PassOptions.h"
+#include "mlir/Pass/PassRegistry.h"
+
+using namespace mlir;
+
+namespace tilewright {
+#define GEN_PASS_DECL
+#include "passes/ptx/Passes.h.inc"
+#define GEN_PASS_DECL
+#include "passes/target/Passes.h.inc"
+
+namespace {
+
+constexpr StringLiteral kToNvgpu = R"(
+  import-triton,
+  tile.kernel(
+    tile-rematerialize,
+    canonicalize,
+    cse,
+    tile-check-sizes,
+    tile-allocate-shared,
+    tile-plan-conversions,
+    tile-insert-barriers
+  ),
+  tile-lower
+)";
+
+constexpr StringLiteral kToNvvm = R"(
+  gpu.module(
+    convert-nvgpu-to-nvvm,
+    tile-lower-to-llvm,
+    reconcile-unrealized-casts
+  )
+)";
+
+struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
+  Option<std::string> target{*this, "target", llvm::cl::desc("sm_80, sm_89, sm_90a or sm_100a")};
+  Option<int64_t> sharedBudget{*this, "shared-budget", llvm::cl::init(-1),
+                               llvm::cl::desc("The most shared memory to use, in bytes")};
+  Option<std::string> libdevice{*this, "libdevice", llvm::cl::desc("The path of libdevice.10.bc")};
+};
+
+void append(OpPassManager &manager, StringRef passes) {
+  // The texts above are constants, and every lit test of a pipeline parses them.
+  (void)parsePassPipeline(passes.trim(), manager);
+}
+
+void toNvgpu(OpPassManager &manager, const PipelineOptions &options) {
+  manager.addPass(createSetTarget({options.target, options.sharedBudget}));
+  append(manager, kToNvgpu);
+}
+
+void toNvvm(OpPassManager &manager, const PipelineOptions &options) {
+  toNvgpu(manager, options);
+  append(manager, kToNvvm);
+}
+
+void toPtx(OpPassManager &manager, const PipelineOptions &options) {
+  toNvvm(manager, options);
+  manager.addPass(createEmitPtx({options.libdevice}));
+}
+
+} // namespace
+
+void registerPipelines() {
+  using Registration = PassPipelineRegistration<PipelineOptions>;
+  Registration("tile-to-nvgpu", "Lower a kernel to one thread's program, with nvgpu ops", toNvgpu);
+  Registration("tile-to-nvvm", "Lower a kernel to the llvm and nvvm dialects", toNvvm);
+  Registration("tile-to-ptx", "Compile a kernel to PTX, in the module's tile.ptx", toPtx);
+}
+
+} // namespace tilewright

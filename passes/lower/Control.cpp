@@ -1,0 +1,185 @@
+// Control flow, the grid and barriers.
+#include "passes/analysis/Alignment.h"
+#include "passes/lower/Lowering.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+using namespace mlir;
+
+namespace tilewright::lower {
+
+/// Lowers `from` into the empty block `to`, whose terminator `end` makes.
+static LogicalResult lowerRegion(Lowering &b, Block &from, Block *to, function_ref<void()> end) {
+  Emitter::Nested nested(b, to);
+  if (failed(b.lowerOps(from)))
+    return failure();
+  end();
+  return success();
+}
+
+static LogicalResult lowerYielding(Lowering &b, Block &from, Block *to) {
+  return lowerRegion(b, from, to,
+                     [&] { b.create<scf::YieldOp>(b.carry(from.getTerminator()->getOperands())); });
+}
+
+static Block *addBlock(Lowering &b, Region &region, TypeRange types) {
+  Block *block = &region.emplaceBlock();
+  for (Type type : types)
+    block->addArgument(type, b.getLoc());
+  return block;
+}
+
+/// Defines the arguments of `from` as those of `to`, by code at the start of `to`.
+static void bindArguments(Lowering &b, Block &from, Block *to) {
+  Emitter::Nested nested(b, to);
+  b.defineCarried(from.getArguments(), to->getArguments());
+}
+
+static LogicalResult lowerIf(scf::IfOp op, Lowering &b) {
+  auto branch =
+      b.create<scf::IfOp>(b.carriedTypes(op.getResultTypes()), b.scalar(op.getCondition()),
+                          /*addThenBlock=*/true, op.elseBlock() != nullptr);
+  if (failed(lowerYielding(b, *op.thenBlock(), branch.thenBlock())) ||
+      (op.elseBlock() && failed(lowerYielding(b, *op.elseBlock(), branch.elseBlock()))))
+    return failure();
+  b.defineCarried(op.getResults(), branch.getResults());
+  return success();
+}
+
+static LogicalResult lowerWhile(scf::WhileOp op, Lowering &b) {
+  SmallVector<Value> initial = b.carry(op.getInits());
+  auto loop = b.create<scf::WhileOp>(b.carriedTypes(op.getResultTypes()), initial);
+  Block *before = addBlock(b, loop.getBefore(), ValueRange(initial).getTypes());
+  Block *after = addBlock(b, loop.getAfter(), loop.getResultTypes());
+  bindArguments(b, *op.getBeforeBody(), before);
+  bindArguments(b, *op.getAfterBody(), after);
+  scf::ConditionOp condition = op.getConditionOp();
+  auto decide = [&] {
+    b.create<scf::ConditionOp>(b.scalar(condition.getCondition()), b.carry(condition.getArgs()));
+  };
+  if (failed(lowerRegion(b, *op.getBeforeBody(), before, decide)) ||
+      failed(lowerYielding(b, *op.getAfterBody(), after)))
+    return failure();
+  b.defineCarried(op.getResults(), loop.getResults());
+  return success();
+}
+
+namespace {
+
+/// One value that a `for` loop carries. A tile of pointers that all advance by the same amount
+/// stays symbolic: only its distinct bases cross the back edge.
+class Carried {
+public:
+  Carried(scf::ForOp loop, unsigned index, Lowering &b) : b(b) {
+    Value argument = loop.getRegionIterArgs()[index], next = loop.getYieldedValues()[index];
+    auto isUniform = [&](Value offset) {
+      return llvm::all_of(b.alignment.of(offset).steps, [](Step step) { return step.isZero(); });
+    };
+    for (auto add = next.getDefiningOp<tile::AddPtrOp>(); add && isUniform(add.getOffset());
+         add = next.getDefiningOp<tile::AddPtrOp>())
+      next = add.getBase();
+    if (next != argument || !isa<TensorType>(argument.getType()) ||
+        !isa<LLVM::LLVMPointerType>(getElementTypeOrSelf(argument)))
+      return;
+    pattern = b.elements(loop.getInitArgs()[index]);
+    for (auto [reg, element] : llvm::enumerate(pattern))
+      firstWithBase.insert({element.value, reg});
+  }
+
+  SmallVector<Value> pack(Value value) const {
+    if (pattern.empty())
+      return b.carry(value);
+    return llvm::map_to_vector(firstWithBase, [&](const std::pair<Value, size_t> &first) {
+      Element element = b.elements(value)[first.second];
+      return b.advance(element.value, element.offset - pattern[first.second].offset);
+    });
+  }
+
+  /// Defines `value` from the front of `carried`, and drops that part.
+  void unpack(Value value, ValueRange &carried) const {
+    if (pattern.empty()) {
+      b.defineCarried(value, carried);
+      carried = carried.drop_front(b.carriedTypes(value.getType()).size());
+      return;
+    }
+    Elements elements = pattern;
+    for (Element &element : elements)
+      element.value = carried[firstWithBase.find(element.value) - firstWithBase.begin()];
+    b.define(value, std::move(elements));
+    carried = carried.drop_front(firstWithBase.size());
+  }
+
+private:
+  Lowering &b;
+  Elements pattern;
+  llvm::MapVector<Value, size_t> firstWithBase;
+};
+
+} // namespace
+
+static LogicalResult lowerFor(scf::ForOp op, Lowering &b) {
+  if (std::optional<int64_t> step = b.alignment.of(op.getStep()).constant; step && *step <= 0)
+    return op.emitOpError() << "has the step " << *step << ", so it would never end; count upwards";
+  SmallVector<Carried, 0> carried;
+  for (unsigned index = 0; index < op.getNumResults(); ++index)
+    carried.emplace_back(op, index, b);
+  auto pack = [&](ValueRange values) {
+    SmallVector<Value> all;
+    for (auto [each, value] : llvm::zip(carried, values))
+      llvm::append_range(all, each.pack(value));
+    return all;
+  };
+  auto unpack = [&](ValueRange values, ValueRange from) {
+    for (auto [each, value] : llvm::zip(carried, values))
+      each.unpack(value, from);
+  };
+
+  auto loop = b.create<scf::ForOp>(b.scalar(op.getLowerBound()), b.scalar(op.getUpperBound()),
+                                   b.scalar(op.getStep()), pack(op.getInitArgs()),
+                                   [](OpBuilder &, Location, Value, ValueRange) {});
+  {
+    Emitter::Nested nested(b, loop.getBody());
+    b.define(op.getInductionVar(), ValueRange(loop.getInductionVar()));
+    unpack(op.getRegionIterArgs(), loop.getRegionIterArgs());
+    if (failed(b.lowerOps(*op.getBody())))
+      return failure();
+    b.create<scf::YieldOp>(pack(op.getYieldedValues()));
+  }
+  unpack(op.getResults(), loop.getResults());
+  return success();
+}
+
+template <typename Op, typename X, typename Y, typename Z>
+static LogicalResult lowerGridRegister(Op op, Lowering &b) {
+  Type type = b.getI32Type();
+  b.define(op, ValueRange(op.getAxis() == tile::Axis::X   ? b.pure<X>(type, {})
+                          : op.getAxis() == tile::Axis::Y ? b.pure<Y>(type, {})
+                                                          : b.pure<Z>(type, {})));
+  return success();
+}
+
+static LogicalResult lowerThreadId(tile::ThreadIdOp op, Lowering &b) {
+  b.define(op, ValueRange(b.thread()));
+  return success();
+}
+
+static LogicalResult lowerBarrier(tile::BarrierOp op, Lowering &b) {
+  op.getWarp() ? b.warpBarrier() : b.scopeBarrier();
+  b.remark(op, "barrier", llvm::json::Object{{"scope", op.getWarp() ? "warp" : "block"}});
+  return success();
+}
+
+void addControlRules(Rules &rules) {
+  rules.add(lowerIf);
+  rules.add(lowerWhile);
+  rules.add(lowerFor);
+  rules.add(
+      lowerGridRegister<tile::ProgramIdOp, NVVM::BlockIdXOp, NVVM::BlockIdYOp, NVVM::BlockIdZOp>);
+  rules.add(
+      lowerGridRegister<tile::NumProgramsOp, NVVM::GridDimXOp, NVVM::GridDimYOp, NVVM::GridDimZOp>);
+  rules.add(lowerThreadId);
+  rules.add(lowerBarrier);
+}
+
+} // namespace tilewright::lower

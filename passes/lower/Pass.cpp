@@ -1,0 +1,157 @@
+// The lowering pass: the function around a thread's program, and what the host must know of it.
+#include "passes/analysis/Alignment.h"
+#include "passes/lower/Lowering.h"
+#include "passes/shared/Buffers.h"
+
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Pass/Pass.h"
+
+using namespace mlir;
+namespace json = llvm::json;
+
+namespace tilewright::lower {
+
+// Each file of rules defines one of these.
+void addBufferRules(Rules &);
+void addControlRules(Rules &);
+void addConversionRules(Rules &);
+void addGlobalRules(Rules &);
+void addShapeRules(Rules &);
+
+static const Rules &allRules() {
+  static const Rules rules = [] {
+    Rules all;
+    addBufferRules(all);
+    addControlRules(all);
+    addConversionRules(all);
+    addGlobalRules(all);
+    addShapeRules(all);
+    return all;
+  }();
+  return rules;
+}
+
+/// The kernel's name, with what PTX does not allow in a name replaced.
+static std::string entryName(tile::KernelOp kernel) {
+  std::string name = kernel.getName().str();
+  std::replace_if(name.begin(), name.end(), [](char c) { return !llvm::isAlnum(c); }, '_');
+  bool isTaken =
+      name == kSharedSymbol || llvm::is_contained({"vprintf", "WARP_SZ"}, StringRef(name));
+  return name.empty() || !llvm::isAlpha(name[0]) || isTaken ? "kernel_" + name : name;
+}
+
+static json::Object describeArgument(tile::KernelOp kernel, unsigned index) {
+  Type type = kernel.getArgumentTypes()[index];
+  auto spell = [](Type each) {
+    return isa<LLVM::LLVMPointerType>(each) ? "ptr" : llvm::formatv("{0}", each).str();
+  };
+  auto name = kernel.getArgAttrOfType<StringAttr>(index, tile::KernelOp::kName);
+  json::Object argument{{"name", name ? json::fixUTF8(name) : "arg" + std::to_string(index)},
+                        {"type", spell(type)}};
+  if (auto element = kernel.getArgAttrOfType<TypeAttr>(index, tile::KernelOp::kElement))
+    argument["element"] = spell(element.getValue());
+  if (auto step = kernel.getArgAttrOfType<IntegerAttr>(index, tile::KernelOp::kDivisibility))
+    argument["divisibility"] = step.getValue().getZExtValue();
+  return argument;
+}
+
+static std::string describeKernel(tile::KernelOp kernel, Lowering &b) {
+  json::Array arguments;
+  for (unsigned index = 0; index < kernel.getNumArguments(); ++index)
+    arguments.push_back(describeArgument(kernel, index));
+  return llvm::formatv("{0}", json::Value(json::Object{
+                                  {"name", entryName(kernel)},
+                                  {"target", b.target.name},
+                                  {"num_warps", kernel.getScopeWarps()},
+                                  {"shared_bytes", sharedBytesOf(kernel)},
+                                  {"cluster_size", kernel.getClusterSize()},
+                                  {"dependent_launch", kernel.getDependentLaunch()},
+                                  {"arguments", std::move(arguments)},
+                                  {"remarks", b.takeRemarks()},
+                              }));
+}
+
+static LLVM::LLVMFuncOp createEntry(OpBuilder &builder, tile::KernelOp kernel) {
+  Location loc = kernel.getLoc();
+  builder.create<LLVM::GlobalOp>(loc, LLVM::LLVMArrayType::get(builder.getI8Type(), 0),
+                                 /*isConstant=*/false, LLVM::Linkage::External, kSharedSymbol,
+                                 Attribute(), /*alignment=*/1024, /*addrSpace=*/3);
+  auto type =
+      LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(builder.getContext()),
+                                  llvm::map_to_vector(kernel.getArgumentTypes(), registerType));
+  auto entry = builder.create<LLVM::LLVMFuncOp>(loc, entryName(kernel), type);
+  entry->setAttr("nvvm.kernel", builder.getUnitAttr());
+  entry->setAttr("nvvm.reqntid",
+                 builder.getDenseI32ArrayAttr(int32_t(kernel.getScopeWarps() * kWarpSize)));
+  if (std::optional<uint64_t> cap = kernel.getMaxRegisters())
+    entry->setAttr("nvvm.maxnreg", builder.getI32IntegerAttr(int32_t(*cap)));
+  return entry;
+}
+
+/// Rules compute for every register what only some may need. Removing the rest here is far cheaper
+/// than carrying it through the later passes.
+static void removeUnused(Block &block) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
+    for (Region &region : op.getRegions())
+      for (Block &nested : region)
+        removeUnused(nested);
+    auto ptx = dyn_cast<LLVM::InlineAsmOp>(op);
+    if (op.use_empty() && op.getNumRegions() == 0 &&
+        (ptx ? !ptx.getHasSideEffects() : wouldOpBeTriviallyDead(&op)))
+      op.erase();
+  }
+}
+
+static LogicalResult lowerKernel(tile::KernelOp kernel) {
+  for (BlockArgument argument : kernel.getArguments())
+    if (failed(tile::report(tile::checkElementType(argument.getType()), [&] {
+          return kernel.emitOpError() << "argument " << argument.getArgNumber() << ": ";
+        })))
+      return failure();
+  OpBuilder builder(kernel);
+  auto device =
+      builder.create<gpu::GPUModuleOp>(kernel.getLoc(), (kernel.getName() + "_module").str());
+  builder.setInsertionPointToStart(device.getBody());
+  Block *entry = createEntry(builder, kernel).addEntryBlock(builder);
+
+  AlignmentAnalysis alignment(kernel);
+  Lowering b(kernel, entry, allRules(), alignment);
+  b.defineCarried(kernel.getArguments(), entry->getArguments());
+  if (failed(b.lowerOps(kernel.getBody().front()))) {
+    device.erase();
+    return failure();
+  }
+  b.create<LLVM::ReturnOp>(ValueRange());
+  removeUnused(*entry);
+  kernel->getParentOp()->setAttr("tile.info", b.getStringAttr(describeKernel(kernel, b)));
+  kernel.erase();
+  return success();
+}
+
+} // namespace tilewright::lower
+
+namespace tilewright {
+#define GEN_PASS_DEF_LOWERTILES
+#include "passes/lower/Passes.h.inc"
+
+namespace {
+struct LowerTiles : impl::LowerTilesBase<LowerTiles> {
+  void runOnOperation() override {
+    auto kernels = llvm::to_vector(getOperation().getOps<tile::KernelOp>());
+    if (kernels.size() != 1) {
+      emitError(kernels.empty() ? getOperation().getLoc() : kernels[1].getLoc())
+          << "the module has " << kernels.size()
+          << " kernels; give it exactly one tile.kernel or public tt.func";
+      return signalPassFailure();
+    }
+    if (failed(lower::lowerKernel(kernels.front())))
+      signalPassFailure();
+  }
+};
+} // namespace
+
+} // namespace tilewright

@@ -1,0 +1,86 @@
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
+#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
+#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
+#include "mlir/Conversion/NVVMToLLVM/NVVMToLLVM.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Pass/Pass.h"
+
+using namespace mlir;
+
+namespace tilewright {
+#define GEN_PASS_DEF_LOWERTOLLVM
+#include "passes/nvvm/Passes.h.inc"
+
+/// Upstream calls libdevice for only some math, and leaves the rest to intrinsics for which the
+/// NVPTX back end has no code.
+static void callLibdevice(Operation *op, StringRef name) {
+  OpBuilder builder(op);
+  Type type = op->getResult(0).getType();
+  std::string symbol = ("__nv_" + name + (type.isF32() ? "f" : "")).str();
+  auto device = op->getParentOfType<gpu::GPUModuleOp>();
+  auto callee = device.lookupSymbol<LLVM::LLVMFuncOp>(symbol);
+  if (!callee)
+    callee = OpBuilder::atBlockBegin(device.getBody())
+                 .create<LLVM::LLVMFuncOp>(
+                     op->getLoc(), symbol,
+                     LLVM::LLVMFunctionType::get(type, llvm::to_vector(op->getOperandTypes())));
+  op->replaceAllUsesWith(builder.create<LLVM::CallOp>(op->getLoc(), callee, op->getOperands()));
+  op->erase();
+}
+
+/// libdevice's name for an op on floats: that of C, with which the math dialect mostly agrees.
+static std::optional<StringRef> libdeviceName(Operation *op) {
+  if (isa<arith::RemFOp>(op))
+    return "fmod";
+  if (!isa_and_present<math::MathDialect>(op->getDialect()) ||
+      !isa<Float32Type, Float64Type>(op->getResult(0).getType()))
+    return std::nullopt;
+  if (auto power = dyn_cast<math::FPowIOp>(op))
+    return power.getRhs().getType().isInteger(32) ? std::optional<StringRef>("powi") : std::nullopt;
+  return llvm::StringSwitch<StringRef>(op->getName().stripDialect())
+      .Case("absf", "fabs")
+      .Case("powf", "pow")
+      .Case("roundeven", "rint")
+      .Default(op->getName().stripDialect());
+}
+
+namespace {
+struct LowerToLLVM : impl::LowerToLLVMBase<LowerToLLVM> {
+  void runOnOperation() override {
+    gpu::GPUModuleOp device = getOperation();
+    device.walk([](Operation *op) {
+      if (std::optional<StringRef> name = libdeviceName(op))
+        callLibdevice(op, *name);
+    });
+
+    LLVMTypeConverter types(&getContext());
+    RewritePatternSet patterns(&getContext());
+    populateSCFToControlFlowConversionPatterns(patterns);
+    cf::populateControlFlowToLLVMConversionPatterns(types, patterns);
+    arith::populateCeilFloorDivExpandOpsPatterns(patterns);
+    arith::populateArithToLLVMConversionPatterns(types, patterns);
+    populateNVVMToLLVMConversionPatterns(patterns);
+    populateMathToLLVMConversionPatterns(types, patterns);
+
+    LLVMConversionTarget target(getContext());
+    target.addLegalOp<gpu::GPUModuleOp, gpu::ModuleEndOp>();
+    target.addDynamicallyLegalDialect<NVVM::NVVMDialect>([](Operation *op) {
+      auto builder = dyn_cast<NVVM::BasicPtxBuilderInterface>(op);
+      return !builder || builder.hasIntrinsic();
+    });
+    target.addIllegalOp<math::FPowIOp>();
+    if (failed(applyFullConversion(device, target, std::move(patterns))))
+      signalPassFailure();
+  }
+};
+} // namespace
+
+} // namespace tilewright

@@ -1,0 +1,180 @@
+#include "passes/plan/Scratch.h"
+#include "passes/shared/Buffers.h"
+#include "passes/target/Target.h"
+
+#include "mlir/IR/Builders.h"
+#include "mlir/Pass/Pass.h"
+
+using namespace mlir;
+
+namespace tilewright {
+#define GEN_PASS_DEF_PLANCONVERSIONS
+#include "passes/plan/Passes.h.inc"
+
+constexpr StringLiteral kWarpStrideAttr = "tile.warp_stride";
+constexpr int64_t kScratchAlignment = 128;
+
+/// A scratch up to this size keeps clear of the one before it. That saves the barrier between the
+/// two conversions, at little cost in memory.
+constexpr int64_t kLargestAlternating = 4 << 10;
+
+ConversionPlan planOf(tile::ConvertLayoutOp op) {
+  Target target = Target::of(op);
+  auto budget =
+      int64_t(std::min<uint64_t>(op.getBudget().value_or(UINT64_MAX), target.sharedBytes));
+  return planConversion(tile::layoutOf(op.getSource().getType()), tile::layoutOf(op.getType()),
+                        tile::elementBytes(op.getType()), {budget, target.capability >= 90});
+}
+
+std::optional<Scratch> scratchOf(tile::ConvertLayoutOp op, const ConversionPlan &plan) {
+  std::optional<int64_t> offset = placementOf(op);
+  if (!plan.trip() || !offset)
+    return std::nullopt;
+  if (!plan.trip()->withinWarps)
+    return Scratch{*offset, plan.trip()->bytes(), 0};
+  auto stride = op->getAttrOfType<IntegerAttr>(kWarpStrideAttr);
+  if (!stride)
+    return std::nullopt;
+  int64_t bytes = int64_t(stride.getValue().getLimitedValue(INT32_MAX));
+  return Scratch{*offset, bytes * tile::layoutOf(op.getType()).numWarps(), bytes};
+}
+
+namespace {
+
+class ScratchPlacer {
+public:
+  explicit ScratchPlacer(tile::KernelOp kernel)
+      : buffers(kernel), limit(Target::of(kernel).sharedBytes) {
+    for (const Allocation &buffer : buffers.allocations())
+      taken.push_back({placementOf(buffer.op).value_or(0), buffer.bytes, buffer.lifetime});
+  }
+
+  /// Plans and places the conversions of one scope. Their scratch is spread over `shares` scopes
+  /// that run side by side, this one included.
+  LogicalResult run(ArrayRef<tile::ConvertLayoutOp> conversions, int64_t shares) {
+    SmallVector<ConversionPlan, 0> plans;
+    int64_t warpStride = 0;
+    for (tile::ConvertLayoutOp op : conversions) {
+      FailureOr<ConversionPlan> chosen = plan(op, shares);
+      if (failed(chosen))
+        return failure();
+      if (const Trip *trip = plans.emplace_back(*chosen).trip(); trip && trip->withinWarps)
+        warpStride = std::max(warpStride, trip->bytes());
+    }
+    previous.reset();
+    for (auto [op, chosen] : llvm::zip(conversions, plans))
+      if (chosen.trip())
+        placeScratch(op, *chosen.trip(), warpStride);
+    return success();
+  }
+
+private:
+  SmallVector<std::pair<int64_t, int64_t>> rangesAt(Operation *op) const {
+    return freeRanges(taken, buffers.lifetimeOf(op), kScratchAlignment, limit);
+  }
+
+  std::optional<int64_t> firstFit(Operation *op, int64_t bytes) const {
+    for (auto [offset, room] : rangesAt(op))
+      if (room >= bytes)
+        return offset;
+    return std::nullopt;
+  }
+
+  FailureOr<ConversionPlan> plan(tile::ConvertLayoutOp op, int64_t shares) {
+    int64_t room = 0;
+    for (auto [offset, bytes] : rangesAt(op))
+      room = std::max(room, bytes / shares);
+    room = int64_t(std::min<uint64_t>(room, op.getBudget().value_or(room)));
+    op.setBudget(room);
+    ConversionPlan chosen = planOf(op);
+    op->setAttr("tile.route", StringAttr::get(op.getContext(), nameOf(chosen.route)));
+    if (!chosen.trip())
+      op.removeBudgetAttr();
+
+    if (op.getFree() && chosen.leavesThreads())
+      return explainNotFree(op, chosen);
+    if (chosen.trip() && chosen.trip()->bytes() > room) {
+      InFlightDiagnostic error =
+          op.emitError() << "this conversion needs at least " << chosen.trip()->bytes()
+                         << " bytes of shared memory, but " << room << " of the " << limit
+                         << " are left for it; raise the budget, or make the buffers smaller";
+      noteAllocations(error, buffers.allocations(), buffers.lifetimeOf(op));
+      return LogicalResult(error);
+    }
+    if (!checked.insert({op.getSource().getType(), op.getType(), room}).second)
+      return chosen;
+    if (Error error =
+            checkConversion(chosen, tile::layoutOf(op.getSource().getType()),
+                            tile::layoutOf(op.getType()), tile::elementBytes(op.getType())))
+      return LogicalResult(op.emitError()
+                           << "the plan for this conversion is wrong: "
+                           << llvm::toString(std::move(error))
+                           << "; this is a fault in Tilewright, so please report it, and meanwhile "
+                              "convert by way of a shared buffer");
+    return chosen;
+  }
+
+  /// Names an element that a thread needs and does not hold.
+  static LogicalResult explainNotFree(tile::ConvertLayoutOp op, const ConversionPlan &plan) {
+    RegisterLayout from = tile::layoutOf(op.getSource().getType()),
+                   to = tile::layoutOf(op.getType());
+    for (Bits thread : join({0}, unitVectors(to.threads().size())))
+      for (Bits reg : join({0}, unitVectors(to.registers.size())))
+        if (Coordinates at = to.coordinatesOf(reg, thread); !from.registerOf(at, thread))
+          return op.emitError()
+                 << "this conversion is not free: thread " << thread << " needs element "
+                 << listText(at) << ", which only other threads hold, so it takes the route '"
+                 << nameOf(plan.route) << "' at about " << plan.cycles
+                 << " cycles; give both sides the same lanes and warps, or allow the cost";
+    return failure();
+  }
+
+  void placeScratch(tile::ConvertLayoutOp op, const Trip &trip, int64_t commonStride) {
+    int64_t bytes = trip.bytes();
+    std::optional<int64_t> offset;
+    if (trip.withinWarps) {
+      // With one stride for the whole scope, no warp ever touches another's part.
+      int64_t warps = tile::layoutOf(op.getType()).numWarps();
+      int64_t stride =
+          commonStride * warps <= int64_t(op.getBudget().value_or(0)) ? commonStride : bytes;
+      op->setAttr(kWarpStrideAttr, Builder(op).getI64IntegerAttr(stride));
+      bytes = stride * warps;
+    } else if (previous && bytes <= kLargestAlternating && previous->bytes <= kLargestAlternating) {
+      taken.push_back({previous->offset, previous->bytes, buffers.lifetimeOf(op)});
+      offset = firstFit(op, bytes);
+      taken.pop_back();
+    }
+    taken.push_back(
+        {offset ? *offset : firstFit(op, bytes).value_or(0), bytes, buffers.lifetimeOf(op)});
+    place(op, taken.back().offset, bytes);
+    if (!trip.withinWarps)
+      previous = taken.back();
+  }
+
+  BufferAnalysis buffers;
+  int64_t limit;
+  SmallVector<Reservation> taken;
+  std::optional<Reservation> previous;
+  DenseSet<std::tuple<Type, Type, int64_t>> checked;
+};
+
+struct PlanConversions : impl::PlanConversionsBase<PlanConversions> {
+  void runOnOperation() override {
+    llvm::MapVector<Operation *, SmallVector<tile::ConvertLayoutOp>> byScope;
+    getOperation().walk([&](tile::ConvertLayoutOp op) {
+      if (tile::hasLayout(op.getType()) && tile::hasLayout(op.getSource().getType()))
+        byScope[op->getParentOfType<tile::WarpScope>()].push_back(op);
+    });
+    ScratchPlacer placer(getOperation());
+    for (auto *entry = byScope.begin(); entry != byScope.end(); ++entry) {
+      int64_t shares = std::count_if(entry, byScope.end(), [&](const auto &other) {
+        return other.first->getParentOp() == entry->first->getParentOp();
+      });
+      if (failed(placer.run(entry->second, shares)))
+        return signalPassFailure();
+    }
+  }
+};
+
+} // namespace
+} // namespace tilewright

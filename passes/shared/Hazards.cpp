@@ -1,0 +1,129 @@
+#include "passes/shared/Hazards.h"
+
+#include "passes/plan/Scratch.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
+using namespace mlir;
+
+namespace tilewright {
+
+/// The bytes of its allocation that `view` can reach, if constants narrow them to a slot.
+static std::optional<std::pair<int64_t, int64_t>> knownBytes(Value view) {
+  Operation *op = view.getDefiningOp();
+  if (auto alloc = dyn_cast_if_present<tile::SharedAllocOp>(op))
+    return std::pair(int64_t(0), alloc.getType().getBytes());
+  auto viewLike = dyn_cast_if_present<ViewLikeOpInterface>(op);
+  if (!viewLike)
+    return std::nullopt;
+  auto outer = knownBytes(viewLike.getViewSource());
+  auto index = dyn_cast<tile::SharedIndexOp>(op);
+  if (!outer || !index)
+    return outer;
+  std::optional<int64_t> slot = getConstantIntValue(index.getIndex());
+  if (!slot)
+    return std::nullopt;
+  int64_t begin = outer->first + *slot * index.getType().getSlotBytes();
+  return std::pair(begin, begin + index.getType().getBytes());
+}
+
+static Footprint footprintOfConversion(tile::ConvertLayoutOp op) {
+  if (!placementOf(op))
+    return {};
+  ConversionPlan plan = planOf(op);
+  std::optional<Scratch> scratch = scratchOf(op, plan);
+  if (!scratch)
+    return {};
+  const Trip &trip = *plan.trip();
+  auto touch = [&](int64_t piece, bool isWrite) {
+    int64_t begin = scratch->offset + trip.offsetOf(piece);
+    Touch result{begin, begin + (trip.withinWarps ? scratch->bytes : trip.slotBytes()), isWrite};
+    result.warpStride = scratch->warpStride;
+    return result;
+  };
+  Footprint footprint{{touch(0, true)},
+                      trip.withinWarps ? Reach::Warp : Reach::Scope,
+                      {touch(trip.schedule().back().firstPiece, false)}};
+  return footprint;
+}
+
+Footprint footprintOf(Operation *op, const BufferAnalysis &buffers) {
+  if (auto barrier = dyn_cast<tile::BarrierOp>(op))
+    return {{}, barrier.getWarp() ? Reach::Warp : Reach::Scope, {}};
+  if (auto convert = dyn_cast<tile::ConvertLayoutOp>(op))
+    return footprintOfConversion(convert);
+
+  Type tile;
+  if (auto load = dyn_cast<tile::SharedLoadOp>(op))
+    tile = load.getType();
+  if (auto store = dyn_cast<tile::SharedStoreOp>(op))
+    tile = store.getValue().getType();
+  if (tile && !tile::hasLayout(tile))
+    tile = {};
+  SmallVector<MemoryEffects::EffectInstance> effects;
+  if (auto declared = dyn_cast<MemoryEffectOpInterface>(op))
+    declared.getEffectsOnResource(tile::SharedMemory::get(), effects);
+  Footprint footprint;
+  for (const MemoryEffects::EffectInstance &effect : effects) {
+    Value view = effect.getValue();
+    if (!view || !isa<MemoryEffects::Read, MemoryEffects::Write>(effect.getEffect()))
+      continue;
+    for (unsigned root : buffers.rootsOf(view)) {
+      const Allocation &allocation = buffers.allocations()[root];
+      auto [begin, end] = knownBytes(view).value_or(std::pair(int64_t(0), allocation.bytes));
+      int64_t start = placementOf(allocation.op).value_or(0);
+      footprint.before.push_back(
+          {start + begin, start + end, isa<MemoryEffects::Write>(effect.getEffect()), view, tile});
+    }
+  }
+  return footprint;
+}
+
+/// Whether `value` names the same memory whenever it is computed.
+static bool isFixed(Value value) {
+  Operation *op = value.getDefiningOp();
+  return op && (isa<tile::SharedAllocOp>(op) || getConstantIntValue(value) ||
+                (isa<ViewLikeOpInterface>(op) && llvm::all_of(op->getOperands(), isFixed)));
+}
+
+/// Whether two views are rectangles of one whole buffer that have no element in common.
+static bool areApart(Value first, Value second) {
+  auto a = first.getDefiningOp<tile::SharedSliceOp>(),
+       b = second.getDefiningOp<tile::SharedSliceOp>();
+  if (!a || !b || a.getSource() != b.getSource() ||
+      (a.getSource().getType().isSlice() && !isFixed(a.getSource())))
+    return false;
+  for (auto [x, y, xExtent, yExtent] :
+       llvm::zip(a.getOffsets(), b.getOffsets(), a.getType().getShape(), b.getType().getShape())) {
+    std::optional<int64_t> xStart = getConstantIntValue(x), yStart = getConstantIntValue(y);
+    if (xStart && yStart && (*xStart + xExtent <= *yStart || *yStart + yExtent <= *xStart))
+      return true;
+  }
+  return false;
+}
+
+Reach conflict(const Touch &earlier, const Touch &later) {
+  if ((!earlier.isWrite && !later.isWrite) || earlier.end <= later.begin ||
+      later.end <= earlier.begin)
+    return Reach::Thread;
+  if (earlier.warpStride && earlier.warpStride == later.warpStride && earlier.begin == later.begin)
+    return Reach::Warp;
+  if (!earlier.view || !later.view)
+    return Reach::Scope;
+  if (areApart(earlier.view, later.view))
+    return Reach::Thread;
+
+  // From one trip of a loop to the next, a view is the same buffer or another slot altogether. A
+  // slice that moves may overlap itself anywhere.
+  if (earlier.view != later.view || !earlier.tile || !later.tile ||
+      (cast<tile::SharedType>(later.view.getType()).isSlice() && !isFixed(later.view)))
+    return Reach::Scope;
+  RegisterLayout first = tile::layoutOf(earlier.tile), second = tile::layoutOf(later.tile);
+  Bits copies = first.copyBits() | second.copyBits();
+  ByteLayout from(first, 1), to(second, 1);
+  if (!copies && staysInThreads(from, to))
+    return Reach::Thread;
+  return copies >> kLaneBits == 0 && staysInWarps(from, to) ? Reach::Warp : Reach::Scope;
+}
+
+} // namespace tilewright

@@ -1,0 +1,42 @@
+// The accesses that ops make to shared memory, and the barrier that two of them need.
+#ifndef TILEWRIGHT_PASSES_SHARED_HAZARDS_H
+#define TILEWRIGHT_PASSES_SHARED_HAZARDS_H
+
+#include "passes/shared/Buffers.h"
+
+namespace tilewright {
+
+/// The threads that a barrier must join, from fewest to most.
+enum class Reach { Thread, Warp, Scope };
+
+struct Touch {
+  int64_t begin = 0, end = 0;
+  bool isWrite = false;
+  /// The buffer, and the tile that moves to or from it; null where there is none.
+  mlir::Value view = {};
+  mlir::Type tile = {};
+  /// If not 0, each warp touches only its own part, of this many bytes.
+  int64_t warpStride = 0;
+
+  bool operator==(const Touch &other) const {
+    return std::tie(begin, end, isWrite, view, tile, warpStride) ==
+           std::tie(other.begin, other.end, other.isWrite, other.view, other.tile,
+                    other.warpStride);
+  }
+};
+
+/// What one op does: some accesses, then perhaps a barrier of its own, then further accesses.
+struct Footprint {
+  SmallVector<Touch, 2> before;
+  Reach barrier = Reach::Thread;
+  SmallVector<Touch, 1> after;
+};
+
+Footprint footprintOf(mlir::Operation *op, const BufferAnalysis &buffers);
+
+/// The barrier needed between two accesses.
+Reach conflict(const Touch &earlier, const Touch &later);
+
+} // namespace tilewright
+
+#endif
