@@ -13,6 +13,7 @@ if TYPE_CHECKING:  # The same names as _HOMES, for editors and type checkers.
     from tilewright.compiler import Layout as Layout
     from tilewright.compiler import compile as compile
     from tilewright.compiler import register as register
+    from tilewright.language import *  # noqa: F403
     from tilewright.runtime import Kernel as Kernel
 
 __version__ = "0.1.0"
@@ -26,6 +27,19 @@ _HOMES = {
     "register": "compiler",
     "sim": "sim",
 }
+
+# The same names as tilewright.language.__all__, which cannot be read without importing MLIR.
+_LANGUAGE = """
+    BlockedLayout DType Divisor DotOperandLayout KernelFunction LinearLayout MmaLayout MmaSharedLayout
+    SharedBuffer SharedLinearLayout SliceLayout SwizzledLayout Tensor Tile TunedKernel arange argmax argmin
+    atomic atomic_cas autotune barrier bfloat16 bool_ broadcast_to cast cdiv ceil clamp concatenate
+    constexpr convert_layout cos cumsum dependency_trigger dependency_wait dot erf exp exp2 float16 float32
+    float64 float8_e4m3fn float8_e5m2 floor fma full function gather inline_ptx int16 int32 int64 int8
+    kernel lane_id libdevice load log log2 max maximum min minimum multiple_of num_programs num_warps pin
+    pointer program_id range reciprocal reduce rsqrt scan shared sin sqrt static_range store sum tanh uint16
+    uint32 uint64 uint8 warp_id where zeros
+"""
+_HOMES |= dict.fromkeys(_LANGUAGE.split(), "language")
 
 __all__ = sorted(_HOMES)
 

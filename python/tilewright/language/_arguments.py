@@ -1,0 +1,237 @@
+"""From the values of a launch to what the kernel is specialised on, and to what its Python receives."""
+
+import enum
+import math
+import sys
+import types as python
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilewright.compiler import Layout
+from tilewright.language import _dtypes as types
+from tilewright.language._dtypes import DType
+from tilewright.language._layouts import NamedLayout
+from tilewright.language._objects import ATOMS, can_rebuild, field_name, fields_of, links_of, rebuilt
+from tilewright.language._tensor import Root, Tensor
+from tilewright.language._tile import Index, Tile
+from tilewright.language._trace import KernelError, current
+from tilewright.runtime._arrays import Array, is_array
+
+type constexpr[T] = T
+"""Marks a parameter or a dataclass's field as known at compile time: `tw.constexpr` or `tw.constexpr[int]`."""
+
+WIDEST = 16  # Bytes of the widest access, and so the most divisibility that is worth a specialisation.
+_LARGE = 2**30  # Extents from here on are int64, which leaves int32 positions room to overshoot.
+
+type Annotation = DType | python.EllipsisType | None  # A type, compile-time (...), or by the value.
+
+
+def read_annotation(annotation: Any, scope: dict[str, Any]) -> Annotation:
+    if isinstance(annotation, str):
+        try:
+            annotation = eval(annotation, scope)  # As typing.get_type_hints does.
+        except Exception:
+            return ... if "constexpr" in annotation else None
+    if isinstance(annotation, DType):
+        return annotation
+    origin = getattr(annotation, "__origin__", annotation)
+    is_constant = getattr(origin, "__name__", None) == "constexpr"  # Triton's too.
+    members = getattr(annotation, "__args__", ()) if "Union" in str(type(annotation)) else ()
+    return ... if is_constant or any(read_annotation(member, scope) is ... for member in members) else None
+
+
+def freeze(value: Any, parents: tuple[int, ...] = ()) -> Hashable:
+    """Equal for compile-time values that a kernel cannot tell apart, such as two lambdas from one line."""
+    if isinstance(value, (*ATOMS, type, python.ModuleType, Layout)):
+        return type(value), repr(value) if isinstance(value, float | np.floating) else value
+    if id(value) in parents:
+        return parents.index(id(value))
+    fields = fields_of(value)
+    parts = dict(enumerate(link for _, link in links_of("", value))) if fields is None else fields
+    own: Any = type(value)
+    if isinstance(value, python.FunctionType):
+        own = value.__code__, value.__code__.co_filename, id(value.__globals__)
+    elif isinstance(value, np.ndarray):
+        own = value.dtype, value.shape
+    elif fields is None and not isinstance(value, python.MethodType) and not hasattr(value, "keywords"):
+        return value if isinstance(value, Hashable) and not is_array(value) else _Identity(value)
+    return own, *((key, freeze(part, (*parents, id(value)))) for key, part in parts.items())
+
+
+class _Identity:
+    """Compares by identity, and keeps the object alive so that its id is not used again."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.value is self.value
+
+
+class ScalarKind(NamedTuple):
+    """A number or a raw pointer."""
+
+    dtype: DType
+    divisibility: int = 1
+
+    def declare(self, name: str) -> Tile:
+        element = self.dtype.element
+        attributes: dict[str, Any] = {"tile.element": element._ir()} if element else {}
+        description = {"element": element._runtime_name} if element else {"type": self.dtype._runtime_name}
+        if self.divisibility > 1:
+            attributes["tile.divisibility"] = self.divisibility
+        return Tile(current().add_argument(name, self.dtype._ir(), attributes, **description), self.dtype)
+
+    def parameter(self, name: str) -> dict[str, Any]:
+        return {"name": name}
+
+
+class TensorKind(NamedTuple):
+    """What a kernel may assume about an array."""
+
+    pointer: ScalarKind
+    shape: tuple[ScalarKind, ...]
+    strides: tuple[ScalarKind | int, ...]
+
+    @classmethod
+    def of(cls, array: Array) -> "TensorKind":
+        dtype = _element_type(array.dtype)
+        rank, vector = len(array.shape), WIDEST // dtype.itemsize
+        # The stride of an extent of 1 is arbitrary, and must not cost a specialisation or a wide access.
+        matters = [size > 1 and 0 not in array.shape for size in array.shape]
+        units = [axis for axis in range(rank) if matters[axis] and array.strides[axis] == 1]
+        idle = [axis for axis in range(rank) if not matters[axis]]
+        unit = max(units or idle, default=None)
+        others = [axis for axis in range(rank) if axis != unit]
+        common = math.gcd(vector, *(array.strides[axis] for axis in others if matters[axis]))
+        index = types.int64 if max(array.shape, default=0) >= _LARGE else types.int32
+        step = types.int64 if max(map(abs, array.strides), default=0) >= 2**31 else types.int32
+        return cls(
+            ScalarKind(types.pointer(dtype), math.gcd(WIDEST, array.address * (0 not in array.shape))),
+            tuple(
+                ScalarKind(index, math.gcd(vector, size) if axis == unit else 1)
+                for axis, size in enumerate(array.shape)
+            ),
+            tuple(
+                1 if axis == unit else 0 if stride % common else ScalarKind(step, common)
+                for axis, stride in enumerate(array.strides)
+            ),
+        )
+
+    def declare(self, name: str) -> Tensor:
+        pointer = self.pointer.declare(name)
+        shape = tuple(kind.declare(f"{name}.shape[{axis}]") for axis, kind in enumerate(self.shape))
+        strides: tuple[Index, ...] = tuple(
+            kind if isinstance(kind, int) else kind.declare(f"{name}.strides[{axis}]")
+            for axis, kind in enumerate(self.strides)
+        )
+        assert pointer.dtype.element
+        steps = (
+            k.divisibility * pointer.dtype.element.itemsize for k in self.strides if not isinstance(k, int)
+        )
+        root = Root(pointer, shape, strides, name, math.gcd(self.pointer.divisibility, *steps))
+        return object.__new__(Tensor)._view_all(root)
+
+    def parameter(self, name: str) -> dict[str, Any]:
+        strides = [kind if isinstance(kind, int) else None for kind in self.strides]
+        return {"name": name, "shape": [None] * len(self.shape), "strides": strides}
+
+
+def _element_type(name: str) -> DType:
+    if name not in types.BY_NAME:
+        raise TypeError(f"has the dtype {name}, which kernels lack; convert it to one such as float32")
+    return types.BY_NAME[name]
+
+
+class Input(NamedTuple):
+    """One run-time value of a launch."""
+
+    name: str
+    value: Any
+    kind: ScalarKind | TensorKind
+
+
+class Binding:
+    """Sorts the values of one launch into run-time inputs and compile-time constants.
+
+    Attributes:
+        inputs: What the compiled kernel takes, in order.
+        constants: The other values, with their names.
+    """
+
+    def __init__(self, view: Callable[[Any], Array]) -> None:
+        self.inputs: list[Input] = []
+        self.constants: list[tuple[str, Any]] = []
+        self._view = view
+
+    def add(
+        self, name: str, value: Any, annotation: Annotation, depth: int = 0
+    ) -> tuple[Hashable, Callable[[], Any]]:
+        """Returns what the kernel is specialised on, and a function that declares the value in a trace."""
+        try:
+            kind = None if annotation is ... else self._kind(value, annotation)
+        except (TypeError, ValueError, KernelError) as error:
+            problem = ValueError if isinstance(error, ValueError) else TypeError
+            raise problem(f"argument '{name}' {error}") from None
+        if kind is not None:
+            self.inputs.append(Input(name, value, kind))
+            return kind, lambda: kind.declare(name)
+        if annotation is ... or isinstance(value, NamedLayout | Layout) or not can_rebuild(value):
+            self.constants.append((name, value))
+            return freeze(value), lambda: value
+        if depth > 32:
+            raise ValueError(f"argument '{name[:40]}...' contains itself; annotate it with tw.constexpr")
+        self.constants.append((name, type(value)))
+        marks = _field_annotations(type(value))
+        names = getattr(value, "_fields", None) if isinstance(value, tuple) else None
+        parts = {
+            key: self.add(
+                field_name(name, value, key), field, marks.get(names[key] if names else key), depth + 1
+            )
+            for key, field in (fields_of(value) or {}).items()
+        }
+        key = type(value), *((field, part[0]) for field, part in parts.items())
+        return key, lambda: rebuilt(value, {field: part[1]() for field, part in parts.items()})
+
+    def _kind(
+        self, value: Any, annotation: DType | python.EllipsisType | None
+    ) -> ScalarKind | TensorKind | None:
+        if isinstance(annotation, DType):
+            if annotation.element is None:
+                return ScalarKind(annotation)
+            address = self._view(value).address if is_array(value) else value
+            return ScalarKind(
+                annotation, math.gcd(WIDEST, int(address) if isinstance(address, int | np.integer) else 0)
+            )
+        if isinstance(value, enum.Enum):
+            return None
+        if isinstance(value, bool | float):
+            return ScalarKind(types.of_number(value))
+        if isinstance(value, int):
+            if not -(2**63) <= value < 2**64:
+                raise ValueError(f"is {value}, which does not fit in 64 bits")
+            return ScalarKind(types.of_number(value), 1 if value % WIDEST else WIDEST)
+        if isinstance(value, np.generic):
+            return ScalarKind(_element_type(value.dtype.name))
+        return TensorKind.of(self._view(value)) if is_array(value) else None
+
+
+_annotations: dict[type, dict[str, Annotation]] = {}
+
+
+def _field_annotations(kind: type) -> dict[str, Annotation]:
+    if kind not in _annotations:
+        _annotations[kind] = {
+            name: read_annotation(
+                getattr(annotation, "__forward_arg__", annotation),
+                vars(sys.modules.get(base.__module__, sys)),
+            )
+            for base in reversed(kind.__mro__)
+            for name, annotation in vars(base).get("__annotations__", {}).items()
+        }
+    return _annotations[kind]

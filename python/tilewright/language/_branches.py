@@ -1,0 +1,194 @@
+"""What `if`, `and`, `or`, `not` and conditional expressions do in a kernel; see _rewrite.py."""
+
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from types import CellType
+from typing import Any
+
+from tilewright.language import _dtypes as types
+from tilewright.language._convert import cast
+from tilewright.language._merge import ANYTHING, Outcome
+from tilewright.language._objects import MISSING, fields_of
+from tilewright.language._state import Slot, Snapshot, check_aliases
+from tilewright.language._tile import Tile
+from tilewright.language._trace import KernelError, Scope, current, inside, new_scope, op
+
+FLAG = "_tw_flag"  # Starts the name of a variable that stands for a return, a break or a continue.
+
+
+class Frame:
+    """One call of a rewritten function. It sees the function's variables through a closure's cells."""
+
+    def __init__(self, closure: Any) -> None:
+        self.cells: dict[str, CellType] = dict(
+            zip(closure.__code__.co_freevars, closure.__closure__ or (), strict=True)
+        )
+        self._trace = current()
+        self.loops: list[Any] = []
+
+    def __enter__(self) -> "Frame":
+        self._trace.frames.append(self)
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self._trace.frames.remove(self)
+
+    def get(self, name: str) -> Any:
+        return (fields_of(self.cells[name]) or {}).get(None, MISSING)
+
+    def has_left(self) -> bool:
+        """Whether a return, a break or a continue has surely happened."""
+        return any(name.startswith(FLAG) and self.get(name) is True for name in self.cells)
+
+    def yielding(self, value: Any) -> Any:
+        """Called as a generator yields. A `for` statement over it becomes the body of its loops."""
+        for loop in self.loops:
+            loop.commit()
+        if any(loop.scope for loop in self.loops) and self._trace.driven is not sys._getframe(1):
+            raise KernelError(
+                "a generator that yields in a run-time loop or branch works only as `for x in generator():`; "
+                "loop over it directly, or use tw.static_range in it"
+            )
+        return value
+
+
+def truth(value: Any) -> Tile | bool:
+    if not isinstance(value, Tile):
+        return bool(value)
+    if value.shape:
+        raise KernelError(
+            f"a condition must be one value, but this is {value}; use tw.where to choose elementwise, or "
+            "& | ~ to combine masks, or reduce it with tw.max"
+        )
+    return cast(value, types.bool_)
+
+
+def negate(value: Any) -> Tile | bool:
+    condition = truth(value)
+    return ~condition if isinstance(condition, Tile) else not condition
+
+
+class Branch:
+    """One `if`. Call `then`, `otherwise` and `close` in turn; the first two say whether to run that side."""
+
+    def __init__(self, condition: Any, frame: Frame | None = None) -> None:
+        self._condition, self._frame = truth(condition), frame
+        self._sides: list[tuple[Scope, dict[Slot, Any], bool]] = []
+        self.scope: Scope | None = None
+
+    def then(self) -> bool:
+        if not isinstance(self._condition, Tile):
+            return self._condition
+        # The types of the results are not known yet, so the blocks start in another op.
+        self._draft = op("scf.if", [self._condition], regions=2)
+        self._before, self._aliases = Snapshot(), len(current().aliases)
+        if self._frame:
+            self._frame.loops.append(self)
+        self._open()
+        return True
+
+    def otherwise(self) -> bool:
+        if not isinstance(self._condition, Tile):
+            return not self._condition
+        self._shut()
+        self._open()
+        return True
+
+    def close(self) -> None:
+        if not isinstance(self._condition, Tile):
+            return
+        self._shut()
+        paths = [changes for _, changes, _ in self._sides]
+        if self._frame:
+            self._frame.loops.remove(self)
+            own = {(id(cell), None) for cell in self._frame.cells.values()}
+            for (_, changes, has_left), other in zip(self._sides, paths[::-1], strict=True):
+                unset = [slot for slot in other if slot in own and self._before.value(slot) is MISSING]
+                changes |= {slot: ANYTHING for slot in unset if has_left and slot not in changes}
+        what = self._sides[0][0].what
+        outcome = Outcome(self._before, paths, what, ("on one side of", "on the other"))
+        leaves = outcome.merger.leaves
+        final = op("scf.if", [self._condition], [leaf.type for leaf in leaves], regions=2)
+        for side, (scope, _, _) in enumerate(self._sides):
+            with inside(scope):
+                op("scf.yield", [leaf.on_path(side) for leaf in leaves])
+            scope.block.append_to(final.regions[side])
+        self._draft.erase()
+        outcome.apply(list(final.results))
+
+    def commit(self) -> None:
+        """A branch has no attempt to give up; see `Loop.commit`."""
+
+    def _open(self) -> None:
+        self.scope = current().enter(new_scope(self._draft, len(self._sides), [], "the run-time branch"))
+        self.scope.iterators = self._before.iterators
+
+    def _shut(self) -> None:
+        assert self.scope
+        check_aliases()
+        current().leave(self.scope)
+        del current().aliases[self._aliases :]
+        has_left = self._frame is not None and self._frame.has_left()
+        self._sides.append((self.scope, self._before.restore(), has_left))
+
+
+def choose(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """`then() if condition else otherwise()`."""
+    if not isinstance(condition, Tile):
+        return then() if condition else otherwise()
+    trace = current()
+    roots, trace.roots = trace.roots, [("the result", cell := CellType(None)), *trace.roots]
+    branch = Branch(condition)
+    branch.then()
+    cell.cell_contents = then()
+    branch.otherwise()
+    cell.cell_contents = otherwise()
+    branch.close()
+    trace.roots = roots
+    if not (result := list((fields_of(cell) or {}).values())):
+        raise KernelError(trace.lost["the result"].replace("'the result'", "the result"))
+    return result[0]
+
+
+def both(first: Any, second: Callable[[], Any]) -> Any:
+    return choose(first, second, lambda: first) if isinstance(first, Tile) else first and second()
+
+
+def either(first: Any, second: Callable[[], Any]) -> Any:
+    return choose(first, lambda: first, second) if isinstance(first, Tile) else first or second()
+
+
+_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "Eq": operator.eq,
+    "NotEq": operator.ne,
+    "Lt": operator.lt,
+    "LtE": operator.le,
+    "Gt": operator.gt,
+    "GtE": operator.ge,
+    "Is": operator.is_,
+    "IsNot": operator.is_not,
+    "In": lambda item, items: _contains(items, item),
+    "NotIn": lambda item, items: negate(_contains(items, item)),
+}
+
+
+def _contains(items: Any, item: Any) -> Any:
+    if not isinstance(item, Tile):
+        return item in items
+    found: Any = False
+    for candidate in items:
+        found = (item == candidate) | found
+    return found
+
+
+def compare(left: Any, links: Sequence[tuple[str, Callable[[], Any]]]) -> Any:
+    """A chain such as `0 <= i < n`, which is elementwise on tiles."""
+    result: Any = True
+    for name, later in links:
+        if not isinstance(result, Tile) and not result:
+            break
+        right = later()
+        link = _COMPARISONS[name](left, right)
+        result, left = result & link if isinstance(result, Tile) else link, right
+    return result

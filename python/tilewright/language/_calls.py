@@ -1,0 +1,171 @@
+"""Calls from kernel code: helpers are rewritten on the way in, and some built-ins take run-time values."""
+
+import builtins
+import contextlib
+import functools
+import sys
+from collections.abc import Callable
+from types import CellType, CodeType, FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
+
+from tilewright.language._trace import KernelError, is_language, is_library, is_tracing, is_users
+
+if TYPE_CHECKING:
+    from tilewright.language._tile import Tile
+
+_CONTEXT_MANAGER = contextlib.contextmanager(lambda: iter(())).__code__
+_rewritten: dict[tuple[CodeType, str], CodeType | None] = {}
+
+
+def rewrite(function: Any) -> Any:
+    """The function with run-time control flow. Without its source, it stays as it is."""
+    from tilewright.language import _source, _statements
+
+    code = function.__code__
+    if "_tw_" in code.co_freevars:
+        return function
+    key = code, code.co_filename
+    if key not in _rewritten:
+        _rewritten[key] = _source.rewritten(code, function.__globals__)
+    if (new_code := _rewritten[key]) is None:
+        return function
+    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True), _tw_=CellType(_statements))
+    closure = tuple(cells[name] for name in new_code.co_freevars)
+    new = FunctionType(new_code, function.__globals__, function.__name__, function.__defaults__, closure)
+    new.__kwdefaults__ = function.__kwdefaults__
+    return new
+
+
+def function[F: Callable[..., Any]](helper: F) -> F:
+    """Lets a function use run-time control flow even when Python calls it on a kernel's behalf.
+
+    Functions and methods that a kernel calls need no mark. Properties, operators and `__post_init__` do.
+    """
+
+    @functools.wraps(helper)
+    def call(*args: Any, **keywords: Any) -> Any:
+        return (rewrite(helper) if is_tracing() else helper)(*args, **keywords)
+
+    return call  # type: ignore[return-value]
+
+
+def callee(target: Any) -> Any:
+    """What kernel code calls in place of `target`."""
+    if isinstance(target, FunctionType):
+        if target.__code__ is _CONTEXT_MANAGER:
+            return contextlib.contextmanager(callee(target.__wrapped__))  # type: ignore[attr-defined]
+        module = target.__globals__.get("__name__")
+        is_ours = is_language(module) or str(module).startswith(("tilewright.compiler", "tilewright.runtime"))
+        return target if is_ours or is_library(module) else rewrite(target)
+    if isinstance(target, MethodType):
+        return MethodType(callee(target.__func__), target.__self__)
+    if isinstance(target, functools.partial):
+        return functools.partial(callee(target.func), *target.args, **target.keywords)
+    if id(target) in _builtins():
+        return _builtins()[id(target)]
+    if isinstance(target, type):
+        return _constructor(target)
+    if hasattr(type(target), "_inlined"):
+        return callee(target._inlined)
+    call = getattr(type(target), "__call__", None)  # noqa: B004
+    return MethodType(callee(call), target) if isinstance(call, FunctionType) else target
+
+
+def _constructor(kind: Any) -> Any:
+    initialise = callee(kind.__init__) if isinstance(kind.__init__, FunctionType) else kind.__init__
+    if (
+        initialise is kind.__init__
+        or kind.__new__ is not object.__new__
+        or type(kind).__call__ is not type.__call__
+    ):
+        return kind
+
+    def construct(*args: Any, **keywords: Any) -> Any:
+        instance = object.__new__(kind)
+        initialise(instance, *args, **keywords)
+        return instance
+
+    return construct
+
+
+@functools.cache
+def _builtins() -> dict[int, Callable[..., Any]]:
+    """The stand-ins for built-in functions, by the id of the original."""
+    from tilewright.language import _arithmetic, _debug, _dtypes, _loops
+    from tilewright.language._tensor import Tensor
+    from tilewright.language._tile import Tile
+
+    def on_tiles(original: Any, stand_in: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **keywords: Any) -> Any:
+            return (stand_in if any(isinstance(x, Tile | Tensor) for x in args) else original)(
+                *args, **keywords
+            )
+
+        return call
+
+    def extreme(original: Any, combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+        def call(*args: Any, **keywords: Any) -> Any:
+            if len(args) == 1 and isinstance(args[0], Tile):
+                raise KernelError(f"to reduce a tile, use tw.{original.__name__}(x, axis)")
+            values = list(args[0]) if len(args) == 1 else args
+            has_tile = not keywords and any(isinstance(x, Tile) for x in values)
+            return functools.reduce(combine, values) if has_tile else original(values, **keywords)
+
+        return call
+
+    def reduce_instead(name: str) -> Callable[..., Any]:
+        def refuse(*args: Any) -> Any:
+            raise KernelError(f"to reduce a tile, use tw.{name}(x, axis)")
+
+        return refuse
+
+    def to_int(x: Tile) -> Tile:
+        return x if x.dtype._is_integer else x.to(_dtypes.int64 if x.dtype.bits == 64 else _dtypes.int32)
+
+    def advance(iterator: Any, *default: Any) -> Any:
+        _loops.check_iterator(iterator)
+        return next(iterator, *default)
+
+    def length(x: Any) -> Any:
+        if not x.shape:
+            raise KernelError("a scalar has no length")
+        return x.shape[0]
+
+    stand_ins: dict[Any, Callable[..., Any]] = {
+        range: _loops.range,
+        len: length,
+        int: to_int,
+        float: lambda x: x if x.dtype.kind == "float" else x.to(_dtypes.float32),
+        bool: lambda x: x.to(_dtypes.bool_),
+        any: reduce_instead("max"),
+        all: reduce_instead("min"),
+    }
+    return {
+        **{id(original): on_tiles(original, stand_in) for original, stand_in in stand_ins.items()},
+        id(sum): lambda items, start=0: (
+            reduce_instead("sum")() if isinstance(items, Tile) else sum(items, start)
+        ),
+        id(max): extreme(max, _arithmetic.maximum),
+        id(min): extreme(min, _arithmetic.minimum),
+        id(next): advance,
+        id(builtins.print): _debug.device_print,
+    }
+
+
+def why_no_truth(value: "Tile") -> str:
+    """The message for Python's asking whether a run-time value is true."""
+    from tilewright.language._branches import truth
+
+    if value.shape:
+        truth(value)
+    frame: Any = sys._getframe(1)
+    while frame.f_back and not is_users(frame):
+        frame = frame.f_back
+    code = frame.f_code
+    if "_tw_" in code.co_freevars:
+        remedy = "write it as an if statement, or use tw.where"
+    elif _rewritten.get((code, code.co_filename), code) is None:
+        remedy = f"that needs the source of {code.co_name}, which is missing or has changed; put it in a file"
+    else:
+        remedy = f"mark {code.co_name} with @tw.function"
+    return f"Python cannot branch on a run-time value here; {remedy}"

@@ -1,0 +1,318 @@
+"""`@tw.kernel`: a Python function that is compiled for the arguments of each launch."""
+
+import functools
+import inspect
+import linecache
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from types import FunctionType
+from typing import Any, overload
+
+from tilewright._errors import CompileError
+from tilewright.language import _dtypes as types
+from tilewright.language._arguments import Binding, TensorKind, read_annotation
+from tilewright.language._build import Traced, remember
+from tilewright.language._dependencies import Dependencies
+from tilewright.language._dispatch import Entry, is_direct, make_dispatcher
+from tilewright.language._trace import is_tracing
+from tilewright.runtime import Kernel
+from tilewright.runtime._arrays import Array, gpu_array, host_array
+from tilewright.runtime._checks import check_grid
+from tilewright.runtime._gpu import _torch, target_of
+
+type Grid = int | tuple[int, ...] | Callable[[dict[str, Any]], int | tuple[int, ...]]
+
+_DEFAULTS: dict[str, Any] = {
+    "num_warps": 4,
+    "max_registers": None,
+    "cluster_size": 1,
+    "dependent_launch": False,
+    "shared_budget": None,
+    "target": None,
+}
+_USUAL_TARGET = "sm_90a"
+
+
+def any_array(value: Any) -> Array:
+    return gpu_array(value) if getattr(value, "is_cuda", False) else host_array(value)
+
+
+@dataclass
+class _Variant:
+    """A kernel compiled for one kind of launch."""
+
+    kernel: Kernel
+    key: str
+    is_current: Callable[[], bool]
+
+    def assembled(self) -> Kernel:
+        if self.kernel._binary is None:
+            self.kernel._assemble()
+            remember(self.key, self.kernel)
+        return self.kernel
+
+
+class Launch:
+    """The values of one launch, sorted into what is compiled in and what is passed."""
+
+    def __init__(
+        self, owner: "KernelFunction", values: Mapping[str, Any], view: Callable[[Any], Array]
+    ) -> None:
+        self.owner, self.values, self.binding = owner, values, Binding(view)
+        for name in values.keys() - owner._annotations.keys() - _DEFAULTS.keys():
+            raise TypeError(
+                f"{owner.__name__} has no parameter or option '{name}'; it takes {owner._signature}"
+            )
+        self.options = _checked({**owner._options, **{k: v for k, v in values.items() if k in _DEFAULTS}})
+        self.counts: list[int] = []  # The inputs that each parameter gives.
+        self._parts = {}
+        for name, annotation in owner._annotations.items():
+            try:
+                self._parts[name] = self.binding.add(name, values[name], annotation)
+            except (TypeError, ValueError) as error:
+                raise type(error)(f"{owner.__name__}: {error}") from None
+            self.counts.append(len(self.binding.inputs) - sum(self.counts))
+        self.inputs = [one.value for one in self.binding.inputs]
+
+    def grid(self, grid: Grid) -> tuple[int, int, int]:
+        return check_grid(grid(dict(self.values)) if callable(grid) else grid, self.options["cluster_size"])
+
+    def device(self) -> int:
+        torch = _torch()
+        tensors = (value for value in self.inputs if isinstance(value, torch.Tensor))
+        return int(next((tensor.get_device() for tensor in tensors), torch.cuda.current_device()))
+
+    def gpu_target(self) -> str:
+        major, minor = _torch().cuda.get_device_capability(self.device())
+        return target_of(10 * major + minor)
+
+    def trace(self, target: str) -> tuple[Traced, Dependencies]:
+        """`target` applies unless the options name one."""
+        function, inputs = self.owner._inlined, self.binding.inputs
+        extents = (extent for one in inputs if isinstance(one.kind, TensorKind) for extent in one.kind.shape)
+        index_type = types.int64 if any(extent.dtype == types.int64 for extent in extents) else types.int32
+
+        def declare() -> tuple[Any, Any]:
+            bound = self.owner._signature.bind_partial()
+            bound.arguments.update({name: part[1]() for name, part in self._parts.items()})
+            return bound.args, bound.kwargs
+
+        dependencies = Dependencies([(function.__name__, function), *self.binding.constants])
+        parameters = [one.kind.parameter(one.name) for one in inputs]
+        options = {**self.options, "index_type": index_type}
+        traced = Traced(
+            function, declare, parameters, options["target"] or target, options, dependencies.roots
+        )
+        return traced, dependencies
+
+    def variant(self, target: str) -> _Variant:
+        key = self.options["target"] or target, *self.options.values(), *(p[0] for p in self._parts.values())
+        variants = self.owner._variants
+        with self.owner._locks.setdefault(key, threading.Lock()):
+            if key not in variants or not variants[key].is_current():
+                try:
+                    traced, dependencies = self.trace(target)
+                    variants[key] = _Variant(traced.compile(), traced.key, dependencies.are_unchanged)
+                except CompileError as error:
+                    raise error.with_traceback(None) from error.__cause__
+            return variants[key]
+
+
+def _checked(options: dict[str, Any]) -> dict[str, Any]:
+    for name in ("num_warps", "max_registers", "cluster_size", "shared_budget"):
+        if options[name] is not _DEFAULTS[name]:
+            if isinstance(options[name], bool) or not hasattr(options[name], "__index__"):
+                raise TypeError(f"{name} must be an integer, but is {options[name]!r}")
+            options[name] = int(options[name])
+    if not 1 <= options["num_warps"] <= 32 or options["cluster_size"] < 1:
+        raise ValueError(
+            f"num_warps is {options['num_warps']} and cluster_size is {options['cluster_size']}; a block has "
+            "1 to 32 warps, and a cluster at least 1 block"
+        )
+    return {**options, "dependent_launch": bool(options["dependent_launch"])}
+
+
+class KernelFunction:
+    """What `@tw.kernel` gives. `k[grid](*args)` runs it on the GPU, and `k.simulate[grid](*args)` on the CPU.
+
+    The grid is one to three integers, or a function that gets them from a dictionary of the arguments. Any
+    option of `tw.kernel` may be passed as a keyword beside the arguments.
+    """
+
+    __module__ = "tilewright"
+    _is_opaque = True
+
+    def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+        """Private."""
+        if not isinstance(function, FunctionType) or function.__code__.co_flags & (
+            inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
+        ):
+            raise TypeError(
+                f"@tw.kernel takes a plain function with named parameters, but got {function!r}; "
+                "for a varying number of arguments, pass a tuple"
+            )
+        functools.update_wrapper(self, function, updated=())
+        self.__name__ = function.__name__
+        self._inlined, self._options = function, _checked({**_DEFAULTS, **options})
+        self._signature = inspect.signature(function, follow_wrapped=False)
+        self._annotations = {
+            name: ... if name in _DEFAULTS else read_annotation(parameter.annotation, function.__globals__)
+            for name, parameter in self._signature.parameters.items()
+        }
+        self._signature = self._signature.replace(
+            parameters=[
+                p.replace(
+                    annotation=p.empty, default=self._options[p.name] if p.name in options else p.default
+                )
+                if p.kind is p.KEYWORD_ONLY
+                else p.replace(annotation=p.empty)
+                for p in self._signature.parameters.values()
+            ],
+            return_annotation=inspect.Signature.empty,
+        )
+        self._variants: dict[Hashable, _Variant] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
+        self._dispatch: Callable[..., None] = self._first_launch
+        linecache.getlines(function.__code__.co_filename, function.__globals__)  # Before it can be edited.
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.__name__}{self._signature}>"
+
+    def __reduce__(self) -> str:
+        return str(self._inlined.__qualname__)
+
+    def __getitem__(self, grid: Grid) -> Callable[..., None]:
+        return partial(self._dispatch, grid)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        """In another kernel, this is an ordinary helper."""
+        if not is_tracing():
+            raise TypeError(f"a kernel needs a grid: write {self.__name__}[grid](...)")
+        return self._inlined(*args, **keywords)
+
+    @property
+    def simulate(self) -> "Simulation":
+        """`k.simulate[grid](*args)` runs on the CPU, changes arrays in place, and returns a report.
+
+        `k.simulate(seed=1)[grid](*args)` passes options on to `tw.sim.run`.
+        """
+        return Simulation(self._simulate, {})
+
+    def compile(self, *args: Any, **keywords: Any) -> Kernel:
+        """Compiles for arguments like these, which may be numpy arrays, and runs nothing.
+
+        The result takes the run-time arguments alone, in order, with those in tuples and dataclasses
+        flattened. The target is the card's if a tensor is on one, and otherwise "sm_90a".
+        """
+        launch = self._launch(args, keywords, any_array)
+        on_gpu = any(getattr(value, "is_cuda", False) for value in launch.inputs)
+        return launch.variant(launch.gpu_target() if on_gpu else _USUAL_TARGET).kernel
+
+    def source(self, *args: Any, **keywords: Any) -> str:
+        """The kernel's IR for arguments like these, which `tw.compile` and the command line take."""
+        traced, _ = self._launch(args, keywords, any_array).trace(_USUAL_TARGET)
+        return str(traced.module.operation.get_asm(enable_debug_info=True))
+
+    def _launch(self, args: Any, keywords: Mapping[str, Any], view: Callable[[Any], Array]) -> Launch:
+        options = {key: value for key, value in keywords.items() if key not in self._annotations}
+        try:
+            bound = self._signature.bind(*args, **{k: v for k, v in keywords.items() if k not in options})
+        except TypeError as error:
+            raise TypeError(f"{self.__name__}{self._signature}: {error}") from None
+        bound.apply_defaults()
+        return Launch(self, {**bound.arguments, **options}, view)
+
+    def _simulate(
+        self, grid: Grid, options: Mapping[str, Any], args: Any, keywords: Mapping[str, Any]
+    ) -> Any:
+        launch = self._launch(args, keywords, host_array)
+        return launch.variant(_USUAL_TARGET).kernel.simulate(**options)[launch.grid(grid)](*launch.inputs)
+
+    def _first_launch(self, grid: Grid, *args: Any, **keywords: Any) -> None:
+        if self._dispatch == self._first_launch:
+            self._dispatch = make_dispatcher(
+                self.__name__, self._signature, self._annotations, _torch(), self._launch_any
+            )
+        self._dispatch(grid, *args, **keywords)
+
+    def _launch_any(self, grid: Grid, values: dict[str, Any]) -> Entry:
+        """The general path, which checks everything. Returns how to repeat the launch."""
+        torch, launch = _torch(), Launch(self, values, gpu_array)
+        variant, device = launch.variant(launch.gpu_target()), launch.device()
+        compiled = variant.assembled()
+        compiled._gpu.launch(launch.grid(grid), *launch.inputs)
+        is_valid = variant.is_current
+        if torch.cuda.device_count() > 1:
+            current_device = torch._C._cuda_getDevice
+
+            def is_valid() -> bool:
+                return current_device() == device and variant.is_current()
+
+        extents = self._extents(launch, compiled)
+        if extents is None:
+            return Entry(is_valid, compiled.cluster_size, lambda *args: compiled._gpu.launch(*args), None)
+        return Entry(is_valid, compiled.cluster_size, compiled._gpu.function(device).launch, extents)
+
+    def _extents(self, launch: Launch, compiled: Kernel) -> tuple[tuple[int, ...], ...] | None:
+        """The integers that follow each parameter's value, or None if the runtime must encode the values."""
+        inputs, found = iter(launch.binding.inputs), []
+        for (name, annotation), count in zip(self._annotations.items(), launch.counts, strict=True):
+            one = next(inputs) if count else None
+            if one and (one.name != name or not is_direct(one.value, annotation, _torch())):
+                return None
+            if one and isinstance(one.kind, TensorKind):
+                strides = zip(one.value.stride(), one.kind.strides, strict=True)
+                found.append((*one.value.shape, *(n for n, kind in strides if not isinstance(kind, int))))
+            else:
+                found.append(())
+        passed = len(launch.inputs) + sum(map(len, found))
+        return tuple(found) if passed == len(compiled._signature.arguments) else None
+
+
+class Simulation:
+    """Index it with a grid, or first call it with the simulator's options."""
+
+    def __init__(self, run: Callable[..., Any], options: Mapping[str, Any]) -> None:
+        self._run, self._options = run, options
+
+    def __call__(self, *args: Any, **options: Any) -> "Simulation":
+        if args:
+            raise TypeError("a kernel needs a grid: write kernel.simulate[grid](...)")
+        return Simulation(self._run, {**self._options, **options})
+
+    def __getitem__(self, grid: Grid) -> Callable[..., Any]:
+        return lambda *args, **keywords: self._run(grid, self._options, args, keywords)
+
+
+@overload
+def kernel(function: Callable[..., None], /) -> KernelFunction: ...
+@overload
+def kernel(
+    *,
+    num_warps: int = 4,
+    max_registers: int | None = None,
+    cluster_size: int = 1,
+    dependent_launch: bool = False,
+    shared_budget: int | None = None,
+    target: str | None = None,
+) -> Callable[[Callable[..., None]], KernelFunction]: ...
+def kernel(function: Any = None, /, **options: Any) -> Any:
+    """Makes a Python function a kernel, which each block of the grid runs; see docs/language.md.
+
+    Arrays arrive as `tw.Tensor`, and numbers as run-time scalars. Tuples, lists and dataclasses of those
+    keep their form. All else, and any parameter annotated with `tw.constexpr`, is compiled in.
+
+    Args:
+        function: The function.
+        num_warps: Warps in a block.
+        max_registers: Caps the registers of each thread.
+        cluster_size: Blocks in a cluster, along x.
+        dependent_launch: Lets the kernel start before the previous one has ended; see `tw.dependency_wait`.
+        shared_budget: Caps the shared memory of a block, in bytes.
+        target: The architecture. By default that of the GPU, and "sm_90a" in the simulator.
+    """
+    for name in options.keys() - _DEFAULTS.keys():
+        raise TypeError(f"tw.kernel has no option '{name}'; choose from {', '.join(_DEFAULTS)}")
+    return partial(KernelFunction, options=options) if function is None else KernelFunction(function, options)

@@ -1,0 +1,351 @@
+"""What `for` and `while` do in a kernel; see _rewrite.py.
+
+Which variables and fields a loop carries shows only once its body has run. So the body is traced, the
+changes are undone, and if they differ from what was assumed, it is traced again.
+"""
+
+import builtins
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from types import CellType, FunctionType
+from typing import Any
+
+from tilewright.language import _dtypes as types
+from tilewright.language._arithmetic import maximum, where
+from tilewright.language._branches import Branch, Frame, both, negate, truth
+from tilewright.language._convert import as_constant, as_integer, as_tile, cast, common_type
+from tilewright.language._merge import Outcome
+from tilewright.language._objects import MISSING
+from tilewright.language._state import Slot, Snapshot, check_aliases
+from tilewright.language._tile import Index, Tile
+from tilewright.language._trace import KernelError, NeedsRunTime, Scope, current, inside, new_scope, op
+
+_MOST_TRACINGS = 32
+_MOST_PYTHON_TRIPS = 1_000_000
+_MOST_UNROLLED = 4096
+
+
+@dataclass(frozen=True)
+class Range:
+    """The integers of a run-time loop."""
+
+    start: Index
+    stop: Index
+    step: Index
+    unroll: int = 1
+
+    def __iter__(self) -> Iterator[Tile]:
+        raise KernelError(
+            "a run-time range works only as `for i in range(...):` in a function whose source is available; "
+            "elsewhere its bounds must be tw.constexpr"
+        )
+
+    def __reversed__(self) -> "Range":
+        return Range(
+            self.start + (self.count() - 1) * self.step, self.start - self.step, -self.step, self.unroll
+        )
+
+    def count(self) -> Tile:
+        """The number of trips. A step of 0 gives none."""
+        distance, step = as_tile(self.stop - self.start), self.step
+        if isinstance(step, int):
+            distance, size = distance if step > 0 else -distance, as_tile(abs(step))
+        else:
+            distance, size = where(step > 0, distance, where(step < 0, -distance, 0)), maximum(abs(step), 1)
+        dtype = common_type(distance, size)
+        unsigned = types.BY_NAME[f"u{dtype}"]
+        whole = cast(cast(distance - 1, unsigned) // cast(size, unsigned), dtype)
+        return where(distance > 0, whole + 1, 0)
+
+
+def range(start: Index, stop: Index | None = None, step: Index = 1, *, unroll: int = 1) -> Iterable[Tile]:
+    """Like Python's `range` in a `for` statement, with `unroll` copies of the body in each trip."""
+    bounds = [as_integer(n, "a bound of a range") for n in ((0, start) if stop is None else (start, stop))]
+    bounds.append(as_integer(step, "the step of a range"))
+    if isinstance(bounds[2], int) and bounds[2] == 0:
+        raise KernelError("the step of a range is 0; give another")
+    if not 1 <= as_constant(unroll, "unroll") <= _MOST_UNROLLED:
+        raise KernelError(f"unroll is {unroll}; choose 1 to {_MOST_UNROLLED}")
+    dtype = (
+        types.promote(common_type(*bounds), types.int32)
+        if common_type(*bounds) != types.uint64
+        else types.int64
+    )
+    first, end, stride = (n if isinstance(n, int) else cast(n, dtype) for n in bounds)
+    return Range(first, end, stride, unroll)
+
+
+def static_range(start: int, stop: int | None = None, step: int = 1) -> Sequence[int]:
+    """Like `range` with constant bounds, but a loop over it is unrolled, and its index is a Python integer."""
+    bounds = ((0, start) if stop is None else (start, stop), (step,))
+    numbers = builtins.range(*(as_constant(n, "a bound of static_range") for group in bounds for n in group))
+    if len(numbers) > _MOST_UNROLLED:
+        raise KernelError(f"this would make {len(numbers)} copies of the loop's body; use range(...)")
+    return tuple(numbers)
+
+
+def check_iterator(iterator: Any) -> None:
+    for scope in current().scopes:
+        if id(iterator) in scope.iterators:
+            raise KernelError(
+                f"this advances an iterator from outside {scope.what}, which cannot carry it; keep a counter"
+            )
+
+
+class Loop:
+    """One loop statement. Each call of `more` that returns True is followed by a run of the body.
+
+    Args:
+        frame: The call that holds the loop.
+        stops: The names of the flags that end it early.
+        assigned: The names that its body assigns.
+    """
+
+    def __init__(self, frame: Frame, stops: Sequence[str], assigned: Sequence[str]) -> None:
+        self._frame, self._stops, self._assigned = frame, stops, assigned
+        self._trace = current()
+        self._steps: Iterator[Any] = iter(())
+        self._abandoned = False
+        self._again: Tile | bool = True
+        self.scope: Scope | None = None
+        self.item: Any = None
+
+    def more(self) -> bool:
+        if self not in self._frame.loops:
+            self._frame.loops.append(self)
+        self.item = next(self._steps, MISSING)
+        if self.item is MISSING:
+            self._frame.loops.remove(self)
+        return self.item is not MISSING
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: type[BaseException] | None, *details: Any) -> bool:
+        if kind is None or self not in self._trace.attempts:
+            return False
+        self._trace.attempts.remove(self)
+        # A run-time index has methods, such as `to`, that a Python integer lacks.
+        self._abandoned = issubclass(kind, NeedsRunTime | AttributeError)
+        return self._abandoned
+
+    def commit(self) -> None:
+        """Settles that the loop runs in Python, because code outside it has seen a trip."""
+        if self in self._trace.attempts:
+            self._trace.attempts.remove(self)
+
+    def _goes_on(self) -> Tile | bool:
+        going: Any = True
+        for name in self._stops:
+            going = negate(self._frame.get(name)) if going is True else going & negate(self._frame.get(name))
+        return going
+
+    def _in_python(self, items: Iterable[Any], otherwise: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        """Runs the loop in Python until it needs an op; then undoes it, and runs `otherwise`."""
+        before, loops = Snapshot(), list(self._frame.loops)
+        self._trace.attempts.append(self)
+        for trips, item in enumerate(items):
+            if trips > _MOST_PYTHON_TRIPS:
+                raise KernelError(
+                    f"this loop has not ended after {trips - 1} trips at compile time; check it"
+                )
+            yield item
+            if self._abandoned:
+                before.restore()
+                self._frame.loops[:] = loops
+                yield from otherwise()
+                return
+            if self._goes_on() is False:
+                break
+        self.commit()
+
+    def _trace_body(
+        self, body: Callable[[Any], Iterator[Any]], bounds: Sequence[Tile] | None, target: str | None = None
+    ) -> Iterator[Any]:
+        """Makes an scf.for with these bounds, or with none an scf.while that runs while `_again` holds.
+
+        `body` takes the index, and yields once for each run of the user's statements.
+        """
+        trace, what = self._trace, f"the run-time loop at {self._trace.here()}"
+        if target in self._frame.cells:
+            del self._frame.cells[target].cell_contents
+        before, aliases = Snapshot(), len(trace.aliases)
+        paths: list[dict[Slot, Any]] = [{}, self._guess()]
+        plan = Outcome(before, paths, what, ("before", "after a trip"))
+        for _ in builtins.range(_MOST_TRACINGS):
+            kinds = [leaf.type for leaf in plan.merger.leaves]
+            operands = [*(bounds or ()), *(leaf.on_path(0) for leaf in plan.merger.leaves)]
+            loop = op("scf.for" if bounds else "scf.while", operands, kinds, regions=1 if bounds else 2)
+            scope = new_scope(loop, 0, [bounds[0]._type, *kinds] if bounds else kinds, "the run-time loop")
+            self.scope, scope.iterators = trace.enter(scope), before.iterators
+            arguments = list(scope.block.arguments)
+            index = Tile(arguments.pop(0), bounds[0].dtype) if bounds else None
+            plan.apply(arguments)
+            yield from body(index)
+            check_aliases()
+            trace.leave(scope)
+            self.scope = None
+            del trace.aliases[aliases:]
+            paths.append(before.restore())
+            assumed, plan = plan, Outcome(before, paths, what, ("before", "after a trip"))
+            if plan.merger.signature == assumed.merger.signature:
+                self._finish(loop, scope, plan, is_for=bool(bounds))
+                return
+            loop.erase()
+        raise KernelError(f"the types of what {what} carries keep changing; give each a value before it")
+
+    def _guess(self) -> dict[Slot, Any]:
+        """Variables that hold tiles and are assigned in the body will change: this often saves a tracing."""
+        values = {name: self._frame.get(name) for name in self._assigned if name in self._frame.cells}
+        return {
+            (id(self._frame.cells[name]), None): Tile(value._handle, value.dtype, value.shape)
+            for name, value in values.items()
+            if isinstance(value, Tile) and value._scope.open
+        }
+
+    def _finish(self, loop: Any, scope: Scope, plan: Outcome, *, is_for: bool) -> None:
+        leaves = plan.merger.leaves
+        with inside(scope):
+            values = [leaf.on_path(-1) for leaf in leaves]
+            if is_for:
+                op("scf.yield", values)
+            elif self._again is True:
+                raise KernelError("this loop never ends; give it a run-time condition or a break")
+            else:
+                op("scf.condition", [as_tile(self._again), *values])
+        if not is_for:
+            with inside(new_scope(loop, 1, [leaf.type for leaf in leaves], "the run-time loop")) as values:
+                op("scf.yield", values)
+        plan.apply(list(loop.results))
+
+    def _only_if(self, condition: Any, item: Any) -> Iterator[Any]:
+        branch = Branch(condition, self._frame)
+        if branch.then():
+            self._clear_stops()
+            yield item
+        branch.otherwise()
+        branch.close()
+
+    def _clear_stops(self) -> None:
+        """The body runs only while they are false, so what depends on them is decided at compile time."""
+        for name in self._stops:
+            self._frame.cells[name].cell_contents = False
+
+
+class ForLoop(Loop):
+    """`for target in items`. `target` is the name, if it is a single one."""
+
+    def __init__(
+        self, items: Any, target: str | None, frame: Frame, stops: Sequence[str], assigned: Sequence[str]
+    ) -> None:
+        super().__init__(frame, stops, assigned)
+        self._target = target
+        if isinstance(items, Range):
+            self._steps = self._counted(items)
+        elif isinstance(items, builtins.range):
+            self._steps = self._in_python(
+                items, lambda: self._counted(Range(items.start, items.stop, items.step))
+            )
+        else:
+            check_iterator(items)
+            self._steps = self._unrolled(iterate(items))
+
+    def _unrolled(self, items: Iterator[Any]) -> Iterator[Any]:
+        trace, outer = self._trace, self._trace.scope
+        for trips in itertools.count():
+            driven, trace.driven = trace.driven, getattr(items, "gi_frame", None)
+            item, trace.driven = next(items, MISSING), driven
+            if item is MISSING:
+                return
+            if trace.scope is not outer and self._stops:
+                raise KernelError(
+                    "break and return cannot leave a generator's run-time loop; use continue, or a while loop"
+                )
+            if trips >= (_MOST_PYTHON_TRIPS if trace.attempts else 16 * _MOST_UNROLLED):
+                raise KernelError(f"this loop is unrolled, and has not ended after {trips} trips; use range")
+            self.scope = None if trace.scope is outer else trace.scope
+            yield from self._only_if(self._goes_on(), item)
+            if self._goes_on() is False:
+                return
+
+    def _counted(self, numbers: Range) -> Iterator[Any]:
+        start, stop, step, unroll = numbers.start, numbers.stop, numbers.step, numbers.unroll
+        dtype = common_type(start, stop, step)
+        if self._stops:
+            yield from self._stoppable(numbers, dtype)
+        elif isinstance(step, int) and step > 0 and unroll == 1 and (step == 1 or isinstance(stop, int)):
+            bounds = [cast(n, dtype) for n in (start, stop, step)]
+            yield from self._trace_body(lambda index: iter([index]), bounds, self._target)
+        else:
+            count = cast(numbers.count(), dtype)  # Counting trips is safe from the overflow of the index.
+            whole = count if unroll == 1 else count - count % unroll
+            for first, end, copies in [(0, whole, unroll), (whole, count, 1)][: 1 + (unroll > 1)]:
+
+                def body(trip: Tile, copies: int = copies) -> Iterator[Tile]:
+                    return (start + (trip + copy) * step for copy in builtins.range(copies))
+
+                yield from self._trace_body(
+                    body, [cast(n, dtype) for n in (first, end, copies)], self._target
+                )
+
+    def _stoppable(self, numbers: Range, dtype: types.DType) -> Iterator[Any]:
+        count, trip, roots = numbers.count(), CellType(cast(0, dtype)), self._trace.roots
+        self._trace.roots = [("the loop's count", trip), *roots]
+
+        def body(_: None) -> Iterator[Any]:
+            for _copy in builtins.range(numbers.unroll):
+                self._again = (trip.cell_contents < count) & self._goes_on()
+                yield from self._only_if(self._again, numbers.start + trip.cell_contents * numbers.step)
+                trip.cell_contents += 1
+
+        yield from self._trace_body(body, None, self._target)
+        self._trace.roots = roots
+
+
+class WhileLoop(Loop):
+    """`while condition`. Each run of the body starts with `if loop.test(condition)`."""
+
+    def __init__(self, frame: Frame, stops: Sequence[str], assigned: Sequence[str]) -> None:
+        super().__init__(frame, stops, assigned)
+        self._branch = Branch(False)
+        self._steps = self._in_python(self._while_true(), lambda: self._trace_body(self._trip, None))
+
+    def _while_true(self) -> Iterator[None]:
+        while self._again:
+            yield None
+
+    def _trip(self, _: None) -> Iterator[None]:
+        yield None
+        self._branch.otherwise()
+        self._branch.close()
+        if self._again is True:
+            self._again = self._goes_on()
+
+    def guarded(self, condition: Callable[[], Any]) -> Any:
+        """Evaluates the condition only if the loop has not been left."""
+        return both(self._goes_on(), lambda: truth(condition()))
+
+    def unguarded(self, condition: Any) -> Any:
+        return truth(condition) & self._goes_on()
+
+    def test(self, condition: Any) -> bool:
+        self._again = truth(condition)
+        if self.scope is None:
+            if not isinstance(self._again, Tile):
+                return self._again
+            if self._trace.attempts:
+                raise NeedsRunTime
+            raise KernelError("this loop has already yielded at compile time; start it from a run-time value")
+        self._branch = Branch(self._again, self._frame)
+        if runs := self._branch.then():
+            self._clear_stops()
+        return runs
+
+
+def iterate(items: Any) -> Iterator[Any]:
+    """`iter(items)`, through a rewritten `__iter__` if the class has one."""
+    from tilewright.language._calls import callee
+
+    method = getattr(type(items), "__iter__", None)
+    return callee(method)(items) if isinstance(method, FunctionType) else iter(items)

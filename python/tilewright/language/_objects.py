@@ -1,0 +1,166 @@
+"""Python objects as collections of fields, which control flow, arguments and the cache all look into."""
+
+import copy
+import enum
+import functools
+import types
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from tilewright.language._dtypes import DType
+from tilewright.language._trace import Value, is_library
+
+ATOMS = (type(None), bool, int, float, complex, str, bytes, range, enum.Enum, np.generic, DType)
+_OPAQUE = (*ATOMS, Value, types.ModuleType)
+_BULK = (set, bytearray, np.ndarray)  # These have one field, a frozen copy of their contents.
+
+
+class _Missing:
+    def __repr__(self) -> str:
+        return "nothing"
+
+
+MISSING: Any = _Missing()  # The value of a field that is not set.
+
+
+def are_same(a: Any, b: Any) -> bool:
+    """Whether two compile-time values cannot be told apart."""
+    if a is b or type(a) is not type(b):
+        return a is b
+    if isinstance(a, float):
+        return repr(a) == repr(b)
+    if isinstance(a, types.MethodType):
+        return a.__self__ is b.__self__ and a.__func__ is b.__func__
+    return isinstance(a, (*ATOMS, frozenset)) and bool(a == b)
+
+
+@functools.lru_cache(maxsize=1024)
+def _slot_names(kind: type) -> tuple[str, ...]:
+    members = (item for base in kind.__mro__ for item in vars(base).items())
+    return tuple(name for name, member in members if isinstance(member, types.MemberDescriptorType))
+
+
+def is_record(value: Any) -> bool:
+    """Whether a value is an instance whose attributes are its state."""
+    kind = type(value)
+    if kind is types.SimpleNamespace:
+        return True
+    if isinstance(value, (*_OPAQUE, type, tuple, list, dict)) or is_library(kind.__module__):
+        return False
+    return not getattr(kind, "_is_opaque", False) and value is not MISSING
+
+
+def fields_of(value: Any) -> dict[Any, Any] | None:
+    """The parts of a container or an instance, by index, key or name. None for anything else."""
+    if isinstance(value, _OPAQUE):
+        return None
+    if isinstance(value, tuple | list | deque):
+        return dict(enumerate(value))
+    if isinstance(value, dict):
+        return dict(value)
+    if isinstance(value, types.CellType):
+        try:
+            return {None: value.cell_contents}
+        except ValueError:
+            return {}
+    if isinstance(value, _BULK):
+        frozen = frozenset(value) if isinstance(value, set) else memoryview(_raw(value)).tobytes()
+        return {None: frozen}
+    if isinstance(value, type):
+        ours = is_library(value.__module__) or value.__module__.partition(".")[0] == "tilewright"
+        return None if ours else {k: v for k, v in vars(value).items() if _is_own_member(k, v)}
+    if not is_record(value):
+        return None
+    slots = {name: getattr(value, name) for name in _slot_names(type(value)) if hasattr(value, name)}
+    slots.pop("__dict__", None)
+    return {**getattr(value, "__dict__", {}), **slots}
+
+
+def _raw(value: Any) -> Any:
+    return value.tobytes() if isinstance(value, np.ndarray) else value
+
+
+def _is_own_member(name: str, member: Any) -> bool:
+    """Leaves out what Python and the dataclass decorator add to a class."""
+    if name.startswith(("__", "_abc_")):
+        return isinstance(member, types.FunctionType) and member.__code__.co_filename != "<string>"
+    return True
+
+
+def set_fields(holder: Any, fields: dict[Any, Any]) -> None:
+    """Makes `fields` the whole state of a mutable object."""
+    if isinstance(holder, types.CellType):
+        if fields:
+            holder.cell_contents = fields[None]
+        else:
+            del holder.cell_contents
+    elif isinstance(holder, list | deque):
+        holder.clear()
+        holder.extend(fields.values())
+    elif isinstance(holder, dict):
+        holder.clear()
+        holder.update(fields)
+    elif isinstance(holder, np.ndarray):
+        holder[...] = np.frombuffer(fields[None], holder.dtype).reshape(holder.shape)
+    elif isinstance(holder, set | bytearray):
+        holder.clear()
+        holder.update(fields[None]) if isinstance(holder, set) else holder.extend(fields[None])
+    else:
+        base = type if isinstance(holder, type) else object
+        for name in (fields_of(holder) or {}).keys() - fields.keys():
+            base.__delattr__(holder, name)
+        for name, value in fields.items():
+            base.__setattr__(holder, name, value)
+
+
+def can_rebuild(value: Any) -> bool:
+    return isinstance(value, tuple | list | deque | dict) or is_record(value)
+
+
+def rebuilt(value: Any, fields: dict[Any, Any]) -> Any:
+    """A new object of the class of `value` with other fields. No constructor runs."""
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), fields.values())
+    twin = copy.copy(value)
+    set_fields(twin, fields)
+    return twin
+
+
+def is_mutable(value: Any) -> bool:
+    frozen = getattr(getattr(value, "__dataclass_params__", None), "frozen", False)
+    return not (frozen or isinstance(value, tuple))
+
+
+def field_name(path: str, holder: Any, key: Any) -> str:
+    """How the user would write a field of the object that they write as `path`."""
+    if key is None:
+        return path
+    if isinstance(holder, tuple) and hasattr(holder, "_fields"):
+        return f"{path}.{holder._fields[key]}"
+    return f"{path}[{key!r}]" if isinstance(holder, tuple | list | deque | dict) else f"{path}.{key}"
+
+
+def links_of(path: str, value: Any) -> list[tuple[str, Any]]:
+    """What a callable, a slice or an instance refers to other than through fields, with names."""
+    if isinstance(value, types.FunctionType):
+        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+        defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        return [*cells, *((f"a default of {value.__name__}", default) for default in defaults)]
+    if isinstance(value, types.MethodType):
+        return [("self", value.__self__), (path, value.__func__)]
+    if isinstance(value, functools.partial):
+        return [(path, value.func), (f"{path}.args", value.args), (f"{path}.keywords", value.keywords)]
+    if isinstance(value, property):
+        return [(path, value.fget), (path, value.fset)]
+    if isinstance(value, functools.cached_property):
+        return [(path, value.func)]
+    if isinstance(value, type):
+        return [(base.__name__, base) for base in value.__bases__]
+    if isinstance(value, _OPAQUE) or not (
+        callable(value) or is_record(value) or isinstance(value, tuple | classmethod)
+    ):
+        return []
+    wrapped = [(path, value.__wrapped__)] if not is_record(value) and hasattr(value, "__wrapped__") else []
+    return [(type(value).__name__, type(value)), *wrapped]

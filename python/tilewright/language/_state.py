@@ -1,0 +1,89 @@
+"""Finds what a piece of kernel code changes, in variables and in the objects that they reach."""
+
+import types
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from tilewright.language._objects import ATOMS, MISSING, are_same, field_name, fields_of, links_of, set_fields
+from tilewright.language._trace import KernelError, Value, current
+
+type Slot = tuple[int, Any]  # The id of an object, and the key of one of its fields.
+
+
+class Held(NamedTuple):
+    """An object, its name, and its fields at one time."""
+
+    holder: Any
+    path: str
+    fields: dict[Any, Any]
+
+
+class Snapshot:
+    """The fields of every object that kernel code can reach now. A variable is a cell with one field."""
+
+    def __init__(self, roots: Iterable[tuple[str, Any]] | None = None) -> None:
+        if roots is None:
+            trace = current()
+            roots = [
+                *(cell for frame in reversed(trace.frames) for cell in frame.cells.items()),
+                *trace.roots,
+            ]
+        self.held: dict[int, Held] = {}
+        self.iterators: dict[int, Any] = {}
+        seen, pending = set(), list(roots)
+        for path, value in pending:  # Breadth first, which finds the shortest name.
+            if isinstance(value, (*ATOMS, Value)) or id(value) in seen:
+                continue
+            seen.add(id(value))
+            if (fields := fields_of(value)) is not None:
+                if not isinstance(value, tuple):
+                    self.held[id(value)] = Held(value, path, fields)
+                pending += [(field_name(path, value, key), field) for key, field in fields.items()]
+            elif isinstance(value, Iterator):
+                self.iterators[id(value)] = value
+            pending += links_of(path, value)
+
+    def changes(self) -> dict[Slot, Any]:
+        """The new value of each field that has changed; MISSING for one that is gone."""
+        found = {}
+        for holder, _, before in self.held.values():
+            now = fields_of(holder) or {}
+            for key in {**before, **now}:
+                if not are_same(before.get(key, MISSING), now.get(key, MISSING)):
+                    found[id(holder), key] = now.get(key, MISSING)
+        return found
+
+    def restore(self) -> dict[Slot, Any]:
+        """Undoes all changes, and returns them."""
+        found = self.changes()
+        for identity in {identity for identity, _ in found}:
+            set_fields(self.held[identity].holder, self.held[identity].fields)
+        return found
+
+    def name(self, slot: Slot) -> str:
+        holder, path, _ = self.held[slot[0]]
+        return field_name(path, holder, slot[1])
+
+    def is_variable(self, slot: Slot) -> bool:
+        return isinstance(self.held[slot[0]].holder, types.CellType)
+
+    def value(self, slot: Slot) -> Any:
+        """What a field held when the snapshot was taken. An attribute may come from the class."""
+        holder, _, fields = self.held[slot[0]]
+        inherits = isinstance(slot[1], str) and not isinstance(holder, dict)
+        return fields.get(slot[1], getattr(type(holder), slot[1], MISSING) if inherits else MISSING)
+
+    def assign(self, slot: Slot, value: Any) -> None:
+        holder = self.held[slot[0]].holder
+        fields = {**(fields_of(holder) or {}), slot[1]: value}
+        set_fields(holder, {key: field for key, field in fields.items() if field is not MISSING})
+
+
+def check_aliases() -> None:
+    """Refuses changes to objects of which a loop or a branch had to make a copy; see `Merger.watch`."""
+    for snapshot, reason in current().aliases:
+        for slot in snapshot.changes():
+            raise KernelError(
+                f"'{snapshot.name(slot)}' has changed, but {reason}, so its other names would not see that; "
+                "change the fields of one object in place, or use frozen dataclasses and make new ones"
+            )

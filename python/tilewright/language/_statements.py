@@ -1,0 +1,75 @@
+"""Everything that rewritten code refers to, which it knows as `_tw_`."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from tilewright.language._branches import Branch, Frame, both, choose, compare, either, negate
+from tilewright.language._calls import callee
+from tilewright.language._convert import describe
+from tilewright.language._debug import device_assert
+from tilewright.language._loops import ForLoop, WhileLoop
+from tilewright.language._merge import ANYTHING
+from tilewright.language._tile import Tile
+from tilewright.language._trace import KernelError
+
+__all__ = [
+    "ANYTHING",
+    "Branch",
+    "ForLoop",
+    "Frame",
+    "Managed",
+    "WhileLoop",
+    "both",
+    "callee",
+    "check",
+    "choose",
+    "compare",
+    "either",
+    "negate",
+    "raising",
+    "refuse",
+    "subject",
+]
+
+
+class Managed:
+    """Enters and leaves a context manager through its rewritten methods."""
+
+    def __init__(self, manager: Any) -> None:
+        if not hasattr(type(manager), "__enter__"):
+            raise KernelError(f"{describe(manager)} is no context manager, so `with` cannot take it")
+        self._manager = manager
+
+    def __enter__(self) -> Any:
+        return callee(self._manager.__enter__)()
+
+    def __exit__(self, *exception: Any) -> Any:
+        if exception[0] is None:
+            return callee(self._manager.__exit__)(*exception)
+        try:
+            return self._manager.__exit__(*exception)
+        except KernelError:
+            return False  # The first error is the one to report.
+
+
+def check(condition: Any, message: Callable[[], Any]) -> None:
+    """An `assert` statement: at compile time if it can be, and else on the device."""
+    if isinstance(condition, Tile):
+        device_assert(condition, str(message()))
+    elif not condition:
+        raise KernelError(f"assertion failed: {message()}")
+
+
+def raising(frame: Frame) -> None:
+    if any(isinstance(part, Branch) for part in frame.loops):
+        raise KernelError("the device cannot raise an exception on a run-time condition; use assert")
+
+
+def subject(value: Any) -> Any:
+    if isinstance(value, Tile):
+        raise KernelError("match takes compile-time values only; use if and elif")
+    return value
+
+
+def refuse(message: str) -> NoReturn:
+    raise KernelError(message)

@@ -1,0 +1,305 @@
+"""The state of one run of a kernel's Python, during which each operation adds an op to a module."""
+
+import copy
+import itertools
+import os
+import sys
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from types import CodeType, FrameType
+from typing import Any, Self
+
+from tilewright._mlir import ir
+
+_PACKAGES = sys.stdlib_module_names | {"ml_dtypes", "mlir", "numpy", "torch", "triton", "_pytest"}
+_DEEPEST_CALL = 6  # Frames that a location records.
+_thread = threading.local()
+
+
+class KernelError(Exception):
+    """A mistake in a kernel, as "cause; remedy". The user sees it as a CompileError with their line."""
+
+
+class NeedsRunTime(BaseException):
+    """Ends the attempt to run a loop in Python alone."""
+
+
+def is_library(module: str | None) -> bool:
+    """Whether a module is one that holds no kernel code and no run-time values."""
+    return module is not None and module != "__main__" and module.partition(".")[0] in _PACKAGES
+
+
+def is_language(module: str | None) -> bool:
+    return module is not None and module.startswith("tilewright.language.")
+
+
+def is_users(frame: FrameType) -> bool:
+    """Whether errors and locations should show this frame."""
+    module = frame.f_globals.get("__name__")
+    internal = is_library(module) or is_language(module) or frame.f_code.co_filename == "<string>"
+    return not internal and not str(module).startswith(("tilewright.compiler", "tilewright.dialects"))
+
+
+@cache
+def position(code: CodeType, file: str, offset: int) -> tuple[str, int, int]:
+    """The file, line and column of an instruction. Code from different files may compare equal."""
+    line, _, column, _ = next(itertools.islice(code.co_positions(), offset // 2, None))
+    return file, line or code.co_firstlineno, 0 if column is None else column + 1
+
+
+class Scope:
+    """A block that ops are added to. Values made in it can be used only while it is open."""
+
+    def __init__(self, block: ir.Block, what: str, num_warps: int) -> None:
+        self.block, self.what, self.num_warps = block, what, num_warps
+        self.point = ir.InsertionPoint(block)
+        self.open = False
+        self.iterators: Mapping[int, Any] = {}  # Those from outside, which must not advance in here.
+
+
+class Trace:
+    """What is being built.
+
+    Attributes:
+        target: The architecture, such as "sm_90a".
+        options: The kernel's options: num_warps, cluster_size and so on.
+        kernel: The `tile.kernel` op. Its attributes may be changed.
+        scopes: The open blocks, outermost first.
+        arguments: For each argument of the kernel, what its entry in the description gains.
+    """
+
+    def __init__(self, target: str, options: Mapping[str, Any], root: FrameType) -> None:
+        self.target, self.options = target, options
+        self.kernel: Any = None
+        self.scopes: list[Scope] = []
+        self.arguments: list[dict[str, Any]] = []
+        self.frames: list[Any] = []  # The calls in progress, whose variables control flow must carry.
+        self.roots: list[tuple[str, Any]] = []  # Other objects that kernel code can reach, with their names.
+        self.attempts: list[Any] = []  # Loops that are trying to run in Python alone.
+        self.driven: FrameType | None = None  # The generator that a `for` statement is advancing.
+        self.lost: dict[str, str] = {}  # Why a variable has no value.
+        self.formatted: list[tuple[Any, str]] = []  # The run-time values in strings, with their formats.
+        self.aliases: list[Any] = []  # Objects that must not change any more.
+        self._root = root
+        self._locations: dict[Any, ir.Location] = {}
+        self._once: dict[Hashable, Any] = {}
+        self._attributes: list[ir.Attribute] = []
+        self._prologue: Any = None
+
+    @property
+    def scope(self) -> Scope:
+        return self.scopes[-1]
+
+    def enter(self, scope: Scope) -> Scope:
+        scope.open = True
+        self.scopes.append(scope)
+        return scope
+
+    def leave(self, scope: Scope) -> None:
+        if self.scope is not scope:
+            raise KernelError(
+                f"{self.scope.what} was left by an exception, which cannot happen on the device; "
+                "catch the exception inside it"
+            )
+        self.scopes.pop().open = False
+
+    def places(self) -> list[tuple[str, int, int]]:
+        """The user's lines that are running, innermost first."""
+        found = []
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame is not self._root:
+            if is_users(frame):
+                found.append(position(frame.f_code, frame.f_code.co_filename, frame.f_lasti))
+            frame = frame.f_back
+        return [place for place, _ in itertools.groupby(found)]
+
+    def here(self) -> str:
+        """The user's current line, for use in a sentence."""
+        return next((f"{os.path.basename(file)}:{line}" for file, line, _ in self.places()), "its start")
+
+    def location(self) -> ir.Location:
+        places = tuple(self.places()[:_DEEPEST_CALL])
+        if not places:
+            return ir.Location.current
+        if places not in self._locations:
+            first, *callers = (ir.Location.file(*place) for place in places)
+            self._locations[places] = ir.Location.callsite(first, callers) if callers else first
+        return self._locations[places]
+
+    def add_argument(
+        self, name: str, type: ir.Type, attributes: Mapping[str, Any] | None = None, /, **description: Any
+    ) -> ir.Value:
+        """Appends an argument to the kernel. From an op function, call this through `once`.
+
+        Args:
+            name: Its name in messages.
+            type: Its type in the IR.
+            attributes: More attributes of the argument in the IR.
+            description: Added to its entry in the kernel's description, which the runtime reads.
+        """
+        entries = {"tile.name": name, **(attributes or {})}
+        self._attributes.append(ir.DictAttr.get({key: attribute(value) for key, value in entries.items()}))
+        self.arguments.append(description)
+        block = self.scopes[0].block
+        value = block.add_argument(type, ir.Location.current)
+        signature = ir.FunctionType.get([argument.type for argument in block.arguments], [])
+        self.kernel.attributes["function_type"] = ir.TypeAttr.get(signature)
+        self.kernel.attributes["arg_attrs"] = ir.ArrayAttr.get(self._attributes)
+        return value
+
+    def once[T](self, key: Hashable, make: Callable[[], T]) -> T:
+        """Calls `make` the first time that `key` is seen, with its ops going to the start of the kernel.
+
+        The body of a loop may be traced several times, so whatever outlives the body must be made here.
+        `make` may use the kernel's arguments and the results of earlier calls of `once`.
+        """
+        if key not in self._once:
+            scopes, attempts, outer = self.scopes, self.attempts, self.scopes[0]
+            point, self.scopes, self.attempts = outer.point, [outer], []
+            outer.point = ir.InsertionPoint(self._prologue)
+            try:
+                self._once[key] = make()
+            finally:
+                outer.point, self.scopes, self.attempts = point, scopes, attempts
+        return self._once[key]
+
+    @contextmanager
+    def building(self, kernel: Any) -> Iterator[None]:
+        """Makes this the current trace, at the start of the body of `kernel`."""
+        outer, _thread.trace = getattr(_thread, "trace", None), self
+        self.kernel = kernel
+        body = self.enter(Scope(kernel.regions[0].blocks.append(), "a kernel", self.options["num_warps"]))
+        try:
+            yield
+        finally:
+            body.open, _thread.trace = False, outer
+
+    def start_body(self) -> None:
+        """Marks the place before which `once` adds ops."""
+        self._prologue = op("arith.constant", [], [integer_type(32)], value=i32(0))
+
+    def end_body(self) -> None:
+        op("tile.return")
+        self.leave(self.scopes[0])
+        self._prologue.erase()
+
+
+def current() -> Trace:
+    trace = getattr(_thread, "trace", None)
+    if trace is None:
+        raise RuntimeError("this works only in a kernel; call it from a function marked @tw.kernel")
+    return trace
+
+
+def is_tracing() -> bool:
+    return getattr(_thread, "trace", None) is not None
+
+
+class Value:
+    """One value of the IR, known only at run time. Loops and branches carry any subclass.
+
+    A subclass is immutable. Its own fields must follow from the IR type, or be compared in `_like`.
+    """
+
+    def __init__(self, handle: ir.Value) -> None:
+        self._handle, self._type, self._scope = handle, handle.type, current().scope
+
+    @property
+    def _ir(self) -> ir.Value:
+        if not self._scope.open:
+            raise KernelError(
+                f"this uses a value from {self._scope.what}, which has ended; pass the value out in a "
+                "variable or field that is set before it"
+            )
+        return self._handle
+
+    def _rebound(self, handle: ir.Value) -> Self:
+        """A value like this one that stands for `handle`."""
+        twin = copy.copy(self)
+        Value.__init__(twin, handle)
+        return twin
+
+    def _like(self, other: "Value") -> bool:
+        """Whether one variable can hold either value."""
+        return type(self) is type(other) and self._type == other._type
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+
+def integer_type(bits: int) -> ir.Type:
+    return ir.IntegerType.get_signless(bits)
+
+
+def i32(number: int) -> ir.Attribute:
+    """An i32 attribute, which is also how an enum is stored."""
+    return ir.IntegerAttr.get(integer_type(32), number)
+
+
+def attribute(value: Any) -> ir.Attribute:
+    """True is a unit attribute, an int an i64, a list of ints a dense array; also strings and types."""
+    if value is True:
+        return ir.UnitAttr.get()
+    if isinstance(value, int):
+        return ir.IntegerAttr.get(integer_type(64), value)
+    if isinstance(value, str):
+        return ir.StringAttr.get(value)
+    if isinstance(value, list | tuple):
+        return ir.DenseI64ArrayAttr.get(list(value))
+    return ir.TypeAttr.get(value) if isinstance(value, ir.Type) else value
+
+
+def choice(what: str, value: str | None, names: Sequence[str]) -> ir.Attribute | None:
+    """The attribute for a case of an enum whose cases, in order, are `names`. None stays None."""
+    if value is not None and not (isinstance(value, str) and value in names):
+        raise KernelError(f"{what} is {value!r}; choose from {', '.join(map(repr, names))}")
+    return None if value is None else i32(names.index(value))
+
+
+def segments(*groups: Any) -> ir.Attribute:
+    """The `operandSegmentSizes` of operands of which some are None or lists."""
+    return ir.DenseI32ArrayAttr.get(
+        [len(g) if isinstance(g, list | tuple) else g is not None for g in groups]
+    )
+
+
+def op(
+    name: str, operands: Sequence[Any] = (), results: Sequence[ir.Type] = (), regions: int = 0, **fields: Any
+) -> Any:
+    """Adds an op at the user's current line, and returns it.
+
+    Operands are `Value`s or the IR's own; those that are None are left out. `fields` go through
+    `attribute`, and those that are None or False are left out.
+    """
+    trace = current()
+    if trace.attempts:
+        raise NeedsRunTime
+    return ir.Operation.create(
+        name,
+        list(results),
+        [x._ir if isinstance(x, Value) else x for x in operands if x is not None],
+        {key: attribute(value) for key, value in fields.items() if value is not None and value is not False},
+        regions=regions,
+        loc=trace.location(),
+        ip=trace.scope.point,
+    )
+
+
+def new_scope(
+    owner: Any, index: int, types: Sequence[ir.Type], what: str, num_warps: int | None = None
+) -> Scope:
+    """Gives region `index` of the op `owner` a block with arguments of these types."""
+    trace = current()
+    block = owner.regions[index].blocks.append(*types, arg_locs=[owner.location] * len(types))
+    return Scope(block, f"{what} at {trace.here()}", num_warps or trace.scope.num_warps)
+
+
+@contextmanager
+def inside(scope: Scope) -> Iterator[Sequence[ir.Value]]:
+    """Adds ops to a scope's block, and gives the block's arguments."""
+    trace = current()
+    trace.enter(scope)
+    yield list(scope.block.arguments)
+    trace.leave(scope)
