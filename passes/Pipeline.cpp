@@ -18,6 +18,7 @@ namespace {
 constexpr StringLiteral kToNvgpu = R"(
   import-triton,
   tile.kernel(
+    tile-expand,
     tile-rematerialize,
     canonicalize,
     cse,

@@ -21,6 +21,9 @@ using namespace mlir;
 namespace tilewright {
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
+#include "passes/expand/Passes.h.inc"
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
 #include "passes/lower/Passes.h.inc"
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
@@ -57,6 +60,7 @@ void registerPasses() {
     registerTransformsPasses();
     registerPass([] { return createConvertNVGPUToNVVMPass(); });
     registerPass([] { return createReconcileUnrealizedCastsPass(); });
+    register_expand_Passes();
     register_import_Passes();
     register_lower_Passes();
     register_nvvm_Passes();

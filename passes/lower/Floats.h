@@ -10,7 +10,14 @@ namespace tilewright::lower {
 /// element types. Narrow results come out packed in pairs, as the hardware makes them.
 Elements castFloats(Emitter &b, ArrayRef<Element> elements, Type from, Type to);
 
+/// The same, in any rounding mode.
+Elements roundFloats(Emitter &b, ArrayRef<Element> elements, Type from, Type to,
+                     tile::Rounding rounding);
+
 bool isFp8(Type type);
+
+/// What PTX calls a float of 8 or 16 bits.
+llvm::StringRef ptxFloatName(Type type);
 
 } // namespace tilewright::lower
 

@@ -16,19 +16,35 @@ namespace json = llvm::json;
 namespace tilewright::lower {
 
 // Each file of rules defines one of these.
+void addAtomicRules(Rules &);
 void addBufferRules(Rules &);
 void addControlRules(Rules &);
 void addConversionRules(Rules &);
+void addDebuggingRules(Rules &);
+void addDotRules(Rules &);
 void addGlobalRules(Rules &);
+void addInlinePtxRules(Rules &);
+void addMathRules(Rules &);
+void addPieceRules(Rules &);
+void addReduceRules(Rules &);
+void addScanRules(Rules &);
 void addShapeRules(Rules &);
 
 static const Rules &allRules() {
   static const Rules rules = [] {
     Rules all;
+    addAtomicRules(all);
     addBufferRules(all);
     addControlRules(all);
     addConversionRules(all);
+    addDebuggingRules(all);
+    addDotRules(all);
     addGlobalRules(all);
+    addInlinePtxRules(all);
+    addMathRules(all);
+    addPieceRules(all);
+    addReduceRules(all);
+    addScanRules(all);
     addShapeRules(all);
     return all;
   }();
