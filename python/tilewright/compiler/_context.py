@@ -10,6 +10,8 @@ from tilewright._errors import CompileError, Diagnostic, render
 from tilewright._mlir import ir
 
 native = _mlir.load_extension()
+# The bindings then give our ops their generated classes.
+_mlir.load("_mlir_libs._mlir").globals.append_dialect_search_prefix("tilewright.dialects")
 
 _USES_OF_A_CONTEXT = 64  # A context never frees a type or an attribute, so it is replaced in time.
 _MOST_ERRORS = 5

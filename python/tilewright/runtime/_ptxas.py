@@ -12,6 +12,7 @@ from tilewright.runtime import _triton
 
 TARGETS = ("sm_80", "sm_89", "sm_90a", "sm_100a")
 
+_MOST_REGISTERS = 255
 _PACKAGE = str(Path(__file__).parents[1])
 
 # ptxas succeeds after each of these remarks, with a kernel that is slower than the one written.
@@ -41,11 +42,31 @@ class Binary:
 
 def assemble(name: str, ptx: str, target: str) -> Binary:
     """Assembles the kernel `name`, with line information. Raises CompileError if ptxas refuses it."""
+    binary = _run_ptxas(name, ptx, target)
+    if (
+        binary.spill_bytes
+        and binary.registers < _MOST_REGISTERS
+        and not re.search(r"\.m(axnreg|inncta)", ptx)
+    ):
+        # Left to itself, ptxas may spill so that more blocks fit on an SM. Say that one is enough.
+        binary = min(binary, _run_ptxas(name, ptx, target, "--minnctapersm=1"), key=lambda b: b.spill_bytes)
+    return binary
+
+
+def _run_ptxas(name: str, ptx: str, target: str, *options: str) -> Binary:
     ptxas = _triton.tool("ptxas-blackwell" if target == "sm_100a" else "ptxas")
     with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
         Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
         # Relative paths keep the folder's random name out of the cubin.
-        command = [str(ptxas), "-v", "-lineinfo", f"-arch={target}", "kernel.ptx", "-o", "kernel.cubin"]
+        command = [
+            str(ptxas),
+            "-v",
+            "-lineinfo",
+            f"-arch={target}",
+            *options,
+            "kernel.ptx",
+            "-o=kernel.cubin",
+        ]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
         if done.returncode:
             raise CompileError(_refusal(name, ptx, done.stderr or f"it ended with status {done.returncode}"))
