@@ -17,6 +17,7 @@ namespace {
 
 constexpr StringLiteral kToNvgpu = R"(
   import-triton,
+  tile-infer-layouts,
   tile.kernel(
     tile-expand,
     tile-rematerialize,

@@ -1,6 +1,7 @@
 #include "dialect/tile/Attributes.h"
 #include "passes/Pipeline.h"
 #include "passes/import/Passes.h"
+#include "passes/infer/Passes.h"
 
 #include "mlir/Conversion/NVGPUToNVVM/NVGPUToNVVM.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
@@ -62,6 +63,7 @@ void registerPasses() {
     registerPass([] { return createReconcileUnrealizedCastsPass(); });
     register_expand_Passes();
     register_import_Passes();
+    register_infer_Passes();
     register_lower_Passes();
     register_nvvm_Passes();
     register_plan_Passes();

@@ -1,0 +1,20 @@
+include "mlir/Pass/PassBase.td"
+
+def InferLayouts : Pass<"tile-infer-layouts", "::mlir::ModuleOp"> {
+  let summary = "Give every tile a layout, and convert where two meet";
+  let description = [{
+    Pins, products and accesses to global memory each propose layouts, which
+    spread through the ops, loops and branches around them. Of the proposals,
+    each op takes the one that makes the estimated cycles least: those of the
+    ops themselves, and the planner's for the conversions between them. Index
+    arithmetic, masks and constants are computed again in each layout that
+    needs them. Each conversion says in `tile.cause` why it is there.
+
+    A pinned layout also holds for what is computed from the tile element by
+    element, and for its loads, stores and loops, up to the next
+    `tile.convert_layout`. Two pins that meet there are an error.
+
+    IR in which every tile has a layout is left alone.
+  }];
+  let dependentDialects = ["::tilewright::tile::TileDialect", "::mlir::arith::ArithDialect"];
+}
