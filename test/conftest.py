@@ -17,3 +17,12 @@ if importlib.util.find_spec("tilewright.testing") and not importlib.metadata.ent
 def data():
     """The folder of the test data."""
     return Path(__file__).parent / "data"
+
+
+def pytest_runtest_setup(item):
+    # The plugin skips only its own fixture, for other projects may mean something else by this marker.
+    if item.get_closest_marker("gpu"):
+        from tilewright.testing import _why_no_gpu
+
+        if reason := _why_no_gpu():
+            pytest.skip(reason)

@@ -20,7 +20,13 @@ from ._types import Array
 # Marks say what kinds of entries the logs may hold for a cell.
 _PLAIN_READ, _STRONG_READ, _PLAIN_WRITE, _STRONG_WRITE = 1, 2, 4, 8
 _MARKS = {0: _PLAIN_READ, STRONG: _STRONG_READ, WRITE: _PLAIN_WRITE, STRONG | WRITE: _STRONG_WRITE}
-_CONFLICTS = {0: _STRONG_WRITE, STRONG: 0, WRITE: 15, STRONG | WRITE: _PLAIN_READ | _PLAIN_WRITE}
+_ANY_READ, _ANY_WRITE = _PLAIN_READ | _STRONG_READ, _PLAIN_WRITE | _STRONG_WRITE
+_CONFLICTS = {
+    0: _ANY_WRITE,
+    STRONG: _PLAIN_WRITE,
+    WRITE: _ANY_READ | _ANY_WRITE,
+    STRONG | WRITE: _PLAIN_READ | _PLAIN_WRITE,
+}
 _ARRAYS = {
     "wrote": np.int64,
     "marks": np.uint8,
@@ -242,8 +248,8 @@ class Shadow:
         if late is not None:
             late = late & (stamps & kind & STRONG == 0) & ((stamps | kind) & WRITE != 0)
             late = _races.still_unordered(touch, stamps, owners, late)
-            if np.count_nonzero(late):
-                late &= ~self._are_copies(touch, cells, stamps, owners, late, unchanged)
+            if unchanged is not None and np.count_nonzero(late):
+                late &= ~self._are_copies(touch, cells, stamps, owners, unchanged())
             if np.count_nonzero(late):
                 i = int(late.argmax())
                 raise _races.between(
@@ -257,37 +263,17 @@ class Shadow:
         return harmless
 
     def _are_copies(
-        self,
-        touch: Touch,
-        cells: Array,
-        stamps: Array,
-        owners: Array | None,
-        late: Array,
-        unchanged: Unchanged | None,
+        self, touch: Touch, cells: Array, stamps: Array, owners: Array | None, unchanged: Array
     ) -> Array:
-        """Which unordered pairs come only from an element that several threads hold."""
-        serial = touch.x.cluster.serial
-        ours = np.ones(len(cells), np.bool_) if owners is None else owners == serial
-        harmless = np.zeros(len(cells), np.bool_)
-        if unchanged is not None:
-            differs = stamps ^ touch.stamps(len(cells))
-            harmless = (differs & (SITE | WRITE) == 0) & ((differs & AGENT != 0) | ~ours) & unchanged()
-            if self.is_global and touch.threads is not None:
-                # An update in place: the instruction that loaded the copies loaded the writer's too.
-                keys = cells << 36 | stamps & (SITE | WRITE)
-                own = ours & (stamps & AGENT == touch.threads) & (stamps & WRITE == 0)
-                harmless |= ours & np.isin(keys, keys[own])
-        elif not touch.stamp & WRITE and serial in self._logs:
-            # To read a value that several threads wrote, it is enough to follow one of them.
-            logged, others = self._logs[serial].entries()
-            for i in np.flatnonzero(late):
-                twins = others[(logged == cells[i]) & ((others ^ stamps[i]) & (SITE | WRITE | STRONG) == 0)]
-                missed = _races.unordered(touch.select(np.full(len(twins), i)), twins, None)
-                harmless[i] = (
-                    len(twins) > 0 and not stamps[i] & STRONG and (missed is None or not missed.all())
-                )
-                if not harmless[i]:
-                    break
+        """Which pairs with a plain write come only from an element that several threads hold."""
+        ours = np.ones(len(cells), np.bool_) if owners is None else owners == touch.x.cluster.serial
+        differs = stamps ^ touch.stamps(len(cells))
+        harmless = (differs & (SITE | WRITE) == 0) & ((differs & AGENT != 0) | ~ours) & unchanged
+        if self.is_global and touch.threads is not None:
+            # An update in place: the instruction that loaded the copies loaded the writer's too.
+            keys = cells << TICK_SHIFT | stamps & (SITE | WRITE)
+            own = ours & (stamps & AGENT == touch.threads) & (stamps & WRITE == 0)
+            harmless |= ours & np.isin(keys, keys[own])
         return harmless
 
     def forget(self, serial: int, vector: Array) -> None:
@@ -296,7 +282,8 @@ class Shadow:
             cells, stamps = log.entries()
             unknown = vector[stamps & AGENT] < stamps >> TICK_SHIFT
             self._arrays["marks"][cells] = 0
-            self._arrays["marks"][cells[unknown]] = 15
+            self._arrays["marks"][cells[unknown]] = _ANY_READ
+            self._arrays["marks"][cells[unknown & (stamps & WRITE != 0)]] |= _ANY_WRITE
             log.replace(cells[unknown], stamps[unknown])
 
     def retire(self, serial: int, has_released: bool) -> None:

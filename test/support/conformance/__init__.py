@@ -1,0 +1,1 @@
+"""Kernels that run each instruction form, for comparing the simulator with a GPU."""
