@@ -1,4 +1,4 @@
-#include "dialect/tile/Attributes.h"
+#include "dialect/hopper/Ops.h"
 #include "passes/Pipeline.h"
 #include "passes/import/Passes.h"
 #include "passes/infer/Passes.h"
@@ -46,7 +46,7 @@ namespace tilewright {
 #include "passes/target/Passes.h.inc"
 
 void registerDialects(DialectRegistry &registry) {
-  registry.insert<tile::TileDialect>();
+  registry.insert<tile::TileDialect, hopper::HopperDialect>();
   registerTritonDialects(registry);
   registry.insert<arith::ArithDialect, math::MathDialect, scf::SCFDialect>();
   registerBuiltinDialectTranslation(registry);

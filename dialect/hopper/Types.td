@@ -1,0 +1,38 @@
+#ifndef TILEWRIGHT_HOPPER_TYPES_TD
+#define TILEWRIGHT_HOPPER_TYPES_TD
+
+include "dialect/hopper/Base.td"
+
+def Hopper_Descriptor : TypeDef<Hopper_Dialect, "Descriptor"> {
+  let mnemonic = "descriptor";
+  let summary = "a tensor in global memory, described for TMA";
+  let description = [{
+    The tensor has `rank` dimensions, and tiles of its last ones move to or from
+    buffers like `tile`. The box and the swizzle follow from that buffer's layout.
+    A kernel argument of this type takes an array at launch. With the argument
+    attribute `hopper.extents`, the array also fills the arguments that follow:
+    `rank` extents, then `rank` strides in elements.
+
+    `signed` makes reductions treat integers so. With `nan`, elements outside the
+    tensor load as NaN instead of zero.
+
+        !hopper.descriptor<!tile.shared<128x64xf16, #layout>, rank = 3>
+        !hopper.descriptor<!tile.shared<64xi32, #layout>, rank = 1, signed>
+  }];
+  let parameters = (ins "::tilewright::tile::SharedType":$tile, "int64_t":$rank, "bool":$isSigned,
+                        "bool":$fillsNan);
+  let hasCustomAssemblyFormat = 1;
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    static constexpr ::llvm::StringLiteral kExtents = "hopper.extents";
+  }];
+}
+
+def Hopper_Barriers : Type<CPred<"::tilewright::hopper::isBarriersType($_self)">,
+                           "mbarriers: one whole, one-dimensional buffer of i64",
+                           "::tilewright::tile::SharedType">;
+
+def Hopper_Pointer : Type<CPred<"::llvm::isa<::mlir::LLVM::LLVMPointerType>($_self)">, "a pointer">,
+                     BuildableType<"::mlir::LLVM::LLVMPointerType::get($_builder.getContext())">;
+
+#endif
