@@ -41,9 +41,9 @@ static LogicalResult verifyGroups(Operation *op, int64_t axis, size_t operandGro
   size_t count = op->getNumOperands() / operandGroups;
   if (!count || op->getNumOperands() != count * operandGroups ||
       op->getNumResults() != count * resultGroups)
-    return op->emitOpError() << "has " << op->getNumOperands() << " sources and "
-                             << op->getNumResults() << " results; give it " << resultGroups
-                             << " results for every " << operandGroups << " sources";
+    return op->emitOpError() << "has " << op->getNumOperands() << " sources, but the number of its "
+                             << "results is " << op->getNumResults() << "; make it "
+                             << std::max<size_t>(count, 1) * resultGroups;
   SmallVector<Type> types(op->getOperandTypes());
   llvm::append_range(types, op->getResultTypes());
   SmallVector<Type> elements = elementTypes(ArrayRef(types).take_front(count));

@@ -49,7 +49,8 @@ def add_atomic(case, kind, element, shape, layout, reads=True, masked=True, suff
 def test_any_layout(seed, device):
     case = Case(seed)
     shape, choose = case.shape(1024), case.rng.choice
-    suffix = f"order {choose(['relaxed', 'acquire', 'release', 'acq_rel'])} scope {choose(['block', 'gpu', 'sys'])}"
+    order, scope = choose(["relaxed", "acquire", "release", "acq_rel"]), choose(["block", "gpu", "sys"])
+    suffix = f"order {order} scope {scope}"
     reads, masked = case.rng.random() < 0.7, case.rng.random() < 0.5
     add_atomic(case, *FORMS[seed % len(FORMS)], shape, case.layout(shape), reads, masked, suffix)
     case.run(device, target=choose(["sm_80", "sm_90a"]) if not device.is_gpu else "sm_90a")

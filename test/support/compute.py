@@ -27,9 +27,10 @@ class Case(Program):
         super().__init__(warps or self.rng.choice([1, 2, 4, *WARPS]))
 
     def shape(self, most=4096):
-        while prod(shape := layouts.random_shape(self.rng, self.warps)) > most:
-            pass
-        return shape
+        while True:
+            shape = layouts.random_shape(self.rng, self.warps)
+            if prod(shape) <= min(most, 35 * layouts.power_part(prod(shape))):
+                return shape
 
     def layout(self, shape):
         return layouts.random_layout(self.rng, list(shape), self.warps)
