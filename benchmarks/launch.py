@@ -21,6 +21,12 @@ def triton_add(x, y, out, n, BLOCK: tl.constexpr):
     tl.store(out + i, tl.load(x + i, mask=i < n) + tl.load(y + i, mask=i < n), mask=i < n)
 
 
+@tw.kernel
+def add(x, y, out, BLOCK: tw.constexpr):
+    start = tw.program_id() * BLOCK
+    out.store(start, x.load(start, BLOCK) + y.load(start, BLOCK))
+
+
 def main() -> None:
     print(card())
     x, y, out = (torch.randn(SIZE, device="cuda") for _ in range(3))
@@ -28,6 +34,7 @@ def main() -> None:
     contenders = {
         "Triton": lambda: triton_add[(1,)](x, y, out, SIZE, SIZE),
         "torch.add": lambda: torch.add(x, y, out=out),
+        "tw.kernel": lambda: add[(1,)](x, y, out, SIZE),
         "tw.compile": lambda: from_ir[(1,)](x, y, out, SIZE),
         "tw.compile, bound": from_ir.bind(1, x, y, out, SIZE),
     }

@@ -20,7 +20,7 @@ from tilewright.language._trace import KernelError, current
 from tilewright.runtime._arrays import Array, is_array
 
 type constexpr[T] = T
-"""Marks a parameter or a dataclass's field as known at compile time: `tw.constexpr` or `tw.constexpr[int]`."""
+"""Marks a parameter or a field as known at compile time: `tw.constexpr` or `tw.constexpr[int]`."""
 
 WIDEST = 16  # Bytes of the widest access, and so the most divisibility that is worth a specialisation.
 _LARGE = 2**30  # Extents from here on are int64, which leaves int32 positions room to overshoot.

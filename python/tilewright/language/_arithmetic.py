@@ -175,7 +175,7 @@ def _are_numbers(*values: Any) -> bool:
 
 
 @overload
-def maximum[T: Number](a: T, b: T) -> T: ...
+def maximum[T: Number](a: T, b: T) -> T: ...  # type: ignore[overload-overlap]
 @overload
 def maximum(a: Operand, b: Operand) -> Tile: ...
 def maximum(a: Any, b: Any) -> Any:
@@ -184,7 +184,7 @@ def maximum(a: Any, b: Any) -> Any:
 
 
 @overload
-def minimum[T: Number](a: T, b: T) -> T: ...
+def minimum[T: Number](a: T, b: T) -> T: ...  # type: ignore[overload-overlap]
 @overload
 def minimum(a: Operand, b: Operand) -> Tile: ...
 def minimum(a: Any, b: Any) -> Any:

@@ -103,7 +103,7 @@ class TunedKernel:
         # An entry is the hash of the key and the choice, so a damaged one matches no choice.
         entries = [_cache.key_of(key, index).encode() for index in range(len(launches))]
         if (saved := _cache.read(f"{key}.choice")) in entries:
-            return self._configs[entries.index(saved)]  # type: ignore[arg-type]
+            return self._configs[entries.index(saved)]
         if torch.cuda.is_current_stream_capturing():
             raise RuntimeError(
                 f"{self.kernel.__name__} cannot be tuned while a graph is captured; launch it once before"
@@ -132,7 +132,7 @@ def _fastest(launches: Sequence[Launch], grid: Grid, target: str) -> int:
         ]
     calls = {index: call for index, call in enumerate(outcomes) if not isinstance(call, Exception)}
     if not calls:
-        raise outcomes[0]  # type: ignore[misc]
+        raise outcomes[0]
     flush = torch.empty(_FLUSHED_BYTES, dtype=torch.uint8, device="cuda")
     events: dict[int, list[Any]] = {index: [] for index in calls}
     with _preserved([gpu_array(x).data for x in launches[0].inputs if is_array(x)]) as restore:
@@ -183,7 +183,7 @@ def autotune(
     compile are skipped. Choices are kept in the cache on disk.
 
     Args:
-        configs: Each gives values for compile-time parameters and options, as `{"BLOCK": 64, "num_warps": 8}`.
+        configs: Values of compile-time parameters and options, each as `{"BLOCK": 64, "num_warps": 8}`.
         key: The parameters whose values, or for tensors shapes, make a problem new. By default the shapes
             of all tensors. Dtypes and compile-time arguments always count.
     """

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
-from tilewright.language._trace import KernelError, is_language, is_library, is_tracing, is_users
+from tilewright.language._trace import KernelError, holds_kernel_code, is_tracing, is_users
 
 if TYPE_CHECKING:
     from tilewright.language._tile import Tile
@@ -54,9 +54,7 @@ def callee(target: Any) -> Any:
     if isinstance(target, FunctionType):
         if target.__code__ is _CONTEXT_MANAGER:
             return contextlib.contextmanager(callee(target.__wrapped__))  # type: ignore[attr-defined]
-        module = target.__globals__.get("__name__")
-        is_ours = is_language(module) or str(module).startswith(("tilewright.compiler", "tilewright.runtime"))
-        return target if is_ours or is_library(module) else rewrite(target)
+        return rewrite(target) if holds_kernel_code(target.__globals__.get("__name__")) else target
     if isinstance(target, MethodType):
         return MethodType(callee(target.__func__), target.__self__)
     if isinstance(target, functools.partial):

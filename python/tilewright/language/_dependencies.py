@@ -53,8 +53,9 @@ class Dependencies:
                 for name in sorted(self._mentioned & vars(module).keys()):
                     self._watch_name(vars(module), name, f"{module.__name__}.{name}")
         text = " and ".join(self._conditions.values()) or "True"
-        source = f"def check():\n    try: return {text}\n    except (LookupError, ValueError, AttributeError): return False"
-        exec(source, self._scope)
+        exec(
+            f"def check():\n try: return {text}\n except (LookupError, ValueError): return False", self._scope
+        )
         self.are_unchanged: Callable[[], bool] = self._scope["check"]
 
     def _name(self, value: Any) -> str:

@@ -76,7 +76,7 @@ def make_dispatcher(
     entries: dict[Hashable, Entry] = {}
     names = list(signature.parameters)
 
-    def other(value: Any, index: int) -> tuple[Hashable, list[Any]]:
+    def other(value: Any, index: int) -> tuple[Any, list[Any]]:
         if value is None and annotations[names[index]] is None:
             return None, []
         binding = Binding(gpu_array)
@@ -123,4 +123,4 @@ def make_dispatcher(
     launch.__defaults__ = tuple(p.default for p in defaults if p.kind is not p.KEYWORD_ONLY)
     launch.__kwdefaults__ = {p.name: p.default for p in defaults if p.kind is p.KEYWORD_ONLY}
     launch.__qualname__ = name
-    return launch  # type: ignore[no-any-return]
+    return launch

@@ -77,7 +77,7 @@ def range(start: Index, stop: Index | None = None, step: Index = 1, *, unroll: i
 
 
 def static_range(start: int, stop: int | None = None, step: int = 1) -> Sequence[int]:
-    """Like `range` with constant bounds, but a loop over it is unrolled, and its index is a Python integer."""
+    """Like `range` with constant bounds, but the loop is unrolled, and its index is a Python integer."""
     bounds = ((0, start) if stop is None else (start, stop), (step,))
     numbers = builtins.range(*(as_constant(n, "a bound of static_range") for group in bounds for n in group))
     if len(numbers) > _MOST_UNROLLED:
@@ -215,8 +215,8 @@ class Loop:
             else:
                 op("scf.condition", [as_tile(self._again), *values])
         if not is_for:
-            with inside(new_scope(loop, 1, [leaf.type for leaf in leaves], "the run-time loop")) as values:
-                op("scf.yield", values)
+            with inside(new_scope(loop, 1, [leaf.type for leaf in leaves], "the run-time loop")) as passed:
+                op("scf.yield", passed)
         plan.apply(list(loop.results))
 
     def _only_if(self, condition: Any, item: Any) -> Iterator[Any]:
@@ -280,7 +280,8 @@ class ForLoop(Loop):
         else:
             count = cast(numbers.count(), dtype)  # Counting trips is safe from the overflow of the index.
             whole = count if unroll == 1 else count - count % unroll
-            for first, end, copies in [(0, whole, unroll), (whole, count, 1)][: 1 + (unroll > 1)]:
+            parts: list[tuple[Index, Tile, int]] = [(0, whole, unroll), (whole, count, 1)]
+            for first, end, copies in parts[: 1 + (unroll > 1)]:
 
                 def body(trip: Tile, copies: int = copies) -> Iterator[Tile]:
                     return (start + (trip + copy) * step for copy in builtins.range(copies))

@@ -139,7 +139,7 @@ def libdevice(name: str, *args: Operand, dtype: DType | None = None) -> Tile:
 
 
 @overload
-def cdiv(a: int, b: int) -> int: ...
+def cdiv(a: int, b: int) -> int: ...  # type: ignore[overload-overlap]
 @overload
 def cdiv(a: Index, b: Index) -> Tile: ...
 def cdiv(a: Any, b: Any) -> Any:

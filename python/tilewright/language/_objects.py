@@ -73,7 +73,8 @@ def fields_of(value: Any) -> dict[Any, Any] | None:
         return None if ours else {k: v for k, v in vars(value).items() if _is_own_member(k, v)}
     if not is_record(value):
         return None
-    slots = {name: getattr(value, name) for name in _slot_names(type(value)) if hasattr(value, name)}
+    kind: Any = type(value)
+    slots = {name: getattr(value, name) for name in _slot_names(kind) if hasattr(value, name)}
     slots.pop("__dict__", None)
     return {**getattr(value, "__dict__", {}), **slots}
 

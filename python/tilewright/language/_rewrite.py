@@ -94,11 +94,12 @@ class Rewriter(ast.NodeTransformer):
         endless = isinstance(last, ast.While) and getattr(last.test, "value", None) is True
         ending = [] if endless and not _exits(last.body, ast.Break) else _template(last, "return")  # type: ignore[attr-defined]
         body = self._block([*node.body, *ending])
+        variables = ", ".join([*sorted(names), *self._declared, "_tw_result"])
         node.body = declarations + _template(
             node,
             f"{' = '.join(self._declared)} = False\n"
             "_tw_result = _tw_.ANYTHING\n"
-            f"with _tw_.Frame(lambda: ({', '.join(sorted(names) + self._declared)}, _tw_result)) as _tw_frame:\n"
+            f"with _tw_.Frame(lambda: ({variables})) as _tw_frame:\n"
             "    BODY\n"
             "return _tw_result",
             BODY=body,
@@ -140,7 +141,9 @@ class Rewriter(ast.NodeTransformer):
     def _loop(self, node: ast.For | ast.While, text: str, **parts: Any) -> list[ast.stmt]:
         """`text` has {name} for the loop's object and {rest} for its last arguments."""
         number, outer = next(self._numbers), self._flags
-        own = {k: f"{FLAG}_{k.__name__}{number}" for k in (ast.Break, ast.Continue) if _exits(node.body, k)}
+        own: dict[type, str] = {
+            k: f"{FLAG}_{k.__name__}{number}" for k in (ast.Break, ast.Continue) if _exits(node.body, k)
+        }
         self._declared += own.values()
         self._flags = {ast.Return: _RETURNED, **own}
         stops = tuple(self._flags[kind] for kind in (ast.Break, ast.Return) if _exits(node.body, kind))

@@ -4,6 +4,7 @@ import ast
 import copy
 import dis
 import functools
+import itertools
 import linecache
 import warnings
 from collections.abc import Iterator
@@ -90,9 +91,7 @@ def rewritten(code: CodeType, scope: dict[str, Any]) -> CodeType | None:
     node = Rewriter().visit(node)
     # A method goes into a class of its own class's name, so that private names are mangled alike.
     scopes = code.co_qualname.split(".")
-    classes = [
-        name for name, inner in zip(scopes, scopes[1:], strict=False) if "<locals>" not in (name, inner)
-    ]
+    classes = [name for name, inner in itertools.pairwise(scopes) if "<locals>" not in (name, inner)]
     owner = next((name for name in reversed(classes) if name.isidentifier()), "_tw_class")
     free = ", ".join(["_tw_", *(name for name in code.co_freevars if name != "__class__")])
     shadow = "" if owner in code.co_freevars else f"global {owner}"

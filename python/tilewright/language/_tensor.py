@@ -63,7 +63,8 @@ class Tensor:
         self._root = root
         self._origin: tuple[Index, ...] = (0,) * len(root.shape)  # Where the view starts in the root.
         self._axes = tuple(range(len(root.shape)))  # The root's dimension for each of the view's.
-        self._first = self._origin  # The lowest valid position: a slice may start before its parent.
+        # The lowest valid position: a slice may start before its parent.
+        self._first: tuple[Index, ...] = self._origin
         self._valid: Tile | bool = True  # False if an index was out of range.
         self.shape = root.shape
         return self
@@ -110,7 +111,8 @@ class Tensor:
         parts = spell_out(key, self.ndim, self)
         if any(part is None or (isinstance(part, Tile) and part.shape) for part in parts):
             raise KernelError("a tensor takes integers and slices; read tiles with .load(at, shape)")
-        view, origin, first, shape = copy.copy(self), [*self._origin], [*self._first], [*self.shape]
+        view, origin, shape = copy.copy(self), [*self._origin], [*self.shape]
+        first: list[Index] = [*self._first]
         for dim, part in enumerate(parts):
             if not isinstance(part, slice):
                 start = _subscript(part)
@@ -132,7 +134,7 @@ class Tensor:
         view, value = self[key], operand(value)
         if view.ndim != len(getattr(value, "shape", ())):
             raise KernelError(
-                f"cannot assign {describe(value)} to {view}; give a value of that rank, with tw.full if need be"
+                f"cannot assign {describe(value)} to {view}; give a tile of that rank, as tw.full makes"
             )
         view.store((0,) * view.ndim, value)
 

@@ -15,6 +15,7 @@ from tilewright._mlir import ir
 
 _PACKAGES = sys.stdlib_module_names | {"ml_dtypes", "mlir", "numpy", "torch", "triton", "_pytest"}
 _DEEPEST_CALL = 6  # Frames that a location records.
+_DEEPEST_NESTING = 64
 _thread = threading.local()
 
 
@@ -31,15 +32,18 @@ def is_library(module: str | None) -> bool:
     return module is not None and module != "__main__" and module.partition(".")[0] in _PACKAGES
 
 
-def is_language(module: str | None) -> bool:
-    return module is not None and module.startswith("tilewright.language.")
+def holds_kernel_code(module: str | None) -> bool:
+    """Whether a module's functions are rewritten when a kernel calls them."""
+    package, _, inner = str(module).partition(".")
+    return inner.startswith(("ops", "distributed")) if package == "tilewright" else not is_library(module)
 
 
 def is_users(frame: FrameType) -> bool:
     """Whether errors and locations should show this frame."""
     module = frame.f_globals.get("__name__")
-    internal = is_library(module) or is_language(module) or frame.f_code.co_filename == "<string>"
-    return not internal and not str(module).startswith(("tilewright.compiler", "tilewright.dialects"))
+    code = frame.f_code
+    is_generated = code.co_filename == "<string>" and code.co_name.startswith("__")  # As by a dataclass.
+    return holds_kernel_code(module) and not is_generated
 
 
 @cache
@@ -93,6 +97,11 @@ class Trace:
         return self.scopes[-1]
 
     def enter(self, scope: Scope) -> Scope:
+        if len(self.scopes) > _DEEPEST_NESTING:
+            raise KernelError(
+                f"run-time branches and loops nest over {_DEEPEST_NESTING} deep here; the device has no "
+                "recursion, so use a loop"
+            )
         scope.open = True
         self.scopes.append(scope)
         return scope

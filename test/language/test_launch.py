@@ -1,0 +1,99 @@
+"""Repeated launches on the GPU, which take the generated path, and the autotuner."""
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from tilewright.language import _autotune
+
+
+@tw.kernel
+def axpy(x, y, a, bias=None, *, BLOCK: tw.constexpr = 256):
+    start = tw.program_id() * BLOCK
+    total = a * x.load(start, BLOCK) + y.load(start, BLOCK)
+    y.store(start, total if bias is None else total + bias[0].load(0) * bias[1])
+
+
+def blocks(args):
+    return tw.cdiv(len(args["x"]), args["BLOCK"])
+
+
+def new_tuned(**options):
+    return tw.autotune([{"BLOCK": 0}, {"BLOCK": 32, "num_warps": 1}, {"BLOCK": 2048}], **options)(axpy)
+
+
+@pytest.mark.gpu
+def test_repeated_launches_follow_their_arguments():
+    import torch
+
+    base = torch.arange(2048.0, device="cuda")
+    views = [base[:1024], base[1024:], base[1:1025], base[::2], base[:1001], base[:0], base[:1024].double()]
+    for _ in range(2):
+        for x in views:
+            for a in (2, 3, 16, 0.5, True, 2**32, np.float32(4)):
+                y = torch.zeros_like(x)
+                axpy[blocks](x, y, a)
+                axpy[8](y=y, x=x, a=a, BLOCK=128, num_warps=2)
+                assert torch.equal(y, 2 * float(a) * x)
+        for factor in (3, 5):
+            y = torch.zeros(1024, device="cuda")
+            axpy[(4,)](base, y, 1, (base[7:], factor))
+            assert torch.equal(y, base[:1024] + 7 * factor)
+    with pytest.raises(ValueError, match="'x' is on device 'cpu'"):
+        axpy[4](base.cpu(), y, 1)
+    with pytest.raises(TypeError, match="missing 1 required"):
+        axpy[4](base, y)
+
+
+@pytest.mark.gpu
+def test_streams_and_graphs():
+    import torch
+
+    x, y = torch.ones(256, device="cuda"), torch.zeros(256, device="cuda")
+    axpy[1](x, y, 1)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        axpy[1](x, y, 2)
+    graph.replay()
+    graph.replay()
+    assert (y == 5).all()
+
+
+@pytest.mark.gpu
+def test_the_autotuner_times_once_and_spoils_nothing(monkeypatch, tmp_path):
+    import torch
+
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
+    tunings, fastest = [], _autotune._fastest
+    monkeypatch.setattr(_autotune, "_fastest", lambda *args: tunings.append(1) or fastest(*args))
+    x, y = torch.ones(2**24, device="cuda"), torch.zeros(2**24, device="cuda")
+    tuned = new_tuned()
+    for kernel in (tuned, tuned, new_tuned()):
+        kernel[blocks](x, y, 1)
+        assert kernel.best_config == {"BLOCK": 2048}
+    assert (y == 3).all() and len(tunings) == 1
+    (choice,) = tmp_path.glob("*.choice")
+    choice.write_bytes(b"damaged")
+    new_tuned()[blocks](x, y, 1)
+    tuned[blocks](x[:4096], y[:4096], 1)
+    assert len(tunings) == 3
+    by_number = new_tuned(key=["a"])
+    for count, a in ((64, 1), (128, 1), (128, 2)):
+        by_number[blocks](x[:count], y[:count], a)
+    assert len(tunings) == 5
+    with pytest.raises(TypeError, match="'BLOCK' is tuned"):
+        tuned[blocks](x, y, 1, BLOCK=64)
+
+
+def test_the_simulator_takes_the_first_configuration_that_compiles():
+    x, y, tuned = np.ones(100, np.float32), np.zeros(100, np.float32), new_tuned()
+    tuned.simulate[blocks](x, y, 2)
+    assert (y == 2).all() and tuned.best_config["BLOCK"] == 32
+
+
+def test_bad_tuning():
+    with pytest.raises(TypeError, match="list of dictionaries"):
+        tw.autotune([])
+    with pytest.raises(TypeError, match=r"goes above @tw\.kernel"):
+        tw.autotune([{}])(blocks)
+    with pytest.raises(ValueError, match="no such parameter"):
+        new_tuned(key=["n"])
