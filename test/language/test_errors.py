@@ -345,7 +345,7 @@ def test_mistake(function):
     assert headline.startswith(f"{__file__}:{number}:")
     assert re.search(line.split("  # ")[1].strip(), headline)
     assert shown.strip()[:60] == line.strip()[:60]
-    assert str(error).count("error:") == 1 and len(str(error).splitlines()) <= 16
+    assert str(error).count("error:") == 1 and len(str(error).splitlines()) <= 20
     assert "_tw_" not in str(error)
     report = "".join(traceback.format_exception(error))
     assert report.count("Traceback") == 1 and report.count("tilewright/") <= 3

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tilewright._mlir import ir
-from tilewright.language._trace import KernelError
+from tilewright.language._trace import KernelError, current
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,6 +57,7 @@ class DType:
         return "ptr" if self.element else f"u{self.bits}" if self.kind == "uint" else self._spelling
 
     def _ir(self, shape: tuple[int, ...] = ()) -> ir.Type:
+        current()  # Outside a kernel, this gives a better error than MLIR.
         return ir.Type.parse(
             f"tensor<{'x'.join(map(str, shape))}x{self._spelling}>" if shape else self._spelling
         )
