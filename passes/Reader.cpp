@@ -218,7 +218,11 @@ private:
 
 std::string normalizeSource(StringRef text, StringRef fileName) {
   text.consume_front("\xEF\xBB\xBF"); // A byte order mark.
-  Rewriter rewriter(text);
+  std::string lines = text.str();
+  for (size_t at = 0; at < lines.size(); ++at)
+    if (lines[at] == '\r' && lines[at + 1] != '\n') // A carriage return alone ends a line too.
+      lines[at] = '\n';
+  Rewriter rewriter(lines);
   rewriter.respell();
   if (!fileName.empty())
     rewriter.locate(fileName);

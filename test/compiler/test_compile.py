@@ -1,5 +1,6 @@
 """`tw.compile`: its sources, targets and options, and its use from MLIR's own bindings."""
 
+import codecs
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -25,10 +26,16 @@ def code(source, **options):
     return re.sub(r"(?m)^\s*(\.loc|\.file|\$L__(tmp|func)|//).*\n", "", ptx).split()
 
 
+def imported(data):
+    command = ["tilewright-opt", "--import-triton"]
+    return subprocess.run(command, input=data, capture_output=True, check=True).stdout.decode()
+
+
 @pytest.mark.parametrize(
     "save",
     [
         lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: text.replace("\n", " // A comment.\r").encode(),
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
         lambda text: text.replace(" ", "\t").encode(),
@@ -36,11 +43,13 @@ def code(source, **options):
         lambda text: text.rstrip().encode(),
         lambda text: re.sub(r"(?m)^(    %.*)$", r'\1 loc("é.py":3:4)', text).encode(),
     ],
-    ids=["crlf", "bom", "utf16", "tabs", "comments", "no-final-newline", "locations"],
+    ids=["crlf", "cr", "bom", "utf16", "tabs", "comments", "no-final-newline", "locations"],
 )
 def test_ir_as_people_save_it_gives_the_same_kernel(save, tmp_path):
     (path := tmp_path / "my kérnel.ttgir").write_bytes(save(COPY))
     assert code(path) == code(str(path)) == code(COPY)
+    if not path.read_bytes().startswith(codecs.BOM_UTF16):
+        assert imported(path.read_bytes()) == imported(COPY.encode())
 
 
 @pytest.mark.parametrize(
@@ -195,7 +204,4 @@ def test_attribute_classes():
 
 
 def test_python_and_the_tool_run_one_pipeline():
-    done = subprocess.run(
-        ["tilewright-opt", "--import-triton"], input=COPY, capture_output=True, text=True, check=True
-    )
-    assert code(done.stdout) == code(COPY)
+    assert code(imported(COPY.encode())) == code(COPY)

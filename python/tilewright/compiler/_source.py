@@ -46,7 +46,7 @@ def checked_source(name: str, data: bytes) -> Source:
             "use loops in place of repeated code"
         )
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):  # As PowerShell saves text.
-        return Source(name, data.decode("utf-16", errors="replace"))
+        data = data.decode("utf-16", errors="replace").encode()
     if b"\0" in data:
         raise CompileError(f"{name}: error: this is a binary file; pass the text of a .mlir or .ttgir file")
-    return Source(name, data.decode("utf-8-sig", errors="replace"))
+    return Source(name, data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").replace("\r", "\n"))

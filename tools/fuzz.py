@@ -1,0 +1,267 @@
+"""Mutates the project's own files and feeds them to a reader, to find aborts, hangs and raw tracebacks.
+
+    python tools/fuzz.py {layout,ir,ptx,saved} [--minutes 10] [--first-seed 0] [--out build/fuzz]
+
+Minutes count the processor's time. One input of each kind of fault is saved, and the status is then 1.
+"""
+
+import argparse
+import contextlib
+import ctypes
+import hashlib
+import json
+import multiprocessing
+import os
+import random
+import re
+import resource
+import runpy
+import signal
+import struct
+import sys
+import time
+import traceback
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tilewright as tw
+
+ROOT = Path(__file__).resolve().parents[1]
+DATA = ROOT / "test" / "data"
+HANG_SECONDS, MOST_MEMORY = 20, 4 << 30
+
+NUMBERS = [
+    -1,
+    0,
+    1,
+    2,
+    3,
+    4,
+    5,
+    7,
+    8,
+    16,
+    24,
+    31,
+    32,
+    33,
+    64,
+    96,
+    128,
+    256,
+    4096,
+    65536,
+    2**31,
+    2**32,
+    2**63 - 1,
+]
+TYPES = [
+    "i1",
+    "i3",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "i128",
+    "ui8",
+    "index",
+    "f8E5M2",
+    "f16",
+    "bf16",
+    "f32",
+    "f64",
+    "f80",
+]
+TOKEN = re.compile(r"bf16|[fi]\d+\b|(?<=\d)x|-?\d+|[%#!@$]?[A-Za-z_][\w.:]*\w|%\w+|\s+|.", re.DOTALL)
+
+
+def kind_of(token: str) -> str:
+    if token.removeprefix("-").isdigit():
+        return "number"
+    return "type" if token in TYPES else "word" if token[0].isalpha() else token[0]
+
+
+def mutate(rng: random.Random, text: str, other: str) -> str:
+    """One change. Most keep the text well formed, so that it gets past the parser."""
+    roll = rng.random()
+    if roll < 0.2:
+        lines = text.split("\n")
+        line = rng.choice([lines.pop(rng.randrange(len(lines))), rng.choice(other.split("\n"))])
+        for _ in range(rng.randrange(3)):
+            lines.insert(rng.randint(0, len(lines)), line)
+        return "\n".join(lines)
+    tokens = TOKEN.findall(text)
+    places = [i for i, token in enumerate(tokens) if token[-1].isalnum() or roll > 0.9]
+    if not places:
+        return other
+    at = rng.choice(places)
+    old = tokens[at]
+    if roll > 0.9:
+        tokens[at : at + rng.randrange(6)] = rng.choice(
+            ["", old * 2, chr(rng.randrange(1, 300)), *'[]<>{}(),"']
+        )
+        return "".join(tokens)
+    choices = {"number": NUMBERS, "type": TYPES}.get(kind_of(old))
+    new = str(rng.choice(choices or [t for t in tokens + TOKEN.findall(other) if kind_of(t) == kind_of(old)]))
+    everywhere = rng.random() < 0.4
+    return "".join(new if i == at or (everywhere and t == old) else t for i, t in enumerate(tokens))
+
+
+def rows(name: str) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in (DATA / name).read_text().splitlines()]
+
+
+def layout_samples() -> list[str]:
+    listed = rows("layouts/distributed.jsonl") + rows("layouts/shared.jsonl")
+    listed += [{"attr": pair["src"], "shape": pair["shape"]} for pair in rows("conversions/pairs.jsonl")]
+    return [
+        f"{'x'.join(map(str, row['shape']))} {attribute}"
+        for row in listed
+        for attribute in (row["attr"], tw.Layout.parse(row["attr"], row["shape"]).attribute)
+    ]
+
+
+def read_layout(text: str) -> None:
+    shape, _, attribute = text.partition(" ")
+    with contextlib.suppress(tw.CompileError):
+        layout = tw.Layout.parse(attribute, shape)
+        assert tw.Layout.parse(layout.attribute, shape) == layout
+        if np.prod(layout.shape) <= 1024:
+            layout.svg(), layout.text(color=True, width=80)
+
+
+def ir_samples() -> list[str]:
+    files = sorted(path for suffix in ("mlir", "ttgir") for path in ROOT.glob(f"test/**/*.{suffix}"))
+    samples = [re.sub(r"(?m)^\s*//.*\n", "", part) for f in files for part in f.read_text().split("// -----")]
+    generate = runpy.run_path(str(DATA / "conversions/kernels.py"))["round_trip_kernel"]
+    pairs = rows("conversions/pairs.jsonl")[54::4]
+    return samples + [generate(p["shape"], p["dtype"], p["num_warps"], p["src"], p["dst"]) for p in pairs]
+
+
+def read_ir(text: str) -> None:
+    try:
+        tw.compile(text + "\n", assemble=len(text) % 4 == 0)
+    except tw.CompileError as error:
+        # These mean that wrong IR got past our own checks.
+        assert not re.match("ptxas refused|error: code generation failed|the compiler failed", str(error)), (
+            error
+        )
+
+
+def ptx_samples() -> list[str]:
+    samples = [path.read_text() for path in sorted(ROOT.glob("test/**/*.ptx"))]
+    for text in ir_samples():
+        with contextlib.suppress(tw.CompileError):
+            samples.append(tw.compile(text + "\n", assemble=False).asm["ptx"])
+    return [re.sub(r"(?m)^\s*//.*\n", "", ptx) for ptx in samples if ptx.count("\n") < 500]
+
+
+def read_ptx(text: str) -> None:
+    head = text.partition(".entry")[2].partition(")")[0]
+    arguments = [
+        np.ones(1 << 14, np.int32) if bits == "64" else 2 for bits in re.findall(r"\.param \.\w(\d+)", head)
+    ]
+    with contextlib.suppress(tw.sim.SimulationError):
+        tw.sim.run(text, 1, arguments, shared_bytes=1 << 16, step_limit=5000)
+
+
+def saved_samples() -> list[str]:
+    kernels = [tw.Kernel.load(path) for path in sorted(ROOT.glob("test/**/*.twk"))]
+    tensor = {"name": "x", "shape": [], "strides": []}
+    infos = [k._info | more for k in kernels for more in ({}, {"parameters": [tensor, {"name": "z"}]})]
+    report = {"registers": 40, "spill_bytes": 0, "warnings": ["slow"]}
+    return [json.dumps({"info": info, "ptx": "ret;", "ptxas": report}, indent=0) for info in infos]
+
+
+def read_saved(text: str) -> None:
+    """The checksum is put right, or the reader would get no further. One file in four is then damaged."""
+    record, rng = text.encode(), random.Random(text)
+    data = struct.pack("<8sIQQ", b"TWKERNEL", 1, len(record), 4) + record + b"\x7fELF"
+    data += hashlib.sha256(data).digest()
+    if rng.random() < 0.25:
+        at = rng.choice([rng.randrange(32), rng.randrange(len(data))])
+        data = data[:at] + rng.randbytes(rng.randrange(3)) + data[at + rng.choice([0, 1, 2, len(data)]) :]
+    try:
+        kernel = tw.Kernel._from_bytes(data)
+    except ValueError:
+        return
+    repr(kernel), str(kernel.explain())
+    with contextlib.suppress(TypeError, ValueError, tw.sim.SimulationError):
+        kernel.simulate[1](np.zeros((), np.float16), None)
+
+
+class Reader(NamedTuple):
+    samples: Callable[[], list[str]]
+    read: Callable[[str], None]
+
+
+READERS = {
+    "layout": Reader(layout_samples, read_layout),
+    "ir": Reader(ir_samples, read_ir),
+    "ptx": Reader(ptx_samples, read_ptx),
+    "saved": Reader(saved_samples, read_saved),
+}
+
+
+def make_input(samples: list[str], seed: int) -> str:
+    rng = random.Random(seed)
+    text = rng.choice(samples)
+    for _ in range(rng.choice([1, 1, 1, 2, 4])):
+        text = mutate(rng, text, rng.choice(samples))
+    return text
+
+
+def keep(folder: Path, kind: str, text: str, details: str) -> None:
+    path = folder / f"{hashlib.sha256(kind.encode()).hexdigest()[:8]}.txt"
+    if not path.exists():
+        path.write_text(text)
+        print(f"{path}: {details}", flush=True)
+
+
+def work(reader: Reader, samples: list[str], seed: Any, seconds: float, folder: Path) -> None:
+    """Runs in a process of its own, which a crash or a hang ends. `seed` then says what did it."""
+    resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY, MOST_MEMORY))
+    while time.process_time() < seconds:
+        seed.value += 1
+        text = make_input(samples, seed.value)
+        signal.setitimer(signal.ITIMER_PROF, HANG_SECONDS)
+        try:
+            reader.read(text)
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            details = f"{type(error).__name__} at {frame.filename}:{frame.lineno}: {str(error)[:300]}"
+            cause = re.sub(r"\d+|'.*?'", "", str(error))[:90] if isinstance(error, AssertionError) else ""
+            keep(folder, f"{type(error)} {frame.filename} {frame.lineno} {cause}", text, details)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("reader", choices=READERS)
+    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--out", type=Path, default=ROOT / "build" / "fuzz")
+    options = parser.parse_args()
+    folder = options.out / options.reader
+    folder.mkdir(parents=True, exist_ok=True)
+    warnings.simplefilter("ignore")
+
+    reader, processes = READERS[options.reader], multiprocessing.get_context("fork")
+    samples, seed = reader.samples(), processes.RawValue(ctypes.c_int64, options.first_seed)
+    while (left := 60 * options.minutes - sum(os.times()[2:4])) > 1:
+        worker = processes.Process(target=work, args=(reader, samples, seed, min(left, 30), folder))
+        worker.start()
+        worker.join()
+        if worker.exitcode:
+            fault = "hang" if worker.exitcode == -signal.SIGPROF else f"crash with status {worker.exitcode}"
+            keep(folder, str(seed.value), make_input(samples, seed.value), f"{fault}, seed {seed.value}")
+    faults = len(list(folder.iterdir()))
+    print(f"{options.reader}: {seed.value - options.first_seed} inputs, {faults} faults")
+    sys.exit(faults > 0)
+
+
+if __name__ == "__main__":
+    main()
