@@ -110,13 +110,18 @@ public:
         pairs.emplace_back(store, load);
     for (const auto &[store, load] : pairs) {
       Cost least = (store.leastCost() + load.leastCost()) * repeats;
-      if (!best || least.cycles(source.numWarps()) + best->cost.latency < best->cycles)
+      least.latency = latencyOf(1);
+      if (!best || least.cycles(source.numWarps()) < best->cycles)
         growRow(store, load, {});
     }
     return *best;
   }
 
 private:
+  int64_t latencyOf(int64_t barriers) const {
+    return 2 * Cost::kTransferLatency + (withinWarps ? 0 : barriers * Cost::kBarrierLatency);
+  }
+
   static SmallVector<Side> sides(const ByteLayout &layout, bool matrices) {
     SmallVector<Side> all{{&layout, Form::Vector, kRowBits}};
     if (matrices)
@@ -228,7 +233,10 @@ private:
     Cost cost = (trip.store.cost + trip.load.cost) * repeats;
     cost.transfers <<= predicated;
     int64_t waits = withinWarps || trip.slots == 2 ? 1 : 2 * trip.rounds();
-    cost.latency = 2 * Cost::kTransferLatency + (withinWarps ? 0 : waits * Cost::kBarrierLatency);
+    cost.latency = latencyOf(waits);
+    if (getenv("TW_NARROW") && waits > 1) cost.latency += 200; // TUNE
+    // A large scratch keeps other blocks, which would hide this one's waits, off the SM.
+    cost.latency += std::max<int64_t>(0, trip.bytes() - 2 * kBlockSlotBytes) / 256;
     int64_t cycles = cost.cycles(source.numWarps());
     if (!best || cycles < best->cycles)
       best = ConversionPlan{Route::Shared, std::move(trip), cost, cycles};

@@ -139,7 +139,9 @@ private:
           commonStride * warps <= int64_t(op.getBudget().value_or(0)) ? commonStride : bytes;
       op->setAttr(kWarpStrideAttr, Builder(op).getI64IntegerAttr(stride));
       bytes = stride * warps;
-    } else if (previous && bytes <= kLargestAlternating && previous->bytes <= kLargestAlternating) {
+    }
+    if (previous && std::max(bytes, previous->bytes) <= kLargestAlternating &&
+        !(trip.withinWarps && previousWithinWarps)) {
       taken.push_back({previous->offset, previous->bytes, buffers.lifetimeOf(op)});
       offset = firstFit(op, bytes);
       taken.pop_back();
@@ -147,14 +149,15 @@ private:
     taken.push_back(
         {offset ? *offset : firstFit(op, bytes).value_or(0), bytes, buffers.lifetimeOf(op)});
     place(op, taken.back().offset, bytes);
-    if (!trip.withinWarps)
-      previous = taken.back();
+    previous = taken.back();
+    previousWithinWarps = trip.withinWarps;
   }
 
   BufferAnalysis buffers;
   int64_t limit;
   SmallVector<Reservation> taken;
   std::optional<Reservation> previous;
+  bool previousWithinWarps = false;
   DenseSet<std::tuple<Type, Type, int64_t>> checked;
 };
 
