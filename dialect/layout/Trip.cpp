@@ -111,13 +111,18 @@ public:
     for (const auto &[store, load] : pairs) {
       Cost least = (store.leastCost() + load.leastCost()) * repeats;
       least.latency = latencyOf(1);
-      if (!best || least.cycles(source.numWarps()) < best->cycles)
+      if (!best || std::pair(false, least.cycles(source.numWarps())) < rank(*best))
         growRow(store, load, {});
     }
     return *best;
   }
 
 private:
+  /// A conflict also delays the other blocks of the SM, so any plan without one is better.
+  static std::pair<bool, int64_t> rank(const ConversionPlan &plan) {
+    return {plan.trip()->store.conflicts || plan.trip()->load.conflicts, plan.cycles};
+  }
+
   int64_t latencyOf(int64_t barriers) const {
     return 2 * Cost::kTransferLatency + (withinWarps ? 0 : barriers * Cost::kBarrierLatency);
   }
@@ -237,9 +242,9 @@ private:
     if (getenv("TW_NARROW") && waits > 1) cost.latency += 200; // TUNE
     // A large scratch keeps other blocks, which would hide this one's waits, off the SM.
     cost.latency += std::max<int64_t>(0, trip.bytes() - 2 * kBlockSlotBytes) / 256;
-    int64_t cycles = cost.cycles(source.numWarps());
-    if (!best || cycles < best->cycles)
-      best = ConversionPlan{Route::Shared, std::move(trip), cost, cycles};
+    ConversionPlan plan{Route::Shared, std::move(trip), cost, cost.cycles(source.numWarps())};
+    if (!best || rank(plan) < rank(*best))
+      best = std::move(plan);
   }
 
   const ByteLayout &source, &result;
