@@ -1,10 +1,14 @@
 """Repeated launches on the GPU, which take the generated path, and the autotuner."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.language import _autotune
+from tilewright.language import _autotune, _dispatch, _kernel
+from tilewright.runtime._arrays import Array, host_array
+from tilewright.runtime._checks import check_values
 
 
 @tw.kernel
@@ -97,3 +101,45 @@ def test_bad_tuning():
         tw.autotune([{}])(blocks)
     with pytest.raises(ValueError, match="no such parameter"):
         new_tuned(key=["n"])
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """Takes CPU tensors for the GPU's, and lists what would have reached the launcher."""
+    torch, calls = pytest.importorskip("torch"), []
+    cuda = SimpleNamespace(
+        device_count=lambda: 1, current_device=lambda: 0, get_device_capability=lambda _: (9, 0)
+    )
+    monkeypatch.setattr(_kernel, "_torch", lambda: SimpleNamespace(Tensor=torch.Tensor, cuda=cuda))
+    for module in (_kernel, _dispatch):
+        monkeypatch.setattr(module, "gpu_array", host_array)
+
+    class Launcher:
+        def __init__(self, kernel):
+            self.kernel = kernel
+
+        def function(self, device):
+            return SimpleNamespace(launch=lambda *arguments: calls.append((self.kernel, *arguments)))
+
+        def launch(self, grid, *values):
+            checked = check_values("axpy", self.kernel._signature, values, host_array)
+            calls.append((self.kernel, *grid, *(x.address if isinstance(x, Array) else x for x in checked)))
+
+    monkeypatch.setattr("tilewright.runtime._kernel.Launcher", Launcher)
+    monkeypatch.setattr(_kernel._Variant, "assembled", lambda variant: variant.kernel)
+    return calls
+
+
+def test_a_repeated_launch_passes_what_the_first_did(launches, monkeypatch):
+    import torch
+
+    kernel, base = tw.kernel(axpy.__wrapped__), torch.zeros(2048)
+    cases = [(x, base, 2) for x in (base, base[4:], base[1:], base[::2], base.double())]
+    cases += [(base, base, a) for a in (3, 16, 0.5, True, 2**32, np.float32(4))]
+    cases += [(base, base, 2, (base[7:], factor)) for factor in (3, 5)]
+    for _ in range(2):
+        for args in cases:
+            kernel[blocks](*args)
+        kernel[(3, 2)](a=2, y=base, x=base, BLOCK=128, num_warps=2)
+        monkeypatch.setattr(_kernel, "Launch", None)  # The general path is closed from here on.
+    assert launches[: len(cases) + 1] == launches[len(cases) + 1 :]

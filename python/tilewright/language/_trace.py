@@ -239,6 +239,7 @@ class Value:
 
 
 def integer_type(bits: int) -> ir.Type:
+    current()  # Outside a kernel, this gives a better error than MLIR.
     return ir.IntegerType.get_signless(bits)
 
 
