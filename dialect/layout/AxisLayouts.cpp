@@ -70,6 +70,19 @@ WarpReduction::WarpReduction(const RegisterLayout &source, unsigned axis) {
     restRegisters.push_back(registers.project(basis));
 }
 
+RegisterLayout WarpReduction::dealt() const {
+  RegisterLayout layout = rest;
+  for (const Step &step : steps) {
+    if (!step.lanes)
+      continue;
+    if (step.registers || reach(step.registerSides) || !llvm::has_single_bit(step.lanes))
+      return rest;
+    if (!layout.registers.empty())
+      layout.lanes[twos(step.lanes)] = layout.registers.pop_back_val();
+  }
+  return layout;
+}
+
 /// Gives the digits of `axis` from `first` on, in turn, to the lanes that only make copies.
 /// Returns the number of digits that were given.
 static unsigned giveToIdleLanes(RegisterLayout &layout, unsigned axis, unsigned first) {

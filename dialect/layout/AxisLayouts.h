@@ -25,6 +25,10 @@ struct WarpReduction {
   Basis restRegisters;
 
   WarpReduction(const RegisterLayout &source, unsigned axis);
+
+  /// `rest`, with its highest registers dealt out to the lanes that would get copies, in the order
+  /// of the steps. Each such step halves the values that later steps must exchange.
+  RegisterLayout dealt() const;
 };
 
 /// A layout of `partials` in which no warp needs another to finish the reduction. Where the

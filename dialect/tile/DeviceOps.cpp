@@ -5,8 +5,8 @@ using namespace mlir;
 namespace tilewright::tile {
 
 constexpr int64_t kMaxPack = 64;
-/// The device's printf takes 32 arguments, and the block and the coordinates need up to 8.
-constexpr size_t kMaxPrinted = 24;
+/// The device's printf takes 32 arguments, of which the block's place needs three.
+constexpr size_t kMaxPrinted = 29;
 
 void InlinePtxOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
   if (getPure())
@@ -105,9 +105,12 @@ LogicalResult PrintOp::verify() {
   if (pieces->size() - 1 != getNumOperands())
     return emitOpError() << "has " << getNumOperands() << " values, but its format shows "
                          << pieces->size() - 1 << "; write one {} for each";
-  if (getNumOperands() > kMaxPrinted)
-    return emitOpError() << "has " << getNumOperands() << " values, but a line holds "
-                         << kMaxPrinted << "; print them in parts";
+  size_t room = kMaxPrinted;
+  for (Type type : getOperandTypes())
+    room = std::min(room, kMaxPrinted - extentsOf(type).size());
+  if (getNumOperands() > room)
+    return emitOpError() << "has " << getNumOperands() << " values, but a line holds " << room
+                         << "; print them in parts";
   return verifyAlike(*this, getOperandTypes(), "tiles");
 }
 

@@ -36,12 +36,14 @@ static RegisterLayout keptDimension(tile::ReduceOp op, size_t warpBits) {
 void rewrite(tile::ReduceOp op, Expander &b) {
   unsigned axis = op.getAxis();
   SmallVector<Value> sources(op.getSources());
-  RegisterLayout rest = WarpReduction(tile::layoutOf(sources.front().getType()), axis).rest;
+  WarpReduction inWarp(tile::layoutOf(sources.front().getType()), axis);
+  RegisterLayout rest = inWarp.rest;
   RegisterLayout wanted = keptDimension(op, rest.warps.size());
   if (rest.shape.extents()[axis] > 1) {
     RegisterLayout gathered = gatheredPartials(rest.shape, axis, wanted);
     sources = b.moved(
-        combineLike<tile::PartialReduceOp>(op, b.tileTypes(sources, rest), sources, b), gathered);
+        combineLike<tile::PartialReduceOp>(op, b.tileTypes(sources, inWarp.dealt()), sources, b),
+        gathered);
     rest = WarpReduction(gathered, axis).rest;
   }
   if (sameThreads(rest, wanted))

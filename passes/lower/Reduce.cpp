@@ -15,18 +15,21 @@ class Reducer {
 public:
   Reducer(Operation *op, unsigned axis, Lowering &b)
       : b(b), combiner(op, b), source(tile::layoutOf(op->getOperand(0).getType())),
-        plan(source, axis), axis(axis) {
+        plan(source, axis), held(isa<tile::PartialReduceOp>(op) ? plan.dealt() : plan.rest),
+        axis(axis) {
     SmallVector<Tuple> tuples = combiner.read(op->getOperands());
     const auto *firstExchange =
         llvm::find_if(plan.steps, [](const WarpReduction::Step &step) { return step.lanes; });
     ArrayRef<WarpReduction::Step> exchanges(firstExchange, plan.steps.end());
     reduceInThread(tuples, ArrayRef(plan.steps).drop_back(exchanges.size()));
-    if (!reduceWholeWarp(exchanges))
-      for (const WarpReduction::Step &step : exchanges)
-        exchange(step);
+    if (held == plan.rest && reduceWholeWarp(exchanges))
+      return;
+    size_t bits = plan.rest.registers.size();
+    for (const WarpReduction::Step &step : exchanges)
+      bits > held.registers.size() ? deal(step, --bits) : exchange(step);
   }
 
-  const RegisterLayout &layout() const { return plan.rest; }
+  const RegisterLayout &layout() const { return held; }
 
   /// Gives `results` the registers `suppliers` of `layout()`.
   LogicalResult define(ValueRange results, ArrayRef<unsigned> suppliers) {
@@ -83,6 +86,21 @@ private:
       tuple = join(step, origins[reg], tuple, others[reg ^ partner]);
   }
 
+  /// An exchange after which each partner keeps half of the registers: those whose highest bit,
+  /// `position`, equals its lane's.
+  void deal(const WarpReduction::Step &step, unsigned position) {
+    Value isLow = b.threadLacks(step.lanes);
+    SmallVector<Tuple> kept, sent;
+    for (unsigned low = 0; low < rest.size(); ++low)
+      if (unsigned high = low | bit(position); high != low) {
+        kept.push_back(combiner.select(isLow, rest[low], rest[high]));
+        sent.push_back(combiner.select(isLow, rest[high], rest[low]));
+      }
+    for (auto [own, other] : llvm::zip(kept, combiner.exchange(sent, b.i32(step.lanes))))
+      own = join(step, 0, own, other);
+    rest = std::move(kept);
+  }
+
   /// Does all five exchanges at once with `redux.sync`, if the combiner is one that it has.
   bool reduceWholeWarp(ArrayRef<WarpReduction::Step> steps) {
     Operation *op = combiner.onlyOp();
@@ -114,6 +132,7 @@ private:
   Combiner combiner;
   RegisterLayout source;
   WarpReduction plan;
+  RegisterLayout held;
   unsigned axis;
   /// For each register of `plan.rest`: its tuple, and one of the source's registers that went in.
   SmallVector<Tuple> rest;

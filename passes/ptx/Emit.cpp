@@ -84,7 +84,13 @@ struct EmitPtx : impl::EmitPtxBase<EmitPtx> {
       return signalPassFailure();
     llvm::Expected<std::string> ptx = compileToPtx(*translated, Target::of(module).name, libdevice);
     if (!ptx) {
-      emitError(loc) << llvm::toString(ptx.takeError());
+      // A function is declared at its first call, which is the place for a complaint about it.
+      std::string message = llvm::toString(ptx.takeError());
+      for (auto function : device.getOps<LLVM::LLVMFuncOp>())
+        if (function.isExternal() &&
+            llvm::is_contained(llvm::split(message, ' '), function.getName()))
+          loc = function.getLoc();
+      emitError(loc) << message;
       // LLVM may have stopped in mid-pass, with IR that cannot be torn down safely.
       llvm::BuryPointer(std::move(translated));
       llvm::BuryPointer(std::move(context));

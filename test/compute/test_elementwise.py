@@ -117,8 +117,9 @@ def test_libdevice(device):
 def test_libdevice_refuses_what_it_lacks(name, element):
     case = Case(warps=4)
     output(case, call(case, name, [case.given(case.integers([8], element), element, LINE)], element))
-    with pytest.raises(tw.CompileError, match=f"libdevice has no function {name} with these"):
+    with pytest.raises(tw.CompileError, match=f"libdevice has no function {name} with these") as caught:
         case.compile()
+    assert "tile.libdevice" in str(caught.value)
 
 
 @pytest.mark.parametrize("length", [128, 384, 1024])

@@ -176,3 +176,12 @@ def test_instruction_counts(op, shape, layout, element, name, counts):
     case.expect(result, case.integers(result.shape, element))
     ptx = case.compile().asm["ptx"]
     assert {text: ptx.count(text) for text in counts} == counts
+
+
+@pytest.mark.parametrize(("columns", "shuffles"), [(8, 3), (64, 8 + 4 + 2), (96, 12 + 6 + 3)])
+def test_column_sums_halve_the_values_at_each_shuffle(columns, shuffles, device):
+    case, layout = Case(warps=4), Mma(2, [4, 1], [16, 8])
+    values = case.integers([64, columns], "f32")
+    tile = case.given(values, "f32", layout)
+    case.expect_registers(*case.combine("reduce", [tile], 0, one_op("addf"), Slice(0, layout)), values.sum(0))
+    assert case.run(device).asm["ptx"].count("shfl") == shuffles
