@@ -1,6 +1,9 @@
 """Casts, approximate functions, libdevice, inline PTX, printing and assertions."""
 
+import ctypes
 import itertools
+import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -155,7 +158,7 @@ def test_inline_ptx_with_effects_and_constraints(device):
     case.run(device)
 
 
-def test_print_shows_each_element_once():
+def test_print_shows_each_element_once(device, capfd):
     case = Case(warps=4)
     layout = case.layout([2, 3])
     x = case.given(np.arange(6, dtype=np.float16).reshape(2, 3) / 4, "f16", layout)
@@ -164,8 +167,9 @@ def test_print_shows_each_element_once():
         f'tile.print "{{}} 5% {{{{{{}}}}}} {{u}} {{x}}"({x.name}, {n}, {n}, {n}) : {x.type}, i8, i8, i8'
     )
     case.lines.append('tile.print "done"')
-    kernel = tw.compile(str(case))
-    lines = kernel.simulate[1](*case.arguments).output.splitlines()
+    assert case.run(device).asm["cubin"]
+    ctypes.CDLL(None).fflush(None)  # The driver prints through C's buffer.
+    lines = capfd.readouterr().out.splitlines()
     expected = [f"block (0, 0, 0) [{i // 3}, {i % 3}]: {i / 4:g} 5% {{-2}} 254 0xfe" for i in range(6)]
     assert sorted(lines) == [*expected, "block (0, 0, 0): done"]
 
@@ -179,6 +183,25 @@ def test_assert_names_its_place():
     holds[700] = False
     with pytest.raises(tw.sim.TrapError, match=r"user\.py:12: assertion failed: out of range"):
         kernel.simulate[1](holds)
+
+
+@pytest.mark.gpu
+def test_assert_stops_the_gpu():
+    """In a process of its own, since the failure ends the CUDA context."""
+    source = """tile.kernel @check(%holds: i1) attributes {num_warps = 1} {
+      tile.assert %holds, "out of range" : i1 loc("user.py":12:1)
+      tile.return
+    }"""
+    script = f"""import torch, tilewright as tw
+kernel = tw.compile({source!r})
+for holds in (True, False):
+    kernel[1](holds)
+    torch.cuda.synchronize()
+    print("passed", holds, flush=True)"""
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert (ran.returncode, ran.stdout) == (1, "passed True\n"), ran.stderr
+    assert "user.py:12: check: block: [0,0,0]" in ran.stderr
+    assert "Assertion `out of range` failed" in ran.stderr
 
 
 @pytest.mark.parametrize(("target", "count"), [("sm_80", 0), ("sm_90a", 2)])

@@ -178,7 +178,7 @@ def test_instruction_counts(op, shape, layout, element, name, counts):
     assert {text: ptx.count(text) for text in counts} == counts
 
 
-@pytest.mark.parametrize(("columns", "shuffles"), [(8, 3), (64, 8 + 4 + 2), (96, 12 + 6 + 3)])
+@pytest.mark.parametrize(("columns", "shuffles"), [(8, 3), (64, 8 + 4 + 2), (48, 6 + 3 + 3)])
 def test_column_sums_halve_the_values_at_each_shuffle(columns, shuffles, device):
     case, layout = Case(warps=4), Mma(2, [4, 1], [16, 8])
     values = case.integers([64, columns], "f32")
