@@ -23,6 +23,8 @@ constexpr StringLiteral kToNvgpu = R"(
     tile-rematerialize,
     canonicalize,
     cse,
+    hopper-assign-barriers,
+    hopper-check-products,
     tile-check-sizes,
     tile-allocate-shared,
     tile-plan-conversions,

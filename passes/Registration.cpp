@@ -40,6 +40,9 @@ namespace tilewright {
 #include "passes/rematerialize/Passes.h.inc"
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
+#include "passes/roles/Passes.h.inc"
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
 #include "passes/shared/Passes.h.inc"
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
@@ -69,6 +72,7 @@ void registerPasses() {
     register_plan_Passes();
     register_ptx_Passes();
     register_rematerialize_Passes();
+    register_roles_Passes();
     register_shared_Passes();
     register_target_Passes();
     registerPipelines();

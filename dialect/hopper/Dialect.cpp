@@ -3,6 +3,7 @@
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
+#include "mlir/Interfaces/FoldInterfaces.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -17,7 +18,18 @@ using namespace mlir;
 
 namespace tilewright::hopper {
 
+namespace {
+/// A constant tile has the layout of its role, so it must not be hoisted out of it.
+struct RoleFolding : DialectFoldInterface {
+  using DialectFoldInterface::DialectFoldInterface;
+  bool shouldMaterializeInto(Region *region) const final {
+    return isa<RoleOp>(region->getParentOp());
+  }
+};
+} // namespace
+
 void HopperDialect::initialize() {
+  addInterfaces<RoleFolding>();
   addTypes<
 #define GET_TYPEDEF_LIST
 #include "dialect/hopper/Types.cpp.inc"

@@ -2,6 +2,7 @@
 #ifndef TILEWRIGHT_DIALECT_HOPPER_OPS_H
 #define TILEWRIGHT_DIALECT_HOPPER_OPS_H
 
+#include "dialect/layout/Wgmma.h"
 #include "dialect/tile/Ops.h"
 
 namespace tilewright::hopper {
@@ -48,6 +49,12 @@ mlir::LogicalResult verifyIndex(mlir::Operation *op, mlir::Value buffer, mlir::V
 
 /// The blocks in a cluster of the kernel around `op`.
 int64_t clusterSizeAt(mlir::Operation *op);
+
+/// The groups of warps that run the code of `scope`: 1, unless it is a role with copies.
+int64_t copiesOf(mlir::Operation *scope);
+
+/// The scopes in which `value` is used, in the order of their warps.
+SmallVector<tile::WarpScope> scopesUsing(mlir::Value value);
 
 } // namespace tilewright::hopper
 

@@ -11,5 +11,7 @@ include "mlir/Interfaces/InferTypeOpInterface.td"
 include "dialect/hopper/BarrierOps.td"
 include "dialect/hopper/CopyOps.td"
 include "dialect/hopper/RingOps.td"
+include "dialect/hopper/RoleOps.td"
+include "dialect/hopper/WgmmaOps.td"
 
 #endif

@@ -28,6 +28,16 @@ def Hopper_Descriptor : TypeDef<Hopper_Dialect, "Descriptor"> {
   }];
 }
 
+def Hopper_NamedBarrier : TypeDef<Hopper_Dialect, "NamedBarrier"> {
+  let mnemonic = "named_barrier";
+  let summary = "a named barrier";
+}
+
+def Hopper_Turns : TypeDef<Hopper_Dialect, "Turns"> {
+  let mnemonic = "turns";
+  let summary = "a ring of warpgroups that take turns";
+}
+
 def Hopper_Barriers : Type<CPred<"::tilewright::hopper::isBarriersType($_self)">,
                            "mbarriers: one whole, one-dimensional buffer of i64",
                            "::tilewright::tile::SharedType">;

@@ -12,7 +12,7 @@ static LogicalResult lowerAlloc(tile::SharedAllocOp op, Lowering &b) {
   std::optional<int64_t> offset = placementOf(op);
   if (!offset)
     return op.emitOpError() << "has no address; run -tile-allocate-shared first";
-  b.define(op, Buffer{b.i32(*offset), b.i32(0)});
+  b.define(op, Buffer{b.ownOffset(op, *offset), b.i32(0)});
   b.remark(op, "buffer",
            llvm::json::Object{
                {"offset", *offset}, {"bytes", op.getType().getBytes()}, {"owner", "buffer"}});

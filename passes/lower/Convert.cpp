@@ -99,11 +99,10 @@ static void emitStage(Lowering &b, const Trip &trip, Trip::Stage stage, Value st
   });
 }
 
-static void emitTrip(Lowering &b, const Trip &trip, const Scratch &scratch,
+static void emitTrip(Lowering &b, const Trip &trip, const Scratch &scratch, Value offset,
                      MutableArrayRef<Byte> source, MutableArrayRef<Byte> result) {
   Value warp = b.binary<arith::ShRUIOp>(b.thread(), kLaneBits);
-  Value start =
-      b.binary<arith::AddIOp>(b.binary<arith::MulIOp>(warp, scratch.warpStride), scratch.offset);
+  Value start = b.binary<arith::AddIOp>(b.binary<arith::MulIOp>(warp, scratch.warpStride), offset);
   for (Trip::Stage stage : trip.schedule()) {
     if (stage.kind != Trip::Stage::Barrier)
       emitStage(b, trip, stage, start, stage.kind == Trip::Stage::Write ? source : result);
@@ -149,7 +148,7 @@ static LogicalResult lowerConvert(tile::ConvertLayoutOp op, Lowering &b) {
   SmallVector<Byte> source = bytesOf(b, b.elements(op.getSource()), type);
   SmallVector<Byte> result(layout.numRegisters() * tile::elementBytes(type));
   if (scratch)
-    emitTrip(b, *plan.trip(), *scratch, source, result);
+    emitTrip(b, *plan.trip(), *scratch, b.ownOffset(op, scratch->offset), source, result);
   for (size_t repeat = 0, repeats = layout.shape.repeats(); exchange && repeat < repeats;
        ++repeat) {
     auto part = [&](MutableArrayRef<Byte> all) {

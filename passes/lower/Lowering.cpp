@@ -1,5 +1,8 @@
 #include "passes/lower/Lowering.h"
 
+#include "dialect/hopper/Ops.h"
+#include "passes/shared/Buffers.h"
+
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -70,11 +73,41 @@ LogicalResult Lowering::lowerOps(Block &block) {
   return success();
 }
 
-LogicalResult Lowering::lowerScope(tile::WarpScope scope, Block &block) {
-  llvm::SaveAndRestore inScope(currentScope, scope);
-  llvm::SaveAndRestore numbered(
-      currentThread, binary<arith::SubIOp>(blockThread, scope.getScopeFirstWarp() * kWarpSize));
-  return lowerOps(block);
+LogicalResult Lowering::inScope(tile::WarpScope scope, function_ref<LogicalResult()> body) {
+  int64_t threads = scope.getScopeWarps() * kWarpSize;
+  Value number =
+      binary<arith::SubIOp>(blockThread, scope.getScopeFirstWarp() * kWarpSize % threads);
+  llvm::SaveAndRestore entered(currentScope, scope);
+  llvm::SaveAndRestore numbered(currentThread, binary<arith::AndIOp>(number, threads - 1));
+  return body();
+}
+
+Value Lowering::warpFromFirst() {
+  if (!blockWarp) {
+    // ptxas takes the result of a shuffle from a constant lane to be uniform.
+    InsertionGuard guard(*this);
+    setInsertionPointAfterValue(blockThread);
+    Value own = create<arith::ShRUIOp>(blockThread, i32(kLaneBits));
+    blockWarp = create<NVVM::ShflOp>(getI32Type(), i32(-1), own, i32(0), i32(kWarpSize - 1),
+                                     NVVM::ShflKind::idx, UnitAttr());
+  }
+  return binary<arith::SubIOp>(blockWarp, scope().getScopeFirstWarp());
+}
+
+Value Lowering::warp() {
+  if (hopper::copiesOf(scope()) == 1)
+    return warpFromFirst();
+  return binary<arith::AndIOp>(warpFromFirst(), scope().getScopeWarps() - 1);
+}
+
+Value Lowering::copy() {
+  if (hopper::copiesOf(scope()) == 1)
+    return i32(0);
+  return binary<arith::ShRUIOp>(warpFromFirst(), twos(scope().getScopeWarps()));
+}
+
+Value Lowering::ownOffset(Operation *op, int64_t offset) {
+  return binary<arith::AddIOp>(binary<arith::MulIOp>(copy(), copyStrideOf(op)), offset);
 }
 
 /// A few masks stay predicates. More would not fit in the predicate registers anyway.
@@ -148,7 +181,7 @@ void Lowering::scopeBarrier() {
   else if (isa<tile::KernelOp>(*scope()))
     create<NVVM::Barrier0Op>();
   else
-    create<NVVM::BarrierOp>(i32(scope().getScopeBarrier()),
+    create<NVVM::BarrierOp>(binary<arith::AddIOp>(copy(), scope().getScopeBarrier()),
                             i32(scope().getScopeWarps() * kWarpSize));
 }
 

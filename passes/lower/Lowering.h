@@ -69,14 +69,16 @@ public:
   /// Gives `value` its lowering. Doing so again replaces it, so a region can be lowered many times.
   void define(Value value, Elements elements);
   void define(Value value, ValueRange plain) { define(value, plainElements(plain)); }
-  void define(Value value, Buffer buffer) { define(value, ValueRange{buffer.offset, buffer.twist}); }
+  void define(Value value, Buffer buffer) {
+    define(value, ValueRange{buffer.offset, buffer.twist});
+  }
 
   // Regions.
 
   /// Lowers all ops of `block` but its terminator, at the insertion point.
   LogicalResult lowerOps(mlir::Block &block);
-  /// The same for a block of a nested `WarpScope`, whose threads and barrier then apply.
-  LogicalResult lowerScope(tile::WarpScope scope, mlir::Block &block);
+  /// Runs `body` with the threads and the barrier of a nested `WarpScope`.
+  LogicalResult inScope(tile::WarpScope scope, llvm::function_ref<LogicalResult()> body);
   /// Values cross the edge of an scf region as plain values, with narrow elements packed.
   SmallVector<Type> carriedTypes(TypeRange types);
   SmallVector<Value> carry(ValueRange values);
@@ -87,6 +89,10 @@ public:
   tile::WarpScope scope() const { return currentScope; }
   /// An i32: the thread's number in the scope.
   Value thread() const { return currentThread; }
+  /// An i32: the warp's number in the scope. ptxas knows that all lanes agree on it.
+  Value warp();
+  /// An i32: which copy of its role the scope is.
+  Value copy();
   /// The image of the thread's number under a linear map.
   Value threadImage(ArrayRef<Bits> columns) { return linearMap(columns, thread()); }
   /// An i1: whether the thread's number has none of `bits`. Null, for true, if there are none.
@@ -104,6 +110,8 @@ public:
   /// An `!llvm.ptr<3>` to byte `offset + more` of the kernel's shared memory. Its start is aligned
   /// to 1024 bytes.
   Value sharedPointer(Value offset, int64_t more = 0);
+  /// An i32: where this copy of the scope has the memory that `op` was given at `offset`.
+  Value ownOffset(Operation *op, int64_t offset);
   /// The bridge to nvgpu: a value of `type` that starts at `pointer`. Its shape must be static.
   Value memrefAt(Value pointer, mlir::MemRefType type);
 
@@ -115,11 +123,13 @@ public:
 
 private:
   LogicalResult lowerOp(Operation *op);
+  /// The warp's number from the scope's first, counting through all copies.
+  Value warpFromFirst();
 
   const Rules &rules;
   std::unordered_map<const void *, Elements> lowered;
   tile::WarpScope currentScope;
-  Value blockThread, currentThread, sharedStart;
+  Value blockThread, blockWarp, currentThread, sharedStart;
   llvm::json::Array remarks;
 };
 

@@ -28,7 +28,9 @@ void addMathRules(Rules &);
 void addPieceRules(Rules &);
 void addReduceRules(Rules &);
 void addScanRules(Rules &);
+void addRoleRules(Rules &);
 void addShapeRules(Rules &);
+void addWgmmaRules(Rules &);
 
 static const Rules &allRules() {
   static const Rules rules = [] {
@@ -45,7 +47,9 @@ static const Rules &allRules() {
     addPieceRules(all);
     addReduceRules(all);
     addScanRules(all);
+    addRoleRules(all);
     addShapeRules(all);
+    addWgmmaRules(all);
     return all;
   }();
   return rules;

@@ -1,3 +1,4 @@
+#include "dialect/hopper/Ops.h"
 #include "passes/plan/Scratch.h"
 #include "passes/shared/Buffers.h"
 #include "passes/target/Target.h"
@@ -54,12 +55,17 @@ public:
   LogicalResult run(ArrayRef<tile::ConvertLayoutOp> conversions, int64_t shares) {
     SmallVector<ConversionPlan, 0> plans;
     int64_t warpStride = 0;
+    int64_t copies = hopper::copiesOf(conversions.front()->getParentOfType<tile::WarpScope>());
     for (tile::ConvertLayoutOp op : conversions) {
-      FailureOr<ConversionPlan> chosen = plan(op, shares);
+      FailureOr<ConversionPlan> chosen = plan(op, shares * copies);
       if (failed(chosen))
         return failure();
       if (const Trip *trip = plans.emplace_back(*chosen).trip(); trip && trip->withinWarps)
         warpStride = std::max(warpStride, trip->bytes());
+    }
+    if (copies > 1) {
+      placeForCopies(conversions, plans, copies);
+      return success();
     }
     previous.reset();
     for (auto [op, chosen] : llvm::zip(conversions, plans))
@@ -83,7 +89,7 @@ private:
   FailureOr<ConversionPlan> plan(tile::ConvertLayoutOp op, int64_t shares) {
     int64_t room = 0;
     for (auto [offset, bytes] : rangesAt(op))
-      room = std::max(room, bytes / shares);
+      room = std::max(room, shares == 1 ? bytes : bytes / shares & -kScratchAlignment);
     room = int64_t(std::min<uint64_t>(room, op.getBudget().value_or(room)));
     op.setBudget(room);
     ConversionPlan chosen = planOf(op);
@@ -127,6 +133,26 @@ private:
                  << nameOf(plan.route) << "' at about " << plan.cycles
                  << " cycles; give both sides the same lanes and warps, or allow the cost";
     return failure();
+  }
+
+  /// Each copy of a role has one scratch for all its conversions.
+  void placeForCopies(ArrayRef<tile::ConvertLayoutOp> conversions, ArrayRef<ConversionPlan> plans,
+                      int64_t copies) {
+    int64_t stride = 0;
+    for (auto [op, chosen] : llvm::zip(conversions, plans)) {
+      int64_t bytes = chosen.trip() ? chosen.trip()->bytes() : 0;
+      if (bytes && chosen.trip()->withinWarps) {
+        op->setAttr(kWarpStrideAttr, Builder(op).getI64IntegerAttr(bytes));
+        bytes *= tile::layoutOf(op->getResultTypes()[0]).numWarps();
+      }
+      stride = std::max(stride, int64_t(llvm::alignTo(bytes, kScratchAlignment)));
+    }
+    int64_t offset = firstFit(conversions.front(), stride * copies).value_or(0);
+    for (auto [op, chosen] : llvm::zip(conversions, plans))
+      if (chosen.trip())
+        placeCopies(op, offset, stride);
+    if (stride)
+      taken.push_back({offset, stride * copies, buffers.lifetimeOf(conversions.front())});
   }
 
   void placeScratch(tile::ConvertLayoutOp op, const Trip &trip, int64_t commonStride) {

@@ -1,3 +1,4 @@
+#include "dialect/hopper/Ops.h"
 #include "passes/shared/Buffers.h"
 #include "passes/target/Target.h"
 
@@ -57,8 +58,12 @@ static LogicalResult placeBuffers(tile::KernelOp kernel, const BufferAnalysis &b
     noteAllocations(error, buffers.allocations(), highest->lifetime);
     return error;
   }
-  for (auto [buffer, reservation] : llvm::zip(order, taken))
-    place(buffer.op, reservation.offset, reservation.bytes);
+  for (auto [buffer, reservation] : llvm::zip(order, taken)) {
+    if (int64_t copies = hopper::copiesOf(buffer.lifetime.scope); copies > 1)
+      placeCopies(buffer.op, reservation.offset, reservation.bytes / copies);
+    else
+      place(buffer.op, reservation.offset, reservation.bytes);
+  }
   return success();
 }
 

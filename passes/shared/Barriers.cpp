@@ -1,3 +1,4 @@
+#include "dialect/hopper/Ops.h"
 #include "passes/shared/Hazards.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -72,6 +73,8 @@ private:
     for (Operation &op : region.getOps()) {
       if (isa<scf::ForOp, scf::WhileOp>(op))
         visitLoop(&op, state);
+      else if (auto roles = dyn_cast<hopper::RolesOp>(op))
+        visitRoles(roles, state);
       else if (op.getNumRegions())
         visitAlternatives(&op, state);
       else
@@ -93,6 +96,15 @@ private:
     state.pass(footprint.barrier);
     for (const Touch &touch : footprint.after)
       state.add(touch);
+  }
+
+  /// The whole block meets before the roles and after them.
+  void visitRoles(hopper::RolesOp roles, Unordered &state) {
+    for (auto role : roles.getOps<hopper::RoleOp>()) {
+      Unordered own;
+      visit(role.getRegion(), own);
+    }
+    state.pass(Reach::Scope);
   }
 
   /// Any one region runs. An `if` without an else has an empty one.

@@ -1,5 +1,7 @@
 #include "passes/shared/Buffers.h"
 
+#include "dialect/hopper/Ops.h"
+
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Builders.h"
 
@@ -8,6 +10,7 @@ using namespace mlir;
 namespace tilewright {
 
 constexpr StringLiteral kOffsetAttr = "tile.offset", kSharedBytesAttr = "tile.shared_bytes";
+constexpr StringLiteral kCopyStrideAttr = "tile.copy_stride";
 
 static std::optional<int64_t> integerAttribute(Operation *op, StringRef name) {
   auto value = op->getAttrOfType<IntegerAttr>(name);
@@ -28,6 +31,13 @@ void place(Operation *op, int64_t offset, int64_t bytes) {
                   builder.getI64IntegerAttr(std::max(sharedBytesOf(kernel), offset + bytes)));
 }
 
+void placeCopies(Operation *op, int64_t offset, int64_t stride) {
+  place(op, offset, stride * hopper::copiesOf(op->getParentOfType<tile::WarpScope>()));
+  op->setAttr(kCopyStrideAttr, Builder(op).getI64IntegerAttr(stride));
+}
+
+int64_t copyStrideOf(Operation *op) { return integerAttribute(op, kCopyStrideAttr).value_or(0); }
+
 bool Lifetime::overlaps(const Lifetime &other) const {
   if (begin > end || other.begin > other.end)
     return false;
@@ -47,11 +57,15 @@ BufferAnalysis::BufferAnalysis(tile::KernelOp kernel) {
     all.push_back({op, op.getType().getBytes(), op.getType().getAlignment(), {}});
     all.back().lifetime.scope = op->getParentOfType<tile::WarpScope>();
     follow(op, all.size() - 1);
+    Allocation &allocation = all.back();
+    if (int64_t copies = hopper::copiesOf(allocation.lifetime.scope); copies > 1) {
+      allocation.bytes = copies * int64_t(llvm::alignTo(allocation.bytes, allocation.alignment));
+      allocation.lifetime = lifetimeOf(op);
+    }
   });
 }
 
-/// The values that an operand becomes, as a view or by flowing through a region.
-static SmallVector<Value> successorsOf(OpOperand &use) {
+SmallVector<Value> successorsOf(OpOperand &use) {
   Operation *user = use.getOwner(), *parent = user->getParentOp();
   unsigned number = use.getOperandNumber();
   if (auto loop = dyn_cast<scf::ForOp>(user))
@@ -112,8 +126,10 @@ ArrayRef<unsigned> BufferAnalysis::rootsOf(Value buffer) const {
 }
 
 Lifetime BufferAnalysis::lifetimeOf(Operation *op) const {
-  auto [begin, end] = positions.lookup(op);
-  return {op, op, begin, end, op->getParentOfType<tile::WarpScope>()};
+  Operation *scope = op->getParentOfType<tile::WarpScope>();
+  Operation *span = hopper::copiesOf(scope) > 1 ? scope : op;
+  auto [begin, end] = positions.lookup(span);
+  return {span, span, begin, end, scope};
 }
 
 SmallVector<std::pair<int64_t, int64_t>> freeRanges(ArrayRef<Reservation> taken,

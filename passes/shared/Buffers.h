@@ -12,6 +12,14 @@ namespace tilewright {
 std::optional<int64_t> placementOf(mlir::Operation *op);
 void place(mlir::Operation *op, int64_t offset, int64_t bytes);
 
+/// The same in a role with copies, each of which takes `stride` bytes after the one before it.
+void placeCopies(mlir::Operation *op, int64_t offset, int64_t stride);
+/// That stride; 0 outside such a role.
+int64_t copyStrideOf(mlir::Operation *op);
+
+/// The values that an operand becomes, as a view or by flowing through a region.
+SmallVector<mlir::Value> successorsOf(mlir::OpOperand &use);
+
 /// The shared memory that a kernel needs for all that `place` has placed.
 int64_t sharedBytesOf(tile::KernelOp kernel);
 
@@ -42,7 +50,8 @@ public:
   /// The allocations that `buffer` can be a view of, as positions in `allocations()`.
   ArrayRef<unsigned> rootsOf(mlir::Value buffer) const;
 
-  /// The time that one op takes.
+  /// The time that one op takes. The copies of a role run at their own pace, so there it is the
+  /// whole role's.
   Lifetime lifetimeOf(mlir::Operation *op) const;
 
 private:

@@ -38,6 +38,7 @@ _LANGUAGE = """
     kernel lane_id libdevice load log log2 max maximum min minimum multiple_of num_programs num_warps pin
     pointer program_id range reciprocal reduce rsqrt scan shared sin sqrt static_range store sum tanh uint16
     uint32 uint64 uint8 warp_id where zeros
+    NamedBarrier Role Turns role_index roles wgmma wgmma_wait
 """
 _HOMES |= dict.fromkeys(_LANGUAGE.split(), "language")
 

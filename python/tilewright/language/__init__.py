@@ -71,9 +71,11 @@ from tilewright.language._math import (
 )
 from tilewright.language._memory import atomic, atomic_cas, load, multiple_of, store
 from tilewright.language._reductions import argmax, argmin, cumsum, dot, max, min, reduce, scan, sum
+from tilewright.language._roles import NamedBarrier, Role, Turns, role_index, roles
 from tilewright.language._shapes import arange, concatenate, full, gather, zeros
 from tilewright.language._shared import SharedBuffer, shared
 from tilewright.language._tensor import Tensor
+from tilewright.language._wgmma import wgmma, wgmma_wait
 
 __all__ = [
     "BlockedLayout",
@@ -84,6 +86,8 @@ __all__ = [
     "LinearLayout",
     "MmaLayout",
     "MmaSharedLayout",
+    "NamedBarrier",
+    "Role",
     "SharedBuffer",
     "SharedLinearLayout",
     "SliceLayout",
@@ -91,6 +95,7 @@ __all__ = [
     "Tensor",
     "Tile",
     "TunedKernel",
+    "Turns",
     "arange",
     "argmax",
     "argmin",
@@ -150,6 +155,8 @@ __all__ = [
     "range",
     "reciprocal",
     "reduce",
+    "role_index",
+    "roles",
     "rsqrt",
     "scan",
     "shared",
@@ -164,6 +171,8 @@ __all__ = [
     "uint32",
     "uint64",
     "warp_id",
+    "wgmma",
+    "wgmma_wait",
     "where",
     "zeros",
 ]
