@@ -27,7 +27,7 @@ def packed_cumulative_sum(
     x: tw.Tensor, starts: tw.Tensor, out: tw.Tensor, BLOCK: tw.constexpr[int] = 512
 ) -> None:
     """Sequence i runs from starts[i] up to starts[i + 1]."""
-    start, stop = starts.load(tw.program_id()), starts.load(tw.program_id() + 1)
+    start, stop = starts[tw.program_id()], starts[tw.program_id() + 1]
     sequence, result = x[start:stop], out[start:stop]
     total = 0  # It changes in the loop, so it becomes a run-time value of the type that is added to it.
     for position in range(0, sequence.shape[0], BLOCK):

@@ -26,7 +26,7 @@ def case(function):
 @tw.kernel(num_warps=1)
 def apply(function, inputs, out):
     i = tw.program_id()
-    out[i] = function(inputs.load((i, 0)), inputs.load((i, 1)))
+    out[i] = function(inputs[i, 0], inputs[i, 1])
 
 
 @case
@@ -64,6 +64,37 @@ def set_unless_returned(a, b):
     else:
         c = 4
     return c
+
+
+@case
+def lists_grow_after_an_early_return(a, b):
+    def fill(shared, a):
+        own = []
+        shared[0] += 1
+        if a < 0:
+            return shared
+        own += [a, b]
+        shared[1] = sum(own)
+        return shared
+
+    numbers = [0, 0]
+    return fill(numbers, a)[1] * 10 + numbers[0] + numbers[1]
+
+
+@case
+def comprehensions_share_names(a, b):
+    total = 0
+    for i in range(a):
+        total += sum([i * b if i > b else 1 for i in range(3)]) + i
+    return total
+
+
+@case
+def swallowed_exceptions(a, b):
+    for _ in range(3):
+        with contextlib.suppress(BaseException):
+            a += b
+    return a
 
 
 @case
@@ -466,3 +497,31 @@ def test_tiles_views_and_buffers_are_carried(device):
     device.run(halves, 2, x, out, 3)
     totals = np.pad(x, (0, 16)).reshape(3, 32).cumsum(0)
     np.testing.assert_array_equal(out, 4 * totals[0] + 2 * totals[1] + 2 * totals[2])
+
+
+def test_tensors_are_chosen_and_swapped_at_run_time(device):
+    @tw.kernel
+    def ping_pong(a, target, n):
+        for _ in range(n):
+            target.store(0, a.load(0, 32) + 1)
+            tw.barrier()
+            a, target = target, a
+        (a if n > 2 else target)[0] += 100
+
+    a, b = np.zeros(20, np.int32), np.zeros(40, np.int32)[::2]
+    device.run(ping_pong, 1, a, b, 3)
+    assert a.tolist() == [2] * 20 and b.tolist() == [103] + [3] * 19
+
+
+def test_what_starts_as_a_number_takes_the_type_it_needs(device):
+    @tw.kernel
+    def lagging(x, out, n):
+        first = second = 0
+        for _ in range(n):
+            second = x.load(0, (1,)).to(tw.float16) * first
+            first += x.load(0, 8)
+        out.store(0, second)
+
+    x, out = np.arange(8, dtype=np.float32) + 2.0625, np.zeros(8, np.float32)
+    device.run(lagging, 1, x, out, 3)
+    np.testing.assert_array_equal(out, 2 * x[0] * x)

@@ -25,6 +25,7 @@ class Frame:
             zip(closure.__code__.co_freevars, closure.__closure__ or (), strict=True)
         )
         self._trace = current()
+        self._lasting = ("_tw_result", *sys._getframe(1).f_code.co_freevars)
         self.loops: list[Any] = []
 
     def __enter__(self) -> "Frame":
@@ -40,6 +41,18 @@ class Frame:
     def has_left(self) -> bool:
         """Whether a return, a break or a continue has surely happened."""
         return any(name.startswith(FLAG) and self.get(name) is True for name in self.cells)
+
+    def outliving(self, paths: Sequence[dict[Slot, Any]]) -> list[dict[Slot, Any]]:
+        """Of the changes on some paths, those that can still be seen once this call has returned."""
+        roots = [cell for frame in self._trace.frames if frame is not self for cell in frame.cells.items()]
+        roots += [*self._trace.roots, *(cell for cell in self.cells.items() if cell[0] in self._lasting)]
+        kept: list[dict[Slot, Any]] = [{} for _ in paths]
+        while True:
+            held = Snapshot([*roots, *(("", value) for path in kept for value in path.values())]).held
+            more = [{slot: value for slot, value in path.items() if slot[0] in held} for path in paths]
+            if list(map(len, more)) == list(map(len, kept)):
+                return kept
+            kept = more
 
     def yielding(self, value: Any) -> Any:
         """Called as a generator yields. A `for` statement over it becomes the body of its loops."""
@@ -72,8 +85,8 @@ def negate(value: Any) -> Tile | bool:
 class Branch:
     """One `if`. Call `then`, `otherwise` and `close` in turn; the first two say whether to run that side."""
 
-    def __init__(self, condition: Any, frame: Frame | None = None) -> None:
-        self._condition, self._frame = truth(condition), frame
+    def __init__(self, condition: Any, frame: Frame | None = None, is_last: bool = False) -> None:
+        self._condition, self._frame, self._is_last = truth(condition), frame, is_last
         self._sides: list[tuple[Scope, dict[Slot, Any], bool]] = []
         self.scope: Scope | None = None
 
@@ -106,6 +119,8 @@ class Branch:
             for (_, changes, has_left), other in zip(self._sides, paths[::-1], strict=True):
                 unset = [slot for slot in other if slot in own and self._before.value(slot) is MISSING]
                 changes |= {slot: ANYTHING for slot in unset if has_left and slot not in changes}
+            if self._is_last:
+                paths = self._frame.outliving(paths)
         what = self._sides[0][0].what
         outcome = Outcome(self._before, paths, what, ("on one side of", "on the other"))
         leaves = outcome.merger.leaves

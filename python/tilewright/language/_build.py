@@ -24,6 +24,28 @@ from tilewright.language._trace import KernelError, Trace, attribute, is_users, 
 from tilewright.runtime import Kernel
 
 _MOST_CALLERS = 4
+# What users of Triton and numpy may try.
+_SPELLINGS = {
+    "abs": "abs(x)",
+    "atomic_add": 'tw.atomic("add", ...)',
+    "atomic_max": 'tw.atomic("max", ...)',
+    "atomic_min": 'tw.atomic("min", ...)',
+    "atomic_xchg": 'tw.atomic("exchange", ...)',
+    "associative_scan": "tw.scan",
+    "cat": "tw.concatenate",
+    "device_assert": "an assert statement",
+    "device_print": "print(...)",
+    "expand_dims": "x[:, None]",
+    "isnan": "x != x",
+    "matmul": "tw.dot",
+    "permute": "x.permute(...)",
+    "print": "print(...)",
+    "reshape": "x.reshape(...)",
+    "sigmoid": "1 / (1 + tw.exp(-x))",
+    "static_assert": "an assert statement",
+    "trans": "x.T",
+    "transpose": "x.T",
+}
 
 
 class Traced:
@@ -139,6 +161,8 @@ def _message(error: Exception, trace: Trace) -> str:
     if isinstance(error, NameError) and (variable := re.search(r"variable '(\w+)'", text)):
         return trace.lost.get(variable[1], f"'{variable[1]}' has no value here; set it first")
     if isinstance(error, AttributeError) and error.name and error.obj is tilewright:
+        if error.name in _SPELLINGS:
+            return f"there is no tw.{error.name}; write {_SPELLINGS[error.name]}"
         close = difflib.get_close_matches(error.name, tilewright.__all__, 1)
         return f"there is no tw.{error.name}; " + (
             f"did you mean tw.{close[0]}?" if close else "see docs/language.md"

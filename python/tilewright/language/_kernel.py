@@ -32,6 +32,7 @@ _DEFAULTS: dict[str, Any] = {
     "shared_budget": None,
     "target": None,
 }
+_VISIBLE = ("num_warps", "cluster_size")  # A parameter of such a name is the option. Others hide theirs.
 _USUAL_TARGET = "sm_90a"
 
 
@@ -46,11 +47,15 @@ class _Variant:
     kernel: Kernel
     key: str
     is_current: Callable[[], bool]
+    has_warned: bool = False
 
     def assembled(self) -> Kernel:
         if self.kernel._binary is None:
             self.kernel._assemble()
             remember(self.key, self.kernel)
+        elif not self.has_warned:  # It came from the disk, and spills as much as it did.
+            self.kernel._binary.warn()
+        self.has_warned = True
         return self.kernel
 
 
@@ -65,7 +70,8 @@ class Launch:
             raise TypeError(
                 f"{owner.__name__} has no parameter or option '{name}'; it takes {owner._signature}"
             )
-        self.options = _checked({**owner._options, **{k: v for k, v in values.items() if k in _DEFAULTS}})
+        given = (name for name in values if name in _VISIBLE or name not in owner._annotations)
+        self.options = _checked({**owner._options, **{name: values[name] for name in given}})
         self.counts: list[int] = []  # The inputs that each parameter gives.
         self._parts = {}
         for name, annotation in owner._annotations.items():
@@ -158,20 +164,18 @@ class KernelFunction:
         self._inlined, self._options = function, _checked({**_DEFAULTS, **options})
         self._signature = inspect.signature(function, follow_wrapped=False)
         self._annotations = {
-            name: ... if name in _DEFAULTS else read_annotation(parameter.annotation, function.__globals__)
+            name: ... if name in _VISIBLE else read_annotation(parameter.annotation, function.__globals__)
             for name, parameter in self._signature.parameters.items()
         }
-        self._signature = self._signature.replace(
-            parameters=[
-                p.replace(
-                    annotation=p.empty, default=self._options[p.name] if p.name in options else p.default
-                )
-                if p.kind is p.KEYWORD_ONLY
-                else p.replace(annotation=p.empty)
-                for p in self._signature.parameters.values()
-            ],
-            return_annotation=inspect.Signature.empty,
-        )
+        parameters = [p.replace(annotation=p.empty) for p in self._signature.parameters.values()]
+        for at, p in enumerate(parameters):
+            if (
+                p.name in _VISIBLE
+                and p.name in options
+                and (p.kind is p.KEYWORD_ONLY or p.default is not p.empty)
+            ):
+                parameters[at] = p.replace(default=options[p.name])
+        self._signature = inspect.Signature(parameters)
         self._variants: dict[Hashable, _Variant] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
         self._dispatch: Callable[..., None] = self._first_launch

@@ -106,7 +106,7 @@ class Loop:
         self._frame, self._stops, self._assigned = frame, stops, assigned
         self._trace = current()
         self._steps: Iterator[Any] = iter(())
-        self._abandoned = False
+        self.abandoned = False
         self._again: Tile | bool = True
         self.scope: Scope | None = None
         self.item: Any = None
@@ -127,8 +127,8 @@ class Loop:
             return False
         self._trace.attempts.remove(self)
         # A run-time index has methods, such as `to`, that a Python integer lacks.
-        self._abandoned = issubclass(kind, NeedsRunTime | AttributeError)
-        return self._abandoned
+        self.abandoned = issubclass(kind, NeedsRunTime | AttributeError)
+        return self.abandoned
 
     def commit(self) -> None:
         """Settles that the loop runs in Python, because code outside it has seen a trip."""
@@ -151,7 +151,8 @@ class Loop:
                     f"this loop has not ended after {trips - 1} trips at compile time; check it"
                 )
             yield item
-            if self._abandoned:
+            if self.abandoned:
+                self.commit()
                 before.restore()
                 self._frame.loops[:] = loops
                 yield from otherwise()

@@ -67,7 +67,7 @@ def load(
         volatile: Reads again each time, as polling needs.
     """
     pointers, mask, dtype = _access(pointers, mask, other)
-    is_zero = type(other) is int and other == 0
+    is_zero = other is None or (type(other) is int and other == 0)
     fill = None if mask is None or is_zero else conform(other, dtype, pointers.shape)
     tile = make(
         "tile.load",

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewright._mlir import ir
 from tilewright.language import _dtypes as types
-from tilewright.language._convert import common_type, conform, describe
+from tilewright.language._convert import common_shape, common_type, conform, describe
 from tilewright.language._objects import (
     MISSING,
     are_same,
@@ -18,6 +18,7 @@ from tilewright.language._objects import (
     rebuilt,
 )
 from tilewright.language._state import Slot, Snapshot
+from tilewright.language._tensor import Root, Tensor
 from tilewright.language._tile import Tile
 from tilewright.language._trace import KernelError, Value, current
 
@@ -89,6 +90,7 @@ class Merger:
     def __init__(self) -> None:
         self.leaves: list[Leaf] = []
         self.signature: list[Any] = []
+        self._kept: list[Sample] = []  # Objects are known by their ids, so they must stay alive.
         self._copied: dict[tuple[int, ...], tuple[str, list[Any], Builder]] = {}
 
     def add(self, name: str, samples: Sequence[Sample]) -> Builder:
@@ -119,6 +121,12 @@ class Merger:
                 or (other.fields or {}).keys() != first.fields.keys()
             ):
                 raise Mismatch(name, describe(first.value), describe(other.value))
+        if isinstance(first.value, Tensor) and len({sample.value._axes for sample in real}) > 1:
+            raise Mismatch(name, "a view", "a view along other dimensions")
+        if isinstance(first.value, Root) and len({sample.value.parameter for sample in real}) > 1:
+            anonymous = [Sample.of(Root(*s.value[:3]), {}) if s.fields else s for s in samples]
+            self._kept += anonymous
+            return self._plan(name, anonymous)
         identity = tuple(id(sample.value) for sample in samples)
         if is_mutable(first.value) and identity in self._copied:  # Two names for one object stay so.
             return self._copied[identity][2]
@@ -136,7 +144,7 @@ class Merger:
                 )
             return made[identity]
 
-        if is_mutable(first.value) and not hasattr(first.value, "_remedy"):
+        if is_mutable(first.value) and not isinstance(first.value, Tensor):
             self._copied[identity] = name, [sample.value for sample in real], build
             self.signature.append(name)
         return build
@@ -184,14 +192,15 @@ def _joined(values: list[Any]) -> tuple[types.DType, tuple[int, ...]] | None:
         return None
     values = [value.item() if isinstance(value, np.generic) else value for value in values]
     tiles = [value for value in values if isinstance(value, Tile)]
-    shapes = {tile.shape for tile in tiles} - {()}
     try:
-        dtype = common_type(*values)
+        dtype, shape = common_type(*values), common_shape(*values)
     except KernelError:
         return None
-    if len(shapes) > 1 or (dtype.kind == "float" and any(tile.dtype != dtype for tile in tiles)):
+    differ = any(t.shape not in ((), shape) or (dtype.kind == "float" and t.dtype != dtype) for t in tiles)
+    # What starts as a Python number may widen from one tracing of a loop to the next.
+    if differ and isinstance(values[0], Tile):
         return None
-    return dtype, next(iter(shapes), ())
+    return dtype, shape
 
 
 class Outcome:

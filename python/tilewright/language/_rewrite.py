@@ -93,7 +93,7 @@ class Rewriter(ast.NodeTransformer):
         last = node.body[-1]
         endless = isinstance(last, ast.While) and getattr(last.test, "value", None) is True
         ending = [] if endless and not _exits(last.body, ast.Break) else _template(last, "return")  # type: ignore[attr-defined]
-        body = self._block([*node.body, *ending])
+        body = self._block([*node.body, *ending], is_last=True)
         variables = ", ".join([*sorted(names), *self._declared, "_tw_result"])
         node.body = declarations + _template(
             node,
@@ -107,7 +107,8 @@ class Rewriter(ast.NodeTransformer):
         self._flags, self._declared = outer
         return node
 
-    def _block(self, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
+    def _block(self, statements: Sequence[ast.stmt], is_last: bool = False) -> list[ast.stmt]:
+        """`is_last` says that the function ends with these statements."""
         done: list[ast.stmt] = []
         for count, statement in enumerate(statements, 1):
             flags = [flag for kind, flag in self._flags.items() if _exits([statement], kind)]
@@ -115,20 +116,24 @@ class Rewriter(ast.NodeTransformer):
             new = self.visit(statement)
             done += new if isinstance(new, list) else [new]
             if flags:
-                rest = [] if is_jump else self._block(statements[count:])
-                return done + self._unless(flags, rest, statement)
+                rest = [] if is_jump else self._block(statements[count:], is_last)
+                return done + self._unless(flags, rest, statement, is_last)
         return done
 
-    def _unless(self, flags: Sequence[str], body: list[ast.stmt], at: ast.AST) -> list[ast.stmt]:
+    def _unless(
+        self, flags: Sequence[str], body: list[ast.stmt], at: ast.AST, is_last: bool = False
+    ) -> list[ast.stmt]:
         for flag in flags if body else ():
             left, stayed = _template(at, f"{flag} = True"), _template(at, f"{flag} = False")
-            body = self._branch(at, _expression(at, flag), left, stayed + body)
+            body = self._branch(at, _expression(at, flag), left, stayed + body, is_last)
         return body
 
-    def _branch(self, at: ast.AST, test: ast.expr, then: Any, otherwise: Any) -> list[ast.stmt]:
+    def _branch(
+        self, at: ast.AST, test: ast.expr, then: Any, otherwise: Any, is_last: bool = False
+    ) -> list[ast.stmt]:
         name = f"_tw_{next(self._numbers)}"
         text = (
-            f"{name} = _tw_.Branch(TEST, _tw_frame)\n"
+            f"{name} = _tw_.Branch(TEST, _tw_frame, {is_last})\n"
             f"if {name}.then():\n    THEN\n"
             f"if {name}.otherwise():\n    OTHERWISE\n"
             f"{name}.close()"

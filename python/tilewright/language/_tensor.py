@@ -107,7 +107,12 @@ class Tensor:
             setattr(view, name, tuple(getattr(self, name)[dim] for dim in dims))
         return view
 
-    def __getitem__(self, key: Any) -> "Tensor":
+    def __getitem__(self, key: Any) -> Any:
+        """A view; or, as in numpy, the element if every dimension has an index. Outside, that is 0."""
+        view = self._view(key)
+        return view if view.ndim else view.load()
+
+    def _view(self, key: Any) -> "Tensor":
         parts = spell_out(key, self.ndim, self)
         if any(part is None or (isinstance(part, Tile) and part.shape) for part in parts):
             raise KernelError("a tensor takes integers and slices; read tiles with .load(at, shape)")
@@ -131,7 +136,7 @@ class Tensor:
 
     def __setitem__(self, key: Any, value: Operand) -> None:
         """`x[i, j] = scalar` and `x[i] = tile` store at the start of the view, within its bounds."""
-        view, value = self[key], operand(value)
+        view, value = self._view(key), operand(value)
         if view.ndim != len(getattr(value, "shape", ())):
             raise KernelError(
                 f"cannot assign {describe(value)} to {view}; give a tile of that rank, as tw.full makes"

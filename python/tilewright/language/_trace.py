@@ -239,12 +239,12 @@ class Value:
 
 
 def integer_type(bits: int) -> ir.Type:
-    current()  # Outside a kernel, this gives a better error than MLIR.
     return ir.IntegerType.get_signless(bits)
 
 
 def i32(number: int) -> ir.Attribute:
     """An i32 attribute, which is also how an enum is stored."""
+    current()  # Outside a kernel, this gives a better error than MLIR.
     return ir.IntegerAttr.get(integer_type(32), number)
 
 
@@ -285,6 +285,7 @@ def op(
     """
     trace = current()
     if trace.attempts:
+        trace.attempts[-1].abandoned = True  # In case the user's code swallows the exception.
         raise NeedsRunTime
     return ir.Operation.create(
         name,
