@@ -31,6 +31,7 @@ class _Generation:
     assembling: int = 0  # threads whose warp has not arrived in full
     arrivals: list[tuple[Array, int]] = field(default_factory=list)  # a thread of each warp, and the tick
     waits: list[Wait] = field(default_factory=list)
+    waiting: int = 0
     votes: list[Array] = field(default_factory=list)
     reductions: list[tuple[Lanes, str, int]] = field(default_factory=list)
 
@@ -78,13 +79,14 @@ class NamedBarriers:
         barrier.assembling |= x.bits
         block.note(x.bits, "wait" if waits else "arrive", block.op, number)
         if waits:
+            barrier.waiting |= x.bits
             barrier.waits.append(block.park(x.bits, lambda: self._describe(number, barrier)))
         return barrier
 
     def _check_follows_last(self, x: Lanes, number: int) -> None:
         """An arrival that is not ordered after the last completion could have been counted in it."""
         last = self._completed.get(number)
-        if last is None or not (strangers := x.bits & ~sum(wait.bits for wait in last.waits)):
+        if last is None or not (strangers := x.bits & ~last.waiting):
             return
         for warp in x.block.lanes(strangers).by_warp():
             vector = x.cluster.clocks.release(warp)
@@ -125,7 +127,7 @@ class NamedBarriers:
         block.launch.report.lines[barrier.opened_by.line].barriers += 1
         if barrier.expected is None:
             np.maximum(barrier.vector, self.departed, out=barrier.vector)
-        if waiting := sum(wait.bits for wait in barrier.waits):
+        if waiting := barrier.waiting:
             block.cluster.clocks.meet(block.lanes(waiting), barrier.vector)
         if waiting == block.alive and len(block.cluster.blocks) == 1 and block.shared.shadow:
             block.shared.shadow.forget(block.cluster.serial, barrier.vector)
@@ -136,6 +138,7 @@ class NamedBarriers:
         for wait in barrier.waits:
             block.note(wait.bits, "pass", wait.op, number)
             block.wake(wait)
+        barrier.waits.clear()
 
     def sync_warps(self, x: Lanes, masks: Array) -> Flow:
         if not x.partial_bits and not np.count_nonzero(masks != FULL_WARP):

@@ -94,7 +94,7 @@ class Lanes:
     def require(self, register: int, role: str, shadow: Array) -> None:
         if np.count_nonzero(shadow):
             text = f"a never-written value reaches {role}. It comes from {self.origin(register)}"
-            raise self.error(AccessError, text, int((shadow != 0).argmax()))
+            self.cluster.suspect(self.error(AccessError, text, int((shadow != 0).argmax())))
 
     def first_unknown(self, registers: Iterable[int]) -> int | None:
         return next((r for r in registers if self.unknown[r] & self.bits), None)
@@ -193,7 +193,8 @@ class Block:
             self._registers[register] = value
             self.unknown[register] = 0
 
-        self.shared = Memory.blank("shared", launch.shared_end, launch.shared_place)
+        owner = str(self) if launch.cluster_blocks > 1 else ""
+        self.shared = Memory.blank("shared", launch.shared_end, launch.shared_place, owner)
         self.shared.rank, base = rank, rank << RANK_SHIFT
         local = Memory.blank("local", launch.local_bytes * self.threads, launch.local_place)
         self.windows = {
@@ -214,7 +215,7 @@ class Block:
         self._polls: dict[tuple[int, int], bytes] = {}
         self._spins: dict[int, Wait] = {}
         self._is_idle = False
-        self.visitors: dict[int, tuple[int, Op]] = {}  # other blocks' threads, with their last access
+        self.visitors: dict[int, dict[Op, int]] = {}  # the ticks of accesses by other blocks' threads
         self.barriers, self.mbarriers = NamedBarriers(self), MBarriers(self)
         self.copies, self.warpgroups = Copies(self), Warpgroups(self)
 
@@ -275,7 +276,13 @@ class Block:
                 "barrier"
             )
             raise x.error(AccessError, text)
-        self.visitors.update(dict.fromkeys(x.agents.tolist(), (x.machine.next_tick(), x.block.op)))
+        for agent in x.agents.tolist():
+            self.visitors.setdefault(agent, {})[x.block.op] = x.machine.next_tick()
+
+    def forget_visit(self, x: Lanes) -> None:
+        """For a copy or a relaxed arrival: no clock will show that this block waited for it."""
+        for agent in x.agents.tolist():
+            self.visitors.get(agent, {}).pop(x.block.op, None)
 
     def exit(self, x: Lanes) -> None:
         self.alive &= x.others

@@ -11,14 +11,24 @@ import numpy as np
 from ._copies import Transfer
 from ._decoder import Decoder
 from ._errors import AccessError, SimulationError
-from ._loads import REDUCTIONS, Address, reduction, take_hints, update
-from ._mbarriers import Signal, barrier_at
+from ._loads import (
+    REDUCTIONS,
+    Address,
+    collect,
+    reduction,
+    take_hints,
+    take_space,
+    take_vector,
+    update,
+    vector_operand,
+)
+from ._mbarriers import Signal, barrier_at, barriers_at
 from ._memory import RANK_SHIFT, Memory, admit, locate_range, reach
 from ._program import Malformed, Modifiers, Run, instruction
-from ._rounding import narrow
+from ._rounding import canonical, narrow
 from ._stamps import ASYNC, READ, STRONG, WRITE, Touch
 from ._tensor_map import BYTES, CHUNK, Fields, decode_map
-from ._types import DTYPES, Array, members
+from ._types import DTYPES, Array, members, unsigned
 
 if TYPE_CHECKING:
     from ._block import Lanes
@@ -29,6 +39,7 @@ _MAP_ALIGNMENT = 64
 _SECTOR_BYTES = 32
 _NAN_FILL = 0x7FF7  # in every 16 bits, which is a NaN in each float type
 _MBARRIER = "mbarrier::complete_tx::bytes"
+_WRONG_BLOCK = "a copy's mbarrier must lie in the same block as its destination"
 _WORDS = ("u32", "s32", "u64", "s64")
 _REDUCIBLE = {
     "add": ("u32", "s32", "u64", "f16", "bf16", "f32"),
@@ -84,10 +95,8 @@ def _tensor(decoder: Decoder, modifiers: Modifiers, text: str) -> Describe:
             raise x.error(AccessError, text)
         memory.read(Touch.by_threads(x, READ), np.array([offset]), _U8, _MAP_ALIGNMENT)
         fields = decode_map(memory.data[offset : offset + BYTES].tobytes())
-        if fields is None:
-            raise x.error(
-                AccessError, f"there is no tensor map at {memory.name(offset)}: use `tw.sim.TensorMap`"
-            )
+        if isinstance(fields, str):
+            raise x.error(AccessError, f"there is no valid tensor map at {memory.name(offset)}: {fields}")
         if len(fields.shape) != rank:
             raise x.error(
                 AccessError, f"the copy has {rank} coordinates, and its tensor map {len(fields.shape)}"
@@ -155,8 +164,7 @@ def _fetch(box: _Box, touch: Touch) -> tuple[Array, Array | None, list[Transfer]
         offsets = (box.offsets[rows, None] + np.arange(0, length, unit)).ravel()
         values, unknown = box.memory.read(touch, offsets, _U8, unit, remember=False)
         if box.fields and box.fields.type.startswith("tf32"):
-            floats = values.view(np.float32)
-            values = np.where(floats == floats, narrow(floats, "tf32", "rn"), floats).view(_U8)
+            values = canonical(narrow(values.view(np.float32), "tf32"), "tf32").view(_U8)
         data[rows, :length] = values.reshape(-1, length)
         reads.append(Transfer(box.memory, touch, offsets, unit))
     return data.view(_U64), None if unknown is None else unknown.view(_U64), reads
@@ -173,7 +181,7 @@ def _load(decoder: Decoder, modifiers: Modifiers, space: str, operands: list[str
         to, barrier = int(dest.of(x)[0]), int(signalled.of(x)[0])
         if not masks:
             if to >> RANK_SHIFT != barrier >> RANK_SHIFT:
-                raise x.error(AccessError, "a copy's mbarrier must lie in the same block as its destination")
+                raise x.error(AccessError, _WRONG_BLOCK)
             return [(to, barrier)]
         mask, low = int(x.known("u16", masks[0], "a multicast mask")[0]), (1 << RANK_SHIFT) - 1
         if not 0 < mask < 1 << len(x.cluster.blocks):
@@ -189,18 +197,16 @@ def _load(decoder: Decoder, modifiers: Modifiers, space: str, operands: list[str
         data, unknown, reads = _fetch(box, Touch.by_unit(x, READ | ASYNC, agent, known))
         _count(x, box)
         for to, barrier_address in targets(x):
-            visitors = dict(x.cluster.blocks[min(to >> RANK_SHIFT, len(x.cluster.blocks) - 1)].visitors)
             barrier = barrier_at(x, space, barrier_address)
             memory, offsets = _tile_offsets(x, space, to, box)
             touch = Touch.by_unit(x, WRITE | ASYNC, agent, known)
             memory.write(touch.in_flight(), offsets, data, unknown)
-            # The block cannot end before it has waited for the copy, and that is checked on its own.
-            barrier.block.visitors = visitors
+            barrier.block.forget_visit(x)
             transfers = [Transfer(memory, touch, offsets, CHUNK), *reads]
             barrier.signals.append(Signal(x, x.block.op, 0, data.nbytes, partial(_land, transfers)))
             reads = []
 
-    return _for_each_thread(issue)
+    return for_each_thread(issue)
 
 
 def _land(transfers: list[Transfer], tick: int, agent: int) -> None:
@@ -227,7 +233,9 @@ def _store(decoder: Decoder, source_text: str, describe: Describe, operation: st
         if unknown is not None:
             row, byte = np.argwhere(unknown.view(_U8))[0]
             place = shared.name(offsets[inside][row] + byte)
-            raise x.error(AccessError, f"a never-written value reaches an output. It comes from {place}")
+            x.cluster.suspect(
+                x.error(AccessError, f"a never-written value reaches an output. It comes from {place}")
+            )
         if box.memory is not None:
             flags = WRITE | ASYNC | (STRONG if operation else 0)
             writer = Touch.by_unit(x, flags, clocks.agents.first_bulk_writer + thread, known)
@@ -246,10 +254,10 @@ def _store(decoder: Decoder, source_text: str, describe: Describe, operation: st
         _count(x, box)
         x.block.copies.add_bulk(x)
 
-    return _for_each_thread(issue)
+    return for_each_thread(issue)
 
 
-def _for_each_thread(issue: Callable[[Lanes], None]) -> Run:
+def for_each_thread(issue: Callable[[Lanes], None]) -> Run:
     def run(x: Lanes) -> None:
         for thread in x.by_thread():
             issue(thread)
@@ -278,3 +286,33 @@ def _bulk_copy(decoder: Decoder, modifiers: Modifiers) -> Run:
     near, far, *rest = decoder.take(3 + (not has_map) + multicasts + hints)
     describe = _tensor(decoder, modifiers, far) if has_map else _stretch(decoder, far, from_, rest.pop(0))
     return _load(decoder, modifiers, to, [near, *rest[: 1 + multicasts]], describe)
+
+
+@instruction("st.async")
+def _store_and_signal(decoder: Decoder, modifiers: Modifiers) -> Run:
+    decoder.program.has_mbarriers = True
+    modifiers.take("weak")
+    modifiers.need(_MBARRIER)
+    space, count, type_ = (
+        take_space(modifiers),
+        take_vector(modifiers),
+        modifiers.need(*_WORDS, "b32", "b64", "f32", "f64"),
+    )
+    place, stored, barrier_place = decoder.take(3)
+    dest, signalled = Address(decoder, place, space), Address(decoder, barrier_place, space)
+    sources = [decoder.source(name, type_) for name in vector_operand(stored, count)]
+
+    def run(x: Lanes) -> None:
+        for barrier, group in barriers_at(x, signalled):
+            values, unknown = collect(group, unsigned(type_), sources, is_output=False)
+            (memory, _, offsets, _), *others = dest.locate(group, values[0].nbytes, writes=True)
+            if others or memory is not barrier.block.shared:
+                raise group.error(AccessError, _WRONG_BLOCK)
+            touch = Touch.by_threads(group, WRITE)
+            memory.write(touch.in_flight(), offsets, values, unknown)
+            barrier.block.forget_visit(group)
+            landing = Touch.by_unit(group, WRITE | ASYNC, barrier.agent, barrier.vector)
+            transfer = Transfer(memory, landing, offsets, values[0].nbytes)
+            barrier.signals.append(Signal(group, x.block.op, 0, values.nbytes, partial(_land, [transfer])))
+
+    return run

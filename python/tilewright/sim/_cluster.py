@@ -9,7 +9,7 @@ import numpy as np
 from ._block import Block, Lanes, Wait
 from ._clocks import Clocks, History
 from ._decoder import Decoder
-from ._errors import AccessError, DeadlockError, SimulationError, StepLimitError
+from ._errors import AccessError, DeadlockError, Line, RaceError, SimulationError, StepLimitError
 from ._ordering import Fences
 from ._program import AWAY, Flow, Modifiers, Run, instruction
 from ._types import WARP, name_threads
@@ -29,6 +29,8 @@ class Cluster:
         self.spins = False  # in this round, a thread polled and saw no change
         self.waits_outside = False  # and what it polled is in global memory
         self.rounds_waited = 0
+        self.blind_reads: set[tuple[Line, str]] = set()  # the instructions that read never-written bytes
+        self._suspicion: AccessError | None = None
 
         # The cluster barrier. A relaxed arrival orders no memory, so it adds nothing to the vector.
         self._arrived = [0] * len(self.blocks)
@@ -40,8 +42,26 @@ class Cluster:
     def has_ended(self) -> bool:
         return not any(block.alive for block in self.blocks)
 
+    def suspect(self, error: AccessError) -> None:
+        """Reports a never-written value, unless this round shows that its read raced with a write to come."""
+        if not self.blind_reads:
+            raise error
+        self._suspicion = self._suspicion or error
+
     def run_round(self) -> None:
         """Runs until every thread has exited, waits, or has given way to the other clusters."""
+        try:
+            self._run_round()
+        except SimulationError as error:
+            accesses = error.accesses if isinstance(error, RaceError) else ()
+            if self._suspicion is None or any(
+                (a.line, a.instruction) in self.blind_reads for a in accesses[:1]
+            ):
+                raise
+        if self._suspicion is not None:
+            raise self._suspicion
+
+    def _run_round(self) -> None:
         machine = self.launch.machine
         self.spins = self.waits_outside = False
         for block in self.blocks:
@@ -105,9 +125,10 @@ class Cluster:
             for barrier in block.mbarriers.live.values():
                 barrier.is_published = barrier.is_fenced
             # A block that is still alive here outlives what its visitors did before they arrived.
-            block.visitors = {
-                a: visit for a, visit in block.visitors.items() if visit[0] > self._arrival_ticks[a]
-            }
+            for agent, visits in block.visitors.items():
+                block.visitors[agent] = {
+                    op: tick for op, tick in visits.items() if tick > self._arrival_ticks[agent]
+                }
         for block, wait in self._waits:
             block.wake(wait, retry=True)
         self._waits = []
@@ -123,8 +144,8 @@ class Cluster:
         self.launch.report.unbalanced_barriers += [(block.index, number) for number in block.barriers.open]
         block.mbarriers.check_end(x)
         block.copies.check_end(x)
-        for agent, (tick, op) in block.visitors.items():
-            if block.barriers.departed[agent] < tick:
+        for agent, visits in block.visitors.items():
+            for op in (op for op, tick in visits.items() if tick > block.barriers.departed[agent]):
                 rank, thread = divmod(agent, block.threads)
                 raise x.error(
                     AccessError,

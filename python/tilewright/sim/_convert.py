@@ -86,6 +86,8 @@ def _move_form(modifiers: Modifiers) -> Form:
 @form("cvt")
 def _convert(modifiers: Modifiers) -> Form:
     to, from_ = modifiers.need(*_CONVERTIBLE), modifiers.need(*_CONVERTIBLE)
+    if from_ in PAIRS if to not in PAIRS else from_ != "f32" and from_ not in PAIRS:
+        raise Malformed("it has no form with these types")
     if from_ not in _WHOLE_NUMBERS:
         return (_float_to_integer if to in _WHOLE_NUMBERS else _float_to_float)(modifiers, to, from_)
     if to not in _WHOLE_NUMBERS:
@@ -149,13 +151,13 @@ def _float_to_integer(modifiers: Modifiers, to: str, from_: str) -> Form:
 
 
 def _float_to_float(modifiers: Modifiers, to: str, from_: str) -> Form:
-    mode = modifiers.take(*MODES, "rna", *(mode + "i" for mode in MODES), default="rn")
+    mode = modifiers.take(*MODES, *["rna"] * (to == "tf32"), *(mode + "i" for mode in MODES), default="rn")
     ftz, finite = modifiers.take("ftz"), modifiers.take("satfinite")
     clamp = {"sat": saturate, "relu": relu, "": None}[modifiers.take("sat", "relu")]
     element, source = PAIRS.get(to, to), PAIRS.get(from_, from_)
 
     def one(a: Array) -> Array:
-        if ftz and source == "f32":
+        if ftz and source == "f32" and element != "f16":
             a = flush(a, source)
         x = a if source == "f32" else widen(a)
         if finite:
@@ -163,13 +165,9 @@ def _float_to_float(modifiers: Modifiers, to: str, from_: str) -> Form:
         if mode.endswith("i"):
             result = TO_INTEGER[mode[:2]](x).astype(DTYPES[element])
         else:
-            result = narrow(x, element, mode)
-        if ftz and element == "f32":
-            result = flush(result, element)
+            result = narrow(x, element, mode, bool(ftz) and element == "f32")
         if clamp:
             result = clamp(result)
-        if element == "tf32":
-            return np.where(a != a, np.uint32(0x7FFFE000).view(np.float32), result)
         return result if source == "f64" and element == "f32" else canonical(result, element)
 
     def two(high: Array, low: Array) -> Array:
@@ -177,6 +175,15 @@ def _float_to_float(modifiers: Modifiers, to: str, from_: str) -> Form:
         both[:, 0], both[:, 1] = low, high
         return one(both)
 
+    def ties_away(a: Array) -> Array:
+        # The GPU does this in integers, so a NaN loses the low bits of its payload.
+        bits = (a + np.where(np.isfinite(a.view(np.float32)), 0x1000, 0).astype(np.uint32)) & 0xFFFFE000
+        return np.where(np.isfinite(bits.view(np.float32)), bits, bits - 0x2000) if finite else bits
+
+    if mode == "rna":
+        return Form(ties_away, ("u32",), ("u32",))
+    if from_ == to and mode == "rn" and not ftz and not clamp:
+        return Form(lambda a: a, (to,), (to,))
     if (from_, to) == ("bf16", "f32") and not ftz and not clamp:
         return Form(lambda a: a.astype(np.uint32) << 16, ("u32",), ("u16",))
     if to in PAIRS and from_ not in PAIRS:

@@ -191,7 +191,7 @@ class Decoder:
             register = self.hidden(str(bits))
             self.program.constants[register] = bits
             return register
-        if text[0] == "!":
+        if text[0] == "!" and len(text) > 1:
             self._names.known["!!"] = self.hidden("!", "pred")
             self._emit_before("not.pred", ["!!", text[1:].strip()])
             return self.hidden("!")

@@ -65,30 +65,31 @@ def sum_form(modifiers: Modifiers) -> Form:
     return _finished(modifiers, type_, 2, plus if modifiers.name == "add" else minus)
 
 
-def _product_or_quotient(operation: Compute, element: str, mode: str) -> Compute:
-    if mode == "rn" and element in ("f32", "f64"):
+def _product_or_quotient(modifiers: Modifiers, operation: Compute, element: str, mode: str) -> Compute:
+    flushes = "ftz" in modifiers.words and element != "f64"
+    if mode == "rn" and element in ("f32", "f64") and not flushes:
         return operation
     if element == "f64":
         return lambda a, b: exactly(operation, operation(a, b), (a, b), mode)  # type: ignore[arg-type]
     # In float64 a narrower product is exact, and an inexact quotient is never close enough to a tie.
-    return lambda a, b: narrow(operation(widen(a), widen(b)), element, mode)
+    return lambda a, b: narrow(operation(widen(a), widen(b)), element, mode, flushes)
 
 
 def product_form(modifiers: Modifiers) -> Form:
     type_, element = _typed(modifiers)
     mode = modifiers.take(*MODES, default="rn")
-    return _finished(modifiers, type_, 2, _product_or_quotient(operator.mul, element, mode))
+    return _finished(modifiers, type_, 2, _product_or_quotient(modifiers, operator.mul, element, mode))
 
 
 @form("fma")
 def fma_form(modifiers: Modifiers) -> Form:
     type_, element = _typed(modifiers)
-    mode = modifiers.take(*MODES, default="rn")
+    mode, flushes = modifiers.take(*MODES, default="rn"), "ftz" in modifiers.words
 
     def fused(a: Array, b: Array, c: Array) -> Array:
         if element == "f64":
             return fma64(a, b, c, mode)
-        return narrow(odd_sum(widen(a) * widen(b), widen(c), mode), element, mode)
+        return narrow(odd_sum(widen(a) * widen(b), widen(c), mode), element, mode, flushes)
 
     return _finished(modifiers, type_, 3, fused)
 
@@ -101,7 +102,7 @@ def quotient_form(modifiers: Modifiers) -> Form:
         # It multiplies by a reciprocal, which is flushed when it is subnormal.
         return np.where(np.abs(b) > 2.0**126, a * np.copysign(np.float32(0), b), a / b)
 
-    divide = _product_or_quotient(operator.truediv, type_, mode if mode in MODES else "rn")
+    divide = _product_or_quotient(modifiers, operator.truediv, type_, mode if mode in MODES else "rn")
     return _finished(modifiers, type_, 2, approximate if mode == "approx" else divide)
 
 
@@ -111,7 +112,7 @@ def _reciprocal(modifiers: Modifiers) -> Form:
     mode = modifiers.need(*MODES, "approx")
     if (type_, mode) == ("f64", "approx"):
         return _finished(modifiers, type_, 1, _on_high_word(np.reciprocal))
-    divide = _product_or_quotient(operator.truediv, type_, "rn" if mode == "approx" else mode)
+    divide = _product_or_quotient(modifiers, operator.truediv, type_, "rn" if mode == "approx" else mode)
     return _finished(modifiers, type_, 1, lambda a: divide(np.ones_like(a), a))
 
 
@@ -121,7 +122,7 @@ def _on_high_word(function: Compute) -> Compute:
     def upper(x: Array) -> Array:
         return (x.view(np.int64) >> 32 << 32).view(np.float64)
 
-    return lambda a: np.where(np.isnan(a), a, upper(function(upper(a))))
+    return lambda a: upper(function(upper(a)))
 
 
 @form("sqrt")

@@ -129,7 +129,7 @@ def _load(decoder: Decoder, modifiers: Modifiers) -> Run:
             values, unknown = memory.read(
                 Touch.by_threads(part, STRONG if order else READ), offsets, word, count
             )
-            memory.count(part, offsets, size)
+            memory.count(part, offsets, size, is_load=True)
             part.put_many(stored, dests, values.view(DTYPES[type_]).T)
             deliver(part, memory, offsets, dests, None if unknown is None else unknown.view(DTYPES[type_]))
             if order:
@@ -197,9 +197,8 @@ def update(
     old, unknown = memory.read(touch, offsets, word, count)
     if unknown is not None:
         first = int(unknown.any(axis=1).argmax())
-        raise touch.x.error(
-            AccessError, f"an atomic updates {memory.name(offsets[first])}, which was never written"
-        )
+        text = f"an atomic updates {memory.name(offsets[first])}, which was never written"
+        touch.x.cluster.suspect(touch.x.error(AccessError, text))
     rows, index = memory.data.view(word).reshape(-1, count), offsets // (word.itemsize * count)
     machine, before = touch.x.machine, old.copy()
     order = (

@@ -98,6 +98,9 @@ class Machine:
             with np.errstate(all="ignore"):
                 self._run_rounds(bar.update if bar is not None else lambda blocks: None)
         finally:
+            # The machine's reference cycles would keep the shadows until the next full collection.
+            for memory in self.memory.memories:
+                memory.shadow = None
             if bar is not None:
                 bar.close()
 

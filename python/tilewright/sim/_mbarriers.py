@@ -157,7 +157,9 @@ class MBarriers:
             late = _races.unordered(first, barrier.uses, None)
             if late is not None and (late := late & (barrier.uses & SITE != touch.stamp & SITE)).any():
                 where = shared.place(offset)
-                raise _races.between(first, len(late), int(late.argmax()), barrier.uses, None, False, where)
+                raise _races.between(
+                    first, len(late), int(late.argmax()), barrier.uses, None, shared.title, where
+                )
         shared.write(touch, np.full(x.count, offset), np.full((x.count, 1), contents, np.uint64))
 
     def check_end(self, x: Lanes) -> None:
@@ -287,10 +289,8 @@ def _arrive(decoder: Decoder, modifiers: Modifiers) -> Run:
             barrier.count -= (group.count if expects else total) * drops
             for vector in [x.cluster.clocks.release(group)] if releases else x.cluster.fences.vectors(group):
                 np.maximum(barrier.vector, vector, out=barrier.vector)
-            if not releases and barrier.block is not x.block:
-                # No clock will show that the other block waited for it.
-                for agent in group.agents.tolist():
-                    del barrier.block.visitors[agent]
+            if not releases:
+                barrier.block.forget_visit(group)
             group.put("u64", state, barrier.phase)
             barrier.settle()
 

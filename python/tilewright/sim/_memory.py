@@ -35,17 +35,20 @@ class Memory:
     """Bytes, with the bits among them that were never written and the accesses that could race."""
 
     def __init__(
-        self, space: str, data: Array, place: Callable[[int], tuple[str, int]], checked: bool
+        self, space: str, data: Array, place: Callable[[int], tuple[str, int]], checked: bool, owner: str = ""
     ) -> None:
         self.space, self.data, self.place = space, data, place
         self.unknown = np.full(len(data), 0xFF, np.uint8) if space in ("shared", "local") else None
-        self.shadow = Shadow(len(data), space == "global", place) if checked else None
+        self.title = f"the {space} memory of {owner}" if owner else f"{space} memory"
+        self.shadow = Shadow(len(data), self.title, place) if checked else None
         self.releases: dict[int, list[Release]] = {}  # what an acquire of each offset would learn
         self.rank = 0  # of the block in its cluster, for shared memory
 
     @staticmethod
-    def blank(space: str, size: int, place: Callable[[int], tuple[str, int]]) -> Memory:
-        return Memory(space, np.zeros(-(-size // PADDING) * PADDING, np.uint8), place, space == "shared")
+    def blank(space: str, size: int, place: Callable[[int], tuple[str, int]], owner: str = "") -> Memory:
+        return Memory(
+            space, np.zeros(-(-size // PADDING) * PADDING, np.uint8), place, space == "shared", owner
+        )
 
     def read(
         self, touch: Touch, offsets: Array, dtype: np.dtype[Any], count: int, remember: bool = True
@@ -59,7 +62,11 @@ class Memory:
         if self.unknown is None:
             return values, None
         unknown = self.unknown.view(dtype).reshape(-1, count).take(index, axis=0)
-        return values, unknown if np.count_nonzero(unknown) else None
+        if not np.count_nonzero(unknown):
+            return values, None
+        if self.space == "shared":
+            touch.x.cluster.blind_reads.add((touch.x.block.op.line, touch.x.block.op.opcode))
+        return values, unknown
 
     def write(self, touch: Touch, offsets: Array, values: Array, unknown: Array | None = None) -> None:
         """Writes a row of unsigned words at each aligned offset."""
@@ -87,17 +94,17 @@ class Memory:
             first, second = (
                 (int(touch.stamps(len(offsets))[i]), touch.x.cluster.serial) for i in (loser, winner)
             )
-            raise _races.race(touch.x, self.space == "global", self.place(int(offsets[loser])), first, second)
+            raise _races.race(touch.x, self.title, self.place(int(offsets[loser])), first, second)
 
-    def count(self, x: Lanes, offsets: Array, size: int) -> None:
+    def count(self, x: Lanes, offsets: Array, size: int, is_load: bool = False) -> None:
         """Adds an access with one offset a thread to the report."""
         if self.space == "global":
             x.block.counts().global_sectors += sectors(x.ids, offsets)
         elif self.space == "shared":
-            passes, least = bank_passes(x.ids, offsets, size)
+            passes, conflicts = bank_passes(x.ids, offsets, size, is_load)
             counts = x.block.counts()
             counts.shared_passes += passes
-            counts.bank_conflicts += passes - least
+            counts.bank_conflicts += conflicts
 
     def last_write(self, offset: int) -> int:
         """The stamp of the last plain write at an offset."""

@@ -16,6 +16,7 @@ from ._types import WARP, Array
 if TYPE_CHECKING:
     from ._block import Lanes
 
+GLOBAL = "global memory"
 Stamped = tuple[int, int]  # a stamp, and the serial number of its cluster
 
 
@@ -107,7 +108,7 @@ def between(
     index: int,
     stamps: Array,
     owners: Array | None,
-    is_global: bool,
+    memory: str,
     where: tuple[str, int],
     lacks_fence: bool = False,
 ) -> RaceError:
@@ -116,17 +117,17 @@ def between(
     first = int(stamps[index]), serial if owners is None else abs(int(owners[index]))
     second = int(touch.stamps(count)[index]), serial
     return race(
-        touch.x, is_global, where, first, second, _fence_remedy(first[0], second[0]) if lacks_fence else ""
+        touch.x, memory, where, first, second, _fence_remedy(first[0], second[0]) if lacks_fence else ""
     )
 
 
 def race(
-    x: Lanes, is_global: bool, where: tuple[str, int], first: Stamped, second: Stamped, remedy: str = ""
+    x: Lanes, memory: str, where: tuple[str, int], first: Stamped, second: Stamped, remedy: str = ""
 ) -> RaceError:
     (earlier, earlier_op), (later, later_op) = _access(x, *first), _access(x, *second)
-    remedy = remedy or _remedy(earlier, later, first, second, is_global)
+    remedy = remedy or _remedy(earlier, later, first, second, memory)
     error = RaceError(
-        f"race in {'global' if is_global else 'shared'} memory, at byte {where[1]} of {where[0]}:\n"
+        f"race in {memory}, at byte {where[1]} of {where[0]}:\n"
         f"  {_words(x, earlier)} at {earlier_op}\n  {_words(x, later)} at {later_op}\n{remedy}"
     )
     error.accesses, error.line = (earlier, later), later.line
@@ -165,7 +166,7 @@ def _fence_remedy(first: int, second: int) -> str:
     )
 
 
-def _remedy(earlier: Access, later: Access, first: Stamped, second: Stamped, is_global: bool) -> str:
+def _remedy(earlier: Access, later: Access, first: Stamped, second: Stamped, memory: str) -> str:
     opcode, writes = earlier.instruction, first[0] & WRITE
     if first[1] != second[1]:
         scope = "gpu" if earlier.rank == later.rank else "sys"
@@ -184,7 +185,7 @@ def _remedy(earlier: Access, later: Access, first: Stamped, second: Stamped, is_
             f"The bulk copy may still be in flight. Its thread must run `{wait}` first, and others a "
             "barrier after that."
         )
-    if ".bulk" in opcode:
+    if ".bulk" in opcode or opcode.startswith("st.async"):
         return (
             "The copy may still be in flight. Wait for its mbarrier first, and check the phase of that "
             "wait and the number of bytes expected."
@@ -204,7 +205,7 @@ def _remedy(earlier: Access, later: Access, first: Stamped, second: Stamped, is_
             "Nothing orders the two blocks. Put a cluster barrier, or a remote mbarrier arrival and its "
             "wait, between them."
         )
-    if second[0] & PROXY == ASYNC and not is_global and not writes:
+    if second[0] & PROXY == ASYNC and memory != GLOBAL and not writes:
         return (
             "The slot is overwritten while it may be in use. Let the copy's thread wait for the readers "
             "first, at a barrier or an mbarrier."

@@ -109,23 +109,38 @@ def sectors(threads: Array, addresses: Array) -> int:
     return int(np.count_nonzero(_distinct(_by_lane(threads, addresses // _SECTOR_BYTES).reshape(-1, WARP))))
 
 
-def bank_passes(threads: Array, offsets: Array, size: int) -> tuple[int, int]:
-    """The passes that a shared-memory access of `size` bytes a thread takes, and the least possible.
+def bank_passes(threads: Array, offsets: Array, size: int, is_load: bool = False) -> tuple[int, int]:
+    """The passes that a shared-memory access of `size` bytes a thread takes, and how many are conflicts.
 
     Lanes are served in groups that could fill the 32 banks once. A group takes as many passes as it
-    has distinct words in one bank.
+    has distinct words in one bank. A wide load serves two groups as one if its lanes read in pairs.
 
     >>> bank_passes(np.arange(32), 8 * np.arange(32), 4)
     (2, 1)
     """
     unit = max(size, 4)
-    return _bank_passes(_by_lane(threads, offsets // unit).tobytes(), _BANK_ROW_BYTES // unit)
+    return _bank_passes(_by_lane(threads, offsets // unit).tobytes(), _BANK_ROW_BYTES // unit, is_load)
 
 
 @lru_cache(maxsize=512)
-def _bank_passes(units: bytes, group: int) -> tuple[int, int]:
-    rows = np.frombuffer(units, np.int64).reshape(-1, group).copy()
+def _bank_passes(raw: bytes, group: int, is_load: bool) -> tuple[int, int]:
+    units = np.frombuffer(raw, np.int64).reshape(-1, WARP)
+    passes = _passes_by_warp(units, group, group)
+    least = (units.reshape(len(units), -1, group) >= 0).any(axis=2).sum(axis=1)
+    if is_load and group < WARP:
+        partners = [units[:, np.arange(WARP) ^ distance] for distance in (1, 2)]
+        paired = [((units == other) | (units < 0) | (other < 0)).all(axis=1) for other in partners]
+        passes = np.where(paired[0] | paired[1], _passes_by_warp(units, 2 * group, group), passes)
+    return int(passes.sum()), int(np.maximum(passes - least, 0).sum())
+
+
+def _passes_by_warp(units: Array, group: int, banks: int) -> Array:
+    rows = units.reshape(-1, group).copy()
     first = _distinct(rows)
-    banks = rows % group + group * np.arange(len(rows))[:, None]
-    passes = np.bincount(banks[first], minlength=rows.size).reshape(-1, group).max(axis=1)
-    return int(passes.sum()), int(np.count_nonzero(passes))
+    slots = rows % banks + banks * np.arange(len(rows))[:, None]
+    return (
+        np.bincount(slots[first], minlength=len(rows) * banks)
+        .reshape(len(units), -1, banks)
+        .max(axis=2)
+        .sum(axis=1)
+    )

@@ -19,7 +19,6 @@ TO_INTEGER: dict[str, Callable[[Array], Array]] = {
     "rz": np.trunc,
     "rm": np.floor,
     "rp": np.ceil,
-    "rna": lambda x: np.trunc(x + np.copysign(0.5, x)),
 }
 # Fraction bits, least normal exponent and largest finite value.
 _FORMATS = {
@@ -38,8 +37,12 @@ def largest(type_: str) -> float:
     return _FORMATS[type_][2]
 
 
-def narrow(x: Array, type_: str, mode: str = "rn") -> Array:
+def narrow(x: Array, type_: str, mode: str = "rn", flushes: bool = False) -> Array:
     """Rounds float32 or float64 values once, to `type_`."""
+    if flushes:
+        # The GPU judges a result tiny after rounding it to full precision, which doubling provides.
+        tiny = np.abs(widen(narrow(2 * x, type_, mode))) < 2.0 ** (_FORMATS[type_][1] + 1)
+        return narrow(np.where(tiny, x * 0, x), type_, mode)
     if mode == "rn" and (type_ in ("f64", "f32", "f16") or (type_ == "bf16" and x.dtype == np.float32)):
         return x.astype(DTYPES[type_])
     x = widen(x)
@@ -56,7 +59,9 @@ def canonical(x: Array, type_: str) -> Array:
     is_nan = x != x
     if type_ != "f64" and np.count_nonzero(is_nan):
         x = x.copy()
-        x.view(DTYPES[unsigned(type_)])[is_nan] = (1 << 8 * x.itemsize - 1) - 1
+        x.view(DTYPES[unsigned(type_)])[is_nan] = (
+            0x7FFFE000 if type_ == "tf32" else (1 << 8 * x.itemsize - 1) - 1
+        )
     return x
 
 

@@ -71,10 +71,11 @@ class _Log:
 
 
 class Shadow:
-    """`place` names a byte offset: it gives the buffer and the offset within that."""
+    """`title` names the memory, and `place` a byte offset: it gives the buffer and the offset in that."""
 
-    def __init__(self, size: int, is_global: bool, place: Callable[[int], tuple[str, int]]) -> None:
-        self._size, self.is_global, self._place = size, is_global, place
+    def __init__(self, size: int, title: str, place: Callable[[int], tuple[str, int]]) -> None:
+        self._size, self._title, self._place = size, title, place
+        self.is_global = title == _races.GLOBAL
         self._shift = 4
         self._arrays: dict[str, Array] = {}
         self._logs: dict[int, _Log] = {}
@@ -147,7 +148,7 @@ class Shadow:
             i = int(since.argmax())
             owner = int(self._array("wrote_by")[cells[i]]) if self.is_global else touch.x.cluster.serial
             first = int(touch.in_flight().stamps(len(cells))[i]), touch.x.cluster.serial
-            raise _races.race(touch.x, self.is_global, self.where(cells[i]), first, (int(old[i]), owner))
+            raise _races.race(touch.x, self._title, self.where(cells[i]), first, (int(old[i]), owner))
         self._log(touch.x.cluster.serial, cells, touch.stamps(len(cells)), touch.stamp)
 
     def last_write(self, offset: int) -> int:
@@ -241,7 +242,9 @@ class Shadow:
         """
         kind = touch.stamp & (STRONG | WRITE)
         if not kind & WRITE and self._proxies.intersection(_NEEDS_FENCE[touch.stamp & PROXY]):
-            fenced = np.isin(stamps & PROXY, _NEEDS_FENCE[touch.stamp & PROXY]) & (stamps & WRITE != 0)
+            kinds = stamps & (PROXY | WRITE)
+            first, *others = (kinds == proxy | WRITE for proxy in _NEEDS_FENCE[touch.stamp & PROXY])
+            fenced = first | others[0] if others else first
         else:
             fenced = None
         late = harmless = _races.unordered(touch, stamps, owners)
@@ -252,14 +255,14 @@ class Shadow:
                 late &= ~self._are_copies(touch, cells, stamps, owners, unchanged())
             if np.count_nonzero(late):
                 i = int(late.argmax())
-                raise _races.between(
-                    touch, len(cells), i, stamps, owners, self.is_global, self.where(cells[i])
-                )
-        if fenced is not None and (i := _races.first_unfenced(touch, stamps, owners, fenced)) >= 0:
+                raise _races.between(touch, len(cells), i, stamps, owners, self._title, self.where(cells[i]))
+        if (
+            fenced is not None
+            and fenced.any()
+            and (i := _races.first_unfenced(touch, stamps, owners, fenced)) >= 0
+        ):
             where = self.where(cells[i])
-            raise _races.between(
-                touch, len(cells), i, stamps, owners, self.is_global, where, lacks_fence=True
-            )
+            raise _races.between(touch, len(cells), i, stamps, owners, self._title, where, lacks_fence=True)
         return harmless
 
     def _are_copies(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
@@ -16,9 +15,23 @@ from ._types import SIZES, Array
 
 BYTES = 128
 CHUNK = 16  # TMA moves, swizzles and clips in units of this many bytes
-_MAGIC = b"tw.sim.tmap"
-_FORMAT = struct.Struct("<12s4Bq5q5q5H5B")
-_TYPES = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f64", "bf16", "f32ftz", "tf32", "tf32ftz")
+_MAGIC = b"tw.map"
+_MAX_RANK = 5
+# The fields have the names and the encodings of `tensormap.replace`.
+RECORD = np.dtype(
+    [
+        ("magic", "S8"),
+        ("global_address", "i8"),
+        ("global_stride", "i8", _MAX_RANK - 1),
+        ("global_dim", "i8", _MAX_RANK),
+        ("box_dim", "u4", _MAX_RANK),
+        ("element_stride", "u1", _MAX_RANK),
+        *((name, "u1") for name in ("rank", "elemtype", "interleave_layout", "swizzle_mode", "fill_mode")),
+        ("unused", "u1", 10),
+    ]
+)
+_SWIZZLES = (0, 32, 64, 128)
+_TYPES = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f32ftz", "f64", "bf16", "tf32", "tf32ftz")
 _NUMPY_TYPES = {
     "int32": "s32",
     "int64": "s64",
@@ -27,7 +40,6 @@ _NUMPY_TYPES = {
     "float64": "f64",
     "bfloat16": "bf16",
 }
-_MAX_RANK = 5
 
 
 class Fields(NamedTuple):
@@ -51,19 +63,45 @@ class Fields(NamedTuple):
         return SIZES[self.element]
 
     def encode(self) -> bytes:
-        padding = (0,) * (_MAX_RANK - len(self.shape))
-        lists = [n for part in (self.shape, self.strides, self.box, self.steps) for n in part + padding]
-        head = len(self.shape), _TYPES.index(self.type), self.swizzle, self.fills_nan
-        return _FORMAT.pack(_MAGIC, *head, self.address, *lists).ljust(BYTES, b"\0")
+        record = np.zeros((), RECORD)
+        lists = {
+            "global_dim": self.shape,
+            "global_stride": self.strides[1:],
+            "box_dim": self.box,
+            "element_stride": self.steps,
+        }
+        for name, values in lists.items():
+            record[name][: len(values)] = values
+        record["rank"], record["elemtype"] = len(self.shape) - 1, _TYPES.index(self.type)
+        record["swizzle_mode"], record["fill_mode"] = _SWIZZLES.index(self.swizzle), self.fills_nan
+        set_address(record, self.address)
+        return record.tobytes()
+
+
+def set_address(record: Array, address: int) -> None:
+    record["magic"], record["global_address"] = _MAGIC, address
 
 
 @lru_cache(maxsize=64)
-def decode_map(raw: bytes) -> Fields | None:
-    magic, rank, type_, swizzle, fills_nan, address, *numbers = _FORMAT.unpack_from(raw)
-    if not magic.startswith(_MAGIC) or type_ >= len(_TYPES):
-        return None
-    shape, strides, box, steps = (tuple(numbers[i * _MAX_RANK :][:rank]) for i in range(4))
-    return Fields(address, _TYPES[type_], swizzle, bool(fills_nan), shape, strides, box, steps)
+def decode_map(raw: bytes) -> Fields | str:
+    """The map's contents, or what is wrong with it."""
+    record = np.frombuffer(raw, RECORD)[0]
+    if record["magic"] != _MAGIC:
+        return "these bytes are not from `tw.sim.TensorMap`"
+    if (
+        record["elemtype"] >= len(_TYPES)
+        or record["swizzle_mode"] >= len(_SWIZZLES)
+        or record["interleave_layout"]
+    ):
+        return "its type or swizzle is unknown, or it is interleaved, which is not simulated"
+    rank, type_ = int(record["rank"]) + 1, _TYPES[record["elemtype"]]
+    shape, box, steps = (
+        tuple(record[name][:rank].tolist()) for name in ("global_dim", "box_dim", "element_stride")
+    )
+    swizzle, fills_nan = _SWIZZLES[record["swizzle_mode"]], bool(record["fill_mode"])
+    fields = Fields(int(record["global_address"]), type_, swizzle, fills_nan, shape, (), box, steps)
+    fields = fields._replace(strides=(fields.size, *record["global_stride"][: rank - 1].tolist()))
+    return _fault(fields) or fields
 
 
 class TensorMap:
@@ -153,7 +191,7 @@ def _fault(f: Fields) -> str | None:
             1 <= n <= 256 for n in f.box
         ),
         f"a row of the box must be a multiple of 16 bytes, and is {row}": row % CHUNK == 0,
-        f"the swizzle must be 0, 32, 64 or 128 bytes, not {f.swizzle}": f.swizzle in (0, 32, 64, 128),
+        f"the swizzle must be 0, 32, 64 or 128 bytes, not {f.swizzle}": f.swizzle in _SWIZZLES,
         f"a row of the box has {row} bytes, more than the swizzle's {f.swizzle}": not f.swizzle
         or row <= f.swizzle,
         f"element strides must be from 1 to 8, and 1 on the last axis, not {f.steps[::-1]}": f.steps[0] == 1

@@ -31,12 +31,16 @@ _PATTERNS = {
     "one place": 0 * _LANE,
     "pairs": _LANE // 2,
     "pairs, stride 2": _LANE // 2 * 2,
+    "pairs two apart": _LANE // 4 * 2 + _LANE % 2,
+    "pairs four apart": _LANE // 8 * 4 + _LANE % 4,
+    "pairs in one half": np.where(_LANE < 16, _LANE // 2, _LANE),
+    "pairs, stride 8": _LANE // 2 * 8,
     "repeats of 8": _LANE % 8,
 }
 
 
-def cases():
-    """One warp makes the same access REPEATS times. `zero` keeps ptxas from dropping any."""
+def cases(repeats=REPEATS):
+    """One warp makes the same access `repeats` times. `zero` keeps ptxas from dropping any."""
     for (access, (size, code)), (pattern, units) in product(_ACCESSES.items(), _PATTERNS.items()):
         ptx = f"""{HEADER}.visible .entry banks(.param .u64 offsets, .param .u32 nought) .reqntid 32 {{
         .reg .b32 r<4>, at, i, sum, zero; .reg .b64 p; .reg .pred q;
@@ -45,6 +49,6 @@ def cases():
         mov.u32 i, 0; mov.u32 sum, 0; mov.u32 r0, 0; mov.u32 r1, 0; mov.u32 r2, 0; mov.u32 r3, 0;
         again: {code} bar.warp.sync -1;
         lop3.b32 sum, sum, r0, r1, 0x96; lop3.b32 sum, sum, r2, r3, 0x96;
-        add.u32 at, at, zero; add.u32 i, i, 1; setp.lt.u32 q, i, {REPEATS}; @q bra again;
+        add.u32 at, at, zero; add.u32 i, i, 1; setp.lt.u32 q, i, {repeats}; @q bra again;
         setp.ne.u32 q, zero, 0; @q st.global.u32 [p], sum; ret; }}"""
         yield f"{access} {pattern}", Case(ptx, 1, [(size * units).astype(np.uint32), 0], dict, 1, 16384)

@@ -197,8 +197,8 @@ def _tma(kind, type_, shape, box, start, **options):
     random, size = _random(name), np.dtype(DTYPES[type_]).itemsize
     padded = (*shape[:-1], shape[-1] + -shape[-1] % 16 + 16)
     tensor, shared = _bytes(random, size * int(np.prod(padded))).view(DTYPES[type_]).reshape(padded), None
-    if kind not in ("load", "store", "multicast"):
-        pattern = type_.removesuffix("ftz")
+    if kind not in ("load", "store", "multicast") or type_ == "tf32ftz":
+        pattern = type_.removesuffix("ftz").replace("tf32", "f32")
         tensor[:, : box[1]] = operands(pattern, 0).astype(f"u{size}").view(tensor.dtype).reshape(box)
         shared = np.resize(operands(pattern, 1).astype(f"u{size}"), 8192 // size)
     map_ = sim.TensorMap(tensor[..., : shape[-1]], box, dtype=type_, **options)
@@ -220,6 +220,25 @@ def _tma(kind, type_, shape, box, start, **options):
     return _case(name, code, shared=shared, tensor=tensor, map_=map_, blocks=2 if kind == "multicast" else 1)
 
 
+def _map_built_on_the_device():
+    fields = [("global_address", "b64", "g"), ("rank", "b32", 1), ("global_stride", "b64", "0, 160")]
+    for name, values in {"box_dim": (32, 8), "global_dim": (44, 6), "element_stride": (1, 1)}.items():
+        fields += [(name, "b32", f"{axis}, {value}") for axis, value in enumerate(values)]
+    modes = {"elemtype": 10, "interleave_layout": 0, "swizzle_mode": 2, "fill_mode": 1}
+    fields += [(name, "b32", value) for name, value in modes.items()]
+    clear = "@q st.shared.b32 [u], 0; bar.sync 0;"
+    code = f"setp.lt.u32 q, tid, 32; mad.lo.u32 u, tid, 4, s; {clear}"
+    for name, type_, value in fields:
+        code += f"@first tensormap.replace.tile.{name}.shared::cta.b1024.{type_} [s], {value};"
+    code += f"""ld.param.u64 w, [registers]; add.u64 w, w, 127; and.b64 w, w, -128;
+        @q tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned
+        [w], [s], 128; @q fence.proxy.tensormap::generic.acquire.gpu [w], 128; bar.sync 0; {clear}
+        @first mbarrier.arrive.expect_tx.shared.b64 _, [bar], 512;
+        @first cp.async.bulk.tensor.2d.shared::cluster.global.{_MBARRIER} [s+1024], [w, {{16, 1}}], [bar];"""
+    name = "TMA load through a map built on the device"
+    return _case(name, code + _WAIT, tensor=_bytes(_random(name), 960))
+
+
 def tma():
     for kind in ("load", "store"):
         for swizzle in (0, 32, 64, 128):
@@ -234,6 +253,8 @@ def tma():
     yield _tma("multicast", "bf16", (32, 64), (16, 64), (8, 0), swizzle=128)
     for type_ in ("f16", "bf16", "f32", "f64", "tf32", "f32ftz"):
         yield _tma("load", type_, (30, 29), (32, 32), (0, 0), fill="nan")
+    yield _tma("load", "tf32ftz", (32, 29), (32, 32), (0, 0))
+    yield _map_built_on_the_device()
 
 
 _REDUCTIONS = [
@@ -274,6 +295,10 @@ def bulk():
         "remote store and arrival between blocks": f"""xor.b32 t, rank, 1; mapa.shared::cluster.u32 u, s, t;
             mapa.shared::cluster.u32 v0, bar, t; @first st.shared::cluster.v2.u32 [u], {{u, s}};
             @first mbarrier.arrive.release.cluster.shared::cluster.b64 _, [v0]; {_WAIT}""",
+        "st.async between blocks": f"""@first mbarrier.arrive.expect_tx.shared.b64 _, [bar], 1024;
+            xor.b32 t, rank, 1; mapa.shared::cluster.u32 u, s, t; mapa.shared::cluster.u32 v0, bar, t;
+            mad.lo.u32 u, tid, 16, u; st.async.shared::cluster.{_MBARRIER}.v2.b32 [u], {{tid, rank}}, [v0];
+            {_WAIT}""",
         "cp.async ignoring its source": f"""{own} setp.lt.u32 q, tid, 50;
             cp.async.cg.shared.global [u], [w], 16, q; cp.async.wait_all;""",
         "cp.async on an mbarrier": f"""{own} cp.async.ca.shared.global [u], [w], 8;
