@@ -1,7 +1,7 @@
 // tilewright-opt: mlir-opt with Tilewright's dialects, passes and reader.
 #include "passes/Pipeline.h"
 #include "passes/Reader.h"
-#include "passes/SourceLimits.h"
+#include "passes/SourceChecks.h"
 
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/Support/FileUtilities.h"
@@ -38,9 +38,9 @@ int main(int argc, char **argv) {
     return EXIT_FAILURE;
   }
   if (!input->getBuffer().starts_with("ML\xEFR")) { // Bytecode is read as it is.
-    if (auto limit = tilewright::findExceededLimit(input->getBuffer())) {
-      llvm::errs() << input->getBufferIdentifier() << ":" << limit->line << ":" << limit->column
-                   << ": error: " << limit->message << "\n";
+    if (auto fault = tilewright::findSourceFault(input->getBuffer())) {
+      llvm::errs() << input->getBufferIdentifier() << ":" << fault->line << ":" << fault->column
+                   << ": error: " << fault->message << "\n";
       return EXIT_FAILURE;
     }
     input = llvm::MemoryBuffer::getMemBufferCopy(

@@ -5,7 +5,7 @@
 #include "dialect/tile/Attributes.h"
 #include "passes/Pipeline.h"
 #include "passes/Reader.h"
-#include "passes/SourceLimits.h"
+#include "passes/SourceChecks.h"
 
 #include "mlir/Bindings/Python/PybindAdaptors.h"
 #include "mlir/CAPI/IR.h"
@@ -104,8 +104,8 @@ void registerOurDialects(MlirContext context) {
 }
 
 OwningOpRef<ModuleOp> read(MLIRContext *context, StringRef text, StringRef name) {
-  if (std::optional<ExceededLimit> limit = findExceededLimit(text)) {
-    emitError(FileLineColLoc::get(context, name, limit->line, limit->column), limit->message);
+  if (std::optional<SourceFault> fault = findSourceFault(text)) {
+    emitError(FileLineColLoc::get(context, name, fault->line, fault->column), fault->message);
     return nullptr;
   }
   return parseSourceString<ModuleOp>(normalizeSource(text, name), context, name);

@@ -147,6 +147,28 @@ def test_unreadable_source(tmp_path):
         tw.compile(3)
 
 
+@pytest.mark.parametrize(
+    "region",
+    [
+        "scf.if %true {\n %other, %early:2 = tile.wrong",
+        "scf.if %true {\n %early = arith.constant 1 : i32\n wrong",
+        '"scf.execute_region"() ({\n ^bb0(%early: i32):\n wrong',
+    ],
+)
+def test_a_use_before_the_region_that_defines_it(region):
+    """MLIR's parser would corrupt the heap."""
+    message = refusal(f"%true = arith.constant true\n%a = arith.addi %early, %early : i32\n{region}")
+    assert message.startswith("<string>:2:17: error: %early is defined only inside a later region")
+
+
+def test_a_loop_that_starts_from_its_own_bodys_value():
+    loop = "%r = scf.for %i = %n to %n step %n iter_args(%x = %next) -> (i32) : i32"
+    source = (
+        f"%n = arith.constant 1 : i32\n{loop} {{ %next = arith.addi %x, %i : i32 scf.yield %next : i32 }}"
+    )
+    assert "%next is defined only inside a later region" in refusal(source)
+
+
 def chain(first, step, length):
     return f"#a0 = {first}\n" + "".join(f"#a{i + 1} = {step.replace('@', f'#a{i}')}\n" for i in range(length))
 

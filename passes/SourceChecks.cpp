@@ -1,0 +1,225 @@
+#include "passes/SourceChecks.h"
+
+#include "llvm/ADT/SmallVector.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringMap.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using llvm::formatv;
+using llvm::StringRef;
+
+namespace tilewright {
+namespace {
+
+constexpr size_t kMostSourceBytes = 16 << 20;
+constexpr size_t kMostAliasBytes = 1 << 20;
+constexpr size_t kMostNesting = 200;
+constexpr size_t kMostNumberDigits = 1000;
+constexpr size_t kMostAffineBytes = 4000;
+constexpr unsigned kMostResults = 1 << 16;
+
+using Complaint = std::optional<std::string>;
+
+/// The word, name, string, comment or sign at the start of `text`, after any white space.
+StringRef firstToken(StringRef text) {
+  auto inWord = [](char c) { return llvm::isAlnum(c) || c == '_' || c == '$' || c == '.'; };
+  auto inName = [&](char c) { return inWord(c) || c == '-'; };
+  text = text.ltrim();
+  if (text.empty())
+    return text;
+  if (text.starts_with("//"))
+    return text.take_front(text.find_first_of("\r\n"));
+  if (text.starts_with("->") || text.starts_with(">=") || text.starts_with("<="))
+    return text.take_front(2);
+  if (text[0] == '"') {
+    size_t end = 1;
+    while (end < text.size() && text[end] != '"' && text[end] != '\n')
+      end += text[end] == '\\' ? 2 : 1;
+    return text.take_front(end + 1);
+  }
+  if (StringRef("#!%^").contains(text[0]))
+    return text.take_front(text.find_if_not(inName, 1));
+  return text.take_front(inWord(text[0]) ? text.find_if_not(inWord) : 1);
+}
+
+bool isOpName(StringRef token, StringRef rest) {
+  if (token.starts_with("\""))
+    return firstToken(rest) == "(";
+  return token == "module" || (token.contains('.') && llvm::isAlpha(token[0]));
+}
+
+/// Measures the text as if its aliases were written out.
+class LimitCheck {
+public:
+  Complaint see(StringRef token, StringRef rest) {
+    char first = token[0];
+    Extent extent{nesting, token.size()};
+    if (token.size() == 1 && StringRef("([{<").contains(first)) {
+      extent.nesting = ++nesting;
+    } else if (token.size() == 1 && StringRef(")]}>").contains(first)) {
+      nesting -= nesting > 0;
+      if (affineStart && nesting <= affineNesting)
+        affineStart = nullptr;
+    } else if (first == '#' || first == '!') {
+      if (unsigned result; !token.drop_front().getAsInteger(10, result) && result > kMostResults)
+        return formatv("an op has at most {0} results; correct this number", kMostResults);
+      if (!nesting && firstToken(rest) == "=")
+        defining = &(aliases[token] = {});
+      else if (auto alias = aliases.find(token); alias != aliases.end())
+        extent = {nesting + alias->second.nesting, alias->second.bytes};
+    } else if (llvm::isDigit(first) && token.size() > kMostNumberDigits) {
+      return formatv("this number has more than {0} digits; shorten it", kMostNumberDigits);
+    } else if (token.starts_with("affine_") && firstToken(rest) == "<" && !affineStart) {
+      affineStart = token.data();
+      affineNesting = nesting;
+    } else if (!nesting && isOpName(token, rest)) {
+      defining = nullptr;
+    }
+
+    if (extent.nesting > kMostNesting)
+      return formatv("brackets nest more than {0} deep here, aliases included; flatten the code",
+                     kMostNesting);
+    // Affine expressions nest without brackets.
+    if (affineStart && size_t(token.data() - affineStart) > kMostAffineBytes)
+      return formatv("an affine map or set has at most {0} bytes; shorten it", kMostAffineBytes);
+    if (defining) {
+      defining->nesting = std::max(defining->nesting, extent.nesting);
+      if ((defining->bytes += extent.bytes) > kMostAliasBytes)
+        return formatv("this alias stands for more than {0} MiB of text; make it smaller",
+                       kMostAliasBytes >> 20);
+    }
+    return std::nullopt;
+  }
+
+private:
+  struct Extent {
+    size_t nesting = 0, bytes = 0;
+  };
+
+  size_t nesting = 0, affineNesting = 0;
+  const char *affineStart = nullptr;
+  llvm::StringMap<Extent> aliases;
+  Extent *defining = nullptr;
+};
+
+/// Finds a value that is used before the region that defines it. That is never valid, but MLIR 19
+/// links the two, and writes to freed memory if parsing then fails inside the region.
+class ScopeCheck {
+public:
+  /// The use that `see` complained of.
+  StringRef culprit;
+
+  Complaint see(StringRef token, StringRef rest) {
+    Complaint complaint;
+    if (token[0] == '%') {
+      startsWithUse = run.empty() ? previous == "=" : startsWithUse; // As in iter_args(%x = %a).
+      run.push_back(token);
+    } else if (!run.empty() && !continuesRun(token, rest)) {
+      complaint = endRun(token, rest);
+      run.clear();
+    }
+
+    if (token == "{") {
+      regions.push_back({token.data(), {}});
+    } else if (token == "}" && regions.size() > 1) {
+      for (StringRef name : regions.pop_back_val().names)
+        --visible[name];
+    } else if (token == "(") {
+      bool entryBlock = previous.starts_with("^") && beforePrevious == "{";
+      lists.push_back(entryBlock ? BlockArguments : previous.starts_with("\"") ? Uses : Unknown);
+    } else if (token == ")" && !lists.empty()) {
+      lists.pop_back();
+    }
+    beforePrevious = std::exchange(previous, token);
+    return complaint;
+  }
+
+private:
+  /// What the names in parentheses are. An op's own syntax may declare its region's arguments so.
+  enum List { Uses, BlockArguments, Unknown };
+
+  struct Region {
+    const char *start = nullptr;
+    llvm::SmallVector<StringRef, 0> names;
+  };
+
+  /// A run of names is "%a, %b:2".
+  bool continuesRun(StringRef token, StringRef rest) const {
+    StringRef next = firstToken(rest);
+    return token == "," || (token == ":" && !next.empty() && llvm::isDigit(next[0])) ||
+           (previous == ":" && llvm::isDigit(token[0]));
+  }
+
+  Complaint endRun(StringRef token, StringRef rest) {
+    // One op's last operands and the next op's results form one run, with no comma between them.
+    size_t defined = run.size();
+    if (token == "=")
+      for (--defined; defined && between(run[defined - 1], run[defined]).contains(',');)
+        --defined;
+    StringRef next = firstToken(rest);
+    bool results = token == "=" && isOpName(next, rest.drop_front(next.end() - rest.begin()));
+    if (results)
+      lists.clear(); // A region's ops are in no list.
+    List list = lists.empty() ? Uses : lists.back();
+    for (auto [index, name] : llvm::enumerate(run)) {
+      if ((index < defined && list == Uses) || (!index && startsWithUse)) {
+        if (!visible.lookup(name))
+          early.try_emplace(name, name);
+        continue;
+      }
+      if (auto use = early.find(name); use != early.end() && (results || list == BlockArguments)) {
+        culprit = use->second;
+        if (culprit.data() < regions.back().start)
+          return formatv("{0} is defined only inside a later region; define it before this use",
+                         name);
+        early.erase(use);
+      }
+      ++visible[name];
+      regions.back().names.push_back(name);
+    }
+    return std::nullopt;
+  }
+
+  static StringRef between(StringRef left, StringRef right) {
+    return {left.end(), size_t(right.begin() - left.end())};
+  }
+
+  StringRef previous, beforePrevious;
+  llvm::SmallVector<StringRef> run;
+  bool startsWithUse = false;
+  llvm::SmallVector<List> lists;
+  llvm::SmallVector<Region> regions{1};
+  llvm::StringMap<unsigned> visible;
+  /// The first use of each name that had no definition then.
+  llvm::StringMap<StringRef> early;
+};
+
+} // namespace
+
+std::optional<SourceFault> findSourceFault(StringRef text) {
+  auto at = [&](StringRef token, std::string message) {
+    StringRef before = text.take_front(token.data() - text.data());
+    return SourceFault{unsigned(before.count('\n') + 1),
+                       unsigned(before.size() - before.rfind('\n')), std::move(message)};
+  };
+  if (text.size() > kMostSourceBytes)
+    return at(text, formatv("the IR is larger than the limit of {0} MiB; use loops in place of "
+                            "repeated code",
+                            kMostSourceBytes >> 20));
+  LimitCheck limits;
+  ScopeCheck scopes;
+  for (StringRef token, rest = text; !(token = firstToken(rest)).empty();) {
+    rest = rest.drop_front(token.end() - rest.begin());
+    if (token.starts_with("// -----")) // Where -split-input-file starts anew.
+      scopes = ScopeCheck();
+    if (token.starts_with("//"))
+      continue;
+    if (Complaint complaint = limits.see(token, rest))
+      return at(token, *complaint);
+    if (Complaint complaint = scopes.see(token, rest))
+      return at(scopes.culprit, *complaint);
+  }
+  return std::nullopt;
+}
+
+} // namespace tilewright
