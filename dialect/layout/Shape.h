@@ -16,7 +16,8 @@ using Coordinates = SmallVector<int64_t, 5>;
 /// 0b101'10 and repeat 1.
 class Shape {
 public:
-  static constexpr unsigned kMaxRank = 5;
+  /// Enough for a sorting network, which gives each binary digit a dimension.
+  static constexpr unsigned kMaxRank = 16;
   static constexpr int64_t kMaxElements = 1 << 24;
 
   Shape() = default;
