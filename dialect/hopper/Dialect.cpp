@@ -67,13 +67,14 @@ void DescriptorType::print(AsmPrinter &printer) const {
 
 LogicalResult DescriptorType::verify(tile::ErrorEmitter emitError, tile::SharedType buffer,
                                      int64_t rank, bool isSigned, bool fillsNan) {
+  constexpr int64_t kMaxTensorRank = 5;
   Type element = buffer.getElementType();
   auto least = int64_t(buffer.getShape().size());
   if (buffer.getSlots())
     return emitError() << "a descriptor moves one buffer at a time; remove 'slots'";
-  if (rank < least || rank > Shape::kMaxRank)
+  if (rank < least || rank > kMaxTensorRank)
     return emitError() << "TMA moves a " << shapeText(buffer.getShape())
-                       << " tile of a tensor of rank " << least << " to " << Shape::kMaxRank
+                       << " tile of a tensor of rank " << least << " to " << kMaxTensorRank
                        << ", not " << rank << "; merge or add dimensions";
   if (isSigned && !llvm::isa<IntegerType>(element))
     return emitError() << "only integers can be signed, not " << element << "; remove 'signed'";

@@ -1,4 +1,5 @@
 // The pass: from the module's attributes and a function's signature to a kernel.
+#include "dialect/hopper/Ops.h"
 #include "passes/import/Importer.h"
 #include "passes/import/Passes.h"
 
@@ -80,12 +81,27 @@ LogicalResult readSetting(ModuleOp module, NamedAttribute attribute, Settings &s
   return success();
 }
 
+/// Whether a descriptor is followed by its tensor's extents and strides, as Triton passes them.
+bool hasExtents(BlockArgument argument) {
+  auto descriptor = dyn_cast<TensorDescType>(argument.getType());
+  if (!descriptor)
+    return false;
+  size_t rank = descriptor.getBlock().getRank();
+  Builder builder(argument.getContext());
+  SmallVector<Type> expected(rank, builder.getI32Type());
+  expected.append(rank, builder.getI64Type());
+  ValueRange rest = argument.getOwner()->getArguments().drop_front(argument.getArgNumber() + 1);
+  return llvm::equal(rest.take_front(2 * rank).getTypes(), expected);
+}
+
 FailureOr<DictionaryAttr> importArgumentAttributes(Importer &b, BlockArgument argument,
                                                    DictionaryAttr given) {
   NamedAttrList attributes;
   if (auto pointer = dyn_cast<PointerType>(argument.getType()))
     attributes.set(tile::KernelOp::kElement,
                    TypeAttr::get(b.importType(pointer.getPointee(), argument.getLoc())));
+  if (hasExtents(argument))
+    attributes.set(hopper::DescriptorType::kExtents, b.getUnitAttr());
   if (auto named = argument.getLoc()->findInstanceOf<NameLoc>())
     attributes.set(tile::KernelOp::kName, named.getName());
   for (NamedAttribute attribute : given ? given.getValue() : std::nullopt) {
@@ -94,9 +110,9 @@ FailureOr<DictionaryAttr> importArgumentAttributes(Importer &b, BlockArgument ar
       attributes.set(tile::KernelOp::kDivisibility, attribute.getValue());
     else if (name == tile::KernelOp::kName)
       attributes.set(name, attribute.getValue());
-    else if (!llvm::is_contained(
-                 {"tt.contiguity", "tt.constancy", "tt.pointer_range", "tt.max_divisibility"},
-                 name))
+    else if (!llvm::is_contained({"tt.contiguity", "tt.constancy", "tt.pointer_range",
+                                  "tt.max_divisibility", "tt.nv_tma_desc"},
+                                 name))
       return b.emitError() << "argument " << argument.getArgNumber() << " has the attribute "
                            << attribute.getName()
                            << ", whose meaning Tilewright does not know; remove it";

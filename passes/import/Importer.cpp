@@ -7,6 +7,7 @@
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/Verifier.h"
 #include "llvm/ADT/ScopeExit.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 
@@ -18,7 +19,13 @@ constexpr size_t kMaxNesting = 256;
 
 Importer::Importer(ModuleOp module)
     : ImplicitLocOpBuilder(module.getLoc(), module.getContext()), module(module) {
-  module.walk([&](MemDescIndexOp index) { arrays.insert(index.getSource().getType()); });
+  module.walk([&](Operation *op) {
+    llvm::TypeSwitch<Operation *>(op)
+        .Case([&](MemDescIndexOp index) { arrays.insert(index.getSource().getType()); })
+        .Case<TmaLoadOp, TmaStoreOp, TmaReduceOp>([&](auto copy) {
+          descriptorBuffers.try_emplace(copy.getDescriptor().getType(), copy.getBuffer().getType());
+        });
+  });
 }
 
 static std::optional<size_t> rankOf(Attribute layout) {
@@ -70,6 +77,8 @@ Type Importer::importType(Type type, Location loc) {
     else if (Type element = importType(tensor.getElementType(), loc))
       result = checked(tile::withElement(type, element),
                        tile::checkTileType(tile::withElement(type, element)));
+  } else if (auto descriptor = dyn_cast<TensorDescType>(type)) {
+    result = importDescriptor(descriptor, loc);
   } else if (isa<TokenType>(type)) {
     result = getI32Type(); // A wait counts groups, so tokens carry nothing.
   } else if (type.isIndex()) {
@@ -304,7 +313,8 @@ LogicalResult Importer::importOp(Operation *op) {
     outcome = importUpstream(op);
   else if (isa<CallOp>(op) || op->getName().getStringRef() == "func.call")
     outcome = importCall(op, op->getAttrOfType<FlatSymbolRefAttr>("callee"));
-  for (auto *rule : {importTileOp, importComputeOp, importSharedOp})
+  for (auto *rule :
+       {importTileOp, importComputeOp, importSharedOp, importAsyncOp, importWarpgroupOp})
     if (!outcome)
       outcome = rule(*this, op);
   if (!outcome)

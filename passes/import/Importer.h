@@ -61,6 +61,7 @@ private:
   mlir::FailureOr<SmallVector<mlir::Value>> importPath(mlir::Block *block,
                                                        mlir::ValueRange arguments, mlir::Block *end,
                                                        mlir::TypeRange returned);
+  mlir::Type importDescriptor(TensorDescType type, mlir::Location loc);
   mlir::Type importBuffer(MemDescType type, mlir::Location loc);
 
   mlir::ModuleOp module;
@@ -68,6 +69,8 @@ private:
   mlir::DenseMap<mlir::Type, mlir::Type> types;
   /// The buffer types whose first dimension counts slots.
   mlir::DenseSet<mlir::Type> arrays;
+  /// For each type of descriptor, that of a buffer which TMA uses it with.
+  mlir::DenseMap<mlir::Type, MemDescType> descriptorBuffers;
   mlir::PostDominanceInfo postDominance;
   /// The blocks being imported. Meeting one again means a loop of branches, or recursion.
   SmallVector<mlir::Block *> active;
@@ -77,6 +80,8 @@ private:
 /// The rules, by family of ops.
 Outcome importTileOp(Importer &importer, mlir::Operation *op);
 Outcome importComputeOp(Importer &importer, mlir::Operation *op);
+Outcome importAsyncOp(Importer &importer, mlir::Operation *op);
+Outcome importWarpgroupOp(Importer &importer, mlir::Operation *op);
 Outcome importSharedOp(Importer &importer, mlir::Operation *op);
 
 /// Triton's cache hints as ours. Null for the default.

@@ -8,6 +8,7 @@ def ImportTriton : Pass<"import-triton", "::mlir::ModuleOp"> {
     Layouts stay as they are written. An op, type or attribute whose meaning is
     not known is an error. IR with no Triton function is left alone.
   }];
-  let dependentDialects = ["::tilewright::tile::TileDialect", "::mlir::arith::ArithDialect",
-                           "::mlir::math::MathDialect", "::mlir::scf::SCFDialect"];
+  let dependentDialects = ["::tilewright::tile::TileDialect", "::tilewright::hopper::HopperDialect",
+                           "::mlir::arith::ArithDialect", "::mlir::math::MathDialect",
+                           "::mlir::scf::SCFDialect"];
 }

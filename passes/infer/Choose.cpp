@@ -22,6 +22,8 @@ constexpr int64_t kPerCycle = 16;
 constexpr int64_t kScratchCycles = 8 * Cost::kBarrierLatency;
 /// Bounding the proposals that reach a node keeps the work linear in the size of the kernel.
 constexpr size_t kMaxProposalsOfNode = 24;
+/// The price of converting a tile that is in flight, which cannot be done.
+constexpr int64_t kInFlightPrice = int64_t(1) << 48;
 constexpr int kMaxSweeps = 3;
 
 struct Proposal {
@@ -125,6 +127,8 @@ private:
     auto [price, renames] = priceOf(tile::withLayout(type, given), tile::withLayout(type, wanted));
     if (renames && user.port->takesAnyName)
       return 0;
+    if (link.inFlight)
+      return kInFlightPrice;
     // If a conversion that must be free cannot be, it should fail rather than move elsewhere.
     if (isa<tile::ConvertLayoutOp>(user.node->op))
       price -= price / 16;

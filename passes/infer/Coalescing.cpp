@@ -9,16 +9,24 @@ namespace tilewright::infer {
 
 constexpr int64_t kSectorBytes = 32, kCacheLineBytes = 128;
 
-Attribute spreadLayout(MLIRContext *context, const Shape &shape, unsigned warps, Coordinates block,
-                       ArrayRef<int64_t> order, bool warpsOutside) {
+/// `block`, shrunk until the tile has one for each thread.
+static Coordinates affordableBlock(const Shape &shape, unsigned warps, Coordinates block,
+                                   ArrayRef<int64_t> order) {
   // Odd digits count registers, so only the binary ones can keep threads busy.
   int64_t spare = std::max<int64_t>(bit(shape.indexBits()) / (warps * kWarpSize), 1);
-  Coordinates left(shape.rank());
   for (int64_t dim : order) {
     block[dim] = std::min({block[dim], spare, int64_t(bit(shape.bits(dim)))});
     spare /= block[dim];
-    left[dim] = bit(shape.bits(dim)) / block[dim];
   }
+  return block;
+}
+
+/// Lanes, then warps, run along `order`. With `warpsOutside`, the warps start at its other end.
+static Attribute spreadLayout(MLIRContext *context, const Shape &shape, unsigned warps,
+                              ArrayRef<int64_t> block, ArrayRef<int64_t> order, bool warpsOutside) {
+  Coordinates left;
+  for (unsigned dim = 0; dim < shape.rank(); ++dim)
+    left.push_back(bit(shape.bits(dim)) / block[dim]);
   auto deal = [&](int64_t count, auto dims) {
     Coordinates shares(shape.rank());
     for (int64_t dim : dims) {
@@ -34,11 +42,18 @@ Attribute spreadLayout(MLIRContext *context, const Shape &shape, unsigned warps,
   return tile::BlockedAttr::get(context, block, lanes, warpShares, order);
 }
 
+Attribute busyLayout(RankedTensorType type, unsigned warps, Coordinates block,
+                     ArrayRef<int64_t> order) {
+  Shape shape(type.getShape());
+  return spreadLayout(type.getContext(), shape, warps,
+                      affordableBlock(shape, warps, std::move(block), order), order,
+                      /*warpsOutside=*/false);
+}
+
 Attribute defaultLayout(RankedTensorType type, unsigned warps) {
   Coordinates block(type.getRank(), 1);
   block.back() = 4;
-  return spreadLayout(type.getContext(), Shape(type.getShape()), warps, block,
-                      rowMajorOrder(type.getRank()));
+  return busyLayout(type, warps, block, rowMajorOrder(type.getRank()));
 }
 
 /// The bytes between two elements that differ in one index bit, for each bit. One that is not
@@ -73,11 +88,15 @@ static int64_t piecesTouched(const RegisterLayout &layout, ArrayRef<int64_t> ste
   return int64_t(pieces.size());
 }
 
-void describeGlobalAccess(Rule &rule, Value pointers, Value mask, unsigned elementBytes,
-                          bool writes, unsigned maxBytes) {
+void describeGlobalAccess(Rule &rule, const GlobalAccess &access) {
   Shape shape(rule.key.getShape());
   const AlignmentAnalysis *alignment = rule.alignment;
-  SmallVector<int64_t> steps = byteSteps(alignment->of(pointers), shape, elementBytes);
+  SmallVector<int64_t> steps =
+      byteSteps(alignment->of(access.pointers), shape, access.elementBytes);
+  auto vectorWithin = [=](Bits allowed) {
+    return alignment->vectorBits(access.pointers, access.mask, access.elementBytes, allowed,
+                                 access.maxBytes);
+  };
 
   Coordinates order = rowMajorOrder(shape.rank());
   auto stepOf = [&](int64_t dim) {
@@ -85,25 +104,31 @@ void describeGlobalAccess(Rule &rule, Value pointers, Value mask, unsigned eleme
     return step ? step : INT64_MAX;
   };
   llvm::stable_sort(order, [&](int64_t a, int64_t b) { return stepOf(a) < stepOf(b); });
-  Bits vector = reach(alignment->vectorBits(pointers, mask, elementBytes, ~Bits(0), maxBytes));
+  Basis widest = vectorWithin(~Bits(0));
   Coordinates block;
   for (unsigned dim = 0; dim < shape.rank(); ++dim)
-    block.push_back(bit(llvm::countr_one((vector & shape.mask(dim)) >> shape.shift(dim))));
+    block.push_back(bit(llvm::countr_one((reach(widest) & shape.mask(dim)) >> shape.shift(dim))));
+  if (!access.needsWidth)
+    block = affordableBlock(shape, rule.warps, block, order);
   // The second keeps each row in few warps, which suits a reduction along it.
   for (bool warpsOutside : {false, true})
     rule.suggest(Anchor::GlobalAccess, spreadLayout(rule.op->getContext(), shape, rule.warps, block,
                                                     order, warpsOutside));
 
+  auto widthOf = [=](const RegisterLayout &layout) {
+    return vectorWithin(reach(layout.registers) & ~reach(layout.threads())).size();
+  };
+  if (access.needsWidth)
+    rule.accepts = [=, key = rule.key,
+                    width = widthOf(rule.mapOf(rule.suggestions.front()))](Attribute name) {
+      return widthOf(tile::layoutOf(tile::withLayout(key, name))) >= width;
+    };
   // L1 looks up one line a cycle. A written sector always goes to L2; a read one often hits.
   rule.cycles = [=, key = rule.key](Attribute name) {
     RegisterLayout layout = tile::layoutOf(tile::withLayout(key, name));
-    Bits inThread = reach(layout.registers) & ~reach(layout.threads());
-    int64_t instructions =
-        layout.numRegisters() >>
-        alignment->vectorBits(pointers, mask, elementBytes, inThread, maxBytes).size();
     int64_t quarterCycles = 4 + 4 * piecesTouched(layout, steps, kCacheLineBytes) +
-                            (writes ? 4 : 1) * piecesTouched(layout, steps, kSectorBytes);
-    return instructions * layout.numWarps() * quarterCycles / 4;
+                            (access.writes ? 4 : 1) * piecesTouched(layout, steps, kSectorBytes);
+    return (layout.numRegisters() >> widthOf(layout)) * layout.numWarps() * quarterCycles / 4;
   };
 }
 

@@ -160,13 +160,17 @@ private:
   }
 
   void addDescribed(Operation *op, int64_t frequency) {
-    Node &node = addNode(op, frequency);
-    describeOp(node);
-    for (const Port &port : node.ports)
-      if (!port.use)
-        nodeOf[port.value] = &node;
-    if (!node.key)
-      graph.nodes.pop_back();
+    for (unsigned part = 0, parts = 1; part < parts; ++part) {
+      Node &node = addNode(op, frequency);
+      node.part = part;
+      describeOp(node);
+      parts = node.parts;
+      for (const Port &port : node.ports)
+        if (!port.use)
+          nodeOf[port.value] = &node;
+      if (!node.key)
+        graph.nodes.pop_back();
+    }
   }
 
   /// Gives a node to each tile that passes between the regions of `op`.
@@ -207,6 +211,26 @@ private:
   DenseMap<Value, int64_t> frequencies;
   DenseMap<Value, Node *> nodeOf;
 };
+
+/// Marks the tiles that may still be written asynchronously. The loops and branches that carry one,
+/// and the op that waits for it, can only have the layouts that its maker can.
+void markInFlight(Graph &graph, const Node &maker, Value start) {
+  for (SmallVector<Value> work{start}; !work.empty();) {
+    auto link = graph.links.find(work.pop_back_val());
+    if (link == graph.links.end() || std::exchange(link->second.inFlight, true))
+      continue;
+    for (const End &user : link->second.users) {
+      if (!user.node->accepts && !user.port->fromKey && user.node->anchor == Anchor::None) {
+        user.node->accepts = maker.accepts;
+        user.node->suggestions = maker.suggestions;
+      }
+      if (isa<RegionBranchOpInterface>(user.node->op))
+        for (const Port &port : user.node->ports)
+          if (!port.use)
+            work.push_back(port.value);
+    }
+  }
+}
 
 LogicalResult reportClash(const Node &node, const Node &pin) {
   const Node *first = node.origin, *second = &pin;
@@ -283,6 +307,10 @@ LogicalResult buildGraph(tile::KernelOp kernel, const AlignmentAnalysis &alignme
   for (Node &node : graph.nodes)
     adoptWrittenLayouts(node);
   builder.link();
+  for (const Node &node : graph.nodes)
+    for (const Port &port : node.ports)
+      if (port.startsFlight)
+        markInFlight(graph, node, port.value);
   for (Node &node : graph.nodes)
     if (node.anchor == Anchor::Pin && failed(spreadPin(graph, node)))
       return failure();

@@ -34,6 +34,8 @@ struct Link {
   End source;
   SmallVector<End, 2> users;
   int64_t frequency = 1;
+  /// Whether the hardware may still be writing it.
+  bool inFlight = false;
 };
 
 struct Graph {

@@ -2,7 +2,8 @@
 //
 // An op makes one choice: the layout of its *key* tile. The layouts of its other tiles follow from
 // that. The rule says how, which choices it suggests, and what each would cost. To teach inference
-// a new op, write a `describe` for it in Rules.cpp. An op with none ties all its tiles of one
+// a new op, write a `describe` for it in Rules.cpp or
+// HopperRules.cpp. An op with none ties all its tiles of one
 // shape.
 #ifndef TILEWRIGHT_PASSES_INFER_RULE_H
 #define TILEWRIGHT_PASSES_INFER_RULE_H
@@ -27,6 +28,8 @@ struct Port {
   bool carriesPins = true;
   /// Whether the operand may have another name for the same map.
   bool takesAnyName = false;
+  /// Whether the result is written asynchronously, and so cannot be converted before its next use.
+  bool startsFlight = false;
 
   mlir::Attribute layoutFor(mlir::Attribute key) const { return fromKey ? fromKey(key) : key; }
   mlir::Attribute keyFor(mlir::Attribute layout) const { return toKey ? toKey(layout) : layout; }
@@ -40,6 +43,8 @@ struct Rule {
   /// The warps of the op's scope.
   unsigned warps = 0;
   const AlignmentAnalysis *alignment = nullptr;
+  /// An op that makes several choices sets `parts`, and is described once for each.
+  unsigned part = 0, parts = 1;
 
   /// The type of the first tile that was tied.
   mlir::RankedTensorType key;
@@ -75,15 +80,31 @@ struct Rule {
 /// Fills in the rule of `rule.op`.
 void describeOp(Rule &rule);
 
-/// Suggests coalesced layouts for an access through `pointers`, which have the key's shape, and
-/// prices every other. `mask` may be null. One instruction moves at most `maxBytes`.
-void describeGlobalAccess(Rule &rule, mlir::Value pointers, mlir::Value mask, unsigned elementBytes,
-                          bool writes, unsigned maxBytes = 16);
+/// The same for the hopper dialect. Returns false if the op needs no rule of its own.
+bool describeHopperOp(Rule &rule);
 
-/// A blocked layout that gives each thread up to `block` neighbours, but wastes no thread on that.
-/// Lanes, then warps, run along `order`; with `warpsOutside`, the warps start at its other end.
-mlir::Attribute spreadLayout(mlir::MLIRContext *context, const Shape &shape, unsigned warps,
-                             Coordinates block, ArrayRef<int64_t> order, bool warpsOutside = false);
+/// An access to global memory through pointers of the key's shape.
+struct GlobalAccess {
+  /// `mask` may be null.
+  mlir::Value pointers, mask;
+  unsigned elementBytes = 1;
+  bool writes = false;
+  /// The most that one instruction moves.
+  unsigned maxBytes = 16;
+  /// Whether instructions must be as wide as the pointers allow, even if threads then idle.
+  bool needsWidth = false;
+};
+
+/// Suggests coalesced layouts for the access, and prices every other.
+void describeGlobalAccess(Rule &rule, const GlobalAccess &access);
+
+/// The way back from a product's operand: a dot operand's parent, and any other layout itself.
+mlir::Attribute parentOfOperand(mlir::Attribute layout);
+
+/// A blocked layout that gives each thread up to `block` neighbours, but leaves no thread idle for
+/// that. Lanes, then warps, run along `order`.
+mlir::Attribute busyLayout(mlir::RankedTensorType type, unsigned warps, Coordinates block,
+                           ArrayRef<int64_t> order);
 
 /// The layout of a tile about which nothing is known.
 mlir::Attribute defaultLayout(mlir::RankedTensorType type, unsigned warps);

@@ -52,6 +52,11 @@ void Rule::suggest(Anchor kind, Attribute layout) {
     suggestions.push_back(layout);
 }
 
+Attribute parentOfOperand(Attribute layout) {
+  auto operand = dyn_cast<tile::DotOperandAttr>(layout);
+  return operand ? operand.getParent() : layout;
+}
+
 namespace {
 
 /// A trip through shared memory, apart from its transfers.
@@ -218,23 +223,22 @@ void describe(tile::ScanOp op, Rule &rule) {
 
 void describe(tile::LoadOp op, Rule &rule) {
   rule.tieAll(op.getType());
-  describeGlobalAccess(rule, op.getPointers(), op.getMask(), tile::elementBytes(op.getType()),
-                       /*writes=*/false);
+  describeGlobalAccess(rule, {op.getPointers(), op.getMask(), tile::elementBytes(op.getType())});
 }
 
 void describe(tile::StoreOp op, Rule &rule) {
   Type type = op.getValue().getType();
   rule.tieAll(type);
-  describeGlobalAccess(rule, op.getPointers(), op.getMask(), tile::elementBytes(type),
-                       /*writes=*/true);
+  describeGlobalAccess(rule,
+                       {op.getPointers(), op.getMask(), tile::elementBytes(type), /*writes=*/true});
 }
 
 template <typename Op>
 void describeAtomic(Op op, Rule &rule) {
   rule.tieAll(op.getType());
   unsigned bytes = tile::elementBytes(op.getType());
-  describeGlobalAccess(rule, op.getPointers(), op.getMask(), bytes, /*writes=*/true,
-                       std::max(bytes, 4U));
+  describeGlobalAccess(
+      rule, {op.getPointers(), op.getMask(), bytes, /*writes=*/true, std::max(bytes, 4U)});
 }
 
 void describe(tile::AtomicRmwOp op, Rule &rule) { describeAtomic(op, rule); }
@@ -248,8 +252,7 @@ void describeSharedAccess(Rule &rule, Type tile, tile::SharedType buffer, bool w
   if (SmallVector<Coordinates> bases = buffer.getWholeLayout().bases(); !bases.empty())
     std::stable_partition(order.begin(), order.end(), [&](int64_t dim) { return bases[0][dim]; });
   block[order.front()] = 16 / bytes;
-  rule.suggest(Anchor::SharedAccess,
-               spreadLayout(tile.getContext(), shape, rule.warps, block, order));
+  rule.suggest(Anchor::SharedAccess, busyLayout(rule.key, rule.warps, block, order));
   // A conversion would be two more such accesses, so this only decides between equals.
   constexpr int64_t kDiscount = 4;
   rule.cycles = [=, map = inBytes(buffer.getAddresses(), bytes)](Attribute name) {
@@ -299,8 +302,8 @@ void describeMultiplyAdds(tile::DotOp op, Rule &rule) {
   Shape shape(rule.key.getShape());
   Coordinates block(shape.rank(), 1);
   block[shape.rank() - 2] = block[shape.rank() - 1] = 4;
-  rule.suggest(Anchor::Product, spreadLayout(op.getContext(), shape, rule.warps, block,
-                                             rowMajorOrder(shape.rank())));
+  rule.suggest(Anchor::Product,
+               busyLayout(rule.key, rule.warps, block, rowMajorOrder(shape.rank())));
   int64_t k = op.getA().getType().getShape().back(), issue = rule.issueCycles(1);
   rule.cycles = [=, key = rule.key](Attribute name) {
     RegisterLayout layout = tile::layoutOf(tile::withLayout(key, name));
@@ -326,11 +329,7 @@ void describe(tile::DotOp op, Rule &rule) {
     auto fromKey = [=](Attribute mma) {
       return tile::DotOperandAttr::get(mma.getContext(), index, mma, 4 / bytes);
     };
-    auto toKey = [](Attribute layout) {
-      auto operand = dyn_cast<tile::DotOperandAttr>(layout);
-      return operand ? operand.getParent() : layout;
-    };
-    rule.derive(op->getOpOperand(index), fromKey, toKey).takesAnyName = true;
+    rule.derive(op->getOpOperand(index), fromKey, parentOfOperand).takesAnyName = true;
   }
   // An instruction covers 4 registers of the result and 32 bytes of K, in about 4 cycles of the SM.
   int64_t steps = llvm::divideCeil(op.getA().getType().getShape().back() * bytes, 32);
@@ -351,6 +350,8 @@ void describeAnyOp(Operation *op, Rule &rule) {
 } // namespace
 
 void describeOp(Rule &rule) {
+  if (describeHopperOp(rule))
+    return;
   llvm::TypeSwitch<Operation *>(rule.op)
       .Case<tile::PinOp, tile::ConvertLayoutOp, tile::ExpandDimsOp, tile::BroadcastOp,
             tile::TransposeOp, tile::ReshapeOp, tile::ExtractOp, tile::ConcatOp, tile::GatherOp,

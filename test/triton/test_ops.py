@@ -270,7 +270,7 @@ def nested(x, out, rows, columns):
     i = tl.arange(0, 64)
     for row in tl.range(0, rows, flatten=True):
         total = tl.zeros((64,), tl.float32)
-        for column in range(0, columns):
+        for column in range(columns):
             total += tl.load(x + (row * columns + column) * 64 + i)
         tl.store(out + row * 64 + i, total)
 
