@@ -25,7 +25,7 @@ class Config(NamedTuple):
     band: int  # Consecutive blocks go down this many tiles before they move right.
 
 
-BEST = Config(rows=64, columns=64, warps=4, band=256)
+BEST = Config(rows=128, columns=128, warps=32, band=128)
 SWEEP = [
     Config(rows, columns, rows * columns // (32 * per_thread), band)
     for rows, columns in [(64, 64), (64, 128), (128, 64), (128, 128), (256, 64)]

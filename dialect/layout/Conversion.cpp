@@ -44,11 +44,6 @@ ConversionPlan planConversion(const RegisterLayout &source, const RegisterLayout
     if (staysInThreads(from, to))
       return *best;
     consider(planMovmatrix(from, to), repeats);
-    if (const char *force = getenv("TW_ROUTE"); force && best) { // TUNE
-      if (*force == 'x')
-        return *best;
-      best.reset();
-    }
     if (limits.budget >= ConversionLimits::kLeastBudget * warps)
       consider(planTrip(from, to, repeats, /*withinWarps=*/true, limits), 1);
   }
@@ -63,15 +58,12 @@ SmallVector<Trip::Stage> Trip::schedule() const {
   };
   SmallVector<Stage> stages{stage(Stage::Write, 0)};
   for (int64_t round = 0; round < rounds(); ++round) {
-    bool more = round + 1 < rounds();
-    stages.push_back({Stage::Barrier});
-    if (more && slots == 2 && !getenv("TW_READ_FIRST")) // TUNE
-      stages.push_back(stage(Stage::Write, round + 1));
-    stages.push_back(stage(Stage::Read, round));
-    if (more && slots == 2 && getenv("TW_READ_FIRST")) // TUNE
-      stages.push_back(stage(Stage::Write, round + 1));
-    if (more && slots == 1)
-      stages.append({{Stage::Barrier}, stage(Stage::Write, round + 1)});
+    stages.append({{Stage::Barrier}, stage(Stage::Read, round)});
+    if (round + 1 == rounds())
+      break;
+    if (slots == 1)
+      stages.push_back({Stage::Barrier});
+    stages.push_back(stage(Stage::Write, round + 1));
   }
   return stages;
 }

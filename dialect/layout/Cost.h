@@ -28,10 +28,11 @@ struct Cost {
     return {passes * times, transfers * times, arithmetic * times, latency};
   }
 
-  /// An estimate for `warps` warps that have an SM to themselves. They share one crossbar, and
-  /// each of four schedulers issues for its own warps. The two overlap, but not perfectly.
+  /// An estimate for a block of `warps` warps. Each of an SM's four schedulers issues for its own
+  /// warps, and all share one crossbar: with other blocks, if this one has fewer than four warps.
+  /// Issuing and crossing overlap, but not perfectly.
   int64_t cycles(unsigned warps) const {
-    int64_t crossbar = passes * warps;
+    int64_t crossbar = passes * std::max(warps, 4u);
     int64_t issue = (warps + 3) / 4 * (2 * passes + 2 * transfers + 2 * arithmetic);
     return std::max(crossbar, issue) + std::min(crossbar, issue) / 4 + latency;
   }

@@ -93,14 +93,9 @@ public:
         addressBits(Span(join(source.registers, source.threads)).rank()) {
     int64_t total = int64_t(repeats) << addressBits;
     overlap = !withinWarps && total >= kLeastOverlapBytes && budget >= kLeastOverlapBytes;
-    int64_t slot = kBlockSlotBytes;
-    if (const char *e = getenv("TW_SLOT"))
-      slot = atoi(e); // TUNE
-    if (const char *e = getenv("TW_OVERLAP"))
-      overlap = !withinWarps && total >= atoi(e); // TUNE
     slotBytes = withinWarps ? std::min(budget, kWarpSlotBytes)
-                : overlap   ? std::min({budget / 2, slot, total / 2})
-                            : std::min(budget, 2 * slot);
+                : overlap   ? std::min({budget / 2, kBlockSlotBytes, total / 2})
+                            : std::min(budget, 2 * kBlockSlotBytes);
   }
 
   ConversionPlan plan() {
@@ -239,7 +234,6 @@ private:
     cost.transfers <<= predicated;
     int64_t waits = withinWarps || trip.slots == 2 ? 1 : 2 * trip.rounds();
     cost.latency = latencyOf(waits);
-    if (getenv("TW_NARROW") && waits > 1) cost.latency += 200; // TUNE
     // A large scratch keeps other blocks, which would hide this one's waits, off the SM.
     cost.latency += std::max<int64_t>(0, trip.bytes() - 2 * kBlockSlotBytes) / 256;
     ConversionPlan plan{Route::Shared, std::move(trip), cost, cost.cycles(source.numWarps())};
