@@ -2,19 +2,20 @@
 
 Both compilers are warm: each has compiled one kernel before the clock starts. Both run the same ptxas.
 
-    python benchmarks/compile_time.py [--every N]
+    python benchmarks/compile_time.py [--every N] [--growth]
 """
 
 import argparse
 import os
+import resource
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
 
 import tilewright as tw
-from pairs import PAIRS, copy_kernel, kernel_text, triton_compile
-from timing import print_table
+from pairs import PAIRS, copy_kernel, kernel_text, repeated_kernel, triton_compile
+from timing import in_processes, print_table
 
 
 def seconds(compile_text: Callable[[str], object], text: str) -> float:
@@ -23,10 +24,31 @@ def seconds(compile_text: Callable[[str], object], text: str) -> float:
     return time.perf_counter() - start
 
 
+def cost(times: int) -> list[object]:
+    """A row on a kernel that does the first pair's work so many times. Run it in a new process."""
+    text, before = repeated_kernel(PAIRS[0], times), resource.getrusage(resource.RUSAGE_SELF)
+    kernel = tw.compile(text, assemble=False)
+    after = resource.getrusage(resource.RUSAGE_SELF)
+    kernel.asm["cubin"]
+    ptxas = resource.getrusage(resource.RUSAGE_CHILDREN)
+    times_taken = [after.ru_utime - before.ru_utime, ptxas.ru_utime]
+    return [times, text.count("\n"), *times_taken, after.ru_maxrss >> 10, ptxas.ru_maxrss >> 10]
+
+
+def growth() -> None:
+    tw.compile(repeated_kernel(PAIRS[0], 1))
+    rows = [in_processes(cost, [times])[0] for times in (1, 3, 10, 30, 100)]
+    print_table(["conversions", "lines", "to PTX, s", "ptxas, s", "peak MiB", "ptxas, peak MiB"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--every", type=int, default=1, metavar="N", help="time only every N-th pair")
-    pairs = PAIRS[:: parser.parse_args().every]
+    parser.add_argument("--growth", action="store_true", help="show how the cost grows with a kernel's size")
+    options = parser.parse_args()
+    if options.growth:
+        return growth()
+    pairs = PAIRS[:: options.every]
 
     compilers = {
         "ours": tw.compile,

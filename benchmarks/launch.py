@@ -35,6 +35,7 @@ def main() -> None:
         "Triton": lambda: triton_add[(1,)](x, y, out, SIZE, SIZE),
         "torch.add": lambda: torch.add(x, y, out=out),
         "tw.kernel": lambda: add[(1,)](x, y, out, SIZE),
+        "tw.kernel, bound": add.bind(1, x, y, out, SIZE),
         "tw.compile": lambda: from_ir[(1,)](x, y, out, SIZE),
         "tw.compile, bound": from_ir.bind(1, x, y, out, SIZE),
     }

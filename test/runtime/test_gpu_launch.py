@@ -7,6 +7,7 @@ import threading
 import numpy as np
 import pytest
 
+import tilewright as tw
 from support.echo import SCALARS, bits, echo_kernel, matrix_kernel
 
 pytestmark = pytest.mark.gpu
@@ -69,6 +70,19 @@ def test_launch_is_on_the_current_stream(torch, out, bound):
     out.zero_()
     graph.replay()
     assert bits(out)[0] == 5
+
+
+@tw.kernel
+def double(x, out, SIZE: tw.constexpr):
+    out.store(0, 2 * x.load(0, SIZE))
+
+
+def test_a_python_kernel_can_be_bound(torch):
+    x, out = torch.zeros(2, 100, device="cuda")
+    launch = double.bind(1, x, out, SIZE=128)
+    x.normal_()
+    launch()
+    assert torch.equal(out, 2 * x)
 
 
 def test_arrays_come_in_through_dlpack(out):

@@ -214,6 +214,15 @@ class KernelFunction:
         on_gpu = any(getattr(value, "is_cuda", False) for value in launch.inputs)
         return launch.variant(launch.gpu_target() if on_gpu else _USUAL_TARGET).kernel
 
+    def bind(self, grid: Grid, /, *args: Any, **keywords: Any) -> Callable[[], None]:
+        """Compiles and checks once, and returns the cheapest way to launch with these arguments.
+
+        See `Kernel.bind`. Later changes to the globals that the kernel reads do not reach the result.
+        """
+        _torch()  # Says so if there is no GPU.
+        launch = self._launch(args, keywords, gpu_array)
+        return launch.variant(launch.gpu_target()).assembled().bind(launch.grid(grid), *launch.inputs)
+
     def source(self, *args: Any, **keywords: Any) -> str:
         """The kernel's IR for arguments like these, which `tw.compile` and the command line take."""
         traced, _ = self._launch(args, keywords, any_array).trace(_USUAL_TARGET)
