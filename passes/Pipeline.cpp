@@ -25,6 +25,8 @@ constexpr StringLiteral kToNvgpu = R"(
     cse,
     hopper-assign-barriers,
     hopper-check-products,
+    hopper-expand-rings,
+    hopper-complete-copies,
     tile-check-sizes,
     tile-allocate-shared,
     tile-plan-conversions,

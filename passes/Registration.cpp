@@ -25,6 +25,9 @@ namespace tilewright {
 #include "passes/expand/Passes.h.inc"
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
+#include "passes/copies/Passes.h.inc"
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
 #include "passes/lower/Passes.h.inc"
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
@@ -65,6 +68,7 @@ void registerPasses() {
     registerPass([] { return createConvertNVGPUToNVVMPass(); });
     registerPass([] { return createReconcileUnrealizedCastsPass(); });
     register_expand_Passes();
+    register_copies_Passes();
     register_import_Passes();
     register_infer_Passes();
     register_lower_Passes();

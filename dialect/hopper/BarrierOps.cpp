@@ -57,7 +57,10 @@ static LogicalResult verifyClusterSetup(Operation *op) {
 LogicalResult BarrierInitOp::verify() {
   if (getCluster() && failed(verifyClusterSetup(*this)))
     return failure();
-  return verifyRange(*this, "the count", int64_t(getCount()), 1, kMaxBarrierCount);
+  for (uint64_t count : {getCount(), getUpperCount().value_or(1)})
+    if (failed(verifyRange(*this, "the count", int64_t(count), 1, kMaxBarrierCount)))
+      return failure();
+  return success();
 }
 
 LogicalResult BarrierArriveOp::verify() {

@@ -8,6 +8,7 @@ def Hopper_BarrierInitOp : Hopper_Op<"mbarrier_init"> {
   let description = [{
     A phase of an mbarrier ends when `count` arrivals have been made and all the
     expected bytes have landed. The buffer keeps its memory for the whole kernel.
+    `then` gives the second half of the barriers another count.
 
     `cluster` says that other blocks use these barriers. The compiler then joins
     the cluster after setting them up, and again before the kernel ends.
@@ -16,9 +17,14 @@ def Hopper_BarrierInitOp : Hopper_Op<"mbarrier_init"> {
         hopper.mbarrier_init %bars count 1 : !tile.shared<4xi64, #line>
   }];
   let arguments = (ins Arg<Hopper_Barriers, "", [MemWrite<Hopper_SharedMemory>]>:$barriers,
-                       I64Attr:$count, UnitAttr:$cluster);
+                       I64Attr:$count, UnitAttr:$cluster, OptionalAttr<I64Attr>:$upper_count);
+  let builders = [OpBuilder<(ins "::mlir::Value":$barriers, "uint64_t":$count,
+                                 CArg<"bool", "false">:$cluster), [{
+    build($_builder, $_state, barriers, count, cluster, nullptr);
+  }]>];
   let assemblyFormat = [{
-    $barriers `count` $count (`cluster` $cluster^)? attr-dict `:` qualified(type($barriers))
+    $barriers `count` $count (`then` $upper_count^)? (`cluster` $cluster^)? attr-dict
+    `:` qualified(type($barriers))
   }];
   let hasVerifier = 1;
 }

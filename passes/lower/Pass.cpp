@@ -1,6 +1,6 @@
 // The lowering pass: the function around a thread's program, and what the host must know of it.
 #include "passes/analysis/Alignment.h"
-#include "passes/lower/Lowering.h"
+#include "passes/lower/Leader.h"
 #include "passes/shared/Buffers.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -17,6 +17,7 @@ namespace tilewright::lower {
 
 // Each file of rules defines one of these.
 void addAtomicRules(Rules &);
+void addAsyncCopyRules(Rules &);
 void addBufferRules(Rules &);
 void addControlRules(Rules &);
 void addConversionRules(Rules &);
@@ -25,17 +26,20 @@ void addDotRules(Rules &);
 void addGlobalRules(Rules &);
 void addInlinePtxRules(Rules &);
 void addMathRules(Rules &);
+void addMbarrierRules(Rules &);
 void addPieceRules(Rules &);
 void addReduceRules(Rules &);
 void addScanRules(Rules &);
 void addRoleRules(Rules &);
 void addShapeRules(Rules &);
+void addTmaRules(Rules &);
 void addWgmmaRules(Rules &);
 
 static const Rules &allRules() {
   static const Rules rules = [] {
     Rules all;
     addAtomicRules(all);
+    addAsyncCopyRules(all);
     addBufferRules(all);
     addControlRules(all);
     addConversionRules(all);
@@ -44,11 +48,13 @@ static const Rules &allRules() {
     addGlobalRules(all);
     addInlinePtxRules(all);
     addMathRules(all);
+    addMbarrierRules(all);
     addPieceRules(all);
     addReduceRules(all);
     addScanRules(all);
     addRoleRules(all);
     addShapeRules(all);
+    addTmaRules(all);
     addWgmmaRules(all);
     return all;
   }();
@@ -79,10 +85,22 @@ static json::Object describeArgument(tile::KernelOp kernel, unsigned index) {
   return argument;
 }
 
-static std::string describeKernel(tile::KernelOp kernel, Lowering &b) {
+static std::optional<json::Array> describeArguments(tile::KernelOp kernel) {
   json::Array arguments;
-  for (unsigned index = 0; index < kernel.getNumArguments(); ++index)
-    arguments.push_back(describeArgument(kernel, index));
+  for (BlockArgument argument : kernel.getArguments()) {
+    json::Object entry = describeArgument(kernel, argument.getArgNumber());
+    if (isa<hopper::DescriptorType>(argument.getType())
+            ? failed(describeDescriptor(argument, entry))
+            : failed(tile::report(tile::checkElementType(argument.getType()), [&] {
+                return kernel.emitOpError() << "argument " << argument.getArgNumber() << ": ";
+              })))
+      return std::nullopt;
+    arguments.push_back(std::move(entry));
+  }
+  return arguments;
+}
+
+static std::string describeKernel(tile::KernelOp kernel, json::Array arguments, Lowering &b) {
   return llvm::formatv("{0}", json::Value(json::Object{
                                   {"name", entryName(kernel)},
                                   {"target", b.target.name},
@@ -100,10 +118,15 @@ static LLVM::LLVMFuncOp createEntry(OpBuilder &builder, tile::KernelOp kernel) {
   builder.create<LLVM::GlobalOp>(loc, LLVM::LLVMArrayType::get(builder.getI8Type(), 0),
                                  /*isConstant=*/false, LLVM::Linkage::External, kSharedSymbol,
                                  Attribute(), /*alignment=*/1024, /*addrSpace=*/3);
-  auto type =
-      LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(builder.getContext()),
-                                  llvm::map_to_vector(kernel.getArgumentTypes(), registerType));
+  auto passed = llvm::map_to_vector(kernel.getArgumentTypes(), [&](Type each) -> Type {
+    return isa<hopper::DescriptorType>(each) ? LLVM::LLVMPointerType::get(builder.getContext())
+                                             : registerType(each);
+  });
+  auto type = LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(builder.getContext()), passed);
   auto entry = builder.create<LLVM::LLVMFuncOp>(loc, entryName(kernel), type);
+  for (auto [index, each] : llvm::enumerate(kernel.getArgumentTypes()))
+    if (isa<hopper::DescriptorType>(each))
+      passDescriptorByValue(entry, index);
   entry->setAttr("nvvm.kernel", builder.getUnitAttr());
   entry->setAttr("nvvm.reqntid",
                  builder.getDenseI32ArrayAttr(int32_t(kernel.getScopeWarps() * kWarpSize)));
@@ -127,11 +150,9 @@ static void removeUnused(Block &block) {
 }
 
 static LogicalResult lowerKernel(tile::KernelOp kernel) {
-  for (BlockArgument argument : kernel.getArguments())
-    if (failed(tile::report(tile::checkElementType(argument.getType()), [&] {
-          return kernel.emitOpError() << "argument " << argument.getArgNumber() << ": ";
-        })))
-      return failure();
+  std::optional<json::Array> arguments = describeArguments(kernel);
+  if (!arguments)
+    return failure();
   OpBuilder builder(kernel);
   auto device =
       builder.create<gpu::GPUModuleOp>(kernel.getLoc(), (kernel.getName() + "_module").str());
@@ -147,7 +168,8 @@ static LogicalResult lowerKernel(tile::KernelOp kernel) {
   }
   b.create<LLVM::ReturnOp>(ValueRange());
   removeUnused(*entry);
-  kernel->getParentOp()->setAttr("tile.info", b.getStringAttr(describeKernel(kernel, b)));
+  kernel->getParentOp()->setAttr("tile.info",
+                                 b.getStringAttr(describeKernel(kernel, std::move(*arguments), b)));
   kernel.erase();
   return success();
 }

@@ -1,5 +1,6 @@
-#include "dialect/hopper/Ops.h"
+#include "passes/shared/Fences.h"
 #include "passes/shared/Hazards.h"
+#include "passes/shared/Waits.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Pass/Pass.h"
@@ -12,25 +13,21 @@ namespace tilewright {
 
 namespace {
 
-/// The accesses that some path has made since the scope's last barrier.
+/// The barriers that an op needs, by the loop before which each would do. Null is the op itself.
+using Needs = llvm::SmallMapVector<Operation *, Reach, 2>;
+
+/// The accesses that some path has made since the scope's last barrier, or has left in flight.
 class Unordered {
 public:
-  /// Returns whether this adds anything.
-  bool add(const Touch &touch, Reach ordered = Reach::Thread) {
-    auto *entry = llvm::find_if(entries, [&](const Entry &each) { return each.touch == touch; });
-    if (entry == entries.end())
-      entries.push_back({touch, ordered});
-    else if (ordered < entry->ordered)
-      entry->ordered = ordered;
-    else
-      return false;
-    return true;
-  }
+  void add(const Touch &touch) { add(Entry{touch}); }
 
+  /// Returns whether this adds anything.
   bool merge(const Unordered &other) {
     bool grew = false;
     for (const Entry &entry : other.entries)
-      grew |= add(entry.touch, entry.ordered);
+      grew |= add(entry);
+    for (const InFlight &access : other.inFlight)
+      grew |= start(access);
     return grew;
   }
 
@@ -41,35 +38,150 @@ public:
       entry.ordered = std::max(entry.ordered, barrier);
   }
 
-  Reach barrierBefore(ArrayRef<Touch> touches) const {
-    Reach needed = Reach::Thread;
+  /// No barrier orders an access in flight. To the other threads, it happens at the wait.
+  void advance(const hopper::Asynchrony &step, ArrayRef<Touch> touches) {
+    if (step.queue == hopper::Queue::Barrier) // Every thread that waits sees it land.
+      return;
+    for (const Touch &touch : touches)
+      start({touch, step.queue, false});
+    for (InFlight access : std::exchange(inFlight, {})) {
+      bool isOwn = access.queue == step.queue;
+      access.committed |= isOwn && step.commits;
+      bool mayEnd = isOwn && access.committed && step.leaves;
+      if (mayEnd)
+        add(access.touch);
+      if (!mayEnd || *step.leaves > 0)
+        start(access);
+    }
+  }
+
+  /// All accesses so far have ended, as far as `view` goes.
+  void guard(Value view) {
+    for (Entry &entry : entries)
+      if (!llvm::is_contained(entry.guarded, view))
+        entry.guarded.push_back(view);
+  }
+
+  /// `view` is about to name other memory.
+  void forget(Value view) {
+    for (Entry &entry : entries)
+      llvm::erase(entry.guarded, view);
+  }
+
+  void enter(Operation *loop) {
+    for (Entry &entry : entries)
+      entry.before = entry.before ? entry.before : loop;
+  }
+
+  void leave(Operation *loop) {
+    for (Entry &entry : entries)
+      entry.before = entry.before == loop ? nullptr : entry.before;
+  }
+
+  void addNeeds(ArrayRef<Touch> touches, Needs &needs) const {
     for (const Entry &entry : entries)
       for (const Touch &touch : touches)
-        if (Reach reach = conflict(entry.touch, touch); reach > entry.ordered)
-          needed = std::max(needed, reach);
-    return needed;
+        if (Reach reach = conflict(entry.touch, touch);
+            reach > entry.ordered && !entry.hasEndedFor(touch))
+          needs[entry.before] = std::max(needs[entry.before], reach);
   }
 
 private:
   struct Entry {
     Touch touch;
     /// The widest barrier that has been passed since, on every path.
-    Reach ordered;
+    Reach ordered = Reach::Thread;
+    /// The outermost loop that has been entered since, on every path.
+    Operation *before = nullptr;
+    /// The views that an mbarrier's wait has guarded since, on every path.
+    SmallVector<Value, 2> guarded = {};
+
+    bool hasEndedFor(const Touch &later) const {
+      for (Value view = later.root == touch.root ? later.view : Value(); view;) {
+        if (llvm::is_contained(guarded, view))
+          return true;
+        auto derived = view.getDefiningOp<ViewLikeOpInterface>();
+        view = derived ? derived.getViewSource() : Value();
+      }
+      return false;
+    }
   };
+
+  struct InFlight {
+    Touch touch;
+    hopper::Queue queue;
+    bool committed;
+
+    bool operator==(const InFlight &other) const {
+      return touch == other.touch && queue == other.queue && committed == other.committed;
+    }
+  };
+
+  bool add(const Entry &other) {
+    auto *entry =
+        llvm::find_if(entries, [&](const Entry &each) { return each.touch == other.touch; });
+    if (entry == entries.end()) {
+      entries.push_back(other);
+      return true;
+    }
+    auto summary = [&] { return std::tuple(entry->ordered, entry->before, entry->guarded.size()); };
+    auto old = summary();
+    entry->ordered = std::min(entry->ordered, other.ordered);
+    if (entry->before && (!other.before || entry->before->isAncestor(other.before)))
+      entry->before = other.before;
+    llvm::erase_if(entry->guarded,
+                   [&](Value view) { return !llvm::is_contained(other.guarded, view); });
+    return summary() != old;
+  }
+
+  bool start(const InFlight &access) {
+    if (llvm::is_contained(inFlight, access))
+      return false;
+    inFlight.push_back(access);
+    return true;
+  }
+
   SmallVector<Entry> entries;
+  SmallVector<InFlight> inFlight;
 };
 
 class BarrierPlacer {
 public:
   explicit BarrierPlacer(tile::KernelOp kernel) : buffers(kernel) {
-    Unordered state;
-    visit(kernel.getBody(), state);
-    for (auto [op, reach] : barriers)
-      OpBuilder(op).create<tile::BarrierOp>(op->getLoc(), reach == Reach::Warp);
+    do {
+      needs.clear();
+      heads.clear();
+      Unordered state;
+      visit(kernel.getBody(), state);
+    } while (hoist());
+    for (auto &[op, own] : needs)
+      if (Reach reach = barrierAt(op); reach != Reach::Thread)
+        OpBuilder(op).create<tile::BarrierOp>(op->getLoc(), reach == Reach::Warp);
   }
 
 private:
+  Reach barrierAt(Operation *op) {
+    Reach widest = hoisted.lookup(op);
+    for (auto [loop, reach] : needs[op])
+      widest = std::max(widest, reach);
+    return widest;
+  }
+
+  /// A barrier that only accesses from before a loop call for goes before that loop.
+  bool hoist() {
+    bool moved = false;
+    for (auto &[op, own] : needs)
+      for (auto [loop, reach] : own)
+        if (loop && reach > own.lookup(nullptr) && reach > hoisted.lookup(loop)) {
+          hoisted[loop] = reach;
+          moved = true;
+        }
+    return moved;
+  }
+
   void visit(Region &region, Unordered &state) {
+    for (BlockArgument argument : region.getArguments())
+      state.forget(argument);
     for (Operation &op : region.getOps()) {
       if (isa<scf::ForOp, scf::WhileOp>(op))
         visitLoop(&op, state);
@@ -79,6 +191,9 @@ private:
         visitAlternatives(&op, state);
       else
         visitAccess(&op, state);
+      for (Value result : op.getResults())
+        if (isa<tile::SharedType>(result.getType()))
+          state.forget(result);
     }
   }
 
@@ -87,15 +202,20 @@ private:
     if (isNew)
       known->second = footprintOf(op, buffers);
     const Footprint &footprint = known->second;
-    Reach needed = std::max(barriers.lookup(op), state.barrierBefore(footprint.before));
-    if (needed != Reach::Thread)
-      barriers[op] = needed;
-    state.pass(needed);
+    if (!footprint.before.empty()) {
+      state.addNeeds(footprint.before, needs[op]);
+      state.pass(barrierAt(op));
+    }
+    if (std::optional<hopper::Asynchrony> step = asynchronyOf(op))
+      return state.advance(*step, footprint.before);
     for (const Touch &touch : footprint.before)
       state.add(touch);
     state.pass(footprint.barrier);
     for (const Touch &touch : footprint.after)
       state.add(touch);
+    if (auto wait = dyn_cast<hopper::BarrierWaitOp>(op))
+      for (Value view : wait.getGuards())
+        state.guard(view);
   }
 
   /// The whole block meets before the roles and after them.
@@ -121,6 +241,8 @@ private:
   /// Repeats the body until it brings nothing new to the loop's head. Heads are remembered, so a
   /// nest of loops takes polynomial time.
   void visitLoop(Operation *loop, Unordered &state) {
+    state.pass(barrierAt(loop));
+    state.enter(loop);
     Unordered head = heads.lookup(loop), exit;
     head.merge(state);
     do {
@@ -133,16 +255,21 @@ private:
     } while (head.merge(state));
     heads[loop] = head;
     state = exit;
+    state.leave(loop);
   }
 
   BufferAnalysis buffers;
   DenseMap<Operation *, Footprint> footprints;
   DenseMap<Operation *, Unordered> heads;
-  llvm::MapVector<Operation *, Reach> barriers;
+  DenseMap<Operation *, Reach> hoisted;
+  llvm::MapVector<Operation *, Needs> needs;
 };
 
 struct InsertBarriers : impl::InsertBarriersBase<InsertBarriers> {
-  void runOnOperation() override { BarrierPlacer placer(getOperation()); }
+  void runOnOperation() override {
+    BarrierPlacer placer(getOperation());
+    insertProxyFences(getOperation());
+  }
 };
 
 } // namespace

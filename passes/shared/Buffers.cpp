@@ -1,6 +1,6 @@
 #include "passes/shared/Buffers.h"
 
-#include "dialect/hopper/Ops.h"
+#include "passes/shared/Waits.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Builders.h"
@@ -45,6 +45,29 @@ bool Lifetime::overlaps(const Lifetime &other) const {
          (scope != other.scope && scope->getParentOp() == other.scope->getParentOp());
 }
 
+SmallVector<Value> buffersAccessedBy(Operation *op, bool writes) {
+  SmallVector<MemoryEffects::EffectInstance> effects;
+  if (auto declared = dyn_cast<MemoryEffectOpInterface>(op))
+    declared.getEffectsOnResource(tile::SharedMemory::get(), effects);
+  SmallVector<Value> buffers;
+  for (const MemoryEffects::EffectInstance &effect : effects)
+    if (effect.getValue() && (writes ? isa<MemoryEffects::Write>(effect.getEffect())
+                                     : isa<MemoryEffects::Read>(effect.getEffect())))
+      buffers.push_back(effect.getValue());
+  return buffers;
+}
+
+/// Whether a buffer holds mbarriers or scalars, which need no more than their own alignment.
+static bool isUsedByElement(Value buffer) {
+  return llvm::all_of(buffer.getUsers(), [&](Operation *user) {
+    if (Value signalled = signalOf(user).barriers)
+      return signalled == buffer;
+    return isa<hopper::BarrierInitOp, hopper::BarrierInvalOp, hopper::BarrierArriveOp,
+               hopper::BarrierExpectOp, hopper::BarrierWaitOp, hopper::AsyncArriveOp,
+               hopper::ScalarLoadOp, hopper::ScalarStoreOp>(user);
+  });
+}
+
 BufferAnalysis::BufferAnalysis(tile::KernelOp kernel) {
   int64_t next = 0;
   kernel->walk([&](Operation *op, const WalkStage &stage) {
@@ -58,11 +81,51 @@ BufferAnalysis::BufferAnalysis(tile::KernelOp kernel) {
     all.back().lifetime.scope = op->getParentOfType<tile::WarpScope>();
     follow(op, all.size() - 1);
     Allocation &allocation = all.back();
+    if (isUsedByElement(op))
+      allocation.alignment = tile::elementBytes(op.getType().getElementType());
     if (int64_t copies = hopper::copiesOf(allocation.lifetime.scope); copies > 1) {
       allocation.bytes = copies * int64_t(llvm::alignTo(allocation.bytes, allocation.alignment));
       allocation.lifetime = lifetimeOf(op);
     }
   });
+  kernel.walk([&](hopper::AsyncOp op) { coverFlight(op); });
+  // Memory that has been an mbarrier must not be put to another use.
+  kernel.walk([&](hopper::BarrierInitOp init) {
+    for (unsigned root : rootsOf(init.getBarriers())) {
+      Lifetime &lifetime = all[root].lifetime;
+      std::tie(lifetime.begin, lifetime.end) = positions.lookup(kernel);
+      lifetime.first = lifetime.last = kernel;
+    }
+  });
+}
+
+/// Keeps the buffers of an asynchronous access alive until it is sure to have ended.
+void BufferAnalysis::coverFlight(hopper::AsyncOp start) {
+  if (!start.getAsynchrony().starts)
+    return;
+  Flight flight = flightOf(start);
+  Block &kernel = start->getParentOfType<tile::KernelOp>().getBody().front();
+  SmallVector<Operation *> span{flight.first};
+  if (flight.wait) {
+    span.push_back(flight.wait);
+  } else if (Value barriers = signalOf(start).barriers) {
+    // A block must not exit with a load in flight, so one of these waits is for it.
+    kernel.walk([&](hopper::BarrierWaitOp wait) {
+      if (llvm::any_of(rootsOf(wait.getBarriers()),
+                       [&](unsigned root) { return llvm::is_contained(rootsOf(barriers), root); }))
+        span.push_back(wait);
+    });
+  } else {
+    span.push_back(&start->getParentOfType<tile::WarpScope>()->getRegion(0).front().back());
+  }
+  // Another block may be far ahead of this one.
+  if (isMulticast(start))
+    span.push_back(&kernel.front());
+  for (bool writes : {false, true})
+    for (Value buffer : buffersAccessedBy(start, writes))
+      for (unsigned root : rootsOf(buffer))
+        for (Operation *op : span)
+          keepAlive(all[root], op);
 }
 
 SmallVector<Value> successorsOf(OpOperand &use) {

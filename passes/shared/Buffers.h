@@ -2,7 +2,7 @@
 #ifndef TILEWRIGHT_PASSES_SHARED_BUFFERS_H
 #define TILEWRIGHT_PASSES_SHARED_BUFFERS_H
 
-#include "dialect/tile/Ops.h"
+#include "dialect/hopper/Ops.h"
 
 #include "llvm/ADT/SetVector.h"
 
@@ -16,6 +16,9 @@ void place(mlir::Operation *op, int64_t offset, int64_t bytes);
 void placeCopies(mlir::Operation *op, int64_t offset, int64_t stride);
 /// That stride; 0 outside such a role.
 int64_t copyStrideOf(mlir::Operation *op);
+
+/// The buffers that an op declares to read, or to write.
+SmallVector<mlir::Value> buffersAccessedBy(mlir::Operation *op, bool writes);
 
 /// The values that an operand becomes, as a view or by flowing through a region.
 SmallVector<mlir::Value> successorsOf(mlir::OpOperand &use);
@@ -54,7 +57,11 @@ public:
   /// whole role's.
   Lifetime lifetimeOf(mlir::Operation *op) const;
 
+  /// Grows in program order.
+  int64_t positionOf(mlir::Operation *op) const { return positions.lookup(op).first; }
+
 private:
+  void coverFlight(hopper::AsyncOp start);
   void follow(mlir::Value buffer, unsigned root);
   void keepAlive(Allocation &allocation, mlir::Operation *user) const;
 

@@ -1,5 +1,6 @@
 #include "passes/shared/Hazards.h"
 
+#include "dialect/hopper/Ops.h"
 #include "passes/plan/Scratch.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -47,6 +48,23 @@ static Footprint footprintOfConversion(tile::ConvertLayoutOp op) {
   return footprint;
 }
 
+/// The barrier that is part of a hopper op.
+static Reach barrierWithin(Operation *op) {
+  if (auto arrive = dyn_cast<hopper::BarrierArriveOp>(op))
+    return arrive.getBy() == hopper::Party::Scope  ? Reach::Scope
+           : arrive.getBy() == hopper::Party::Warp ? Reach::Warp
+                                                   : Reach::Thread;
+  auto arrive = dyn_cast_if_present<hopper::ClusterArriveOp>(op->getPrevNode());
+  return isa<hopper::ClusterWaitOp>(op) && arrive && !arrive.getRelaxed() ? Reach::Scope
+                                                                          : Reach::Thread;
+}
+
+static bool isByLeader(Operation *op) {
+  if (auto store = dyn_cast<hopper::TmaStoreOp>(op))
+    return !store.getEdge();
+  return isa<hopper::TmaLoadOp, hopper::BulkLoadOp, hopper::BulkStoreOp, hopper::ScalarStoreOp>(op);
+}
+
 Footprint footprintOf(Operation *op, const BufferAnalysis &buffers) {
   if (auto barrier = dyn_cast<tile::BarrierOp>(op))
     return {{}, barrier.getWarp() ? Reach::Warp : Reach::Scope, {}};
@@ -58,12 +76,15 @@ Footprint footprintOf(Operation *op, const BufferAnalysis &buffers) {
     tile = load.getType();
   if (auto store = dyn_cast<tile::SharedStoreOp>(op))
     tile = store.getValue().getType();
+  if (auto copy = dyn_cast<hopper::AsyncCopyOp>(op))
+    tile = copy.getPointers().getType();
   if (tile && !tile::hasLayout(tile))
     tile = {};
   SmallVector<MemoryEffects::EffectInstance> effects;
   if (auto declared = dyn_cast<MemoryEffectOpInterface>(op))
     declared.getEffectsOnResource(tile::SharedMemory::get(), effects);
   Footprint footprint;
+  footprint.barrier = barrierWithin(op);
   for (const MemoryEffects::EffectInstance &effect : effects) {
     Value view = effect.getValue();
     if (!view || !isa<MemoryEffects::Read, MemoryEffects::Write>(effect.getEffect()))
@@ -72,8 +93,9 @@ Footprint footprintOf(Operation *op, const BufferAnalysis &buffers) {
       const Allocation &allocation = buffers.allocations()[root];
       auto [begin, end] = knownBytes(view).value_or(std::pair(int64_t(0), allocation.bytes));
       int64_t start = placementOf(allocation.op).value_or(0);
-      footprint.before.push_back(
-          {start + begin, start + end, isa<MemoryEffects::Write>(effect.getEffect()), view, tile});
+      footprint.before.push_back({start + begin, start + end,
+                                  isa<MemoryEffects::Write>(effect.getEffect()), view, tile, 0,
+                                  allocation.op, isByLeader(op)});
     }
   }
   return footprint;
@@ -103,8 +125,8 @@ static bool areApart(Value first, Value second) {
 }
 
 Reach conflict(const Touch &earlier, const Touch &later) {
-  if ((!earlier.isWrite && !later.isWrite) || earlier.end <= later.begin ||
-      later.end <= earlier.begin)
+  if ((!earlier.isWrite && !later.isWrite) || !earlier.overlaps(later) ||
+      (earlier.byLeader && later.byLeader))
     return Reach::Thread;
   if (earlier.warpStride && earlier.warpStride == later.warpStride && earlier.begin == later.begin)
     return Reach::Warp;

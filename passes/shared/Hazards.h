@@ -17,11 +17,17 @@ struct Touch {
   mlir::Type tile = {};
   /// If not 0, each warp touches only its own part, of this many bytes.
   int64_t warpStride = 0;
+  /// The allocation; null for scratch memory.
+  mlir::Operation *root = nullptr;
+  /// Whether the scope's leader alone makes it.
+  bool byLeader = false;
+
+  bool overlaps(const Touch &other) const { return begin < other.end && other.begin < end; }
 
   bool operator==(const Touch &other) const {
-    return std::tie(begin, end, isWrite, view, tile, warpStride) ==
-           std::tie(other.begin, other.end, other.isWrite, other.view, other.tile,
-                    other.warpStride);
+    return std::tie(begin, end, isWrite, view, tile, warpStride, root, byLeader) ==
+           std::tie(other.begin, other.end, other.isWrite, other.view, other.tile, other.warpStride,
+                    other.root, other.byLeader);
   }
 };
 

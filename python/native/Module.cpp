@@ -2,6 +2,8 @@
 //
 // A function that can fail returns its result, or None, and the diagnostics. None of them holds
 // Python's lock while it works, so threads with their own contexts compile side by side.
+#include "dialect/hopper/Ops.h"
+#include "dialect/layout/Boxes.h"
 #include "dialect/tile/Attributes.h"
 #include "passes/Pipeline.h"
 #include "passes/Reader.h"
@@ -213,6 +215,15 @@ py::tuple resolveLayout(MlirContext wrapped, const std::string &text, const std:
                              : describe(tile::resolveRegisterLayout(attribute, shape)));
 }
 
+/// The fields of `Boxes` in compiler/_boxes.py.
+py::tuple planDescriptor(MlirType descriptor) {
+  tile::SharedType buffer = llvm::cast<hopper::DescriptorType>(unwrap(descriptor)).getTile();
+  Boxes boxes = llvm::cantFail(planBoxes(buffer.getWholeLayout(), buffer.getShape(),
+                                         tile::elementBytes(buffer.getElementType())));
+  return py::make_tuple(toPython(boxes.order), toPython(boxes.extents), boxes.swizzleBytes,
+                        boxes.all.size());
+}
+
 } // namespace
 
 PYBIND11_MODULE(_native, module) {
@@ -225,4 +236,5 @@ PYBIND11_MODULE(_native, module) {
   module.def("parse_module", parseModule);
   module.def("run_pipeline", runPipeline);
   module.def("resolve_layout", resolveLayout);
+  module.def("plan_boxes", planDescriptor);
 }

@@ -6,6 +6,20 @@ from tilewright.language._arithmetic import clamp, maximum, minimum, where
 from tilewright.language._autotune import TunedKernel, autotune
 from tilewright.language._calls import function
 from tilewright.language._convert import broadcast_to, cast
+from tilewright.language._copies import (
+    async_commit,
+    async_copy,
+    async_load,
+    async_wait,
+    bulk_load,
+    bulk_store,
+    store_commit,
+    store_wait,
+    tma_load,
+    tma_reduce,
+    tma_store,
+)
+from tilewright.language._descriptors import Descriptor
 from tilewright.language._device import (
     barrier,
     dependency_trigger,
@@ -69,7 +83,9 @@ from tilewright.language._math import (
     sqrt,
     tanh,
 )
+from tilewright.language._mbarriers import Mbarrier, cluster_barrier, cluster_rank, cluster_size, proxy_fence
 from tilewright.language._memory import atomic, atomic_cas, load, multiple_of, store
+from tilewright.language._pipeline import Pipeline, Stage
 from tilewright.language._reductions import argmax, argmin, cumsum, dot, max, min, reduce, scan, sum
 from tilewright.language._roles import NamedBarrier, Role, Turns, role_index, roles
 from tilewright.language._shapes import arange, concatenate, full, gather, zeros
@@ -80,17 +96,21 @@ from tilewright.language._wgmma import wgmma, wgmma_wait
 __all__ = [
     "BlockedLayout",
     "DType",
+    "Descriptor",
     "Divisor",
     "DotOperandLayout",
     "KernelFunction",
     "LinearLayout",
+    "Mbarrier",
     "MmaLayout",
     "MmaSharedLayout",
     "NamedBarrier",
+    "Pipeline",
     "Role",
     "SharedBuffer",
     "SharedLinearLayout",
     "SliceLayout",
+    "Stage",
     "SwizzledLayout",
     "Tensor",
     "Tile",
@@ -99,6 +119,10 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "async_commit",
+    "async_copy",
+    "async_load",
+    "async_wait",
     "atomic",
     "atomic_cas",
     "autotune",
@@ -106,10 +130,15 @@ __all__ = [
     "bfloat16",
     "bool_",
     "broadcast_to",
+    "bulk_load",
+    "bulk_store",
     "cast",
     "cdiv",
     "ceil",
     "clamp",
+    "cluster_barrier",
+    "cluster_rank",
+    "cluster_size",
     "concatenate",
     "constexpr",
     "convert_layout",
@@ -152,6 +181,7 @@ __all__ = [
     "pin",
     "pointer",
     "program_id",
+    "proxy_fence",
     "range",
     "reciprocal",
     "reduce",
@@ -164,8 +194,13 @@ __all__ = [
     "sqrt",
     "static_range",
     "store",
+    "store_commit",
+    "store_wait",
     "sum",
     "tanh",
+    "tma_load",
+    "tma_reduce",
+    "tma_store",
     "uint8",
     "uint16",
     "uint32",

@@ -134,7 +134,8 @@ class TensorKind(NamedTuple):
         steps = (
             k.divisibility * pointer.dtype.element.itemsize for k in self.strides if not isinstance(k, int)
         )
-        root = Root(pointer, shape, strides, name, math.gcd(self.pointer.divisibility, *steps))
+        multiples = tuple(kind.divisibility for kind in self.shape)
+        root = Root(pointer, shape, strides, name, math.gcd(self.pointer.divisibility, *steps), multiples)
         return object.__new__(Tensor)._view_all(root)
 
     def parameter(self, name: str) -> dict[str, Any]:

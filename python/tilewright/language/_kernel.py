@@ -266,7 +266,7 @@ class KernelFunction:
         extents = self._extents(launch, compiled)
         if extents is None:
             return Entry(is_valid, compiled.cluster_size, lambda *args: compiled._gpu.launch(*args), None)
-        return Entry(is_valid, compiled.cluster_size, compiled._gpu.function(device).launch, extents)
+        return Entry(is_valid, compiled.cluster_size, compiled._gpu.repeater(device, launch.inputs), extents)
 
     def _extents(self, launch: Launch, compiled: Kernel) -> tuple[tuple[int, ...], ...] | None:
         """The integers that follow each parameter's value, or None if the runtime must encode the values."""
@@ -281,7 +281,8 @@ class KernelFunction:
             else:
                 found.append(())
         passed = len(launch.inputs) + sum(map(len, found))
-        return tuple(found) if passed == len(compiled._signature.arguments) else None
+        signature = compiled._signature
+        return tuple(found) if passed + len(signature.descriptors) == len(signature.arguments) else None
 
 
 class Simulation:

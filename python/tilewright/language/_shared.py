@@ -59,6 +59,11 @@ class SharedBuffer(Value):
     def _like(self, other: Value) -> bool:
         return isinstance(other, SharedBuffer) and super()._like(other) and self.dtype == other.dtype
 
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the elements of one buffer."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
     def _one(self, whole: bool = False) -> "SharedBuffer":
         if self.slots:
             raise KernelError(f"this is an array of {self.slots} buffers; pick one, as in buffers[i]")

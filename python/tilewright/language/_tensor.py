@@ -29,6 +29,7 @@ class Root(NamedTuple):
     # strides that are not the constant 1.
     parameter: str | None = None
     alignment: int = 1
+    multiples: tuple[int, ...] = ()  # Likewise: a number that divides each extent.
 
 
 class Tensor:

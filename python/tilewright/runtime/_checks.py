@@ -55,7 +55,8 @@ def check_values(
         view: `gpu_array` or `host_array`.
 
     Returns:
-        For a pointer, an `Array`, an integer address or None. For a scalar, a numpy scalar of its type.
+        For a pointer, an `Array`, an integer address or None. For a scalar, a numpy scalar of its type. For a
+        descriptor, the `Array` that it is to describe.
 
     Raises:
         TypeError: The count is wrong, or a value is of the wrong kind or dtype.
@@ -70,12 +71,18 @@ def check_values(
     for position, (parameter, value) in enumerate(zip(signature.parameters, values, strict=True)):
         argument = signature.arguments[parameter.argument]
         try:
-            if argument.type != "ptr":
+            if not argument.takes_array:
                 checked[parameter.argument] = _scalar(argument, value)
+            elif argument.descriptor and not is_array(value):
+                raise TypeError(f"is a descriptor and takes the array to describe, but got {_kind(value)}")
             elif parameter.shape is None:
                 checked[parameter.argument] = _pointer(argument, value, view)
             else:
                 _tensor(signature, parameter, value, view, checked)
+            for index, source in signature.descriptors.items():
+                if source == parameter.argument and (descriptor := signature.arguments[index].descriptor):
+                    array = checked[index] = checked[source]
+                    descriptor.geometry(array.address, array.shape, array.strides)
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"argument {position} ('{parameter.name}') of {kernel} {error}") from None

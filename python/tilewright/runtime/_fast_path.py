@@ -4,11 +4,15 @@ The generated function accepts only what the general path would accept, and hand
 which also words the errors. Its text is made of indices and integers, never of names from a kernel.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
+from tilewright.runtime._descriptors import Encoder
 from tilewright.runtime._elements import ELEMENTS, integer_range, is_integer
 from tilewright.runtime._signature import Argument, Extent, Parameter, Signature
+
+_MOST_ADDRESSES = 64  # Of one tensor, whose descriptors are kept at hand.
 
 
 def make_fast_path(
@@ -18,6 +22,7 @@ def make_fast_path(
     launch: Callable[..., None],
     general: Callable[..., None],
     reachable: Callable[[int], bool],
+    encoders: Mapping[int, Encoder],
 ) -> Callable[..., None]:
     """Returns a function that does what `general(grid, *values)` does, faster.
 
@@ -28,6 +33,7 @@ def make_fast_path(
         launch: Launches with no checks.
         general: The general path.
         reachable: Returns True for an address in GPU memory, and raises for any other.
+        encoders: Make the arguments that are descriptors, and raise for a tensor that TMA cannot use.
     """
     scope = {
         "Tensor": torch.Tensor,
@@ -41,9 +47,11 @@ def make_fast_path(
     conditions = ["current_device() == device"] if torch.cuda.device_count() > 1 else []
     for parameter in signature.parameters:
         argument, a = signature.arguments[parameter.argument], f"a{parameter.argument}"
-        if argument.type == "ptr":
+        if argument.takes_array:
             if argument.element:
                 scope[f"{a}_dtypes"] = {getattr(torch, name) for name in ELEMENTS[argument.element].dtypes}
+            if parameter.argument in signature.descriptors.values():
+                steps.append(f"t{parameter.argument} = {a}")
             steps += _address_steps(parameter, argument, a)
             conditions.append(f"not {a} % {argument.alignment:d}")
             for index, extent in enumerate((*(parameter.shape or ()), *(parameter.strides or ()))):
@@ -54,13 +62,16 @@ def make_fast_path(
             conditions.append(f"type({a}) in (float, int)")
         else:
             return general  # Narrow floats are rounded by numpy.
-    arguments = "".join(f", a{index}" for index in range(len(signature.arguments)))
+    for index, source in signature.descriptors.items():
+        scope[f"encode{index}"] = encoders[index]
+        steps.append(f"d{index} = encode{index}(a{source}, t{source}.shape, t{source}.stride())")
+    arguments = "".join(f", {'d' if a.descriptor else 'a'}{i}" for i, a in enumerate(signature.arguments))
     lines = [
         "def fast(grid, *values):",
         "    try:",
         *(f"        {step}" for step in steps),
         f"        usual = {' and '.join(conditions) or True}",
-        "    except (TypeError, ValueError, RuntimeError):",
+        "    except (AttributeError, TypeError, ValueError, RuntimeError):",
         "        usual = False",
         "    if not usual:",
         "        return general(grid, *values)",
@@ -69,6 +80,23 @@ def make_fast_path(
     ]
     exec(compile("\n".join(lines), "<tilewright launch>", "exec"), scope)
     return scope["fast"]
+
+
+def with_descriptors(
+    signature: Signature, launch: Callable[..., None], encoders: Mapping[int, Encoder], checked: Sequence[Any]
+) -> Callable[..., None]:
+    """Wraps an unchecked `launch` so that it makes the descriptors, for tensors laid out like `checked`."""
+    scope: dict[str, Any] = {"launch": launch}
+    given = [f"a{i}" for i, argument in enumerate(signature.arguments) if not argument.descriptor]
+    passed = [f"a{i}" for i in range(len(signature.arguments))]
+    for index, source in signature.descriptors.items():
+        encode = partial(encoders[index], shape=checked[index].shape, strides=checked[index].strides)
+        scope[f"encode{index}"] = lru_cache(maxsize=_MOST_ADDRESSES)(encode)
+        passed[index] = f"encode{index}(a{source})"
+    text = f"def repeat(x, y, z, {', '.join(given)}): launch(x, y, z, {', '.join(passed)})"
+    exec(compile(text, "<tilewright launch>", "exec"), scope)
+    repeat: Callable[..., None] = scope["repeat"]
+    return repeat
 
 
 def _address_steps(parameter: Parameter, argument: Argument, a: str) -> list[str]:

@@ -11,7 +11,8 @@ import numpy as np
 from tilewright.runtime import _triton
 from tilewright.runtime._arrays import Array, gpu_array
 from tilewright.runtime._checks import Grid, check_values
-from tilewright.runtime._fast_path import make_fast_path
+from tilewright.runtime._descriptors import Encoder
+from tilewright.runtime._fast_path import make_fast_path, with_descriptors
 from tilewright.runtime._signature import Argument
 
 if TYPE_CHECKING:
@@ -64,6 +65,7 @@ class Launcher:
         self._kernel = kernel
         self._functions: dict[int, _triton.Function] = {}
         self._fast_paths: dict[int, Callable[..., None]] = {}
+        self._encoders: dict[int, dict[int, Encoder]] = {}
         self._loading = threading.Lock()
         self.launch: Callable[..., None] = self._launch_any
 
@@ -74,6 +76,22 @@ class Launcher:
                 if device not in self._functions:
                     self._functions[device] = self._load(device)
         return self._functions[device]
+
+    def encoders(self, device: int) -> dict[int, Encoder]:
+        """For each argument that is a descriptor, the function that makes it."""
+        if device not in self._encoders:
+            arguments = enumerate(self._kernel._signature.arguments)
+            self._encoders[device] = {i: a.descriptor.encoder(device) for i, a in arguments if a.descriptor}
+        return self._encoders[device]
+
+    def repeater(self, device: int, values: Sequence[Any]) -> Callable[..., None]:
+        """`function(device).launch`, less the descriptors, for tensors that have the shapes and strides of
+        those among `values`."""
+        signature, launch = self._kernel._signature, self.function(device).launch
+        if not signature.descriptors:
+            return launch
+        checked = check_values(self._kernel.name, signature, values, gpu_array)
+        return with_descriptors(signature, launch, self.encoders(device), checked)
 
     def bind(self, grid: Grid, values: Sequence[Any]) -> Callable[[], None]:
         """Checks and encodes the values once. The result keeps their arrays alive."""
@@ -101,7 +119,13 @@ class Launcher:
             function.launch(*grid, *arguments)
         if device not in self._fast_paths:
             self._fast_paths[device] = make_fast_path(
-                self._kernel._signature, torch, device, function.launch, self._launch_any, _require_reachable
+                self._kernel._signature,
+                torch,
+                device,
+                function.launch,
+                self._launch_any,
+                _require_reachable,
+                self.encoders(device),
             )
         self.launch = self._fast_paths[device]
 
@@ -120,7 +144,10 @@ class Launcher:
         device = next(iter(homes)) if homes else _torch().cuda.current_device()
         self.function(device)  # Gives this thread a context, which checking an address needs.
         arguments = []
-        for argument, value in zip(signature.arguments, checked, strict=True):
+        for index, (argument, value) in enumerate(zip(signature.arguments, checked, strict=True)):
+            if argument.descriptor:
+                arguments.append(self.encoders(device)[index](value.address, value.shape, value.strides))
+                continue
             try:
                 arguments.append(_encode(argument, value))
             except ValueError as error:
@@ -167,6 +194,8 @@ def target_of(capability: int) -> str:
 
 
 def _passing(argument: Argument) -> str:
+    if argument.descriptor:
+        return "tensor_map"
     return argument.type if argument.type in ("f32", "f64") else "integer"
 
 

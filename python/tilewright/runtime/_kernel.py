@@ -207,4 +207,8 @@ def simulator_arguments(kernel: Kernel, values: tuple[Any, ...]) -> list[Any]:
                 f"argument '{argument.name}' of {kernel.name} is a bare address; the simulator checks "
                 "bounds, so pass the array itself"
             )
-    return [value.data if isinstance(value, Array) else value for value in checked]
+    data = [value.data if isinstance(value, Array) else value for value in checked]
+    return [
+        argument.descriptor.for_simulator(value) if argument.descriptor else value
+        for argument, value in zip(kernel._signature.arguments, data, strict=True)
+    ]

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from tilewright.runtime._descriptors import Descriptor
 from tilewright.runtime._elements import ELEMENTS, is_integer
 
 
@@ -16,10 +17,15 @@ class Argument:
     """One argument of the PTX entry."""
 
     name: str
-    type: str  # "ptr", or the name of a scalar's element type.
+    type: str  # "ptr", "descriptor", or the name of a scalar's element type.
     element: str | None = None  # What a pointer points to, if that is known.
     divisibility: int = 1  # Promised to the compiler: of a pointer in bytes, of an integer in value.
     details: Mapping[str, Any] = field(default_factory=dict)  # Whatever else the compiler said of it.
+    descriptor: Descriptor | None = None
+
+    @property
+    def takes_array(self) -> bool:
+        return self.type in ("ptr", "descriptor")
 
     @property
     def alignment(self) -> int:
@@ -53,6 +59,10 @@ class Signature:
             `{"name": "n"}` fills the next argument. `{"name": "x", "shape": [None, 768], "strides":
             [None, 1]}` is a tensor: its address fills the next argument, and then each None fills one,
             the shape's first. A number is a value that the kernel was compiled for, which a launch checks.
+            A descriptor whose "tensor" names such a parameter is made from it; any other takes an array.
+
+    Attributes:
+        descriptors: For each argument that is a descriptor, the argument that takes its array.
 
     Raises:
         ValueError: The description is inconsistent. It may come from a file, so nothing is assumed.
@@ -63,10 +73,17 @@ class Signature:
     ) -> None:
         self.arguments = tuple(_read_argument(entry) for entry in arguments)
         if parameters is None:
-            parameters = [{"name": argument.name} for argument in self.arguments]
-        unfilled = iter(range(len(self.arguments)))
+            parameters = _parameter_for_each(self.arguments)
+        unfilled = (i for i, argument in enumerate(self.arguments) if "tensor" not in argument.details)
         self.parameters = tuple(self._read_parameter(entry, unfilled) for entry in parameters)
         require(next(unfilled, None) is None, "its parameters leave an argument unfilled")
+        tensors = {p.name: p.argument for p in self.parameters if p.shape is not None}
+        self.descriptors = {
+            i: tensors.get(argument.details["tensor"], -1) if "tensor" in argument.details else i
+            for i, argument in enumerate(self.arguments)
+            if argument.descriptor
+        }
+        require(-1 not in self.descriptors.values(), "a descriptor names no tensor")
 
     def __str__(self) -> str:
         return ", ".join(f"{parameter.name}: {self._describe(parameter)}" for parameter in self.parameters)
@@ -93,11 +110,25 @@ class Signature:
         name, first = typed(entry["name"], str, "a parameter's name"), take()
         if "shape" not in entry:
             return Parameter(name, first)
-        require(self.arguments[first].type == "ptr", f"tensor {name!r} starts with no pointer")
+        require(self.arguments[first].takes_array, f"tensor {name!r} starts with no pointer")
         require(len(entry["shape"]) == len(entry["strides"]), f"tensor {name!r} has two ranks")
         return Parameter(
             name, first, tuple(map(extent, entry["shape"])), tuple(map(extent, entry["strides"]))
         )
+
+
+def _parameter_for_each(arguments: Sequence[Argument]) -> list[dict[str, Any]]:
+    """A descriptor with "extents" also fills the arguments after it, with its array's shape and strides."""
+    entries: list[dict[str, Any]] = []
+    rest = iter(arguments)
+    for argument in rest:
+        entries.append({"name": argument.name})
+        if argument.descriptor and argument.details.get("extents"):
+            passed = [None] * len(argument.descriptor.axes)
+            entries[-1].update(shape=passed, strides=passed)
+            for _ in 2 * passed:
+                next(rest, None)
+    return entries
 
 
 def _read_argument(entry: Mapping[str, Any]) -> Argument:
@@ -105,6 +136,11 @@ def _read_argument(entry: Mapping[str, Any]) -> Argument:
     name = typed(details.pop("name"), str, "an argument's name")
     kind, element = details.pop("type"), details.pop("element", None)
     divisibility = typed(details.pop("divisibility", 1), int, "a divisibility")
+    if kind == "descriptor":
+        descriptor = Descriptor.read(element, details)
+        require(descriptor.is_valid, f"argument {name!r} is a descriptor that the hardware lacks")
+        return Argument(name, kind, element, 1, details, descriptor)
+    require("tensor" not in details, f"argument {name!r} is made from a tensor, but is no descriptor")
     require(kind in ELEMENTS, f"argument {name!r} has the unknown type {kind!r}")
     require(divisibility > 0, f"argument {name!r} has a divisibility of {divisibility}")
     # An array of any dtype may stand behind a pointer to a type that arrays cannot have.

@@ -1,0 +1,125 @@
+#include "passes/shared/Fences.h"
+
+#include "passes/shared/Hazards.h"
+#include "passes/shared/Waits.h"
+
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+using namespace mlir;
+
+namespace tilewright {
+namespace {
+
+class FencePlacer {
+public:
+  explicit FencePlacer(tile::KernelOp kernel) : kernel(kernel), buffers(kernel) {}
+
+  void run() {
+    kernel.walk([&](hopper::AsyncOp op) {
+      if (op.getAsynchrony().queue != hopper::Queue::Copies)
+        for (const Touch &touch : footprintOf(op, buffers).before)
+          proxied.emplace_back(op, touch);
+    });
+    if (proxied.empty())
+      return;
+    kernel.walk([&](Operation *op) {
+      std::optional<hopper::Asynchrony> async = asynchronyOf(op);
+      if (async && async->queue != hopper::Queue::Copies)
+        return;
+      for (const Touch &write : footprintOf(op, buffers).before)
+        for (const auto &[later, access] : proxied) {
+          if (!meets(write, access) || !mayPrecede(op, later))
+            continue;
+          async ? fenceLandings(later) : fenceAfter(op);
+        }
+    });
+    for (auto [position, cause] : fences)
+      OpBuilder(position.first,
+                position.second ? Block::iterator(position.second) : position.first->end())
+          .create<hopper::FenceOp>(cause->getLoc(), hopper::Fence::Shared);
+  }
+
+private:
+  /// A buffer is written before it is read, so what was in its bytes earlier is never read.
+  static bool meets(const Touch &write, const Touch &access) {
+    return write.isWrite && write.overlaps(access) && (access.isWrite || write.root == access.root);
+  }
+
+  bool mayPrecede(Operation *first, Operation *second) const {
+    Operation *common = first->getParentOp();
+    while (!common->isAncestor(second))
+      common = common->getParentOp();
+    return buffers.positionOf(first) < buffers.positionOf(second) ||
+           isa<LoopLikeOpInterface, hopper::RolesOp>(common) ||
+           common->getParentOfType<LoopLikeOpInterface>();
+  }
+
+  /// A cp.async writes when it lands, which its own thread learns by a wait for its group, and the
+  /// scope of `reader` by a wait for an mbarrier.
+  void fenceLandings(Operation *reader) {
+    if (!landingsFenced.insert(reader).second)
+      return;
+    DenseSet<unsigned> signalled;
+    kernel.walk([&](hopper::AsyncArriveOp arrive) {
+      for (unsigned root : buffers.rootsOf(arrive.getBarriers()))
+        signalled.insert(root);
+    });
+    kernel.walk([&](hopper::AsyncWaitOp wait) {
+      if (mayPrecede(wait, reader))
+        fenceAfter(wait);
+    });
+    reader->getParentOfType<tile::WarpScope>().walk([&](hopper::BarrierWaitOp wait) {
+      if (mayPrecede(wait, reader) &&
+          llvm::any_of(buffers.rootsOf(wait.getBarriers()),
+                       [&](unsigned root) { return signalled.contains(root); }))
+        fenceAfter(wait);
+    });
+  }
+
+  /// Whether other threads, or the async proxy, may go on because of `op` or an op in it.
+  bool mayRelease(Operation *op) const {
+    return op
+        ->walk([&](Operation *each) {
+          bool isSignal = isa_and_present<hopper::HopperDialect>(each->getDialect()) &&
+                          !isa<hopper::BarrierInitOp, hopper::ScalarLoadOp, hopper::ScalarStoreOp,
+                               hopper::AsyncCopyOp, hopper::ClusterRankOp>(each);
+          return isSignal || footprintOf(each, buffers).barrier != Reach::Thread
+                     ? WalkResult::interrupt()
+                     : WalkResult::advance();
+        })
+        .wasInterrupted();
+  }
+
+  /// As late as is safe, so that several writes share one fence.
+  void fenceAfter(Operation *write) {
+    if (!writesFenced.insert(write).second)
+      return;
+    Operation *last = write;
+    while (true) {
+      Operation *next = last->getNextNode();
+      if (next && !next->hasTrait<OpTrait::IsTerminator>() && !mayRelease(next))
+        last = next;
+      else if (isa<scf::SCFDialect>(last->getParentOp()->getDialect()) &&
+               !mayRelease(last->getParentOp()))
+        last = last->getParentOp();
+      else
+        break;
+    }
+    auto written = dyn_cast_if_present<hopper::FenceOp>(last->getNextNode());
+    if (!written || written.getKind() != hopper::Fence::Shared)
+      fences.insert({{last->getBlock(), last->getNextNode()}, write});
+  }
+
+  tile::KernelOp kernel;
+  BufferAnalysis buffers;
+  SmallVector<std::pair<Operation *, Touch>> proxied;
+  DenseSet<Operation *> writesFenced, landingsFenced;
+  /// The op that each fence goes before, or null for its block's end; and the write it is for.
+  llvm::MapVector<std::pair<Block *, Operation *>, Operation *> fences;
+};
+
+} // namespace
+
+void insertProxyFences(tile::KernelOp kernel) { FencePlacer(kernel).run(); }
+
+} // namespace tilewright

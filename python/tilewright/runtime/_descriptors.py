@@ -1,0 +1,177 @@
+"""TMA descriptors: what the compiler asks of one, the hardware's rules for its tensor, and its encoding."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilewright.runtime import _triton
+from tilewright.runtime._elements import ELEMENTS
+
+UNIT = 16  # TMA addresses global memory in units of this many bytes.
+BYTES = 128
+USES = ("load", "store", "store with edge")
+SWIZZLES = (0, 32, 64, 128)  # In the order of the driver's CUtensorMapSwizzle.
+# In the order of the driver's CUtensorMapDataType.
+DATA_TYPES = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f64", "bf16")
+_LONGEST = 2**31 - 1  # Coordinates are int32.
+_FARTHEST = 2**40
+_MOST_CACHED = 1024
+
+type Extents = tuple[int, ...]
+type Encoder = Callable[[int, Extents, Extents], Any]
+
+
+class Geometry(NamedTuple):
+    """A tensor as the hardware sees it, outermost dimension first. Strides count elements.
+
+    The hardware cannot describe a tensor with no elements. One unit of spare memory stands in for it.
+    """
+
+    is_spare: bool
+    shape: Extents
+    strides: Extents
+    box: Extents
+
+
+class Descriptor(NamedTuple):
+    """What a kernel needs of one descriptor."""
+
+    element: str
+    axes: Extents  # The array's axes, from the hardware's outermost to its innermost.
+    box: Extents  # In the same order.
+    swizzle: int
+    signed: bool
+    nan: bool
+    use: str
+
+    @classmethod
+    def read(cls, element: str, entry: Mapping[str, Any]) -> "Descriptor":
+        """From the compiler's entry, whose "axes" may give the array's axis for each of its dimensions."""
+        order = entry["order"][::-1]
+        axes = entry.get("axes", range(len(order)))
+        return cls(
+            element,
+            tuple(axes[dim] for dim in order),
+            tuple(entry["box"][dim] for dim in order),
+            entry["swizzle"],
+            bool(entry["signed"]),
+            bool(entry["nan"]),
+            entry["use"],
+        )
+
+    @property
+    def is_valid(self) -> bool:
+        """Whether the hardware has such a descriptor."""
+        return (
+            self.element in ELEMENTS
+            and 1 <= len(self.axes) <= 5
+            and sorted(self.axes) == list(range(len(self.axes)))
+            and all(type(side) is int and 1 <= side <= 256 for side in self.box)
+            and self.swizzle in SWIZZLES
+            and self.use in USES
+        )
+
+    @property
+    def size(self) -> int:
+        return ELEMENTS[self.element].size
+
+    @property
+    def data_type(self) -> str:
+        if self.element in DATA_TYPES and self.element[0] != "u":
+            return self.element
+        return f"{'s' if self.signed and self.size >= 4 else 'u'}{8 * self.size}"
+
+    @property
+    def spare_byte(self) -> int:
+        """What spare memory holds, so that a load of it gives the fill."""
+        return 0xFF if self.nan else 0
+
+    def geometry(self, address: int, shape: Sequence[int], strides: Sequence[int]) -> Geometry:
+        """Raises ValueError, with the rest of a sentence about the array, if TMA cannot use it."""
+        if len(shape) != len(self.axes):
+            raise ValueError(f"must have rank {len(self.axes)}, but has shape {tuple(shape)}")
+        unit, (*outer, inner) = UNIT // self.size, self.axes
+        length = shape[inner] - shape[inner] % unit * (self.use == "store with edge")
+        if 0 not in shape:
+            self._check(address, shape, strides)
+        if 0 in shape or not length:
+            return Geometry(True, (*(1 for _ in outer), unit), (*(unit for _ in outer), 1), self.box)
+        # The stride of an extent of 1 is arbitrary, and the hardware checks it all the same.
+        steps = (strides[axis] if shape[axis] > 1 else length + -length % unit for axis in outer)
+        return Geometry(False, (*(shape[axis] for axis in outer), length), (*steps, 1), self.box)
+
+    def _check(self, address: int, shape: Sequence[int], strides: Sequence[int]) -> None:
+        unit, (*outer, inner) = UNIT // self.size, self.axes
+        if strides[inner] != 1 and shape[inner] > 1:
+            raise ValueError(
+                f"has a stride of {strides[inner]} elements along axis {inner}, but TMA needs 1 along the "
+                "fastest dimension of its buffer; pass a contiguous copy, or transpose the buffer"
+            )
+        if address % UNIT:
+            raise ValueError(
+                f"starts {address % UNIT} bytes past a multiple of {UNIT}, but TMA needs an address that is "
+                "one; pass a copy, or load it with cp.async"
+            )
+        for axis in outer:
+            step = strides[axis] * self.size
+            if shape[axis] > 1 and (step % UNIT or not 0 <= step < _FARTHEST):
+                raise ValueError(
+                    f"has a stride of {step} bytes along axis {axis}, but TMA needs a multiple of {UNIT} "
+                    f"from 0 to 2**40; pad the rows to a multiple of {unit} elements, or load it with cp.async"
+                )
+        if max(shape) > _LONGEST:
+            raise ValueError(f"has shape {tuple(shape)}, but TMA counts to 2**31 - 1; give it one more axis")
+        if self.use == "store" and shape[inner] % unit:
+            raise ValueError(
+                f"has rows of {shape[inner] * self.size} bytes, but a TMA store would overwrite what follows "
+                f"them, up to a multiple of {UNIT}; pad the rows to a multiple of {unit} elements"
+            )
+
+    def for_simulator(self, array: np.ndarray[Any, Any]) -> Any:
+        """The `tw.sim.TensorMap` of a numpy array."""
+        from tilewright import sim
+
+        strides = [stride // self.size for stride in array.strides]
+        geometry = self.geometry(array.ctypes.data, array.shape, strides)
+        return sim.TensorMap(
+            _host_spare(self.use == "load", self.spare_byte) if geometry.is_spare else array,
+            geometry.box,
+            swizzle=self.swizzle,
+            fill="nan" if self.nan else "zero",
+            dtype=self.data_type,
+            shape=geometry.shape,
+            strides=[stride * self.size for stride in geometry.strides],
+        )
+
+    def gpu_address(self, device: int, address: int, geometry: Geometry) -> int:
+        if not geometry.is_spare:
+            return address
+        return int(_gpu_spare(device, self.use == "load", self.spare_byte).data_ptr())
+
+    def encoder(self, device: int) -> Encoder:
+        """Returns a cached function from an address, shape and strides to what the launcher takes."""
+        encode = _triton.tensor_map_encoder()
+        kind = SWIZZLES.index(self.swizzle), self.size, DATA_TYPES.index(self.data_type)
+
+        @functools.lru_cache(maxsize=_MOST_CACHED)
+        def tensor_map(address: int, shape: Extents, strides: Extents) -> Any:
+            geometry = self.geometry(address, shape, strides)
+            start = self.gpu_address(device, address, geometry)
+            return encode(start, *kind, geometry.box, geometry.shape, geometry.strides, int(self.nan))
+
+        return tensor_map
+
+
+@functools.cache
+def _host_spare(is_read_only: bool, byte: int) -> np.ndarray[Any, Any]:
+    memory = np.full(2 * UNIT, byte, np.uint8)
+    return memory[-memory.ctypes.data % UNIT :][:UNIT]
+
+
+@functools.cache
+def _gpu_spare(device: int, is_read_only: bool, byte: int) -> Any:
+    import torch
+
+    return torch.tensor([byte] * UNIT, dtype=torch.uint8, device=f"cuda:{device}")

@@ -1,0 +1,149 @@
+"""The pipeline over each kind of copy, in one scope and across roles."""
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+
+ROWS, COLUMNS = 16, 64
+
+
+def numbers(shape, dtype=np.float32):
+    return np.random.default_rng(0).integers(-4, 5, shape).astype(dtype)
+
+
+def load_tile(how, x, trip, buffer, **options):
+    if how == "tma":
+        tw.tma_load(x, (trip * ROWS, 0), buffer, **options)
+    elif how == "cp.async":
+        tw.async_load(x, (trip * ROWS, 0), buffer)
+    elif how == "bulk":
+        tw.bulk_load(x[trip * ROWS].ptr, buffer, **options)
+    else:
+        buffer.store(x.load((trip * ROWS, 0), buffer.shape))
+
+
+def tile_of(how):
+    return (ROWS, COLUMNS), tw.float32, tw.SwizzledLayout(1, 1, 1, (1, 0)) if how == "bulk" else None
+
+
+def sum_of_tiles(x):
+    return x.reshape(-1, ROWS, COLUMNS).sum(0)
+
+
+@tw.kernel
+def streamed_sum(x, out, how: tw.constexpr, stages: tw.constexpr):
+    ring = tw.Pipeline(stages, tile=tile_of(how))
+    total = tw.zeros((ROWS, COLUMNS), tw.float32)
+    for _, stage in ring.stream(tw.cdiv(x.shape[0], ROWS), lambda i, stage: load_tile(how, x, i, stage.tile)):
+        total += stage.tile.load()
+    out.store((0, 0), total)
+
+
+@pytest.mark.parametrize("how", ["tma", "cp.async", "bulk", "plain"])
+@pytest.mark.parametrize("stages", [1, 3])
+def test_any_number_of_trips(device, how, stages):
+    for trips in (0, 1, 2, 3, 8):
+        x, out = numbers((trips * ROWS, COLUMNS)), np.ones((ROWS, COLUMNS), np.float32)
+        device.run(streamed_sum, 1, x, out, how, stages)
+        np.testing.assert_array_equal(out, sum_of_tiles(x))
+
+
+@pytest.mark.parametrize("how", ["tma", "cp.async", "bulk", "plain"])
+def test_no_barrier_in_the_steady_state(how):
+    out = np.zeros((ROWS, COLUMNS), np.float32)
+    few, many = (streamed_sum.simulate[1](numbers((n * ROWS, COLUMNS)), out, how, 3) for n in (2, 9))
+    assert few.barriers == many.barriers
+
+
+@tw.kernel
+def role_sum(x, out, how: tw.constexpr, producers: tw.constexpr, consumers: tw.constexpr):
+    ring = tw.Pipeline(2, tile=tile_of(how), weight=tw.int32)
+    trips = x.shape[0] // ROWS
+
+    def producer():
+        for trip in range(trips):
+            with ring.produce() as stage:
+                load_tile(how, x, trip, stage.tile)
+                stage.weight = trip + 1
+
+    def consumer():
+        total = tw.zeros((ROWS, COLUMNS), tw.float32)
+        for _ in range(trips):
+            with ring.consume() as stage:
+                tile, weight = stage.tile.load(), stage.weight
+            total += tile * weight
+        out[tw.role_index()].store((0, 0), total)
+
+    tw.roles(tw.Role(consumer, copies=consumers), tw.Role(producer, warps=producers))
+
+
+@pytest.mark.parametrize(
+    ("how", "producers", "consumers"),
+    [("tma", 1, 1), ("tma", 4, 2), ("bulk", 1, 3), ("cp.async", 4, 2), ("plain", 2, 1)],
+)
+def test_roles_with_scalars_in_the_stages(device, how, producers, consumers):
+    for trips in (0, 1, 5):
+        x, out = numbers((trips * ROWS, COLUMNS)), np.ones((consumers, ROWS, COLUMNS), np.float32)
+        device.run(role_sum, 1, x, out, how, producers, consumers, num_warps=4 * consumers + 4)
+        weights = np.repeat(np.arange(1, trips + 1, dtype=np.float32), ROWS)[:, None]
+        np.testing.assert_array_equal(out, np.broadcast_to(sum_of_tiles(x * weights), out.shape))
+
+
+@tw.kernel(num_warps=12)
+def matmul(a, b, out, cluster_size: tw.constexpr):
+    """Persistent, with a late release. The blocks of a cluster share their tiles of `b`."""
+    ring = tw.Pipeline(3, a=((128, 64), a.dtype), b=((64, 128), b.dtype), multicast=cluster_size > 1)
+    steps = tw.cdiv(a.shape[1], 64)
+
+    def tiles():
+        across = tw.cdiv(b.shape[1], 128)
+        count = across * tw.cdiv(a.shape[0], 128 * cluster_size)
+        for tile in range(tw.program_id() // cluster_size, count, tw.num_programs() // cluster_size):
+            yield (tile // across * cluster_size + tw.cluster_rank()) * 128, tile % across * 128
+
+    def producer():
+        for m, n in tiles():
+            for k in range(steps):
+                with ring.produce() as stage:
+                    tw.tma_load(a, (m, 64 * k), stage.a)
+                    tw.tma_load(b, (64 * k, n), stage.b, multicast=True)
+
+    def consumer():
+        row, staging = 64 * tw.role_index(), tw.shared((64, 128), out.dtype)
+        for m, n in tiles():
+            total = tw.zeros((64, 128), tw.float32)
+            for k in range(steps):
+                stage = ring.wait()
+                total = tw.wgmma(stage.a.slice((row, 0), (64, 64)), stage.b, total)
+                total = tw.wgmma_wait(total, pending=1)
+                if k > 0:
+                    ring.release()
+            total = tw.wgmma_wait(total)
+            if steps > 0:
+                ring.release()
+            tw.store_wait()
+            staging.store(total)
+            tw.tma_store(out, (m + row, n), staging)
+
+    tw.roles(tw.Role(consumer, copies=2, registers=232), tw.Role(producer, registers=40))
+
+
+@pytest.mark.parametrize("cluster_size", [1, 2])
+@pytest.mark.parametrize("depth", [0, 72, 264])
+def test_persistent_matmul(device, cluster_size, depth):
+    a, b = numbers((200, depth), np.float16), numbers((depth, 136), np.float16)
+    out = np.ones((200, 136), np.float16)
+    device.run(matmul, cluster_size, a, b, out, cluster_size)
+    np.testing.assert_array_equal(out, a.astype(np.float32) @ b.astype(np.float32))
+
+
+def test_matmul_has_no_barrier_or_fence_in_its_main_loops():
+    def run(depth):
+        a, b = numbers((128, depth), np.float16), numbers((depth, 128), np.float16)
+        return matmul.simulate[2](a, b, np.ones((128, 128), np.float16), 2), matmul.compile(a, b, b, 2)
+
+    (short, _), (long, kernel) = run(64), run(320)
+    assert short.barriers == long.barriers
+    assert kernel.asm["ptx"].count("fence.proxy.async") == 2  # After the set-up, and before the store.
+    assert kernel.shared_bytes == 3 * 2 * 16384 + 2 * 16384 + 6 * 8
