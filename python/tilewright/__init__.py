@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # The same names as _HOMES, for editors and type checkers.
+    from tilewright import ops as ops
     from tilewright import sim as sim
     from tilewright._errors import CompileError as CompileError
     from tilewright.compiler import Layout as Layout
@@ -24,6 +25,7 @@ _HOMES = {
     "Kernel": "runtime",
     "Layout": "compiler",
     "compile": "compiler",
+    "ops": "ops",
     "register": "compiler",
     "sim": "sim",
 }

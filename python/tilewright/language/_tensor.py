@@ -89,6 +89,11 @@ class Tensor:
         return tuple(self._root.strides[axis] for axis in self._axes)
 
     @property
+    def alignment(self) -> int:
+        """The bytes, up to 16, known to divide the argument's address and its strides other than 1."""
+        return self._root.alignment
+
+    @property
     def ptr(self) -> Tile:
         """The raw pointer to position 0, through which nothing is checked."""
         return _advance(self._root.pointer, self._origin, self._root.strides)

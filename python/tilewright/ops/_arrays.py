@@ -1,0 +1,77 @@
+"""The little that the ops need of torch tensors and numpy arrays alike."""
+
+import functools
+import sys
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+import tilewright as tw
+
+# The simulator runs blocks one after the other. A few of them still walk through a persistent loop.
+_SIMULATED_MULTIPROCESSORS = 4
+
+
+def on_gpu(**arrays: Any) -> bool:
+    """True for CUDA tensors, and False for numpy arrays. Raises TypeError for a mixture or anything else."""
+    if all(getattr(array, "is_cuda", False) for array in arrays.values()):
+        return True
+    if all(isinstance(array, np.ndarray) for array in arrays.values()):
+        return False
+    kinds = (
+        f"{name} is a {type(array).__name__} on {getattr(array, 'device', 'the host')}"
+        for name, array in arrays.items()
+    )
+    raise TypeError(f"{', '.join(kinds)}; pass CUDA tensors for the GPU, or numpy arrays for the simulator")
+
+
+@functools.cache
+def dtype_name(dtype: Any) -> str:
+    """The common name of a dtype of torch, numpy or Tilewright, such as "bfloat16"."""
+    if isinstance(dtype, tw.DType | str) or type(dtype).__module__ == "torch":
+        return str(dtype).removeprefix("torch.")
+    return np.dtype(dtype).name
+
+
+def strides_of(array: Any) -> tuple[int, ...]:
+    """In elements."""
+    if isinstance(array, np.ndarray):
+        return tuple(stride // array.itemsize for stride in array.strides)
+    return tuple(array.stride())
+
+
+def address_of(array: Any) -> int:
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data_ptr())
+
+
+def overlap(first: Any, second: Any) -> bool:
+    """Whether the ranges of addresses that two arrays span meet. Neither may be empty."""
+    starts, ends = [], []
+    for array in (first, second):
+        reaches = [(n - 1) * s * array.itemsize for n, s in zip(array.shape, strides_of(array), strict=True)]
+        starts.append(address_of(array) + sum(min(reach, 0) for reach in reaches))
+        ends.append(address_of(array) + sum(max(reach, 0) for reach in reaches) + array.itemsize)
+    return max(starts) < min(ends)
+
+
+def empty(shape: tuple[int, ...], dtype: str, like: Any) -> Any:
+    """A new row-major array, of the kind and on the device of `like`."""
+    if isinstance(like, np.ndarray):
+        return np.empty(shape, getattr(ml_dtypes, dtype, dtype))
+    return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
+
+
+def multiprocessors(like: Any) -> int:
+    """The blocks that can run at once, one to a multiprocessor, where `like` lies."""
+    return _SIMULATED_MULTIPROCESSORS if isinstance(like, np.ndarray) else _count_on(like.get_device())
+
+
+@functools.cache
+def _count_on(device: int) -> int:
+    return int(sys.modules["torch"].cuda.get_device_properties(device).multi_processor_count)
+
+
+def launch(kernel: tw.KernelFunction, grid: int | tuple[int, ...], *args: Any, **keywords: Any) -> None:
+    """Runs a kernel where its first argument lies."""
+    (kernel.simulate if isinstance(args[0], np.ndarray) else kernel)[grid](*args, **keywords)

@@ -1,0 +1,114 @@
+"""The persistent, warp-specialised matrix product."""
+
+import functools
+from typing import Any
+
+import tilewright as tw
+from tilewright.ops._gemm_config import CHUNK, Config
+from tilewright.ops._gemm_parts import Operand, Output, TileOrder
+
+
+@functools.cache
+def kernel_for(config: Config) -> tw.KernelFunction:
+    @tw.kernel(num_warps=config.num_warps, cluster_size=config.cluster_size, dependent_launch=True)
+    def gemm(a: tw.Tensor, b: tw.Tensor, out: tw.Tensor, epilogue: Any) -> None:
+        multiply_tiles(a, b, out, epilogue, config)
+
+    return gemm
+
+
+def multiply_tiles(a: tw.Tensor, b: tw.Tensor, out: tw.Tensor, epilogue: Any, config: Config) -> None:
+    """`out = epilogue(a @ b)`, on tensors of [batch, M, K], [batch, K, N] and [batch, M, N].
+
+    If `out` has several matrices for each of the batch, each gets the product over one part of K.
+    """
+    order = TileOrder(out, config)
+    left = Operand(a, config.tile_rows, order.same_rows)
+    right = Operand(b.T, config.columns, order.same_columns)
+    parts = out.shape[0] // max(a.shape[0], b.shape[0])
+    steps = max(tw.cdiv(a.shape[2], left.depth * parts), 1)  # With K = 0, a step of zeros starts the sum.
+    ring = tw.Pipeline(
+        config.stages,
+        a=left.buffer,
+        b=right.buffer,
+        consumers=1 if config.ping_pong else None,
+        multicast=config.cluster_size > 1,
+    )
+    turns = tw.Turns(config.ping_pong)
+
+    def produce() -> None:
+        for tile in range(order.first, order.count, order.stride):
+            batch, row, column = order.locate(tile)
+            batch, part = divmod(batch, parts)
+            for step in range(part * steps, (part + 1) * steps):
+                with ring.produce() as stage:
+                    left.load(batch, row, step, stage.a)
+                    right.load(batch, column, step, stage.b)
+
+    def consume() -> None:
+        # Consumers either take whole tiles in turns, or share the rows of each tile.
+        turn = tw.role_index() if config.ping_pong else 0
+        own_rows = 0 if config.ping_pong else tw.role_index() * config.rows
+        players = config.consumers if config.ping_pong else 1
+        output = Output(out, epilogue, config)
+
+        def multiply(acc: tw.Tile | None) -> tw.Tile:
+            stage = ring.wait()
+            return tw.wgmma(stage.a.slice((own_rows, 0), (config.rows, left.depth)), stage.b.T, acc)
+
+        ring.skip(turn * steps)
+        for tile in range(order.first + turn * order.stride, order.count, players * order.stride):
+            turns.wait()
+            acc = multiply(None)
+            # From here on the tensor cores are busy, so other work is free.
+            batch, row, column = order.locate(tile)
+            output.start_tile(batch, row + own_rows, column)
+            if config.promote:
+                # The tensor cores keep only some 14 bits of a sum of fp8 products.
+                acc = tw.wgmma_wait(acc)
+                for _ in range(1, steps):
+                    ring.release()
+                    acc += tw.wgmma_wait(multiply(None))
+            else:
+                for _ in range(1, steps):
+                    acc = multiply(acc)
+                    tw.wgmma_wait(pending=1)
+                    ring.release()
+                    output.store_some()
+            turns.pass_on()
+            output.store_rest()
+            acc = tw.wgmma_wait(acc)
+            ring.release()
+            output.finish_tile(acc, batch, row + own_rows, column)
+            if config.ping_pong:
+                ring.skip((players - 1) * steps)
+        output.store_rest()
+        if config.ping_pong and 0 < order.own_count % players <= turn:
+            with turns:  # The last round has no tile for this consumer.
+                pass
+
+    # All of the above overlaps the end of the previous kernel.
+    tw.dependency_wait()
+    tw.dependency_trigger()
+    by_tma = left.by_tma and right.by_tma
+    consumer_budget, producer_budget = config.budgets(by_tma)
+    tw.roles(
+        tw.Role(consume, copies=config.consumers, registers=consumer_budget),
+        tw.Role(produce, warps=1 if by_tma else 4, registers=producer_budget),
+    )
+
+
+@tw.kernel(dependent_launch=True)
+def sum_parts(sums: tw.Tensor, out: tw.Tensor, epilogue: Any) -> None:
+    """Finishes a product whose K was split. Each block adds up one chunk, and applies the epilogue."""
+    config = Config(CHUNK, CHUNK, consumers=1)
+    batch, row, column = TileOrder(out, config).locate(tw.program_id())
+    parts = sums.shape[0] // out.shape[0]
+    output = Output(out, epilogue, config)
+    tw.dependency_wait()
+    tw.dependency_trigger()
+    output.start_tile(batch, row, column)
+    acc = tw.zeros((CHUNK, CHUNK), tw.float32, layout=tw.MmaLayout((4, 1), 3, (16, CHUNK, 16)))
+    for part in tw.range(parts, unroll=4):
+        acc += sums.load((batch * parts + part, row, column), (CHUNK, CHUNK))
+    output.finish_tile(acc, batch, row, column)

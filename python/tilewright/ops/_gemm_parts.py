@@ -1,0 +1,154 @@
+"""What the matrix product's kernel is built from: its order of tiles, its operands and its output."""
+
+import itertools
+from typing import Any
+
+import tilewright as tw
+from tilewright.ops._gemm_config import CHUNK, ROW_BYTES, Config
+
+type Index = Any  # A Python or a run-time integer.
+
+
+def _is_contiguous(tensor: tw.Tensor, axis: int) -> bool:
+    stride = tensor.strides[axis]
+    return isinstance(stride, int) and stride == 1
+
+
+class TileOrder:
+    """Deals the output's tiles to the clusters, so that those in flight form a square that L2 can hold.
+
+    The tiles go down a band of rows, then along it, and back along the next band.
+
+    Attributes:
+        first, count, stride: This cluster's tiles, as the bounds of a range.
+        same_rows, same_columns: The groups of the cluster's blocks that share a tile of A, and one of B.
+    """
+
+    def __init__(self, out: tw.Tensor, config: Config) -> None:
+        down, across = config.cluster
+        batches, m, n = (tw.cast(extent, tw.int32) for extent in out.shape)
+        self._config = config
+        self._rows = tw.cdiv(m, down * config.tile_rows)
+        self._columns = tw.cdiv(n, across * config.columns)
+        self.first = tw.cast(tw.program_id(), tw.int32) // config.cluster_size
+        self.stride = tw.cast(tw.num_programs(), tw.int32) // config.cluster_size
+        self.count = batches * self._rows * self._columns
+        self.own_count = tw.cdiv(self.count - self.first, self.stride)
+        self.same_rows = [[i + down * j for j in range(across)] for i in range(down)]
+        self.same_columns = [[i + down * j for i in range(down)] for j in range(across)]
+
+    def locate(self, tile: Any) -> tuple[Index, Index, Index]:
+        """The batch, row and column at which this block's part of a cluster's tile starts."""
+        config, (down, across) = self._config, self._config.cluster
+        rows, columns, number = (tw.cast(x, tw.uint32) for x in (self._rows, self._columns, tile))
+        batch, number = divmod(number, rows * columns)
+        band, number = divmod(number, config.band * columns)
+        column, row = divmod(number, min(rows - band * config.band, config.band))
+        row += band * config.band
+        column = tw.where(band % 2 == 0, column, columns - 1 - column)
+        rank = tw.cast(tw.program_id(), tw.uint32) % config.cluster_size
+        row, column = row * down + rank % down, column * across + rank // down
+        return batch.to(tw.int32), row.to(tw.int32) * config.tile_rows, column.to(tw.int32) * config.columns
+
+
+class Operand:
+    """A, or the transpose of B, and the way that tiles of `rows` of its rows reach shared memory."""
+
+    def __init__(self, tensor: tw.Tensor, rows: int, sharers: list[list[int]]) -> None:
+        self._tensor, self._sharers = tensor, sharers
+        self.depth = ROW_BYTES // tensor.dtype.itemsize
+        # Only 16-bit operands may keep an order in which K is not contiguous.
+        self._is_flipped = _is_contiguous(tensor, 1) and tensor.dtype.itemsize == 2
+        self.by_tma = tensor.alignment == 16 and (self._is_flipped or _is_contiguous(tensor, 2))
+        shape = rows, self.depth
+        layout = tw.MmaSharedLayout.widest(shape, tensor.dtype, transposed=self._is_flipped)
+        self.buffer = shape, tensor.dtype, layout
+
+    def load(self, batch: Index, row: Index, step: Index, buffer: tw.SharedBuffer) -> None:
+        batch = min(batch, self._tensor.shape[0] - 1)  # One matrix may serve the whole batch.
+        source, at = self._tensor, (row, step * self.depth)
+        if self.by_tma:
+            tw.tma_load(source, (batch, *at), buffer, multicast=self._sharers)
+            return
+        if self._is_flipped:
+            source, at, buffer = source.T, at[::-1], buffer.T
+        # In strips, so that the pointers fit in the producer's registers.
+        rows, columns = buffer.shape
+        strip = min(rows, max(2048 // columns, 8))
+        for first in tw.range(0, rows, strip):
+            part = buffer.slice((first, 0), (strip, columns))
+            tw.async_load(source, (batch, at[0] + first, at[1]), part, cache="global")
+
+
+class Stager:
+    """Writes a warpgroup's tiles to global memory: through shared memory and TMA, if the strides allow."""
+
+    def __init__(self, slots: int) -> None:
+        self._buffers = tw.shared((CHUNK, ROW_BYTES), tw.uint8, slots=slots)
+        self._next = tw.cast(0, tw.int32)
+
+    def store(self, tensor: tw.Tensor, at: tuple[Index, Index, Index], tile: tw.Tile) -> None:
+        (batch, row, column), (rows, columns) = at, tile.shape
+        if tensor.alignment < 16 or not _is_contiguous(tensor, 2) or columns * tensor.dtype.itemsize % 16:
+            tensor.store(at, tile)
+            return
+        width = min(columns, ROW_BYTES // tensor.dtype.itemsize)
+        for first in tw.static_range(0, columns, width):
+            buffer = self._buffers[self._next].reinterpret((rows, width), tensor.dtype)
+            self._next = (self._next + 1) & (self._buffers.slots - 1)
+            tw.store_wait(pending=self._buffers.slots - 1)
+            buffer.store(tile[:, first : first + width])
+            tw.tma_store(tensor, (batch, row, column + first), buffer)
+
+
+class Output:
+    """One consumer's epilogue and stores.
+
+    With `config.defer`, a finished tile waits in registers, already rounded, and leaves a chunk at a time
+    while the next tile is being multiplied.
+    """
+
+    def __init__(self, out: tw.Tensor, epilogue: Any, config: Config) -> None:
+        self._out, self._config = out, config
+        self._width = config.chunk_shape[1]
+        self._corners = list(
+            itertools.product(range(0, config.rows, CHUNK), range(0, config.columns, self._width))
+        )
+        self._epilogue = epilogue.begin(config.chunk_shape)
+        self._stager = Stager(config.staging)
+        if config.defer:
+            self._held = [tw.zeros(config.chunk_shape, out.dtype) for _ in self._corners]
+            self._stored: Index = len(self._held)
+            self._at: tuple[Index, Index, Index] = 0, 0, 0
+
+    def start_tile(self, batch: Index, row: Index, column: Index) -> None:
+        self._epilogue.start_tile(batch, row, column, (self._config.rows, self._config.columns))
+
+    def finish_tile(self, acc: tw.Tile, batch: Index, row: Index, column: Index) -> None:
+        for index, (down, across) in enumerate(self._corners):
+            chunk, at = acc[down : down + CHUNK, across : across + self._width], (row + down, column + across)
+            value = self._epilogue.apply(chunk, batch, *at, self._stager.store).to(self._out.dtype)
+            if self._config.defer:
+                self._held[index] = value
+            else:
+                self._stager.store(self._out, (batch, *at), value)
+        if self._config.defer:
+            self._stored, self._at = 0, (batch, row, column)
+
+    def store_some(self) -> None:
+        """Stores one chunk of the previous tile, if any is left."""
+        if self._config.defer and self._stored < len(self._held):
+            self._store_first()
+
+    def store_rest(self) -> None:
+        while self._config.defer and self._stored < len(self._held):
+            self._store_first()
+
+    def _store_first(self) -> None:
+        batch, row, column = self._at
+        down, across = divmod(self._stored, self._config.columns // self._width)
+        self._stager.store(
+            self._out, (batch, row + down * CHUNK, column + across * self._width), self._held[0]
+        )
+        # Registers cannot be indexed at run time, so the chunks move up.
+        self._held, self._stored = [*self._held[1:], self._held[-1]], self._stored + 1

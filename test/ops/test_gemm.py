@@ -1,0 +1,154 @@
+"""tw.ops.gemm against a float64 product, with guard bands around the output."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tilewright as tw
+from tilewright.ops import _gemm
+from tilewright.ops._gemm_config import Config, Problem, choose
+
+BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
+GUARD = 48.0
+
+
+def matrix(shape, dtype, seed, *, transposed=False, padding=None):
+    """A view of random numbers among NaNs. By default its rows start at multiples of 16 bytes."""
+    *batch, rows, columns = (*shape[:-2], shape[-1], shape[-2]) if transposed else shape
+    padding = 16 + -columns % 16 if padding is None else padding
+    view = np.full((*batch, rows, columns + padding), np.nan, dtype)[..., :columns]
+    view[...] = np.random.default_rng(seed).standard_normal(view.shape)
+    return view.swapaxes(-1, -2) if transposed else view
+
+
+def check(device, a, b, out_dtype=None, padding=None, **keywords):
+    expected = a.astype(np.float64) @ b.astype(np.float64)
+    *batch, m, n = expected.shape
+    padding = 16 + -n % 16 if padding is None else padding
+    whole = np.full((*batch, m + 2, n + padding), GUARD, out_dtype or (a.dtype if a.itemsize == 2 else BF16))
+    out = whole[..., 1:-1, :n]
+    device.call(tw.ops.gemm, a, b, out=out, **keywords)
+    # One rounding of the result, and those of the sum: fp8 products keep fewer bits.
+    slack = (1e-5 if a.itemsize == 2 else 2e-3) * a.shape[-1] ** 0.5
+    rounding = float(ml_dtypes.finfo(out.dtype).eps)
+    np.testing.assert_allclose(out.astype(np.float64), expected, rtol=rounding, atol=slack + rounding / 64)
+    out[...] = GUARD
+    assert (whole == GUARD).all()
+
+
+def force(monkeypatch, config, parts=1):
+    monkeypatch.setattr(_gemm, "choose", lambda problem: (config.with_stages(), parts))
+
+
+@pytest.mark.parametrize(
+    ("config", "shape"),
+    [
+        (Config(64, 256, cluster=(2, 1), defer=True), (136, 520, 136)),
+        (Config(64, 256, defer=True), (8, 1040, 392)),
+        (Config(128, 128, cluster=(1, 2)), (264, 136, 72)),
+        (Config(128, 128, ping_pong=True, cluster=(2, 1)), (136, 584, 136)),
+        (Config(64, 64, consumers=3, ping_pong=True), (200, 264, 72)),
+        (Config(64, 64, consumers=1, band=2), (296, 136, 648)),
+    ],
+    ids=["deferred", "deferred and long", "tall", "ping-pong", "three in turns", "bands"],
+)
+def test_each_schedule(device, monkeypatch, config, shape):
+    force(monkeypatch, config)
+    m, n, k = shape
+    check(device, matrix((m, k), BF16, 1), matrix((k, n), BF16, 2))
+
+
+@pytest.mark.parametrize("flip_b", [False, True])
+@pytest.mark.parametrize("flip_a", [False, True])
+def test_transposed_operands(device, flip_a, flip_b):
+    a = matrix((72, 88), np.float16, 1, transposed=flip_a)
+    check(device, a, matrix((88, 104), np.float16, 2, transposed=flip_b))
+
+
+@pytest.mark.parametrize(
+    ("a_type", "b_type", "flip_b", "fast"),
+    [(E4M3, E4M3, True, False), (E4M3, E5M2, True, True), (E5M2, E4M3, False, False)],
+)
+def test_fp8(device, a_type, b_type, flip_b, fast):
+    a, b = matrix((70, 300), a_type, 1), matrix((300, 72), b_type, 2, transposed=flip_b)
+    check(device, a, b, fast_accumulation=fast)
+
+
+@pytest.mark.parametrize("out_dtype", [np.float32, np.float16, E4M3])
+def test_output_types(device, out_dtype):
+    check(device, matrix((40, 24), BF16, 1), matrix((24, 80), BF16, 2), out_dtype)
+
+
+@pytest.mark.parametrize(("left", "right"), [((3,), (3,)), ((), (2,)), ((2,), (1,))])
+def test_batches(device, left, right):
+    check(device, matrix((*left, 40, 72), BF16, 1), matrix((*right, 72, 80), BF16, 2))
+
+
+@pytest.mark.parametrize(
+    "shape", [(0, 8, 8), (8, 0, 8), (8, 8, 0), (1, 1, 1), (1, 40, 8), (40, 1, 8), (9, 9, 1)]
+)
+def test_tiny_extents(device, shape):
+    m, n, k = shape
+    check(device, matrix((m, k), BF16, 1), matrix((k, n), BF16, 2))
+
+
+@pytest.mark.parametrize("padding", [0, 1], ids=["2-byte rows", "4-byte rows"])
+def test_strides_that_rule_out_tma(device, padding):
+    a = matrix((67, 141), np.float16, 1, padding=padding)
+    check(device, a, matrix((141, 77), np.float16, 2, padding=padding), padding=padding)
+
+
+def test_one_operand_by_tma_and_one_with_no_unit_stride(device):
+    check(device, matrix((40, 144), BF16, 1)[:, ::2], matrix((72, 48), BF16, 2))
+
+
+def test_split_k(device, monkeypatch):
+    force(monkeypatch, Config(64, 64, consumers=1), parts=3)
+    check(device, matrix((2, 9, 264), BF16, 1), matrix((264, 70), BF16, 2))
+
+
+def test_random_shapes(device):
+    random = np.random.default_rng(0)
+    largest, count = (3000, 24) if device.is_gpu else (200, 3)
+    for seed in range(count):
+        m, n, k = (int(extent) for extent in random.integers(1, largest, 3))
+        flip_a, flip_b = random.integers(2, size=2)
+        check(
+            device, matrix((m, k), BF16, seed, transposed=flip_a), matrix((k, n), BF16, 99, transposed=flip_b)
+        )
+
+
+def test_the_result_is_a_new_array(device):
+    a, b = matrix((2, 8, 16), np.float16, 1), matrix((16, 24), np.float16, 2)
+    out = device.call(tw.ops.gemm, a, b, out_dtype=tw.float32)
+    assert out.dtype == np.float32
+    np.testing.assert_allclose(out, a.astype(np.float64) @ b, atol=1e-5)
+
+
+def test_few_tiles_with_a_long_k_are_split():
+    def parts(m, n, k):
+        return choose(Problem(1, m, n, k, 2, 2, True, False, 0, 132))[1]
+
+    assert parts(16, 512, 16384) > 1
+    assert parts(4096, 4096, 4096) == 1
+
+
+SQUARE = np.zeros((8, 8), np.float16)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "keywords", "error", "message"),
+    [
+        (SQUARE, [[1.0]], {}, TypeError, "b is a list"),
+        (SQUARE, SQUARE.astype(BF16), {}, TypeError, "cannot multiply float16 by bfloat16"),
+        (SQUARE.astype("f4"), SQUARE.astype("f4"), {}, TypeError, "make both float16, bfloat16 or fp8"),
+        (SQUARE, SQUARE, {"out_dtype": np.int32}, TypeError, "cannot give int32"),
+        (SQUARE, SQUARE[:4], {}, ValueError, r"cannot multiply \(8, 8\) by \(4, 8\)"),
+        (np.stack([SQUARE] * 2), np.stack([SQUARE] * 3), {}, ValueError, "batch of 2, but b has one of 3"),
+        (SQUARE, SQUARE, {"out": SQUARE[:4].copy()}, ValueError, "out has the shape"),
+        (SQUARE.copy(), SQUARE, {"out": SQUARE}, ValueError, "out overlaps b"),
+    ],
+)
+def test_bad_arguments(a, b, keywords, error, message):
+    with pytest.raises(error, match=message):
+        tw.ops.gemm(a, b, **keywords)
