@@ -48,14 +48,17 @@ std::optional<RegisteredOperationName> currentName(OperationName name) {
 }
 
 std::string unsupportedOpText(StringRef name) {
+  if (name == "tt.reduce" || name == "tt.scan")
+    return "is imported only in today's form, with a combiner region; write it so";
   StringRef remedy =
       llvm::StringSwitch<StringRef>(name)
           .Cases("tt.make_tensor_ptr", "tt.advance", "tt.descriptor_load", "tt.descriptor_store",
                  "give it the kernel's asm[\"ttgir\"], in which Triton has lowered this op")
           .Cases("ttg.global_scratch_alloc", "ttng.tensormap_create", "tt.make_tensor_descriptor",
                  "make the tensor descriptor on the host and pass it to the kernel")
+          .Case("ttg.warp_specialize",
+                "compile the kernel without it, or write its roles with tw.roles")
           .Case("tt.histogram", "count with tl.atomic_add instead")
-          .Cases("tt.reduce", "tt.scan", "write it in the generic form, with a combiner region")
           .Default("rewrite the kernel with the ops that docs/triton.md lists");
   return ("is not an op that Tilewright imports; " + remedy).str();
 }
