@@ -6,10 +6,8 @@ from ttgir.cases import CASES
 
 import tilewright as tw
 
-WAITING = {"chained_dots", "matmul_pipelined"}
 
-
-@pytest.mark.parametrize("name", sorted(set(CASES) - WAITING))
+@pytest.mark.parametrize("name", sorted(CASES))
 def test_kernel_gives_the_expected_results(name, data, device):
     case = CASES[name]()
     device.run(tw.compile(data / "ttgir" / f"{name}.ttgir", assemble=False), case.grid, *case.args)

@@ -67,3 +67,67 @@ def test_batch_of_products(run):
     c = np.zeros(a.shape, np.float32)
     run(batched, 1, a, b, c)
     np.testing.assert_array_equal(c, a @ b)
+
+
+@pytest.mark.parametrize("stages", [2, 4, 6])
+def test_pipelined_loads_with_a_ragged_and_short_k(run, stages):
+    options = {"capability": 80, "num_stages": stages, "uses": ["async_copy_global_to_local", "tt.dot"]}
+    check_matmul(run, np.float16, np.float32, size=64, **options)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "result", "precision", "b_by_rows", "stages", "warps"),
+    [
+        (np.float16, np.float32, None, True, 1, 4),
+        (np.float16, np.float16, None, False, 3, 8),
+        (ml_dtypes.bfloat16, np.float32, None, True, 4, 4),
+        (ml_dtypes.float8_e5m2, np.float32, None, False, 3, 4),
+        (np.int8, np.int32, None, False, 2, 4),
+        (np.float32, np.float32, "tf32", True, 3, 4),
+    ],
+)
+def test_warpgroup_products(run, dtype, result, precision, b_by_rows, stages, warps):
+    options = {"num_stages": stages, "num_warps": warps, "uses": ["ttng.warp_group_dot"]}
+    check_matmul(run, dtype, result, size=64, precision=precision, b_by_rows=b_by_rows, **options)
+
+
+@triton.jit
+def promoted(a, b, c):
+    i, k = tl.arange(0, 64), tl.arange(0, 128)
+    x, y = tl.load(a + i[:, None] * 128 + k[None, :]), tl.load(b + k[:, None] + i[None, :] * 128)
+    tl.store(c + i[:, None] * 64 + i[None, :], tl.dot(x, y, max_num_imprecise_acc=32))
+
+
+def test_fp8_sums_are_promoted_as_often_as_asked(run):
+    # In one sum of the tensor cores, the small products would vanish beside the large one.
+    a, b = np.full((2, 64, 128), 0.125, ml_dtypes.float8_e4m3fn)
+    a[:, :32], b[:, :32] = 0, 0
+    a[:, 0] = b[:, 0] = 256
+    c = np.zeros((64, 64), np.float32)
+    run(promoted, 1, a, b, c, uses=["maxNumImpreciseAcc = 32"])
+    np.testing.assert_array_equal(c, 256 * 256 + 96 / 64)
+
+
+@triton.jit
+def attend(q, k, v, out, length):
+    rows, i = tl.program_id(0) * 64 + tl.arange(0, 64), tl.arange(0, 64)
+    queries = tl.load(q + rows[:, None] * 64 + i[None, :])
+    top, total = tl.full((64,), -1e30, tl.float32), tl.zeros((64,), tl.float32)
+    acc = tl.zeros((64, 64), tl.float32)
+    for start in range(0, length, 64):
+        at = (start + i)[:, None] * 64 + i[None, :]
+        scores = tl.where(rows[:, None] >= start + i[None, :], tl.dot(queries, tl.load(k + at).T) / 8, -1e30)
+        new_top = tl.maximum(top, tl.max(scores, 1))
+        weights, scale = tl.exp(scores - new_top[:, None]), tl.exp(top - new_top)
+        acc = tl.dot(weights.to(tl.float16), tl.load(v + at), acc * scale[:, None])
+        top, total = new_top, total * scale + tl.sum(weights, 1)
+    tl.store(out + rows[:, None] * 64 + i[None, :], acc / total[:, None])
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+def test_attention(run, capability):
+    q, k, v = np.random.default_rng(4).standard_normal((3, 192, 64)).astype(np.float16)
+    out = np.zeros((192, 64), np.float32)
+    run(attend, 3, q, k, v, out, 192, capability=capability)
+    weights = np.tril(np.exp(q.astype(np.float64) @ k.T / 8))
+    np.testing.assert_allclose(out, weights @ v / weights.sum(1, keepdims=True), atol=2e-3)
