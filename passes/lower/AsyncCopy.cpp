@@ -135,10 +135,12 @@ private:
                                                  b.getI64IntegerAttr(space)));
     };
     Value start = b.constant(b.getIndexAttr(0));
+    // With no source size the op becomes an intrinsic, which LLVM 19 cannot select for a 32-bit
+    // shared address beside a 64-bit global one.
     b.create<nvgpu::DeviceAsyncCopyOp>(
         nvgpu::DeviceAsyncTokenType::get(b.getContext()), memref(to, 3), start, memref(from, 1),
         start, b.getIndexAttr(bytes),
-        count ? b.pure<arith::IndexCastOp>(b.getIndexType(), count) : Value(),
+        b.pure<arith::IndexCastOp>(b.getIndexType(), count ? count : b.i32(bytes)),
         bypassesL1 ? b.getUnitAttr() : UnitAttr());
   }
 
