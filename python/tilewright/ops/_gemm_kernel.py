@@ -74,15 +74,15 @@ def multiply_tiles(a: tw.Tensor, b: tw.Tensor, out: tw.Tensor, epilogue: Any, co
                     acc = multiply(acc)
                     tw.wgmma_wait(pending=1)
                     ring.release()
-                    output.store_some()
+                    output.store_held(1)
             turns.pass_on()
-            output.store_rest()
+            output.store_held()
             acc = tw.wgmma_wait(acc)
             ring.release()
             output.finish_tile(acc, batch, row + own_rows, column)
             if config.ping_pong:
                 ring.skip((players - 1) * steps)
-        output.store_rest()
+        output.store_held()
         if config.ping_pong and 0 < order.own_count % players <= turn:
             with turns:  # The last round has no tile for this consumer.
                 pass

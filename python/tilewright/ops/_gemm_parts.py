@@ -135,20 +135,16 @@ class Output:
         if self._config.defer:
             self._stored, self._at = 0, (batch, row, column)
 
-    def store_some(self) -> None:
-        """Stores one chunk of the previous tile, if any is left."""
-        if self._config.defer and self._stored < len(self._held):
-            self._store_first()
-
-    def store_rest(self) -> None:
-        while self._config.defer and self._stored < len(self._held):
-            self._store_first()
-
-    def _store_first(self) -> None:
+    def store_held(self, most: int | None = None) -> None:
+        """Stores what is left of the previous tile, or at most so many chunks of it."""
+        if not self._config.defer:
+            return
         batch, row, column = self._at
-        down, across = divmod(self._stored, self._config.columns // self._width)
-        self._stager.store(
-            self._out, (batch, row + down * CHUNK, column + across * self._width), self._held[0]
-        )
-        # Registers cannot be indexed at run time, so the chunks move up.
-        self._held, self._stored = [*self._held[1:], self._held[-1]], self._stored + 1
+        stop = len(self._held) if most is None else min(self._stored + most, len(self._held))
+        for index in range(self._stored, stop):
+            down, across = divmod(index, self._config.columns // self._width)
+            at = batch, row + down * CHUNK, column + across * self._width
+            self._stager.store(self._out, at, self._held[0])
+            # Registers cannot be indexed at run time, so the chunks move up.
+            self._held = [*self._held[1:], self._held[-1]]
+        self._stored = stop
