@@ -4,12 +4,9 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from support.copies import numbers, row_major
 
 ROWS, COLUMNS = 16, 64
-
-
-def numbers(shape, dtype=np.float32):
-    return np.random.default_rng(0).integers(-4, 5, shape).astype(dtype)
 
 
 def load_tile(how, x, trip, buffer, **options):
@@ -24,7 +21,7 @@ def load_tile(how, x, trip, buffer, **options):
 
 
 def tile_of(how):
-    return (ROWS, COLUMNS), tw.float32, tw.SwizzledLayout(1, 1, 1, (1, 0)) if how == "bulk" else None
+    return (ROWS, COLUMNS), tw.float32, row_major(2) if how == "bulk" else None
 
 
 def sum_of_tiles(x):
@@ -147,3 +144,103 @@ def test_matmul_has_no_barrier_or_fence_in_its_main_loops():
     assert short.barriers == long.barriers
     assert kernel.asm["ptx"].count("fence.proxy.async") == 2  # After the set-up, and before the store.
     assert kernel.shared_bytes == 3 * 2 * 16384 + 2 * 16384 + 6 * 8
+
+
+@tw.kernel
+def multicast_sum(x, out, how: tw.constexpr, groups: tw.constexpr, starts: tw.constexpr):
+    """Block `i` sums the rows from `starts[i]` on, as do the others of its group."""
+    ring = tw.Pipeline(2, tile=tile_of(how), multicast=True)
+    rank, total = tw.cluster_rank(), tw.zeros((ROWS, COLUMNS), tw.float32)
+    first = sum(tw.where(rank == block, start, 0) for block, start in enumerate(starts))
+    for _, stage in ring.stream(
+        5, lambda i, stage: load_tile(how, x, first + i, stage.tile, multicast=groups)
+    ):
+        total += stage.tile.load()
+    out[rank].store((0, 0), total)
+
+
+@pytest.mark.parametrize(
+    ("how", "groups", "starts"),
+    [
+        ("tma", True, (0, 0)),
+        ("tma", True, (1, 1, 1)),  # No dimension of the tile divides by three.
+        ("tma", ((0, 2), (1, 3)), (0, 2, 0, 2)),
+        ("tma", True, (0,) * 8),
+        ("bulk", ((0, 1), (2, 3)), (1, 1, 0, 0)),
+    ],
+)
+def test_multicast(device, how, groups, starts):
+    x, out = numbers((7 * ROWS, COLUMNS)), np.ones((len(starts), ROWS, COLUMNS), np.float32)
+    device.run(multicast_sum, len(starts), x, out, how, groups, starts, cluster_size=len(starts))
+    np.testing.assert_array_equal(out, [sum_of_tiles(x[start * ROWS :][: 5 * ROWS]) for start in starts])
+
+
+@tw.kernel(num_warps=12)
+def sums_in_turns(x, out):
+    """Each consumer takes every other run of three stages."""
+    ring, turns = tw.Pipeline(2, tile=tile_of("tma"), consumers=1), tw.Turns()
+
+    def producer():
+        for trip in range(x.shape[0] // ROWS):
+            with ring.produce() as stage:
+                load_tile("tma", x, trip, stage.tile)
+
+    def consumer():
+        ring.skip(3 * tw.role_index())
+        for run in range(tw.role_index(), out.shape[0], 2):
+            total = tw.zeros((ROWS, COLUMNS), tw.float32)
+            with turns:
+                for _ in range(3):
+                    with ring.consume() as stage:
+                        total += stage.tile.load()
+            ring.skip(3)
+            out[run].store((0, 0), total)
+
+    tw.roles(tw.Role(consumer, copies=2), tw.Role(producer, warps=1))
+
+
+def test_consumers_that_take_stages_in_turns(device):
+    x, out = numbers((12 * ROWS, COLUMNS)), np.ones((4, ROWS, COLUMNS), np.float32)
+    device.run(sums_in_turns, 1, x, out)
+    np.testing.assert_array_equal(out, x.reshape(4, 3, ROWS, COLUMNS).sum(1))
+
+
+@tw.kernel
+def ragged_dot(a, b, out, stages: tw.constexpr):
+    ring = tw.Pipeline(stages, a=((32, 32), a.dtype), b=((32, 32), b.dtype))
+
+    def fill(k, stage):
+        tw.async_load(a, (0, 32 * k), stage.a)
+        tw.async_load(b, (32 * k, 0), stage.b)
+
+    total = tw.zeros((32, 32), tw.float32)
+    for _, stage in ring.stream(tw.cdiv(a.shape[1], 32), fill):
+        total = tw.dot(stage.a.load(), stage.b.load(), total)
+    out.store((0, 0), total)
+
+
+@pytest.mark.parametrize("depth", [0, 8, 77, 200])
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
+def test_a_depth_that_is_ragged_or_shorter_than_the_pipeline(device, depth, target):
+    a, b = numbers((32, depth), np.float16), numbers((depth, 32), np.float16)
+    out = np.ones((32, 32), np.float32)
+    device.run(ragged_dot, 1, a, b, out, 4, target=target)
+    np.testing.assert_array_equal(out, a.astype(np.float32) @ b.astype(np.float32))
+
+
+@tw.kernel
+def small_slots(x, y, out):
+    ring = tw.Pipeline(3, odd=((12,), x.dtype), swizzled=((8, 64), y.dtype))
+
+    def fill(i, stage):
+        tw.tma_load(x, 12 * i, stage.odd)
+        tw.tma_load(y, (8 * i, 0), stage.swizzled)
+
+    for i, stage in ring.stream(4, fill):
+        out[i] = tw.sum(stage.odd.load()) + tw.sum(stage.swizzled.load().to(tw.float32) * tw.arange(64))
+
+
+def test_every_slot_is_aligned_as_its_swizzle_needs(device):
+    x, y, out = numbers(48), numbers((32, 64), np.float16), np.zeros(4, np.float32)
+    device.run(small_slots, 1, x, y, out)
+    np.testing.assert_array_equal(out, x.reshape(4, -1).sum(1) + (y * np.arange(64)).reshape(4, -1).sum(1))

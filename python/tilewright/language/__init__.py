@@ -90,6 +90,7 @@ from tilewright.language._reductions import argmax, argmin, cumsum, dot, max, mi
 from tilewright.language._roles import NamedBarrier, Role, Turns, role_index, roles
 from tilewright.language._shapes import arange, concatenate, full, gather, zeros
 from tilewright.language._shared import SharedBuffer, shared
+from tilewright.language._tables import descriptors
 from tilewright.language._tensor import Tensor
 from tilewright.language._wgmma import wgmma, wgmma_wait
 
@@ -146,6 +147,7 @@ __all__ = [
     "cumsum",
     "dependency_trigger",
     "dependency_wait",
+    "descriptors",
     "dot",
     "erf",
     "exp",

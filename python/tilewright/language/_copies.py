@@ -40,7 +40,7 @@ def async_copy(
         pointers: An address for each element of the buffer.
         buffer: Where the elements go.
         mask: Where it is false, nothing is read and zero is written.
-        bits: What one copy moves: 32, 64 or 128. By default, the most that the layouts and the alignment allow.
+        bits: What one copy moves: 32, 64 or 128. By default, the most that layouts and alignment allow.
         cache: "always", "global" (L2 only), "streaming", "last_use" or "none".
         evict: When L2 gives the data up: "normal", "first" or "last".
         layout: Which thread copies each element.
@@ -130,8 +130,8 @@ def _group(multicast: Multicast) -> _Group:
         or len({*map(len, groups)}) > 1
     ):
         raise KernelError(
-            f"the multicast groups are {groups}; put each of the ranks 0 to {blocks - 1} in one group, and make "
-            "the groups equally large"
+            f"the multicast groups are {groups}; put each of the ranks 0 to {blocks - 1} in one group, "
+            "and make the groups equally large"
         )
     if len(groups[0]) == 1:
         return _Group(1, 0, None)
@@ -167,8 +167,8 @@ def _signal(barrier: Mbarrier | None, buffer: SharedBuffer, size: Index, group: 
         )
     if group.size == 1 and group.mask is not None:
         raise KernelError(
-            "with a bare mask, a pipeline cannot tell which blocks get the bytes; pass multicast=True, or the "
-            "groups of ranks that load the same tile, as in [[0, 1], [2, 3]]"
+            "with a bare mask, a pipeline cannot tell which blocks get the bytes; pass multicast=True, or "
+            "the groups of ranks that load the same tile, as in [[0, 1], [2, 3]]"
         )
     op("hopper.mbarrier_expect", [*operands, as_int32(size, "a byte count")])
     return operands

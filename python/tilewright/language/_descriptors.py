@@ -64,8 +64,8 @@ def as_buffer(value: Any) -> SharedBuffer:
 def check_element(source: types.DType, buffer: SharedBuffer) -> None:
     if source != buffer.dtype:
         raise KernelError(
-            f"a copy does not convert, but global memory has {source} and the buffer {buffer.dtype}; give the "
-            f"buffer the type {source}"
+            f"a copy does not convert, but global memory has {source} and the buffer {buffer.dtype}; give "
+            f"the buffer the type {source}"
         )
 
 

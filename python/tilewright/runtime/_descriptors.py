@@ -1,5 +1,6 @@
 """TMA descriptors: what the compiler asks of one, the hardware's rules for its tensor, and its encoding."""
 
+import ctypes
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.runtime import _triton
+from tilewright.runtime._arrays import Array
 from tilewright.runtime._elements import ELEMENTS
 
 UNIT = 16  # TMA addresses global memory in units of this many bytes.
@@ -18,6 +20,7 @@ DATA_TYPES = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f64", "bf1
 _LONGEST = 2**31 - 1  # Coordinates are int32.
 _FARTHEST = 2**40
 _MOST_CACHED = 1024
+_NO_INTERLEAVE, _PROMOTE_128_BYTES = 0, 2  # The driver's numbers for what the launcher chooses too.
 
 type Extents = tuple[int, ...]
 type Encoder = Callable[[int, Extents, Extents], Any]
@@ -119,7 +122,7 @@ class Descriptor(NamedTuple):
             if shape[axis] > 1 and (step % UNIT or not 0 <= step < _FARTHEST):
                 raise ValueError(
                     f"has a stride of {step} bytes along axis {axis}, but TMA needs a multiple of {UNIT} "
-                    f"from 0 to 2**40; pad the rows to a multiple of {unit} elements, or load it with cp.async"
+                    f"from 0 to 2**40; pad the rows to a multiple of {unit} elements, or use cp.async"
                 )
         if max(shape) > _LONGEST:
             raise ValueError(f"has shape {tuple(shape)}, but TMA counts to 2**31 - 1; give it one more axis")
@@ -164,10 +167,59 @@ class Descriptor(NamedTuple):
         return tensor_map
 
 
+def make_table(descriptor: Descriptor, arrays: Sequence[Array]) -> Any:
+    """The encoded descriptors of arrays on one device, as rows of a uint8 array there."""
+    table = _aligned_bytes(len(arrays) * BYTES).reshape(-1, BYTES)
+    is_simulated = isinstance(arrays[0].data, np.ndarray)
+    for index, (row, array) in enumerate(zip(table, arrays, strict=True)):
+        try:
+            if is_simulated:
+                row[:] = descriptor.for_simulator(array.data).to_array()
+            else:
+                _encode_into(row, descriptor, array)
+        except ValueError as error:
+            raise ValueError(f"tensor {index} {error}") from None
+    if is_simulated:
+        return table
+    import torch
+
+    return torch.from_numpy(table).to(arrays[0].data.device)
+
+
+def _encode_into(row: np.ndarray[Any, Any], descriptor: Descriptor, array: Array) -> None:
+    """Asks the driver, since the launcher's own encoder does not give the bytes out."""
+    geometry = descriptor.geometry(array.address, array.shape, array.strides)
+    rank = len(geometry.shape)
+
+    def innermost_first(kind: Any, values: Sequence[int]) -> Any:
+        return (kind * rank)(*values[::-1])
+
+    status = ctypes.CDLL("libcuda.so.1").cuTensorMapEncodeTiled(
+        ctypes.c_void_p(row.ctypes.data),
+        DATA_TYPES.index(descriptor.data_type),
+        rank,
+        ctypes.c_void_p(descriptor.gpu_address(array.data.get_device(), array.address, geometry)),
+        innermost_first(ctypes.c_uint64, geometry.shape),
+        innermost_first(ctypes.c_uint64, [stride * descriptor.size for stride in geometry.strides[:-1]]),
+        innermost_first(ctypes.c_uint32, geometry.box),
+        innermost_first(ctypes.c_uint32, [1] * rank),
+        _NO_INTERLEAVE,
+        SWIZZLES.index(descriptor.swizzle),
+        _PROMOTE_128_BYTES,
+        int(descriptor.nan),
+    )
+    if status:
+        raise ValueError(f"cannot be described: cuTensorMapEncodeTiled gave the error {status}")
+
+
+def _aligned_bytes(count: int, byte: int = 0) -> np.ndarray[Any, Any]:
+    memory = np.full(count + BYTES, byte, np.uint8)
+    return memory[-memory.ctypes.data % BYTES :][:count]
+
+
 @functools.cache
 def _host_spare(is_read_only: bool, byte: int) -> np.ndarray[Any, Any]:
-    memory = np.full(2 * UNIT, byte, np.uint8)
-    return memory[-memory.ctypes.data % UNIT :][:UNIT]
+    return _aligned_bytes(UNIT, byte)
 
 
 @functools.cache
