@@ -93,7 +93,9 @@ def main() -> None:
     pairs = CLASSIC[:: parser.parse_args().every]
     with tempfile.TemporaryDirectory() as cache:
         os.environ.update(TRITON_CACHE_DIR=cache, TRITON_ALWAYS_COMPILE="1")
+        # Both sides import their modules before the clock starts.
         triton_compile(kernel_text(copy_kernel, PAIRS[-1]))
+        tw.sim.run(".entry nothing() { ret; }", 1, [])
         against_triton(pairs)
     print()
     with_the_grid()

@@ -46,12 +46,8 @@ def run(body, num_warps=4, grid=1, args=None, directives="", before="", **option
 
 
 def wait(barrier="bar", parity=0):
-    return (
-        ""
-        ""
-        ""
-        f"{{ .reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done, [{barrier}], {parity}; @!done bra again; }}"
-    )
+    attempt = f"mbarrier.try_wait.parity.shared.b64 done, [{barrier}], {parity};"
+    return f"{{ .reg .pred done; again: {attempt} @!done bra again; }}"
 
 
 def only(condition, body):

@@ -225,8 +225,9 @@ def follow(history: History, vector: Array, since: int) -> Knowledge:
             start, taken[key] = taken.get(key, 0), max(taken.get(key, 0), acquire.seen)
             for index in range(acquire.seen - 1, start - 1, -1):
                 release = acquire.releases[index]
-                in_scope = holder.distance(acquire.thread, release) <= min(acquire.scope, release.scope)
-                if in_scope and release.tick >= since:
+                if release.tick < since:
+                    break
+                if holder.distance(acquire.thread, release) <= min(acquire.scope, release.scope):
                     _, before = known.get(release.history.serial, (None, release.vector))
                     joined = work[release.history] = np.maximum(before, release.vector)
                     known[release.history.serial] = release.history, joined

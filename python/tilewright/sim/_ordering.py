@@ -104,8 +104,9 @@ class Fences:
             if order.releases:
                 released = [x.cluster.clocks.snapshot(warp, order.scope)]
             else:
+                tick = x.machine.tick
                 released = [
-                    fence._replace(scope=min(fence.scope, order.scope)) for fence in self._before(warp)
+                    f._replace(tick=tick, scope=min(f.scope, order.scope)) for f in self._before(warp)
                 ]
             history.has_released |= bool(released)
             for offset in set(offsets[x.ids // WARP == warp.warps[0]].tolist()):
