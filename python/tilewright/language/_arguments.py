@@ -156,6 +156,22 @@ class Input(NamedTuple):
     value: Any
     kind: ScalarKind | TensorKind
 
+    def extents(self) -> tuple[int, ...]:
+        """The arguments that follow the address of a torch tensor."""
+        if isinstance(self.kind, ScalarKind) or not hasattr(self.value, "stride"):
+            return ()
+        strides = zip(self.value.stride(), self.kind.strides, strict=True)
+        return *self.value.shape, *(stride for stride, kind in strides if not isinstance(kind, int))
+
+
+def parts_of(value: Any) -> list[tuple[Any, Any, Annotation]] | None:
+    """The key, value and annotation of each field of an argument. None if it is passed or compiled in whole."""
+    if isinstance(value, NamedLayout | Layout) or not can_rebuild(value) or is_array(value):
+        return None
+    marks = _field_annotations(type(value))
+    names = getattr(value, "_fields", None) if isinstance(value, tuple) else None
+    return [(k, field, marks.get(names[k] if names else k)) for k, field in (fields_of(value) or {}).items()]
+
 
 class Binding:
     """Sorts the values of one launch into run-time inputs and compile-time constants.
@@ -182,20 +198,13 @@ class Binding:
         if kind is not None:
             self.inputs.append(Input(name, value, kind))
             return kind, lambda: kind.declare(name)
-        if annotation is ... or isinstance(value, NamedLayout | Layout) or not can_rebuild(value):
+        if annotation is ... or (fields := parts_of(value)) is None:
             self.constants.append((name, value))
             return freeze(value), lambda: value
         if depth > 32:
             raise ValueError(f"argument '{name[:40]}...' contains itself; annotate it with tw.constexpr")
         self.constants.append((name, type(value)))
-        marks = _field_annotations(type(value))
-        names = getattr(value, "_fields", None) if isinstance(value, tuple) else None
-        parts = {
-            key: self.add(
-                field_name(name, value, key), field, marks.get(names[key] if names else key), depth + 1
-            )
-            for key, field in (fields_of(value) or {}).items()
-        }
+        parts = {k: self.add(field_name(name, value, k), part, mark, depth + 1) for k, part, mark in fields}
         key = type(value), *((field, part[0]) for field, part in parts.items())
         return key, lambda: rebuilt(value, {field: part[1]() for field, part in parts.items()})
 

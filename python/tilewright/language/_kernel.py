@@ -15,7 +15,7 @@ from tilewright.language import _dtypes as types
 from tilewright.language._arguments import Binding, TensorKind, read_annotation
 from tilewright.language._build import Traced, remember
 from tilewright.language._dependencies import Dependencies
-from tilewright.language._dispatch import Entry, is_direct, make_dispatcher
+from tilewright.language._dispatch import Repeat, make_dispatcher
 from tilewright.language._trace import is_tracing
 from tilewright.runtime import Kernel
 from tilewright.runtime._arrays import Array, gpu_array, host_array
@@ -72,14 +72,12 @@ class Launch:
             )
         given = (name for name in values if name in _VISIBLE or name not in owner._annotations)
         self.options = _checked({**owner._options, **{name: values[name] for name in given}})
-        self.counts: list[int] = []  # The inputs that each parameter gives.
         self._parts = {}
         for name, annotation in owner._annotations.items():
             try:
                 self._parts[name] = self.binding.add(name, values[name], annotation)
             except (TypeError, ValueError) as error:
                 raise type(error)(f"{owner.__name__}: {error}") from None
-            self.counts.append(len(self.binding.inputs) - sum(self.counts))
         self.inputs = [one.value for one in self.binding.inputs]
 
     def grid(self, grid: Grid) -> tuple[int, int, int]:
@@ -250,7 +248,7 @@ class KernelFunction:
             )
         self._dispatch(grid, *args, **keywords)
 
-    def _launch_any(self, grid: Grid, values: dict[str, Any]) -> Entry:
+    def _launch_any(self, grid: Grid, values: dict[str, Any]) -> Repeat:
         """The general path, which checks everything. Returns how to repeat the launch."""
         torch, launch = _torch(), Launch(self, values, gpu_array)
         variant, device = launch.variant(launch.gpu_target()), launch.device()
@@ -263,26 +261,13 @@ class KernelFunction:
             def is_valid() -> bool:
                 return current_device() == device and variant.is_current()
 
-        extents = self._extents(launch, compiled)
-        if extents is None:
-            return Entry(is_valid, compiled.cluster_size, lambda *args: compiled._gpu.launch(*args), None)
-        return Entry(is_valid, compiled.cluster_size, compiled._gpu.repeater(device, launch.inputs), extents)
-
-    def _extents(self, launch: Launch, compiled: Kernel) -> tuple[tuple[int, ...], ...] | None:
-        """The integers that follow each parameter's value, or None if the runtime must encode the values."""
-        inputs, found = iter(launch.binding.inputs), []
-        for (name, annotation), count in zip(self._annotations.items(), launch.counts, strict=True):
-            one = next(inputs) if count else None
-            if one and (one.name != name or not is_direct(one.value, annotation, _torch())):
-                return None
-            if one and isinstance(one.kind, TensorKind):
-                strides = zip(one.value.stride(), one.kind.strides, strict=True)
-                found.append((*one.value.shape, *(n for n, kind in strides if not isinstance(kind, int))))
-            else:
-                found.append(())
-        passed = len(launch.inputs) + sum(map(len, found))
-        signature = compiled._signature
-        return tuple(found) if passed + len(signature.descriptors) == len(signature.arguments) else None
+        return Repeat(
+            is_valid,
+            compiled.cluster_size,
+            lambda *args: compiled._gpu.launch(*args),
+            compiled._gpu.repeater(device, launch.inputs),
+            [one.extents() for one in launch.binding.inputs],
+        )
 
 
 class Simulation:

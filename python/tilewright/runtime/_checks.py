@@ -19,10 +19,9 @@ _MOST_BLOCKS_YZ = 65535
 
 def check_grid(grid: Any, cluster_size: int = 1) -> Grid:
     """Returns the blocks along x, y and z, from an integer or up to three of them."""
-    if type(grid) is tuple and len(grid) == 1:
-        x = grid[0]
-        if type(x) is int and 0 <= x <= _MOST_BLOCKS and not x % cluster_size:
-            return x, 1, 1
+    x = grid[0] if type(grid) is tuple and len(grid) == 1 else grid
+    if type(x) is int and 0 <= x <= _MOST_BLOCKS and not x % cluster_size:
+        return x, 1, 1
     try:
         counts = [*map(operator.index, grid if isinstance(grid, tuple | list) else (grid,))]
     except TypeError:
