@@ -118,8 +118,8 @@ def launches(monkeypatch):
         def __init__(self, kernel):
             self.kernel = kernel
 
-        def function(self, device):
-            return SimpleNamespace(launch=lambda *arguments: calls.append((self.kernel, *arguments)))
+        def repeater(self, device, values):
+            return lambda *arguments: calls.append((self.kernel, *arguments))
 
         def launch(self, grid, *values):
             checked = check_values("axpy", self.kernel._signature, values, host_array)
@@ -135,8 +135,12 @@ def test_a_repeated_launch_passes_what_the_first_did(launches, monkeypatch):
 
     kernel, base = tw.kernel(axpy.__wrapped__), torch.zeros(2048)
     cases = [(x, base, 2) for x in (base, base[4:], base[1:], base[::2], base.double())]
-    cases += [(base, base, a) for a in (3, 16, 0.5, True, 2**32, np.float32(4))]
-    cases += [(base, base, 2, (base[7:], factor)) for factor in (3, 5)]
+    cases += [(base, base, a) for a in (3, 16, 0.5, True, 2**32, np.float32(4), np.uint8(4))]
+    cases += [
+        (base, base, 2, (base[7:], 3)),
+        (base, base, 2, [base[3:9], 5.0]),
+        (base, base, 2, (base[3:9], 5)),
+    ]
     for _ in range(2):
         for args in cases:
             kernel[blocks](*args)

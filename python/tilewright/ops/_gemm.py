@@ -57,7 +57,7 @@ def gemm(
     else:
         _check_output(out, shape, a=a, b=b)
     a, b, result = (x if x.ndim == 3 else x[None] for x in (a, b, out))
-    fused = make_epilogue(result, c=c, alpha=alpha, beta=beta, bias=bias, epilogue=epilogue)
+    fused = make_epilogue(result, c=c, alpha=alpha, beta=beta, bias=bias, epilogue=epilogue, a=a, b=b)
     if 0 in shape:
         return out
     problem = Problem(

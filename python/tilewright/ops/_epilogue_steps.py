@@ -1,0 +1,225 @@
+"""An epilogue in the kernel: what each of its steps does to one chunk of the accumulator.
+
+A chunk is 64 rows of one warpgroup. Each of its warps holds 16 rows; four neighbouring lanes share a row, and
+hold two columns each out of every eight. Inputs are read into registers while the tensor cores still work,
+in layouts that make wide loads, and move to the accumulator's layout only when they are used.
+"""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tilewright as tw
+
+type Index = Any  # A Python or a run-time integer.
+
+_READ_AHEAD = 72  # Registers of a thread that inputs may take beside the accumulator.
+_LOADS = ("scalar", "row", "column", "matrix", "mask")
+_ROW_LANES, _WARPS = [[1, 0], [2, 0], [4, 0]], [[16, 0], [32, 0]]
+
+
+def _sigmoid(x: tw.Tile) -> tw.Tile:
+    approx = x.dtype != tw.float64
+    return tw.reciprocal(1 + tw.exp(-x, approx=approx), approx=approx)
+
+
+_FUNCTIONS: dict[str, Callable[..., tw.Tile]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "neg")},
+    "multiply_add": lambda a, b, c: tw.fma(a, b, c) if a.dtype.kind == "float" else a * b + c,
+    "relu": lambda x: tw.maximum(x, 0),
+    "drelu": lambda gradient, bit: tw.where(bit != 0, gradient, 0),
+    "clamp": tw.clamp,
+    "leaky_relu": lambda x, slope: tw.where(x > 0, x, slope * x),
+    "gelu": lambda x: 0.5 * x * (1 + tw.erf(x * math.sqrt(0.5))),
+    "gelu_tanh": lambda x: x * _sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x)),
+    "silu": lambda x: x * _sigmoid(x),
+}
+
+
+class Fused(NamedTuple):
+    """An epilogue as an argument of the kernel. Its strings and functions are compiled in.
+
+    Attributes:
+        steps: Each names a method of `Chunk` and its arguments: `acc`, `%i` for the value of step i, and `$i`
+            for operand i. With none, the result is the accumulator.
+        operands: Arrays, each with a batch dimension; numbers; functions; and names.
+    """
+
+    steps: tuple[str, ...]
+    operands: tuple[Any, ...]
+
+    def shared_bytes(self, chunk_shape: tuple[int, int]) -> int:
+        """The shared memory that it takes in each consumer."""
+        return 0
+
+    @property
+    def registers(self) -> int:
+        """About how many registers of a thread hold the inputs of one chunk of 64 x 64."""
+        loads = (step.split() for step in self.steps if step.startswith(_LOADS))
+        sizes = ((name, self.operands[int(array[1:])].dtype.itemsize) for name, array, *_ in loads)
+        return sum({"matrix": 8 * size, "mask": 8}.get(name, 2) for name, size in sizes)
+
+    def begin(self, chunk_shape: tuple[int, int]) -> "Run":
+        return Run(self, chunk_shape)
+
+
+class Run:
+    """One warpgroup's epilogue. For each tile, call `start_tile` and then `apply` on its chunks, by rows."""
+
+    def __init__(self, fused: Fused, chunk_shape: tuple[int, int]) -> None:
+        self._fused, self._shape = fused, chunk_shape
+        self._chunks: list[Chunk] = []  # What is left of the tile. It is empty between tiles.
+        self._ahead = _READ_AHEAD // max(fused.registers, 1)
+
+    def start_tile(self, batch: Index, row: Index, column: Index, shape: tuple[int, int]) -> None:
+        corners = itertools.product(
+            *(tw.static_range(0, n, step) for n, step in zip(shape, self._shape, strict=True))
+        )
+        self._chunks += [Chunk(self._fused, batch, row + i, column + j, self._shape) for i, j in corners]
+        for chunk in self._chunks[: self._ahead]:
+            chunk.read()
+
+    def apply(
+        self, acc: tw.Tile, batch: Index, row: Index, column: Index, store: Callable[..., None]
+    ) -> tw.Tile:
+        """Returns the result for the next chunk. `store(tensor, at, tile)` writes any other output."""
+        chunk = self._chunks.pop(0)
+        result = chunk.compute(acc, store)
+        if 0 < self._ahead <= len(self._chunks):
+            self._chunks[self._ahead - 1].read()
+        return result
+
+
+class Chunk:
+    """The steps, at one place. A step that reads has `_read_` before its name for the first half."""
+
+    def __init__(self, fused: Fused, batch: Index, row: Index, column: Index, shape: tuple[int, int]) -> None:
+        self._steps = [step.split() for step in fused.steps]
+        self._batch, self._row, self._column, self._shape = batch, row, column, shape
+        self._values: dict[str, Any] = {f"${i}": operand for i, operand in enumerate(fused.operands)}
+        self._layout = tw.MmaLayout((4, 1), 3, (16, shape[1], 16))
+        self._is_square = shape == (64, 64)  # Others are left to the compiler's choice of layouts.
+
+    def read(self) -> None:
+        """Starts all loads."""
+        for number, (name, *_) in enumerate(self._steps):
+            if name == "number" or name in _LOADS:
+                self._start(number)
+
+    def _start(self, number: int) -> None:
+        name, *arguments = self._steps[number]
+        self._values[f"%{number}"] = getattr(self, f"_read_{name}")(*(self._values[a] for a in arguments))
+
+    def compute(self, acc: tw.Tile, store: Callable[..., None]) -> tw.Tile:
+        self._values["acc"], self._write, value = acc, store, acc
+        for number, (name, *arguments) in enumerate(self._steps):
+            if name == "number" or name in _LOADS:
+                if f"%{number}" not in self._values:
+                    self._start(number)
+                arguments = [f"%{number}"]
+            value = self._values[f"%{number}"] = getattr(self, name)(*(self._values[a] for a in arguments))
+        return value
+
+    def _own(self, tensor: tw.Tensor) -> Index:
+        """An input without a batch serves all of it."""
+        return min(self._batch, tensor.shape[0] - 1)
+
+    def _read_number(self, value: tw.Tile) -> tw.Tile:
+        return value
+
+    def _read_scalar(self, tensor: tw.Tensor) -> tw.Tile:
+        return tensor[self._own(tensor)]
+
+    def number(self, value: tw.Tile) -> tw.Tile:
+        return value
+
+    scalar = number
+
+    def _read_row(self, tensor: tw.Tensor) -> tw.Tile:
+        # Each warp keeps one copy, not one for each of its rows.
+        layout = tw.BlockedLayout([2], [32], [4]) if self._is_square else None
+        return tensor.load((self._own(tensor), self._column), self._shape[1], layout=layout)
+
+    def row(self, values: tw.Tile) -> tw.Tile:
+        return tw.convert_layout(values, tw.SliceLayout(0, self._layout))[None, :]
+
+    def _read_column(self, tensor: tw.Tensor) -> tw.Tile:
+        return tensor.load(
+            (self._own(tensor), self._row), self._shape[0], layout=tw.SliceLayout(1, self._layout)
+        )
+
+    def column(self, values: tw.Tile) -> tw.Tile:
+        return values[:, None]
+
+    def _read_matrix(self, tensor: tw.Tensor, factor: tw.Tile | None = None) -> tw.Tile:
+        pointers, inside = tensor.pointers((self._own(tensor), self._row, self._column), self._shape)
+        # 16 bytes for each of the four lanes of a row, unless two elements are as good.
+        is_narrow = self._is_square and tensor.dtype.itemsize < 4 and tensor.alignment == 16
+        layout = _wide_layout(tensor.dtype.itemsize) if is_narrow else self._layout
+        return tw.load(pointers, inside if factor is None else inside & (factor != 0), layout=layout)
+
+    def matrix(self, values: tw.Tile) -> tw.Tile:
+        return tw.convert_layout(values, self._layout)
+
+    def _read_mask(self, tensor: tw.Tensor) -> tw.Tile:
+        rows, columns = self._shape
+        # Every lane needs a part of each byte of its rows.
+        layout = tw.LinearLayout([[0, 1], [0, 2], [0, 4], [8, 0]], [[0, 0], [0, 0], *_ROW_LANES], _WARPS)
+        at = self._own(tensor), self._row, self._column // 8
+        return tensor.load(at, (rows, columns // 8), layout=layout if self._is_square else None)
+
+    def mask(self, packed: tw.Tile) -> tw.Tile:
+        spread = tw.broadcast_to(packed[:, :, None], (*packed.shape, 8)).reshape(self._shape)
+        return tw.convert_layout(spread, self._layout).to(tw.uint32) & 1 << tw.arange(self._shape[1]) % 8 != 0
+
+    def call(self, function: Any, compute: str, *inputs: tw.Tile) -> tw.Tile:
+        tiles = [tw.cast(tile, compute) for tile in inputs]
+        result = (_FUNCTIONS[function] if isinstance(function, str) else function)(*tiles)
+        assert isinstance(result, tw.Tile | int | float), "the function of an epilogue must return one tile"
+        return result if isinstance(result, tw.Tile) else tw.cast(result, compute)
+
+    def convert(self, value: tw.Tile, dtype: str, rounding: str | None) -> tw.Tile:
+        return tw.cast(
+            value if value.dtype.kind == "float" or not rounding else value.to(tw.float64),
+            dtype,
+            rounding=rounding,
+        )
+
+    def result(self, value: tw.Tile) -> tw.Tile:
+        return tw.convert_layout(tw.broadcast_to(value, self._shape), self._layout)
+
+    def store(self, tensor: tw.Tensor, value: tw.Tile) -> tw.Tile:
+        self._write(tensor, (self._batch, self._row, self._column), self.result(value).to(tensor.dtype))
+        return value
+
+    def store_mask(self, tensor: tw.Tensor, value: tw.Tile, before: tw.Tile, columns: tw.Tile) -> tw.Tile:
+        """Each byte has one writer, since a chunk starts at a multiple of 8 columns."""
+        rows, width = self._shape
+        size = math.gcd(width, 32)  # Bits in a word.
+        bits = self.result(value == before.to(value.dtype)).reshape(rows, width // size, size // 8, 4, 2)
+        # First each thread's own bits, whose weights are constants, and then those of the four lanes.
+        weights = 1 << 8 * tw.arange(size // 8)[:, None, None] + tw.arange(2)
+        words = tw.reduce(tw.where(bits, weights, 0), (2, 4), operator.or_)
+        words = tw.reduce(words << 2 * tw.arange(4), 2, operator.or_)
+        if self._is_square:
+            words = tw.convert_layout(words, tw.LinearLayout([], [[0, 1], [8, 0], *_ROW_LANES], _WARPS))
+        left = tw.clamp(columns - self._column - size * tw.arange(width // size), 0, 32)
+        words = tw.where(left == 32, words, words & (1 << left % 32) - 1)
+        packed = (words[:, :, None] >> 8 * tw.arange(size // 8)).to(tw.uint8).reshape(rows, width // 8)
+        if self._is_square:
+            packed = tw.pin(packed, tw.LinearLayout([[0, 1], [0, 2]], [[0, 4], [8, 0], *_ROW_LANES], _WARPS))
+        tensor.store((self._batch, self._row, self._column // 8), packed)
+        return value
+
+
+@functools.cache
+def _wide_layout(itemsize: int) -> tw.LinearLayout:
+    """Keeps each row of a square chunk in the lanes that have it in the accumulator."""
+    bases = [[0, 1 << bit] for bit in range(6)]
+    run = 4 if itemsize == 1 else 3
+    return tw.LinearLayout(
+        [*bases[:run], *bases[run + 2 :], [8, 0]], [*bases[run : run + 2], *_ROW_LANES], _WARPS
+    )

@@ -1,0 +1,227 @@
+"""Expression trees that `tw.ops.gemm` computes on its accumulator; see docs/epilogues.md.
+
+    from tilewright.ops import epilogue as ep
+
+    y = tw.ops.gemm(x, w, epilogue=ep.relu(ep.acc + ep.row(bias), mask=bits))
+
+Building a tree computes nothing. A kernel is compiled for its form and types, not for its numbers or arrays.
+"""
+
+import numbers
+from collections.abc import Callable
+from typing import Any, NoReturn, TypedDict, Unpack
+
+import tilewright as tw
+from tilewright.ops._arrays import dtype_name
+
+__all__ = [
+    "Expression",
+    "acc",
+    "apply",
+    "clamp",
+    "column",
+    "drelu",
+    "gelu",
+    "leaky_relu",
+    "mask",
+    "matrix",
+    "multiply_add",
+    "relu",
+    "row",
+    "scalar",
+    "silu",
+    "source",
+    "store",
+]
+
+type _Input = Expression | float
+
+_ROUNDINGS = ("nearest_even", "toward_zero", "down", "up")
+
+
+class _Types(TypedDict, total=False):
+    compute: Any
+    dtype: Any
+    rounding: str | None
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[["Expression", _Input], "Expression"]:
+    return lambda self, other: _node(name, (other, self) if reflected else (self, other))
+
+
+class Expression:
+    """A value for each element of the product. `+`, `-`, `*` and `/` combine them in float32."""
+
+    __slots__ = ("_arguments", "_step")
+    __array_ufunc__ = None  # So that numpy leaves operators to this class.
+
+    def __init__(self, step: str, *arguments: Any) -> None:
+        """Private. `step` names a method of `_epilogue_steps.Chunk`, and the arguments are that method's."""
+        self._step, self._arguments = step, arguments
+
+    def to(self, dtype: Any, *, rounding: str | None = None) -> "Expression":
+        """Rounds to another type: "nearest_even" (the default), "toward_zero", "down" or "up"."""
+        if rounding is not None and rounding not in _ROUNDINGS:
+            raise ValueError(f"rounding is {rounding!r}; choose from {', '.join(map(repr, _ROUNDINGS))}")
+        return Expression("convert", self, _type_name(dtype), rounding)
+
+    def __mul__(self, other: _Input) -> "Expression":
+        return _node("mul", _factors(self, other))
+
+    def __neg__(self) -> "Expression":
+        return _node("neg", (self,))
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("an epilogue has no truth value; choose elementwise with ep.apply and tw.where")
+
+    __rmul__ = __mul__
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
+    __truediv__, __rtruediv__ = _operator("truediv"), _operator("truediv", True)
+
+
+acc = Expression("acc")
+"""What `gemm` would store with no epilogue: the float32 accumulator, after any `alpha`, `beta` and `bias`."""
+
+source = Expression("source")
+"""The matrix `c` of `gemm`, or zeros without one. In `beta * source`, it is not read where beta is 0."""
+
+
+def _type_name(dtype: Any) -> str:
+    name = dtype_name(dtype)
+    if not isinstance(getattr(tw, "bool_" if name == "bool" else name, None), tw.DType):
+        raise TypeError(f"{dtype!r} is no element type; use one such as tw.float32")
+    return name
+
+
+def _input(value: Any) -> Expression:
+    if isinstance(value, Expression):
+        return value
+    if isinstance(value, int | float | numbers.Real):
+        return Expression("number", float(value))
+    raise TypeError(
+        f"an epilogue takes expressions and numbers, but got a {type(value).__name__}; wrap an array in "
+        "ep.scalar, ep.row, ep.column or ep.matrix"
+    )
+
+
+def _factors(a: Any, b: Any) -> tuple[Expression, Expression]:
+    """Beside a scalar, the source matrix is read only if that is not 0."""
+    a, b = map(_input, (b, a) if a is source else (a, b))
+    return a, Expression("source", a) if b is source and a._step in ("number", "scalar") else b
+
+
+def _node(
+    function: Any,
+    inputs: tuple[Any, ...],
+    compute: Any = None,
+    dtype: Any = None,
+    rounding: str | None = None,
+) -> Expression:
+    compute = "float32" if compute is None else _type_name(compute)
+    return _rounded(Expression("call", function, compute, *map(_input, inputs)), dtype, rounding)
+
+
+def _rounded(value: Expression, dtype: Any, rounding: str | None) -> Expression:
+    if dtype is None and rounding is not None:
+        raise ValueError("a rounding mode needs the type to round to; pass dtype= too")
+    return value if dtype is None else value.to(dtype, rounding=rounding)
+
+
+def scalar(value: Any) -> Expression:
+    """A number; or an array with one element, or one for each of the batch, that the kernel reads."""
+    return (
+        Expression("scalar", value)
+        if hasattr(value, "shape") and hasattr(value, "__dlpack__")
+        else _input(value)
+    )
+
+
+def row(values: Any) -> Expression:
+    """A row vector, [N] or [batch, N], repeated down the rows."""
+    return Expression("row", values)
+
+
+def column(values: Any) -> Expression:
+    """A column vector, [M] or [batch, M], repeated across the columns."""
+    return Expression("column", values)
+
+
+def matrix(values: Any) -> Expression:
+    """An auxiliary input, [M, N] or [batch, M, N]."""
+    return Expression("matrix", values)
+
+
+def mask(bits: Any, default: bool = True) -> Expression:
+    """The bits that `relu` or `clamp` stored, as 1 and 0. If `bits` is None, `default` everywhere."""
+    return Expression("number", float(bool(default))) if bits is None else Expression("mask", bits)
+
+
+def apply(function: Callable[..., Any], *inputs: _Input, **types: Unpack[_Types]) -> Expression:
+    """Any elementwise function in the kernel language.
+
+    Args:
+        function: Takes a tile for each input, and returns one. Scalars arrive with the shape (), so `if` works
+            on them. What it closes over is compiled in.
+        inputs: Expressions and numbers. Numbers are run-time parameters.
+        types: `compute`, to which the inputs are converted (float32 by default); and `dtype` and `rounding`,
+            as in `Expression.to`, for the result. Every ready-made node takes these too.
+    """
+    if not callable(function):
+        raise TypeError(f"ep.apply takes a function first, but got a {type(function).__name__}")
+    return _node(function, inputs, **types)
+
+
+def _masked(name: str, inputs: tuple[Any, ...], bits: Any, types: _Types) -> Expression:
+    if bits is None:
+        return _node(name, inputs, **types)
+    x = _input(inputs[0])
+    rest: dict[str, Any] = {"dtype": None, "rounding": None, **types}
+    value = _node(name, (x, *inputs[1:]), rest.pop("compute", None))
+    return _rounded(Expression("store_mask", bits, value, x), **rest)
+
+
+def relu(x: _Input, *, mask: Any = None, **types: Unpack[_Types]) -> Expression:
+    """`max(x, 0)`; NaN stays NaN.
+
+    `mask`, a uint8 array of [M, ceil(N / 8)] or with a batch, gets a bit for each element: 1 where the output
+    equals the input. It is `numpy.packbits(output == input, axis=-1, bitorder="little")`.
+    """
+    return _masked("relu", (x,), mask, types)
+
+
+def clamp(x: _Input, low: _Input, high: _Input, *, mask: Any = None, **types: Unpack[_Types]) -> Expression:
+    """`min(max(x, low), high)`; NaN stays NaN. For `mask`, see `relu`."""
+    return _masked("clamp", (x, low, high), mask, types)
+
+
+def drelu(gradient: _Input, bits: Any, **types: Unpack[_Types]) -> Expression:
+    """The gradient where a bit is 1, and exactly 0 elsewhere. `bits` is what `mask` takes, or its result."""
+    return _node("drelu", (gradient, bits if isinstance(bits, Expression) else mask(bits)), **types)
+
+
+def leaky_relu(x: _Input, slope: _Input = 0.01, **types: Unpack[_Types]) -> Expression:
+    """`x` where it is positive, and `slope * x` elsewhere."""
+    return _node("leaky_relu", (x, slope), **types)
+
+
+def gelu(x: _Input, approximate: str = "none", **types: Unpack[_Types]) -> Expression:
+    """GELU as in torch: by the error function, or with `approximate="tanh"` by the cheaper formula."""
+    if approximate not in ("none", "tanh"):
+        raise ValueError(f"approximate is {approximate!r}; choose 'none' or 'tanh'")
+    return _node("gelu" if approximate == "none" else "gelu_tanh", (x,), **types)
+
+
+def silu(x: _Input, **types: Unpack[_Types]) -> Expression:
+    """`x * sigmoid(x)`."""
+    return _node("silu", (x,), **types)
+
+
+def multiply_add(a: _Input, b: _Input, c: _Input, **types: Unpack[_Types]) -> Expression:
+    """`a * b + c` with one rounding. With a scalar and `source`, that is not read where the scalar is 0."""
+    return _node("multiply_add", (*_factors(a, b), c), **types)
+
+
+def store(x: _Input, out: Any) -> Expression:
+    """`x` itself, which is also written to `out`: [M, N] or [batch, M, N], of any type. None stores nothing."""
+    return _input(x) if out is None else Expression("store", out, _input(x))

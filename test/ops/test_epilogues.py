@@ -1,0 +1,267 @@
+"""Epilogues against float64. Operands are small integers, so that the product is exact."""
+
+import math
+import random
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tilewright as tw
+from tilewright.ops import epilogue as ep
+
+bf16 = ml_dtypes.bfloat16
+GUARD = 77
+
+
+def integers(*shape, dtype=np.float32, seed=0):
+    return np.random.default_rng([seed, *shape]).integers(-3, 4, shape).astype(dtype)
+
+
+def guarded(shape, dtype, margin=16):
+    """An output within a larger array, and a check that nothing around it has changed."""
+    whole = np.full((*shape[:-2], shape[-2] + 2, shape[-1] + 2 * margin), GUARD, dtype)
+    view = whole[..., 1:-1, margin : margin + shape[-1]]
+
+    def contents():
+        values, view[...] = view.copy(), GUARD
+        assert (whole == GUARD).all()
+        return values
+
+    return view, contents
+
+
+def pack(bits):
+    return np.packbits(bits, axis=-1, bitorder="little")
+
+
+def run(device, a, b, build, *arrays, **keywords):
+    """`build` makes the tree from the arrays, once they are on the device."""
+
+    def gemm(a, b, arrays, **keywords):
+        return tw.ops.gemm(a, b, epilogue=build and build(*arrays), **keywords)
+
+    return device.call(
+        gemm, a, b, arrays, **{"out_dtype": None if "out" in keywords else np.float32, **keywords}
+    )
+
+
+def problem(m, n, k=32, batch=()):
+    a, b = integers(*batch, m, k, dtype=bf16), integers(k, n, dtype=bf16, seed=1)
+    return a, b, a.astype(float) @ b.astype(float)
+
+
+def test_the_linear_combination(device):
+    a, b, product = problem(70, 72, batch=(2,))
+    c, bias = integers(2, 70, 72, dtype=bf16), integers(72)
+    alpha, beta = np.array([2, -1], np.float32), np.array(0.5, np.float16)
+    out = run(device, a, b, None, c=c, alpha=alpha, beta=beta, bias=bias)
+    np.testing.assert_array_equal(out, alpha[:, None, None] * product + 0.5 * c.astype(float) + bias)
+    out = run(device, a, b, lambda: ep.relu, c=c[0], alpha=3, beta=-2.0)
+    np.testing.assert_array_equal(out, np.maximum(3 * product - 2 * c[0].astype(float), 0))
+
+
+@pytest.mark.parametrize("width", [64, 61])
+def test_in_place(device, width):
+    a, b, product = problem(70, width)
+    c = integers(70, width, dtype=bf16)
+    expected = product + c.astype(float)
+    run(device, a, b, None, c=c, beta=1.0, out=c)
+    np.testing.assert_array_equal(c.astype(float), expected)
+
+
+def test_c_is_not_read_where_beta_is_zero(device):
+    a, b, product = problem(64, 64)
+    c, zero = np.full((64, 64), np.nan, np.float16), np.zeros(1, np.float32)
+    for build, keywords in [
+        (None, {"c": c}),
+        (None, {"c": c, "beta": zero}),
+        (lambda zero: 0.0 * ep.source + ep.acc, {"c": c}),
+        (lambda zero: ep.multiply_add(ep.source, ep.scalar(zero), ep.acc), {"c": c}),
+        (lambda zero: ep.source * 5.0 + ep.acc, {}),
+    ]:
+        np.testing.assert_array_equal(run(device, a, b, build, zero, **keywords), product)
+    assert np.isnan(run(device, a, b, lambda: 1e-30 * ep.source + ep.acc, c=c)).all()
+
+
+@pytest.mark.parametrize("n, margin", [(256, 16), (77, 1), (3, 1), (130, 16)])
+def test_masks(device, n, margin):
+    a, b, product = problem(67, n)
+    noise = integers(67, n)
+    noise[::5, ::3] = np.nan
+    (first, first_bits), (second, second_bits) = (
+        guarded((67, -(-n // 8)), np.uint8, margin) for _ in range(2)
+    )
+
+    def build(noise, first, second):
+        x = ep.acc + ep.matrix(noise)
+        return ep.relu(x, mask=first) + ep.clamp(x, -4, 6.0, mask=second) + ep.relu(x, mask=None)
+
+    x = product + noise
+    assert (x == 0).any()
+    np.testing.assert_array_equal(
+        run(device, a, b, build, noise, first, second), 2 * np.maximum(x, 0) + x.clip(-4, 6)
+    )
+    bits = first_bits()
+    np.testing.assert_array_equal(bits, pack(x >= 0))
+    np.testing.assert_array_equal(second_bits(), pack((x >= -4) & (x <= 6)))
+
+    def backward(bits, noise):
+        defaults = ep.mask(None) + 2 * ep.mask(None, default=False) + ep.drelu(4, None)
+        return ep.drelu(ep.acc + ep.matrix(noise), bits) + 100 * ep.mask(bits) + defaults
+
+    np.testing.assert_array_equal(run(device, a, b, backward, bits, noise), np.where(x >= 0, x + 100, 0) + 5)
+
+
+def test_types_and_rounding(device):
+    a, b, product = problem(64, 64)
+    outs = [
+        np.zeros((64, 64), dtype)
+        for dtype in (bf16, np.float32, ml_dtypes.float8_e4m3fn, np.int8, np.float64)
+    ]
+
+    def build(truncated, halves, quantised, floors, exact):
+        x = ep.acc * 0.3
+        return (
+            ep.store(x, None),
+            ep.store(x.to(tw.bfloat16, rounding="toward_zero"), truncated),
+            ep.store(ep.multiply_add(ep.acc, 33.0, 0.25, compute=tw.float16), halves),
+            ep.store(ep.acc * 16, quantised),
+            ep.store(ep.relu(x, dtype=np.int8, rounding="down"), floors),
+            ep.store(ep.apply(lambda x: x / 7, ep.acc, compute=tw.float64), exact),
+        )
+
+    x = product.astype(np.float32) * np.float32(0.3)
+    np.testing.assert_array_equal(run(device, a, b, build, *outs), x)
+    expected = [
+        (x.view(np.uint32) & 0xFFFF0000).view(np.float32),
+        (33 * product + 0.25).astype(np.float16),
+        (16 * product).clip(-448, 448).astype(ml_dtypes.float8_e4m3fn),
+        np.floor(np.maximum(x, 0)),
+        product / 7,
+    ]
+    for out, values in zip(outs, expected, strict=True):
+        np.testing.assert_array_equal(out.astype(float), values.astype(float))
+
+
+def soft_cap(x, cap):
+    if cap > 0:
+        return cap * tw.tanh(x / cap)
+    return x
+
+
+erf = np.vectorize(math.erf)
+# Each node with its number of inputs and its meaning.
+NODES = [
+    (2, lambda x, y: x + y, np.add),
+    (2, lambda x, y: x - y, np.subtract),
+    (2, lambda x, y: x * ep.clamp(y, -2, 2), lambda x, y: x * np.clip(y, -2, 2)),
+    (2, lambda x, y: x / (1 + ep.relu(y)), lambda x, y: x / (1 + np.maximum(y, 0))),
+    (1, lambda x: -x, np.negative),
+    (1, lambda x: ep.leaky_relu(x, 0.2), lambda x: np.where(x > 0, x, 0.2 * x)),
+    (1, ep.gelu, lambda x: x * (1 + erf(x / 2**0.5)) / 2),
+    (
+        1,
+        lambda x: ep.gelu(x, "tanh"),
+        lambda x: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2,
+    ),
+    (1, ep.silu, lambda x: x * (1 + np.tanh(x / 2)) / 2),
+    (1, lambda x: ep.apply(soft_cap, x, 5.0), lambda x: 5 * np.tanh(x / 5)),
+    (2, lambda x, y: ep.multiply_add(x, 0.5, y), lambda x, y: x * 0.5 + y),
+    (
+        3,
+        lambda *xs: ep.apply(lambda x, y, z: max(x, y, z), *xs),
+        lambda x, y, z: np.maximum(np.maximum(x, y), z),
+    ),
+]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_trees(device, seed):
+    chance = random.Random(seed)
+    limit = 1200 if device.is_gpu else 200
+    m, n = (chance.choice([1, 8]) * chance.randint(1, limit // 8) for _ in range(2))
+    batch = chance.choice([(), (2,)])
+    a, b, product = problem(m, n, chance.choice([0, 8, 40, 64 if chance.random() < 0.7 else 2048]), batch)
+    arrays, leaves, values = [], [], [product / 8]
+    for leaf, shape, spread in [
+        (ep.scalar, (), np.s_[..., None, None]),
+        (ep.row, (n,), np.s_[..., None, :]),
+        (ep.column, (m,), np.s_[..., None]),
+        (ep.matrix, (m, n), np.s_[...]),
+        (ep.matrix, (m, n), np.s_[...]),
+    ]:
+        dtype = chance.choice([np.float32, bf16, np.float16, ml_dtypes.float8_e5m2, np.int8])
+        array = integers(*chance.choice([(), batch]), *shape, dtype=dtype, seed=len(arrays))
+        arrays.append(
+            np.asfortranarray(array) if len(shape) == 2 and chance.random() < 0.2 else np.asarray(array)
+        )
+        leaves.append(leaf)
+        values.append(array.astype(float)[spread])
+    plan = []
+    for _ in range(chance.randint(3, 8)):
+        count, node, meaning = chance.choice(NODES)
+        picks = [len(values) - 1 if plan else 0, *(chance.randrange(len(values)) for _ in range(count - 1))]
+        plan.append((node, picks))
+        values.append(meaning(*(values[i] for i in picks)))
+    stored, margin = chance.randrange(len(values)), chance.choice([1, 16])
+    (aux, aux_contents), (out, out_contents) = (guarded(product.shape, np.float32, margin) for _ in range(2))
+
+    def build(aux, *arrays):
+        nodes = [ep.acc / 8, *(leaf(array) for leaf, array in zip(leaves, arrays, strict=True))]
+        for node, picks in plan:
+            nodes.append(node(*(nodes[i] for i in picks)))
+        return nodes[-1], ep.store(nodes[stored], aux)
+
+    run(device, a, b, build, aux, *arrays, out=out)
+    for contents, expected in ((out_contents, values[-1]), (aux_contents, values[stored])):
+        np.testing.assert_allclose(contents(), np.broadcast_to(expected, product.shape), rtol=1e-4, atol=1e-4)
+
+
+def test_a_relu_layer_matches_autograd(device):
+    torch = pytest.importorskip("torch")
+    x, first, second = (integers(*shape, dtype=bf16) / bf16(4) for shape in ((100, 48), (48, 136), (136, 40)))
+    bias, gradient = integers(136) + 1 / 32, integers(100, 40, dtype=bf16)  # Nothing is exactly 0.
+    bits = np.zeros((100, 17), np.uint8)
+
+    hidden = run(device, x, first, lambda bits: ep.relu(ep.acc, mask=bits), bits, bias=bias)
+    before = run(device, gradient, second.T, lambda bits: ep.drelu(ep.acc, bits), bits, out_dtype=bf16)
+    ours = (
+        hidden,
+        run(device, before, first.T, None),
+        run(device, x.T, before, None),
+        before.astype(float).sum(0),
+    )
+
+    tensors = [torch.tensor(array.astype(float), requires_grad=True) for array in (x, first, bias)]
+    activations = torch.relu(tensors[0] @ tensors[1] + tensors[2])
+    (activations @ torch.tensor(second.astype(float))).backward(torch.tensor(gradient.astype(float)))
+    for mine, theirs in zip(ours, [activations.detach(), *(tensor.grad for tensor in tensors)], strict=True):
+        np.testing.assert_array_equal(mine, theirs.numpy())
+
+
+def test_bad_epilogues():
+    a, b, _ = problem(16, 24)
+    wide, bits = np.zeros((16, 48), np.float32), np.zeros((16, 3), np.uint8)
+    for kind, pattern, tree in [
+        (TypeError, "wrap an array in", lambda: ep.acc + wide),
+        (TypeError, "wrap an array in", lambda: wide * ep.acc),
+        (TypeError, "build it from tw.ops.epilogue", lambda: "relu"),
+        (TypeError, "no truth value", lambda: ep.acc if ep.acc else 0),
+        (TypeError, "a row is a list", lambda: ep.row([1.0] * 24)),
+        (ValueError, r"a row has the shape \(16,\).*must be \(24,\)", lambda: ep.row(wide[:, 0])),
+        (ValueError, r"must be \(16, 3\)", lambda: ep.relu(ep.acc, mask=bits[:, :2])),
+        (TypeError, "make it uint8", lambda: ep.mask(bits.view(np.int8))),
+        (ValueError, "choose from 'nearest_even'", lambda: ep.acc.to(tw.float16, rounding="rn")),
+        (ValueError, "pass dtype= too", lambda: ep.relu(ep.acc, rounding="up")),
+        (ValueError, "a stored mask overlaps a mask", lambda: ep.relu(ep.mask(bits), mask=bits)),
+        (ValueError, "overlaps a matrix", lambda: ep.store(ep.matrix(wide[:, 1:25]), wide[:, 24:])),
+        (ValueError, "overlaps a;", lambda: ep.store(ep.acc, a[:, :24])),
+        (ValueError, "over 256 nodes", lambda: sum([ep.acc] * 2000)),
+        (tw.CompileError, "test_epilogues.py.*tw.exp", lambda: ep.apply(lambda x: math.exp(x), ep.acc)),
+        (tw.CompileError, "must return one tile", lambda: ep.apply(lambda x: (x, x), ep.acc)),
+    ]:
+        with pytest.raises(kind, match=pattern):
+            tw.ops.gemm(a, b, epilogue=tree())
+    tw.ops.gemm(a, b, epilogue=ep.store(ep.matrix(wide[:, :24]) + 1, wide[:, 24:]))
+    assert (wide[:, 24:] == 1).all()
