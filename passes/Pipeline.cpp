@@ -21,9 +21,9 @@ constexpr StringLiteral kToNvgpu = R"(
   tile.kernel(
     tile-expand,
     tile-rematerialize,
+    hopper-assign-barriers,
     canonicalize,
     cse,
-    hopper-assign-barriers,
     hopper-check-products,
     hopper-expand-rings,
     hopper-complete-copies,

@@ -171,6 +171,15 @@ static bool needsWidening(Operation *op, Type type) {
   return isFp8(type) || !isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, math::FmaOp>(op);
 }
 
+/// Whether one condition picks a value of several parts, such as a buffer, or a packed tile.
+static bool picksWholeWords(arith::SelectOp op, Lowering &b) {
+  const Elements &elements = b.elements(op.getTrueValue());
+  if (!isa<TensorType>(op.getType()))
+    return elements.size() > 1;
+  return !isa<TensorType>(op.getCondition().getType()) &&
+         (elements.front().isPacked() || b.elements(op.getFalseValue()).front().isPacked());
+}
+
 static LogicalResult lowerEachElement(Operation *op, Lowering &b) {
   auto computed = [&](Value value) {
     Type type = getElementTypeOrSelf(value);
@@ -230,12 +239,11 @@ LogicalResult lowerArithmetic(Operation *op, Lowering &b) {
       failed(b.target.require(op, 89, "computing with fp8")))
     return failure();
   if (!isa<arith::ExtFOp, arith::TruncFOp>(op)) {
-    if (isa<arith::SelectOp>(op) && !isa<TensorType>(result.getType()) &&
-        b.elements(op->getOperand(1)).size() > 1) { // A buffer, or another value of several parts.
-      Elements parts;
+    if (auto select = dyn_cast<arith::SelectOp>(op); select && picksWholeWords(select, b)) {
+      SmallVector<Value> parts;
       for (auto [x, y] : llvm::zip(b.carry(op->getOperand(1)), b.carry(op->getOperand(2))))
-        parts.push_back({b.select(b.scalar(source), x, y)});
-      b.define(result, std::move(parts));
+        parts.push_back(b.select(b.scalar(source), x, y));
+      b.defineCarried(result, parts);
       return success();
     }
     return lowerEachElement(op, b);

@@ -139,8 +139,14 @@ private:
   SmallVector<BarrierOwner> owners;
 };
 
+/// A thread's number depends on its scope, so CSE must not take one from outside a role.
+void markThreadIds(hopper::RoleOp role) {
+  role.walk([&](tile::ThreadIdOp op) { op->setAttr("hopper.role", role.getNameAttr()); });
+}
+
 struct AssignBarriers : impl::AssignBarriersBase<AssignBarriers> {
   void runOnOperation() override {
+    getOperation().walk(markThreadIds);
     BarrierDealer dealer;
     getOperation().walk([&](hopper::RolesOp roles) { dealer.dealToRoles(roles); });
     SmallVector<Operation *> declarations;

@@ -78,6 +78,7 @@ def test_code_before_and_after_the_roles(device):
     def sandwich(x, out):
         buffer = tw.shared((2, 256), x.dtype)
         buffer.store(x.load((0, 0), (2, 256)))
+        outer = tw.warp_id()
 
         def scale(row, factor):
             view = buffer[row : row + 1]
@@ -85,7 +86,7 @@ def test_code_before_and_after_the_roles(device):
 
         for _ in range(x.shape[0]):
             tw.roles(tw.Role(scale, 0, 2, registers=40), tw.Role(scale, 1, 3, registers=256))
-        out.store((0, 0), buffer.load())
+        out.store((0, 0), buffer.load() + (outer > 7))
 
     x = np.arange(512, dtype=np.int32).reshape(2, 256)
     out = np.zeros_like(x)
