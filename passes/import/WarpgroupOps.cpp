@@ -2,8 +2,10 @@
 #include "dialect/hopper/Ops.h"
 #include "dialect/tile/Verifiers.h"
 #include "passes/import/Importer.h"
+#include "passes/shared/Buffers.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 
@@ -64,29 +66,54 @@ LogicalResult importProduct(Importer &b, WarpGroupDotOp op) {
   return b.replace(op, sum);
 }
 
-/// Whether `wait` completes the product that gave `value`: enough others have started since.
-bool completes(WarpGroupWaitOp wait, Value value) {
-  int64_t later = 0;
+/// How many products have started between the one that gave `value` and `wait`, at least.
+int64_t productsSince(Value value, WarpGroupWaitOp wait) {
+  int64_t count = 0;
   for (Operation *op = wait->getPrevNode(); op && op != value.getDefiningOp();
        op = op->getPrevNode())
-    later += int64_t(isa<WarpGroupDotOp>(op));
-  return later >= wait.getPendingsAttr().getInt();
+    count += int64_t(isa<WarpGroupDotOp>(op));
+  return count;
+}
+
+/// Whether anything but a wait or a further product meets `sum`.
+bool isSumRead(Value sum) {
+  llvm::SetVector<Value> carried;
+  carried.insert(sum);
+  for (size_t i = 0; i < carried.size(); ++i)
+    for (OpOperand &use : Value(carried[i]).getUses()) {
+      Operation *user = use.getOwner();
+      auto product = dyn_cast<WarpGroupDotOp>(user);
+      if (isa_and_present<scf::SCFDialect>(user->getDialect()))
+        for (Value next : successorsOf(use))
+          carried.insert(next);
+      else if (product ? &use != &product.getCMutable() : !isa<WarpGroupWaitOp>(user))
+        return true;
+    }
+  return false;
+}
+
+bool isSum(Value value) {
+  auto type = dyn_cast<RankedTensorType>(value.getType());
+  return type && !isa_and_present<tile::DotOperandAttr>(type.getEncoding());
 }
 
 /// Triton also passes buffers, register operands and unfinished sums through a wait, to keep them
 /// alive. Ours takes only the sums that it completes.
 LogicalResult importProductWait(Importer &b, WarpGroupWaitOp op) {
+  int64_t pending = op.getPendingsAttr().getInt();
+  // In a flattened loop Triton may read a sum that its wait leaves in flight. We wait for it.
+  for (auto [input, output] : llvm::zip(op.getInputs(), op.getOutputs()))
+    if (isSum(input) && productsSince(input, op) < pending && isSumRead(output))
+      pending = productsSince(input, op);
+
   SmallVector<Value> results = b.get(op.getInputs()), done;
   SmallVector<Value *> places;
   for (auto [input, result] : llvm::zip(op.getInputs(), results))
-    if (auto type = dyn_cast<RankedTensorType>(input.getType());
-        type && !isa_and_present<tile::DotOperandAttr>(type.getEncoding()) &&
-        completes(op, input)) {
+    if (isSum(input) && productsSince(input, op) >= pending) {
       done.push_back(result);
       places.push_back(&result);
     }
-  auto wait = b.create<hopper::WgmmaWaitOp>(ValueRange(done).getTypes(), done,
-                                            op.getPendingsAttr().getInt());
+  auto wait = b.create<hopper::WgmmaWaitOp>(ValueRange(done).getTypes(), done, pending);
   for (auto [place, result] : llvm::zip(places, wait.getResults()))
     *place = result;
   return b.replace(op, results);

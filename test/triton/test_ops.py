@@ -322,3 +322,29 @@ def test_other_op_is_refused_by_name_and_line(ttgir):
     line = next(number for number, line in enumerate(text.splitlines(), 1) if "tt.histogram" in line)
     with pytest.raises(tw.CompileError, match=rf"(?s):{line}:.*'tt.histogram' is not an op .*tl.atomic_add"):
         tw.compile(text)
+
+
+@triton.jit
+def steered(x, out, n):
+    i = tl.arange(0, 128)
+    total = tl.zeros((128,), tl.float32)
+    for k in tl.range(0, n, 128, num_stages=3, disable_licm=True):
+        total += tl.load(x + k + i, k + i < n, other=1.0, eviction_policy="evict_last")
+    for k in tl.range(n.to(tl.int64), 0, -100, loop_unroll_factor=2):
+        total += k
+    for k in range(tl.full((), 1, tl.uint32), n.to(tl.uint32), 300):
+        total -= k
+    where = out + i
+    while tl.max(total) > 100:
+        total /= 2
+        where += 128
+    tl.store(where, total)
+
+
+def test_loops_of_every_kind(run):
+    x, out = np.round(normal(400) * 8), np.zeros((8, 128), np.float32)
+    run(steered, 1, x, out, 400, uses=["async_copy_global_to_local", "scf.while"])
+    total = np.pad(x, (0, 112), constant_values=1).reshape(4, 128).sum(0) + 1000 - 302
+    expected = np.zeros_like(out)
+    expected[3] = total / 8
+    np.testing.assert_array_equal(out, expected)

@@ -131,3 +131,22 @@ def test_attention(run, capability):
     run(attend, 3, q, k, v, out, 192, capability=capability)
     weights = np.tril(np.exp(q.astype(np.float64) @ k.T / 8))
     np.testing.assert_allclose(out, weights @ v / weights.sum(1, keepdims=True), atol=2e-3)
+
+
+@triton.jit
+def persistent(a, b, c, tiles, k, rows: tl.constexpr, columns: tl.constexpr):
+    i, j, kk = tl.arange(0, rows), tl.arange(0, columns), tl.arange(0, 32)
+    for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=True):
+        acc = tl.zeros((rows, columns), tl.float32)
+        for start in range(0, k, 32):
+            x = tl.load(a + (tile * rows + i[:, None]) * k + start + kk[None, :])
+            acc = tl.dot(x + 1, tl.load(b + (start + kk[:, None]) * columns + j[None, :]), acc)
+        tl.store(c + (tile * rows + i[:, None]) * columns + j[None, :], acc)
+
+
+@pytest.mark.parametrize(("rows", "columns", "warps"), [(64, 128, 8), (256, 16, 4)])
+def test_persistent_loop_with_an_operand_in_registers(run, rows, columns, warps):
+    a = small_integers(3 * rows, 96, dtype=np.float16, seed=5)
+    b, c = small_integers(96, columns, dtype=np.float16, seed=6), np.zeros((3 * rows, columns), np.float32)
+    run(persistent, 2, a, b, c, 3, 96, rows=rows, columns=columns, num_warps=warps, uses=["warp_group_dot"])
+    np.testing.assert_array_equal(c, (a + 1).astype(np.float32) @ b)
