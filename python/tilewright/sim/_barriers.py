@@ -14,7 +14,8 @@ from ._program import AWAY, Flow, Malformed, Modifiers, Op, Run, instruction
 from ._types import FULL_WARP, WARP, Array, name_threads, warp_bits, warps_of
 
 if TYPE_CHECKING:
-    from ._block import Block, Lanes, Wait
+    from ._block import Block, Wait
+    from ._lanes import Lanes
 
 _BARRIERS = 16
 

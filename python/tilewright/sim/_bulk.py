@@ -31,7 +31,7 @@ from ._tensor_map import BYTES, CHUNK, Fields, decode_map
 from ._types import DTYPES, Array, members, unsigned
 
 if TYPE_CHECKING:
-    from ._block import Lanes
+    from ._lanes import Lanes
 
 _U8, _U64 = DTYPES["u8"], DTYPES["u64"]
 _TILE_ALIGNMENT = 128

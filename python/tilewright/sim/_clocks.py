@@ -20,7 +20,7 @@ import numpy as np
 from ._types import WARP, WARPGROUP, Array
 
 if TYPE_CHECKING:
-    from ._block import Lanes
+    from ._lanes import Lanes
 
 IN_FLIGHT = (1 << 27) - 1  # the tick of a copy that has not landed: nobody knows it
 SCOPES = ("cta", "cluster", "gpu", "sys")

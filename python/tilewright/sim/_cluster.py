@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ._block import Block, Lanes, Wait
+from ._block import Block, Wait
 from ._clocks import Clocks, History
 from ._decoder import Decoder
 from ._errors import AccessError, DeadlockError, Line, RaceError, SimulationError, StepLimitError
+from ._lanes import Lanes
 from ._ordering import Fences
 from ._program import AWAY, Flow, Modifiers, Run, instruction
 from ._types import WARP, name_threads

@@ -16,7 +16,7 @@ from ._memory import GENERIC_BASES, reach
 from ._program import AWAY, Flow, Malformed, Modifiers, Run, instruction, nothing
 
 if TYPE_CHECKING:
-    from ._block import Lanes
+    from ._lanes import Lanes
 
 _CONVERSION = re.compile(r"%([-+ #0]*)(\d*)(\.\d*)?(hh|h|ll|l|z|j|t)?([%cdiouxXpeEfFgGaAs])")
 _LONGEST_SLEEP_NS = 1_000_000

@@ -27,7 +27,7 @@ from ._rounding import (
 from ._types import BITS, DTYPES, FLOATS, INTEGERS, PAIRS, SIZES, Array, unsigned
 
 if TYPE_CHECKING:
-    from ._block import Lanes
+    from ._lanes import Lanes
 
 _WHOLE_NUMBERS = ("u8", "s8", *INTEGERS)
 _CONVERTIBLE = (*_WHOLE_NUMBERS, *FLOATS, "tf32", "e4m3x2", "e5m2x2")

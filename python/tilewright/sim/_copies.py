@@ -18,7 +18,8 @@ from ._stamps import CP_ASYNC, PROXY, READ, WRITE, Touch
 from ._types import DTYPES, Array, unpack
 
 if TYPE_CHECKING:
-    from ._block import Block, Lanes
+    from ._block import Block
+    from ._lanes import Lanes
 
 
 @dataclass

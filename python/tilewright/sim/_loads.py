@@ -19,7 +19,7 @@ from ._stamps import READ, STRONG, WRITE, Touch
 from ._types import BITS, DTYPES, FLOATS, INTEGERS, PAIRS, SIZES, Array, unsigned
 
 if TYPE_CHECKING:
-    from ._block import Lanes
+    from ._lanes import Lanes
 
 _SPACES = {
     "global": "global",

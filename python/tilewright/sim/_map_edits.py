@@ -18,7 +18,7 @@ from ._tensor_map import BYTES, RECORD, set_address
 from ._types import DTYPES, WARP
 
 if TYPE_CHECKING:
-    from ._block import Lanes
+    from ._lanes import Lanes
 
 
 @instruction("tensormap.replace.tile")

@@ -19,7 +19,7 @@ from ._stamps import READ, WRITE, Touch
 from ._types import DTYPES, SIZES, WARP, Array, unsigned
 
 if TYPE_CHECKING:
-    from ._block import Lanes
+    from ._lanes import Lanes
 
 _U16, _U32 = DTYPES["u16"], DTYPES["u32"]
 INPUT_TYPES = ("f16", "bf16", "tf32", "e4m3", "e5m2", "s8", "u8")

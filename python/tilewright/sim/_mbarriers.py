@@ -23,7 +23,8 @@ from ._stamps import AGENT, SITE, SITE_SHIFT, STRONG, TICK_SHIFT, WRITE, Touch
 from ._types import name_threads
 
 if TYPE_CHECKING:
-    from ._block import Block, Lanes, Wait
+    from ._block import Block, Wait
+    from ._lanes import Lanes
 
 _LIMIT = (1 << 20) - 1  # of arrivals, and of bytes
 

@@ -16,7 +16,7 @@ from ._stamps import STRONG, Touch
 from ._types import Array
 
 if TYPE_CHECKING:
-    from ._block import Lanes
+    from ._lanes import Lanes
 
 # The top 16 bits of a generic address say which argument, or which state space, it points into. So
 # an access that runs off one argument cannot land in the next.

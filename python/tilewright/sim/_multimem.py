@@ -18,7 +18,7 @@ from ._stamps import ALIAS, STRONG, WRITE, Touch
 from ._types import DTYPES, FLOATS, PAIRS, SIZES, unsigned
 
 if TYPE_CHECKING:
-    from ._block import Lanes
+    from ._lanes import Lanes
 
 _OPERATIONS = ("add", "min", "max", "and", "or", "xor")
 _TYPES = ("b32", "b64", "u32", "u64", "s32", "s64", *FLOATS)

@@ -13,7 +13,7 @@ from ._program import Modifiers, Run, instruction, nothing
 from ._types import WARP, Array
 
 if TYPE_CHECKING:
-    from ._block import Lanes
+    from ._lanes import Lanes
 
 
 class Order(NamedTuple):

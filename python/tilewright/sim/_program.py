@@ -10,8 +10,8 @@ from ._errors import Line
 from ._syntax import Variable
 
 if TYPE_CHECKING:
-    from ._block import Lanes
     from ._decoder import Decoder, Target
+    from ._lanes import Lanes
 
 # An instruction returns None to go on, or the threads that leave the straight path and where to.
 Flow = tuple[int, int] | None

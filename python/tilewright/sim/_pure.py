@@ -18,7 +18,7 @@ from ._program import Malformed, Modifiers, Run, instruction, longest_prefix
 from ._types import DTYPES, PAIRS, SIZES, Array, all_ones, from_bits, to_bits, unsigned
 
 if TYPE_CHECKING:
-    from ._block import Lanes
+    from ._lanes import Lanes
 
 # From the sources' values and shadows to the results' shadows.
 Rule = Callable[["Form", list[Array], list[Array]], list[Array]]

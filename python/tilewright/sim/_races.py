@@ -14,7 +14,7 @@ from ._stamps import AGENT, ALIAS, ASYNC, CP_ASYNC, PROXY, SITE, SITE_SHIFT, STR
 from ._types import WARP, Array
 
 if TYPE_CHECKING:
-    from ._block import Lanes
+    from ._lanes import Lanes
 
 GLOBAL = "global memory"
 Stamped = tuple[int, int]  # a stamp, and the serial number of its cluster

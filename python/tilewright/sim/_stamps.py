@@ -16,7 +16,7 @@ from ._program import Op
 from ._types import Array
 
 if TYPE_CHECKING:
-    from ._block import Lanes
+    from ._lanes import Lanes
 
 AGENT = (1 << 15) - 1
 READ = 0

@@ -12,7 +12,7 @@ from ._program import Modifiers, Run, instruction
 from ._types import FULL_WARP, WARP, Array, unpack
 
 if TYPE_CHECKING:
-    from ._block import Lanes
+    from ._lanes import Lanes
 
 _LANES = np.arange(WARP, dtype=np.uint32)
 

@@ -25,7 +25,8 @@ from ._tensor_map import CHUNK
 from ._types import DTYPES, SIZES, WARP, WARPGROUP, Array, unsigned
 
 if TYPE_CHECKING:
-    from ._block import Block, Lanes, Wait
+    from ._block import Block, Wait
+    from ._lanes import Lanes
 
 _M = 64
 _K_BYTES = 32
