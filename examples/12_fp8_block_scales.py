@@ -55,7 +55,11 @@ def quantise(x: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarr
     blocks = x.reshape(-1, rows, x.shape[1] // BLOCK, BLOCK)
     scales = (abs(blocks).max(axis=(1, 3), keepdims=True) / LARGEST_FP8).astype(np.float32)
     narrow = (blocks / scales).astype(ml_dtypes.float8_e4m3fn)
-    return narrow.reshape(x.shape), scales[:, 0, :, 0].copy(), (narrow.astype(float) * scales).reshape(x.shape)
+    return (
+        narrow.reshape(x.shape),
+        scales[:, 0, :, 0].copy(),
+        (narrow.astype(float) * scales).reshape(x.shape),
+    )
 
 
 def main() -> None:

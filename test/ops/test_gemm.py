@@ -6,7 +6,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.ops import _gemm
-from tilewright.ops._gemm_config import Config, Problem, choose
+from tilewright.ops._gemm_config import Config, Plan, Problem, choose
 
 BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 GUARD = 48.0
@@ -37,7 +37,7 @@ def check(device, a, b, out_dtype=None, padding=None, **keywords):
 
 
 def force(monkeypatch, config, parts=1):
-    monkeypatch.setattr(_gemm, "choose", lambda problem: (config.with_stages(), parts))
+    monkeypatch.setattr(_gemm, "choose", lambda problem: Plan.of(problem, config, parts))
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_the_result_is_a_new_array(device):
 
 def test_few_tiles_with_a_long_k_are_split():
     def parts(m, n, k):
-        return choose(Problem(1, m, n, k, 2, 2, True, False, 0, 132))[1]
+        return choose(Problem(1, m, n, k, 2, 2, True, False, 132)).parts
 
     assert parts(16, 512, 16384) > 1
     assert parts(4096, 4096, 4096) == 1

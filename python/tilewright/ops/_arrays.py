@@ -64,11 +64,14 @@ def empty(shape: tuple[int, ...], dtype: str, like: Any) -> Any:
 
 def multiprocessors(like: Any) -> int:
     """The blocks that can run at once, one to a multiprocessor, where `like` lies."""
-    return _SIMULATED_MULTIPROCESSORS if isinstance(like, np.ndarray) else _count_on(like.get_device())
+    return multiprocessors_of(None if isinstance(like, np.ndarray) else like.get_device())
 
 
 @functools.cache
-def _count_on(device: int) -> int:
+def multiprocessors_of(device: int | None) -> int:
+    """The same for a GPU by its number, or with None for the simulator."""
+    if device is None:
+        return _SIMULATED_MULTIPROCESSORS
     return int(sys.modules["torch"].cuda.get_device_properties(device).multi_processor_count)
 
 

@@ -1,16 +1,19 @@
 """`tw.ops.gemm`: checks the arguments, chooses a configuration and launches the kernels."""
 
-import math
-from typing import Any
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tilewright.ops import _arrays
+from tilewright.ops._epilogue_steps import Fused
 from tilewright.ops._fused import make_epilogue
-from tilewright.ops._gemm_config import CHUNK, Config, Problem, choose
+from tilewright.ops._gemm_config import CHUNK, Plan, Problem, choose
 from tilewright.ops._gemm_kernel import kernel_for, sum_parts
 
 _FP8 = ("float8_e4m3fn", "float8_e5m2")
-_INPUTS = ("float16", "bfloat16", *_FP8)
-_OUTPUTS = ("float32", *_INPUTS)
+_OUTPUT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2} | dict.fromkeys(_FP8, 1)
+_PLAIN = Fused((), ())
 _LARGEST_EXTENT = 2**30 - 1  # Positions are int32, and a tile may overshoot.
 
 
@@ -49,58 +52,119 @@ def gemm(
         TypeError: An argument is no such array, or has another type.
         ValueError: The shapes do not agree, or `out` overlaps an operand or itself.
     """
-    _arrays.on_gpu(a=a, b=b)
-    kind, result_kind = _check_types(a, b, out, out_dtype)
-    shape = _result_shape(tuple(a.shape), tuple(b.shape))
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):  # Only numpy has negative strides.
+        a, b = (x.copy() if min(x.strides, default=0) < 0 else x for x in (a, b))
+    try:
+        left, right, given = _Array.of(a), _Array.of(b), None if out is None else _Array.of(out)
+    except AttributeError:
+        _arrays.on_gpu(a=a, b=b, **({} if out is None else {"out": out}))
+        raise
+    shape, result_type, problem = _examine(left, right, given, out_dtype, bool(fast_accumulation))
     if out is None:
-        out = _arrays.empty(shape, result_kind, a)
+        out = _arrays.empty(shape, result_type, a)
     else:
-        _check_output(out, shape, a=a, b=b)
-    a, b, result = (x if x.ndim == 3 else x[None] for x in (a, b, out))
-    fused = make_epilogue(result, c=c, alpha=alpha, beta=beta, bias=bias, epilogue=epilogue, a=a, b=b)
-    if 0 in shape:
-        return out
-    problem = Problem(
-        *result.shape,
-        a.shape[2],
-        input_bytes=a.itemsize,
-        output_bytes=out.itemsize,
-        by_tma=_suits_tma(a, 2) and _suits_tma(b, 1),
-        promote=kind in _FP8 and not fast_accumulation,
-        epilogue_bytes=fused.shared_bytes((CHUNK, CHUNK)),
-        multiprocessors=_arrays.multiprocessors(a),
-    )
-    run(a, b, result, fused, *choose(problem))
+        _check_apart(out, a=a, b=b)
+    fused = _PLAIN
+    if not (c is bias is epilogue is None and type(alpha) is float and alpha == 1):
+        batched = out if len(shape) == 3 else out[None]
+        fused = make_epilogue(batched, c=c, alpha=alpha, beta=beta, bias=bias, epilogue=epilogue, a=a, b=b)
+        problem = problem._replace(
+            epilogue_bytes=fused.shared_bytes((CHUNK, CHUNK)), epilogue_registers=fused.registers
+        )
+    if 0 not in shape:
+        _run(a, b, out, fused, choose(problem))
     return out
 
 
-def run(a: Any, b: Any, out: Any, fused: Any, config: Config, parts: int = 1) -> None:
-    """Multiplies arrays of rank 3, with K split into `parts`."""
-    batch, m, n = out.shape
-    blocks = config.blocks(batch * parts, m, n, _arrays.multiprocessors(out))
-    if parts == 1:
-        _arrays.launch(kernel_for(config), blocks, a, b, out, fused)
+def _run(a: Any, b: Any, out: Any, fused: Fused, plan: Plan) -> None:
+    if plan.parts == 1:
+        _arrays.launch(kernel_for(plan.config), plan.blocks, a, b, out, fused)
         return
-    sums = _arrays.empty((batch * parts, m, n + -n % 4), "float32", out)
-    plain = make_epilogue(sums, c=None, alpha=1.0, beta=0.0, bias=None, epilogue=None)
-    _arrays.launch(kernel_for(config), blocks, a, b, sums, plain)
+    batch, m, n = (1, *out.shape)[-3:]
+    sums = _arrays.empty((batch * plan.parts, m, n + -n % 4), "float32", out)
+    _arrays.launch(kernel_for(plan.config), plan.blocks, a, b, sums, _PLAIN)
     _arrays.launch(sum_parts, batch * -(-m // CHUNK) * -(-n // CHUNK), sums, out, fused)
 
 
-def _check_types(a: Any, b: Any, out: Any, out_dtype: Any) -> tuple[str, str]:
-    """Returns the names of the types of `a` and of the result."""
+class _Array(NamedTuple):
+    """All that the checks and the choice of a kernel need to know of an array."""
+
+    dtype: Any
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    is_aligned: bool  # To 16 bytes.
+    device: str | int  # The number of its GPU, or where else it lies.
+
+    @classmethod
+    def of(cls, array: Any) -> "_Array":
+        if isinstance(array, np.ndarray):
+            strides, address, device = _arrays.strides_of(array), array.ctypes.data, "numpy"
+        else:
+            strides, address = array.stride(), array.data_ptr()
+            device = array.get_device() if array.is_cuda else str(array.device)
+        return tuple.__new__(cls, (array.dtype, array.shape, strides, address % 16 == 0, device))
+
+    def suits_tma(self, depth_axis: int) -> bool:
+        """Whether the kernel will find that it can load this operand by TMA. The axis is -1 or -2."""
+        size = self.dtype.itemsize
+        steps = {axis: self.strides[axis] for axis in range(-len(self.shape), 0) if self.shape[axis] > 1}
+        return self.is_aligned and any(
+            steps.get(unit, 1) == 1 and all(step * size % 16 == 0 for at, step in steps.items() if at != unit)
+            for unit in (depth_axis, -3 - depth_axis)[:size]
+        )
+
+
+@functools.lru_cache(maxsize=4096)
+def _examine(
+    a: _Array, b: _Array, out: _Array | None, out_dtype: Any, fast_accumulation: bool
+) -> tuple[tuple[int, ...], str, Problem]:
+    """Checks a call, and returns the shape and the type of its result, and the problem to solve."""
+    arrays = {"a": a, "b": b} | ({} if out is None else {"out": out})
+    if len({x.device for x in arrays.values()}) > 1 or (isinstance(a.device, str) and a.device != "numpy"):
+        places = {
+            name: f"cuda:{x.device}" if isinstance(x.device, int) else x.device for name, x in arrays.items()
+        }
+        raise TypeError(
+            f"the arrays lie in {places}; pass tensors on one GPU, or numpy arrays for the simulator"
+        )
+    result_type, shape = _result_type(a, b, out, out_dtype), _result_shape(tuple(a.shape), tuple(b.shape))
+    if out is not None and tuple(out.shape) != shape:
+        raise ValueError(
+            f"out has the shape {tuple(out.shape)}, but the product has {shape}; make them equal"
+        )
+    if (
+        out is not None
+        and 0 not in shape
+        and any(n > 1 and s <= 0 for n, s in zip(shape, out.strides, strict=True))
+    ):
+        raise ValueError("out has a stride of 0 or less; pass an array of its own")
+    batch, m, n = (1, *shape)[-3:]
+    problem = Problem(
+        batch,
+        m,
+        n,
+        a.shape[-1],
+        input_bytes=a.dtype.itemsize,
+        output_bytes=_OUTPUT_BYTES[result_type],
+        by_tma=a.suits_tma(-1) and b.suits_tma(-2),
+        promote=a.dtype.itemsize == 1 and not fast_accumulation,
+        multiprocessors=_arrays.multiprocessors_of(a.device if isinstance(a.device, int) else None),
+    )
+    return shape, result_type, problem
+
+
+def _result_type(a: _Array, b: _Array, out: _Array | None, out_dtype: Any) -> str:
     left, right = _arrays.dtype_name(a.dtype), _arrays.dtype_name(b.dtype)
-    if not (left in _FP8 and right in _FP8) and (left != right or left not in _INPUTS):
+    if not (left in _FP8 and right in _FP8) and (left != right or left not in ("float16", "bfloat16")):
         raise TypeError(f"gemm cannot multiply {left} by {right}; make both float16, bfloat16 or fp8")
     given = None if out_dtype is None else _arrays.dtype_name(out_dtype)
     if out is not None:
-        _arrays.on_gpu(a=a, out=out)
         if given not in (None, _arrays.dtype_name(out.dtype)):
             raise TypeError(f"out is {out.dtype}, but out_dtype is {given}; leave out_dtype out")
         given = _arrays.dtype_name(out.dtype)
-    if given not in (None, *_OUTPUTS):
-        raise TypeError(f"gemm cannot give {given}; choose from {', '.join(_OUTPUTS)}")
-    return left, given or ("bfloat16" if left in _FP8 else left)
+    if given not in (None, *_OUTPUT_BYTES):
+        raise TypeError(f"gemm cannot give {given}; choose from {', '.join(_OUTPUT_BYTES)}")
+    return given or ("bfloat16" if left in _FP8 else left)
 
 
 def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
@@ -116,26 +180,7 @@ def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     return (*(batches - {1} or batches), a[-2], b[-1])
 
 
-def _check_output(out: Any, shape: tuple[int, ...], **operands: Any) -> None:
-    if tuple(out.shape) != shape:
-        raise ValueError(
-            f"out has the shape {tuple(out.shape)}, but the product has {shape}; make them equal"
-        )
-    if 0 in shape:
-        return
-    if any(stride == 0 and extent > 1 for extent, stride in zip(shape, _arrays.strides_of(out), strict=True)):
-        raise ValueError("out has a stride of 0, so its elements overlap; pass an array of its own")
+def _check_apart(out: Any, **operands: Any) -> None:
     for name, operand in operands.items():
-        if math.prod(operand.shape) and _arrays.overlap(out, operand):
+        if 0 not in out.shape and 0 not in operand.shape and _arrays.overlap(out, operand):
             raise ValueError(f"out overlaps {name}, which is read while it is written; pass another array")
-
-
-def _suits_tma(array: Any, depth_axis: int) -> bool:
-    """Whether the kernel will find that it can load an operand by TMA."""
-    size, strides = array.itemsize, _arrays.strides_of(array)
-    steps = {axis: strides[axis] for axis in range(3) if array.shape[axis] > 1}
-    for unit in (depth_axis, 3 - depth_axis)[:size]:
-        others = (step for axis, step in steps.items() if axis != unit)
-        if steps.get(unit, 1) == 1 and all(step >= 0 and step * size % 16 == 0 for step in others):
-            return _arrays.address_of(array) % 16 == 0
-    return False

@@ -25,6 +25,7 @@ class Config:
         band: The rows of clusters' tiles that the tile order keeps together.
         defer: Whether a tile's stores wait in registers until the next tile is under way.
         promote: Whether each step's product is added to the accumulator by ordinary float32 additions.
+        split: Whether K is split, so that the output has several matrices for each of the batch.
         staging: The buffers through which each consumer stores: a power of two.
         stages: The stages of the pipeline.
     """
@@ -37,6 +38,7 @@ class Config:
     band: int = 8
     defer: bool = False
     promote: bool = False
+    split: bool = False
     staging: int = 2
     stages: int = 2
 
@@ -89,8 +91,23 @@ class Problem(NamedTuple):
     output_bytes: int
     by_tma: bool  # Whether both operands suit TMA.
     promote: bool
-    epilogue_bytes: int  # The shared memory that the epilogue takes in each consumer.
     multiprocessors: int
+    epilogue_bytes: int = 0  # The shared memory that the epilogue takes in each consumer.
+    epilogue_registers: int = 0  # Those that its inputs take for each chunk.
+
+
+class Plan(NamedTuple):
+    """A configuration, the parts into which K is split, and the size of the grid."""
+
+    config: Config
+    parts: int
+    blocks: int
+
+    @classmethod
+    def of(cls, problem: Problem, config: Config, parts: int = 1) -> "Plan":
+        config = replace(config, promote=problem.promote, split=parts > 1)
+        blocks = config.blocks(problem.batch * parts, problem.m, problem.n, problem.multiprocessors)
+        return cls(config.with_stages(problem.epilogue_bytes), parts, blocks)
 
 
 def _candidates(problem: Problem) -> Iterator[Config]:
@@ -106,8 +123,9 @@ def _candidates(problem: Problem) -> Iterator[Config]:
     yield from (Config(64, 128, consumers=1), Config(64, 64, consumers=1))
 
 
-def _cycles(problem: Problem, config: Config, parts: int) -> float:
+def _cycles(problem: Problem, plan: Plan) -> float:
     """An estimate of the time, in cycles of a multiprocessor."""
+    config, parts, _ = plan
     tiles = config.cluster_tiles(problem.batch * parts, problem.m, problem.n)
     waves = -(-tiles // (problem.multiprocessors // config.cluster_size))
     steps = -(-problem.k * problem.input_bytes // (ROW_BYTES * parts))
@@ -120,16 +138,13 @@ def _cycles(problem: Problem, config: Config, parts: int) -> float:
 
 
 @functools.lru_cache(maxsize=4096)
-def choose(problem: Problem) -> tuple[Config, int]:
-    """The configuration, and the number of parts of K, that the model expects to be fastest."""
-    fitted = (
-        replace(config, promote=problem.promote).with_stages(problem.epilogue_bytes)
-        for config in _candidates(problem)
-    )
-    options = [(config, parts) for config in fitted if config.stages >= 3 for parts in _PARTS]
+def choose(problem: Problem) -> Plan:
+    """The plan that the model expects to be fastest."""
+    plans = (Plan.of(problem, config, parts) for config in _candidates(problem) for parts in _PARTS)
+    options = [plan for plan in plans if plan.config.stages >= 3]
     if not options:
         raise ValueError(
             f"the epilogue takes {problem.epilogue_bytes} bytes of shared memory, which leaves too little for "
             "the operands; use fewer tensors in it"
         )
-    return min(options, key=lambda option: _cycles(problem, *option))
+    return min(options, key=functools.partial(_cycles, problem))

@@ -5,7 +5,7 @@ from typing import Any
 
 import tilewright as tw
 from tilewright.ops._gemm_config import CHUNK, Config
-from tilewright.ops._gemm_parts import Operand, Output, TileOrder
+from tilewright.ops._gemm_parts import Operand, Output, TileOrder, batch_of
 
 
 @functools.cache
@@ -18,15 +18,12 @@ def kernel_for(config: Config) -> tw.KernelFunction:
 
 
 def multiply_tiles(a: tw.Tensor, b: tw.Tensor, out: tw.Tensor, epilogue: Any, config: Config) -> None:
-    """`out = epilogue(a @ b)`, on tensors of [batch, M, K], [batch, K, N] and [batch, M, N].
-
-    If `out` has several matrices for each of the batch, each gets the product over one part of K.
-    """
+    """`out = epilogue(a @ b)`, on tensors of [M, K], [K, N] and [M, N], each with a batch or not."""
     order = TileOrder(out, config)
     left = Operand(a, config.tile_rows, order.same_rows)
     right = Operand(b.T, config.columns, order.same_columns)
-    parts = out.shape[0] // max(a.shape[0], b.shape[0])
-    steps = max(tw.cdiv(a.shape[2], left.depth * parts), 1)  # With K = 0, a step of zeros starts the sum.
+    parts = out.shape[0] // max(batch_of(a), batch_of(b)) if config.split else 1
+    steps = max(tw.cdiv(a.shape[-1], left.depth * parts), 1)  # With K = 0, a step of zeros starts the sum.
     ring = tw.Pipeline(
         config.stages,
         a=left.buffer,
@@ -40,6 +37,7 @@ def multiply_tiles(a: tw.Tensor, b: tw.Tensor, out: tw.Tensor, epilogue: Any, co
         for tile in range(order.first, order.count, order.stride):
             batch, row, column = order.locate(tile)
             batch, part = divmod(batch, parts)
+            tw.dependency_wait()  # All that comes before overlaps the end of the previous kernel.
             for step in range(part * steps, (part + 1) * steps):
                 with ring.produce() as stage:
                     left.load(batch, row, step, stage.a)
@@ -56,7 +54,9 @@ def multiply_tiles(a: tw.Tensor, b: tw.Tensor, out: tw.Tensor, epilogue: Any, co
             stage = ring.wait()
             return tw.wgmma(stage.a.slice((own_rows, 0), (config.rows, left.depth)), stage.b.T, acc)
 
-        ring.skip(turn * steps)
+        if config.ping_pong:
+            ring.skip(turn * steps)
+        tw.dependency_wait()
         for tile in range(order.first + turn * order.stride, order.count, players * order.stride):
             turns.wait()
             acc = multiply(None)
@@ -87,8 +87,6 @@ def multiply_tiles(a: tw.Tensor, b: tw.Tensor, out: tw.Tensor, epilogue: Any, co
             with turns:  # The last round has no tile for this consumer.
                 pass
 
-    # All of the above overlaps the end of the previous kernel.
-    tw.dependency_wait()
     tw.dependency_trigger()
     by_tma = left.by_tma and right.by_tma
     consumer_budget, producer_budget = config.budgets(by_tma)
@@ -103,7 +101,7 @@ def sum_parts(sums: tw.Tensor, out: tw.Tensor, epilogue: Any) -> None:
     """Finishes a product whose K was split. Each block adds up one chunk, and applies the epilogue."""
     config = Config(CHUNK, CHUNK, consumers=1)
     batch, row, column = TileOrder(out, config).locate(tw.program_id())
-    parts = sums.shape[0] // out.shape[0]
+    parts = sums.shape[0] // batch_of(out)
     output = Output(out, epilogue, config)
     tw.dependency_wait()
     tw.dependency_trigger()

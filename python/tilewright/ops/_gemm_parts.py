@@ -14,6 +14,11 @@ def _is_contiguous(tensor: tw.Tensor, axis: int) -> bool:
     return isinstance(stride, int) and stride == 1
 
 
+def batch_of(tensor: tw.Tensor) -> Index:
+    """The number of matrices in a tensor of rank 2 or 3."""
+    return tensor.shape[0] if tensor.ndim == 3 else 1
+
+
 class TileOrder:
     """Deals the output's tiles to the clusters, so that those in flight form a square that L2 can hold.
 
@@ -26,8 +31,8 @@ class TileOrder:
 
     def __init__(self, out: tw.Tensor, config: Config) -> None:
         down, across = config.cluster
-        batches, m, n = (tw.cast(extent, tw.int32) for extent in out.shape)
-        self._config = config
+        batches, m, n = (tw.cast(extent, tw.int32) for extent in (batch_of(out), *out.shape[-2:]))
+        self._config, self._is_batched = config, out.ndim == 3
         self._rows = tw.cdiv(m, down * config.tile_rows)
         self._columns = tw.cdiv(n, across * config.columns)
         self.first = tw.cast(tw.program_id(), tw.int32) // config.cluster_size
@@ -37,18 +42,19 @@ class TileOrder:
         self.same_rows = [[i + down * j for j in range(across)] for i in range(down)]
         self.same_columns = [[i + down * j for i in range(down)] for j in range(across)]
 
-    def locate(self, tile: Any) -> tuple[Index, Index, Index]:
+    def locate(self, tile: Any) -> tuple[Index, ...]:
         """The batch, row and column at which this block's part of a cluster's tile starts."""
         config, (down, across) = self._config, self._config.cluster
         rows, columns, number = (tw.cast(x, tw.uint32) for x in (self._rows, self._columns, tile))
-        batch, number = divmod(number, rows * columns)
+        batch, number = divmod(number, rows * columns) if self._is_batched else (0, number)
         band, number = divmod(number, config.band * columns)
         column, row = divmod(number, min(rows - band * config.band, config.band))
         row += band * config.band
         column = tw.where(band % 2 == 0, column, columns - 1 - column)
         rank = tw.cast(tw.program_id(), tw.uint32) % config.cluster_size
         row, column = row * down + rank % down, column * across + rank // down
-        return batch.to(tw.int32), row.to(tw.int32) * config.tile_rows, column.to(tw.int32) * config.columns
+        at = batch, row * config.tile_rows, column * config.columns
+        return tuple(tw.cast(position, tw.int32) for position in at)
 
 
 class Operand:
@@ -58,17 +64,18 @@ class Operand:
         self._tensor, self._sharers = tensor, sharers
         self.depth = ROW_BYTES // tensor.dtype.itemsize
         # Only 16-bit operands may keep an order in which K is not contiguous.
-        self._is_flipped = _is_contiguous(tensor, 1) and tensor.dtype.itemsize == 2
-        self.by_tma = tensor.alignment == 16 and (self._is_flipped or _is_contiguous(tensor, 2))
+        self._is_flipped = _is_contiguous(tensor, -2) and tensor.dtype.itemsize == 2
+        self.by_tma = tensor.alignment == 16 and (self._is_flipped or _is_contiguous(tensor, -1))
         shape = rows, self.depth
         layout = tw.MmaSharedLayout.widest(shape, tensor.dtype, transposed=self._is_flipped)
         self.buffer = shape, tensor.dtype, layout
 
     def load(self, batch: Index, row: Index, step: Index, buffer: tw.SharedBuffer) -> None:
-        batch = min(batch, self._tensor.shape[0] - 1)  # One matrix may serve the whole batch.
         source, at = self._tensor, (row, step * self.depth)
+        # One matrix may serve the whole batch.
+        matrix = (min(batch, source.shape[0] - 1),) if source.ndim == 3 else ()
         if self.by_tma:
-            tw.tma_load(source, (batch, *at), buffer, multicast=self._sharers)
+            tw.tma_load(source, (*matrix, *at), buffer, multicast=self._sharers)
             return
         if self._is_flipped:
             source, at, buffer = source.T, at[::-1], buffer.T
@@ -77,7 +84,7 @@ class Operand:
         strip = min(rows, max(2048 // columns, 8))
         for first in tw.range(0, rows, strip):
             part = buffer.slice((first, 0), (strip, columns))
-            tw.async_load(source, (batch, at[0] + first, at[1]), part, cache="global")
+            tw.async_load(source, (*matrix, at[0] + first, at[1]), part, cache="global")
 
 
 class Stager:
@@ -89,8 +96,8 @@ class Stager:
 
     def store(self, tensor: tw.Tensor, at: tuple[Index, Index, Index], tile: tw.Tile) -> None:
         (batch, row, column), (rows, columns) = at, tile.shape
-        if tensor.alignment < 16 or not _is_contiguous(tensor, 2) or columns * tensor.dtype.itemsize % 16:
-            tensor.store(at, tile)
+        if tensor.alignment < 16 or not _is_contiguous(tensor, -1) or columns * tensor.dtype.itemsize % 16:
+            tensor.store(at[-tensor.ndim :], tile)
             return
         width = min(columns, ROW_BYTES // tensor.dtype.itemsize)
         for first in tw.static_range(0, columns, width):
@@ -98,7 +105,7 @@ class Stager:
             self._next = (self._next + 1) & (self._buffers.slots - 1)
             tw.store_wait(pending=self._buffers.slots - 1)
             buffer.store(tile[:, first : first + width])
-            tw.tma_store(tensor, (batch, row, column + first), buffer)
+            tw.tma_store(tensor, (batch, row, column + first)[-tensor.ndim :], buffer)
 
 
 class Output:
