@@ -19,6 +19,7 @@ constexpr StringLiteral kToNvgpu = R"(
   import-triton,
   tile-infer-layouts,
   tile.kernel(
+    tile-check-sizes,
     tile-expand,
     tile-rematerialize,
     hopper-assign-barriers,

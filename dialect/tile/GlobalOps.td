@@ -49,8 +49,8 @@ def Tile_AssumeOp : Tile_Op<"assume", [Pure, SameOperandsAndResultType]> {
                        OptionalAttr<DenseI64ArrayAttr>:$constant, OptionalAttr<TypeAttr>:$element);
   let results = (outs Tile_Value:$result);
   let assemblyFormat = [{
-    $source oilist(`multiple_of` $multiple_of | `contiguous` $contiguous | `constant` $constant
-                   | `element` $element) attr-dict `:` type($result)
+    $source (`multiple_of` $multiple_of^)? (`contiguous` $contiguous^)? (`constant` $constant^)?
+    (`element` $element^)? attr-dict `:` type($result)
   }];
   let hasVerifier = 1;
 }
