@@ -71,6 +71,51 @@ static bool lowerSymbolically(Operation *op, Lowering &b) {
   return true;
 }
 
+/// The bits that an i32 can have set, as far as the masks and shifts of `linearMap` show.
+static Bits possibleBits(Value value, unsigned depth = 16) {
+  Operation *op = value.getDefiningOp();
+  if (std::optional<int64_t> constant = getConstantIntValue(value))
+    return *constant;
+  if (!depth || !isa_and_present<arith::AndIOp, arith::XOrIOp, arith::ShLIOp, arith::ShRUIOp>(op))
+    return ~Bits(0);
+  Bits left = possibleBits(op->getOperand(0), depth - 1);
+  Bits right = possibleBits(op->getOperand(1), depth - 1);
+  if (isa<arith::AndIOp, arith::XOrIOp>(op))
+    return isa<arith::AndIOp>(op) ? left & right : left | right;
+  if (!getConstantIntValue(op->getOperand(1)) || right > 31)
+    return ~Bits(0);
+  return isa<arith::ShLIOp>(op) ? left << right : left >> right;
+}
+
+/// Compares a range with a few limits as `constant < limit - base`. The range's elements then take
+/// no registers, which they would do throughout a loop.
+static bool lowerRangeComparison(Operation *op, Lowering &b) {
+  using P = arith::CmpIPredicate;
+  constexpr int64_t kSmall = 1 << 24;
+  auto compare = dyn_cast<arith::CmpIOp>(op);
+  if (!compare || !getElementTypeOrSelf(compare.getLhs()).isInteger(32) ||
+      !llvm::is_contained({P::slt, P::sle, P::sgt, P::sge}, compare.getPredicate()))
+    return false;
+  const Elements &range = b.elements(compare.getLhs()), &limits = b.elements(compare.getRhs());
+  DenseSet<std::tuple<Value, Value, int64_t>> differences;
+  for (auto [index, limit] : llvm::zip(range, limits)) {
+    if (possibleBits(index.value) >= kSmall || std::abs(index.offset) >= kSmall)
+      return false;
+    differences.insert({index.value, limit.value, limit.offset});
+  }
+  if (4 * differences.size() > range.size())
+    return false;
+  Elements results;
+  for (auto [index, limit] : llvm::zip(range, limits)) {
+    // Raising a very low limit changes no outcome, and keeps the difference from overflowing.
+    Value raised = b.binary<arith::MaxSIOp>(valueOf(b, limit, b.getI32Type()), -kSmall);
+    results.push_back({b.compare(compare.getPredicate(), b.i32(index.offset),
+                                 b.binary<arith::SubIOp>(raised, index.value))});
+  }
+  b.define(compare, std::move(results));
+  return true;
+}
+
 /// The registers whose elements share each word of `elements`, by their place in it; -1 for a gap.
 /// Empty unless the elements are packed, mostly without gaps.
 static SmallVector<std::array<int, 4>> groupByWord(ArrayRef<Element> elements, unsigned size) {
@@ -225,7 +270,8 @@ static LogicalResult lowerEachElement(Operation *op, Lowering &b) {
 LogicalResult lowerArithmetic(Operation *op, Lowering &b) {
   if (auto constant = dyn_cast<arith::ConstantOp>(op))
     return lowerConstant(constant, b);
-  if (lowerSymbolically(op, b) || lowerPacked(op, b) || lowerInPlace(op, b))
+  if (lowerSymbolically(op, b) || lowerRangeComparison(op, b) || lowerPacked(op, b) ||
+      lowerInPlace(op, b))
     return success();
 
   Value source = op->getOperand(0), result = op->getResult(0);
