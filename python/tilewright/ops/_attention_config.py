@@ -1,0 +1,55 @@
+"""The tile sizes of attention."""
+
+from dataclasses import dataclass
+
+ROWS = 64  # The queries of one consumer warpgroup.
+_SHARED_BYTES = 225 * 1024  # What a block may use, less room for barriers and for converting the output.
+
+
+@dataclass(frozen=True)
+class Config:
+    """How the kernel divides the work.
+
+    Attributes:
+        dim: The head dimension.
+        keys: The keys in one block.
+        consumers: The consumer warpgroups.
+        turns: Whether they take turns at the tensor cores.
+        cluster_size: The blocks that share their keys and values by multicast.
+        stages: The blocks of keys, and of values, in shared memory.
+        staged: Whether the output leaves through a buffer of its own, by TMA.
+    """
+
+    dim: int
+    keys: int
+    consumers: int = 2
+    turns: bool = True
+    cluster_size: int = 1
+    stages: int = 2
+    early: bool = False
+    staged: bool = True
+
+    @property
+    def tile_rows(self) -> int:
+        return ROWS * self.consumers
+
+    @property
+    def query_stages(self) -> int:
+        """Two if they fit, so that the next tile's queries are there in time."""
+        rows = 2 * self.stages * self.keys + (2 + self.staged) * self.tile_rows
+        return 2 if 2 * self.dim * rows <= _SHARED_BYTES else 1
+
+
+# By head dimension: without a causal mask, and with one.
+_FASTEST = {
+    64: (Config(64, 128, consumers=3), Config(64, 128, consumers=3)),
+    96: (Config(96, 128), Config(96, 128)),
+    128: (Config(128, 128), Config(128, 128)),
+    192: (Config(192, 80), Config(192, 80)),
+    256: (Config(256, 80, staged=False), Config(256, 80, staged=False)),
+}
+HEAD_DIMENSIONS = tuple(_FASTEST)
+
+
+def choose(dim: int, causal: bool) -> Config:
+    return _FASTEST[dim][causal]
