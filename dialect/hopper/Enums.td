@@ -29,4 +29,19 @@ def Hopper_Fence : Hopper_Enum<"Fence", "what a fence orders", [
   I32EnumAttrCase<"Global", 1, "global">,
   I32EnumAttrCase<"BarrierInit", 2, "mbarrier_init">]>;
 
+def Hopper_TeamGroup : Hopper_Enum<"TeamGroup", "the threads that use a team's barrier as one", [
+  I32EnumAttrCase<"Scope", 0, "scope">,
+  I32EnumAttrCase<"Warp", 1, "warp">,
+  I32EnumAttrCase<"Thread", 2, "thread">]>;
+
+def Hopper_Transport : Hopper_Enum<"Transport", "how ranks signal each other", [
+  I32EnumAttrCase<"Unicast", 0, "unicast">,
+  I32EnumAttrCase<"Multimem", 1, "multimem">]>;
+
+def Hopper_Proxy : Hopper_Enum<"Proxy", "a way of reaching memory", [
+  I32EnumAttrCase<"Generic", 0, "generic">,
+  I32EnumAttrCase<"Async", 1, "async">,
+  I32EnumAttrCase<"Alias", 2, "alias">,
+  I32EnumAttrCase<"Fabric", 3, "fabric">]>;
+
 #endif

@@ -12,6 +12,7 @@ include "dialect/hopper/BarrierOps.td"
 include "dialect/hopper/CopyOps.td"
 include "dialect/hopper/RingOps.td"
 include "dialect/hopper/RoleOps.td"
+include "dialect/hopper/TeamOps.td"
 include "dialect/hopper/WgmmaOps.td"
 
 #endif

@@ -38,6 +38,26 @@ def Hopper_Turns : TypeDef<Hopper_Dialect, "Turns"> {
   let summary = "a ring of warpgroups that take turns";
 }
 
+def Hopper_TeamBarrier : TypeDef<Hopper_Dialect, "TeamBarrier"> {
+  let mnemonic = "team_barrier";
+  let summary = "an open barrier over a team of GPUs, at one epoch";
+  let description = [{
+    It joins one group on each of `ranks` GPUs. The group is the whole `scope` (a
+    block or a role), or each `warp` or each `thread` that reaches the ops.
+
+    `unicast` writes the next epoch to this rank's inbox at every peer, and the
+    lanes of the group's first warp share the inboxes. `multimem` adds 1 at all
+    ranks with one multicast reduction, and waits for the count to rise by
+    `ranks`. Each transport has its own epoch.
+
+        !hopper.team_barrier<8, scope, unicast>
+  }];
+  let parameters = (ins "int64_t":$ranks, "::tilewright::hopper::TeamGroup":$group,
+                        "::tilewright::hopper::Transport":$transport);
+  let assemblyFormat = "`<` $ranks `,` $group `,` $transport `>`";
+  let genVerifyDecl = 1;
+}
+
 def Hopper_Barriers : Type<CPred<"::tilewright::hopper::isBarriersType($_self)">,
                            "mbarriers: one whole, one-dimensional buffer of i64",
                            "::tilewright::tile::SharedType">;

@@ -33,6 +33,7 @@ void addScanRules(Rules &);
 void addRoleRules(Rules &);
 void addShapeRules(Rules &);
 void addTmaRules(Rules &);
+void addTeamRules(Rules &);
 void addWgmmaRules(Rules &);
 
 static const Rules &allRules() {
@@ -55,6 +56,7 @@ static const Rules &allRules() {
     addRoleRules(all);
     addShapeRules(all);
     addTmaRules(all);
+    addTeamRules(all);
     addWgmmaRules(all);
     return all;
   }();

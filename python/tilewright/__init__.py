@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # The same names as _HOMES, for editors and type checkers.
+    from tilewright import distributed as distributed
     from tilewright import ops as ops
     from tilewright import sim as sim
     from tilewright._errors import CompileError as CompileError
@@ -26,6 +27,7 @@ _HOMES = {
     "Layout": "compiler",
     "compile": "compiler",
     "ops": "ops",
+    "distributed": "distributed",
     "register": "compiler",
     "sim": "sim",
 }

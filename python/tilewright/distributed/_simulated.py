@@ -1,0 +1,96 @@
+"""A team in the simulator."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tilewright import sim
+from tilewright.distributed._memory import Numbers
+from tilewright.distributed._team import Allocation, Arguments, Team, count, nanoseconds
+from tilewright.language import KernelFunction
+from tilewright.language._kernel import _USUAL_TARGET, Grid
+from tilewright.runtime._arrays import host_array, numpy_dtype
+from tilewright.runtime._kernel import simulator_arguments, simulator_options
+from tilewright.sim._arguments import aligned
+
+
+class SimulatedTeam(Team):
+    """Ranks that run together in the simulator, on numpy arrays. Times are simulated, and pass quickly.
+
+    Data that ranks hand over without a release and an acquire raises `tw.sim.RaceError`.
+
+    Args:
+        size: The number of ranks.
+        barriers: How many barriers there are.
+        timeout: The seconds after which a wait fails, unless it has a timeout of its own.
+        multicast: Whether to simulate hardware with multicast, on which barriers choose multimem.
+        seed: Picks the schedule, as in `tw.sim.run`.
+        delays: For some ranks, the seconds by which each launch starts late.
+
+    Attributes:
+        seed: May be changed between launches.
+        delays: Likewise.
+    """
+
+    __module__ = "tilewright.distributed"
+    _resident_blocks = 4  # It holds as many as an H100 does, but fewer run faster.
+
+    def __init__(
+        self,
+        size: int,
+        *,
+        barriers: int = 256,
+        timeout: float = 10.0,
+        multicast: bool = False,
+        seed: int = 0,
+        delays: Mapping[int, float] | None = None,
+    ) -> None:
+        self.seed, self.delays = seed, dict(delays or {})
+        self._multicast = bool(multicast)
+        self._abort_time: int | None = None
+        super().__init__(size, None, barriers, timeout)
+
+    def abort(self, *, after: float | None = None) -> None:
+        """Sets the abort flag: now, or `after` so many seconds of the next launch, if it lasts so long."""
+        if after is None:
+            super().abort()
+        else:
+            self._abort_time = nanoseconds(after, "after")
+
+    def _allocate(self, size: int) -> Allocation:
+        copies = [aligned(size) for _ in self.ranks]
+        if not self._multicast:
+            return Allocation(copies)
+        multicast = sim.Multicast(copies)
+        return Allocation(copies, sim.address(multicast), multicast)
+
+    def _host_memory(self, size: int) -> tuple[Numbers, int]:
+        memory = aligned(size)
+        return memory, sim.address(memory)
+
+    def _view(self, data: Any, dtype: str) -> Any:
+        return data.view(numpy_dtype(dtype))
+
+    def _address(self, array: Any) -> int:
+        return sim.address(array)
+
+    def _fill(self, array: Any, values: Numbers) -> None:
+        array[...] = values
+
+    def _meet(self) -> None:
+        """Nothing runs between launches."""
+
+    def _start(self, kernel: KernelFunction, grid: Grid, arguments: Sequence[Arguments]) -> list[sim.Report]:
+        starts = {
+            count(rank, "a delayed rank", 0, self.size - 1): nanoseconds(delay, "a delay")
+            for rank, delay in self.delays.items()
+        }
+        ranks = []
+        for rank, (args, keywords) in enumerate(arguments):
+            launch = kernel._launch(args, keywords, host_array)
+            compiled = launch.variant(_USUAL_TARGET).kernel
+            values = simulator_arguments(compiled, tuple(launch.inputs))
+            options = simulator_options(compiled)
+            options["start_ns"] = starts.get(rank, 0)
+            ranks.append(sim.Rank(compiled.asm["ptx"], launch.grid(grid), values, **options))
+        time, self._abort_time = self._abort_time, None
+        return sim.run_ranks(ranks, host=[] if time is None else [(time, self.abort)], seed=self.seed)
