@@ -6,7 +6,7 @@ simulator records who did what in which order, and this lesson draws that record
 
     python examples/15_turns.py [PICTURE.svg]
 
-![Two warpgroups in turns](../docs/turns.svg)
+docs/turns.svg is that picture.
 """
 
 import sys
@@ -33,25 +33,24 @@ def layers(x: tw.Tensor, w: tw.Tensor, out: tw.Tensor, TURNS: tw.constexpr[bool]
         for _ in range(STEPS):
             with turns:  # A turn only starts the product. It runs on while the next warpgroup starts its own.
                 product = tw.wgmma(rows, weights)
-            rows = tw.tanh(tw.wgmma_wait(product)).to(x.dtype)
+            rows = tw.tanh(tw.wgmma_wait(product), approx=True).to(x.dtype)
         out.store(at, rows)
 
     tw.roles(tw.Role(work, copies=GROUPS))
 
 
 def picture(events: list[tw.sim.Event]) -> str:
-    """A row for each warpgroup. The axis counts instructions, which orders events but is no clock."""
+    """A row for each warpgroup. The axis gives the order of events, and is no clock."""
     phases = {"wait": "#d9d9d9", "pass": "#1f77b4", "wgmma_wait": "#ff9f40"}
-    events = [event for event in events if event.kind in phases and event.warp % 4 == 0]
-    first, last = events[0].step, events[-1].step + 1
-    shapes = []
+    ring = {None, *(event.barrier for event in events if event.kind == "arrive")}
+    events = [e for e in events if e.kind in phases and e.warp % 4 == 0 and e.barrier in ring]
+    unit, shapes = 600 / len(events), []
     for group in range(GROUPS):
-        own = [event for event in events if event.warp == 4 * group]
+        own = [place for place, event in enumerate(events) if event.warp == 4 * group]
         shapes.append(f'<text x="8" y="{32 + 40 * group}">warpgroup {group}</text>')
-        for event, end in zip(own, [*(event.step for event in own[1:]), last], strict=True):
-            left, width = (600 * steps / (last - first) for steps in (event.step - first, end - event.step))
-            place = f'x="{110 + left:.1f}" y="{12 + 40 * group}" width="{max(width, 3):.1f}" height="30"'
-            shapes.append(f'<rect {place} fill="{phases[event.kind]}"/>')
+        for start, end in zip(own[: 3 * STEPS], [*own[1:], len(events)], strict=False):
+            place = f'x="{110 + unit * start:.1f}" y="{12 + 40 * group}" width="{unit * (end - start):.1f}"'
+            shapes.append(f'<rect {place} height="30" fill="{phases[events[start].kind]}"/>')
     base = 20 + 40 * GROUPS
     for index, (colour, name) in enumerate(
         zip(phases.values(), ("waits", "multiplies", "computes"), strict=True)
