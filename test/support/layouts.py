@@ -222,6 +222,7 @@ def random_shape(rng, warps, odd=True):
     shape = split(rng, max(1, 32 * warps * 2 ** rng.randint(0, 4) // rng.choice([1, 1, 1, 64])), rank)
     while odd and rng.random() < 0.35 and prod(shape) <= 32 * warps * 12:
         shape[rng.randrange(rank)] *= rng.choice([3, 3, 5, 7, 11])
+        odd = prod(shape) < 20 * power_part(prod(shape))  # Odd factors lie in registers, which are few.
     return shape
 
 
