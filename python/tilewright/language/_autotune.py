@@ -13,6 +13,7 @@ from tilewright.language import _cache
 from tilewright.language._arguments import TensorKind, freeze
 from tilewright.language._kernel import Grid, KernelFunction, Launch, Simulation
 from tilewright.language._objects import can_rebuild, fields_of
+from tilewright.runtime import _rehearsal
 from tilewright.runtime._arrays import gpu_array, is_array
 from tilewright.runtime._gpu import _torch
 
@@ -44,6 +45,8 @@ class TunedKernel:
         self._chosen: dict[Hashable, Config] = {}
 
     def __getitem__(self, grid: Grid) -> Callable[..., None]:
+        if _rehearsal.threads and _rehearsal.is_on():
+            return _rehearsal.skip
         return partial(self._launch, grid)
 
     @property

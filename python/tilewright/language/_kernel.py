@@ -17,7 +17,7 @@ from tilewright.language._build import Traced, remember
 from tilewright.language._dependencies import Dependencies
 from tilewright.language._dispatch import Repeat, make_dispatcher
 from tilewright.language._trace import is_tracing
-from tilewright.runtime import Kernel
+from tilewright.runtime import Kernel, _rehearsal
 from tilewright.runtime._arrays import Array, gpu_array, host_array
 from tilewright.runtime._checks import check_grid
 from tilewright.runtime._gpu import _torch, target_of
@@ -186,6 +186,8 @@ class KernelFunction:
         return str(self._inlined.__qualname__)
 
     def __getitem__(self, grid: Grid) -> Callable[..., None]:
+        if _rehearsal.threads and _rehearsal.is_on():
+            return _rehearsal.skip
         return partial(self._dispatch, grid)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:

@@ -29,7 +29,7 @@ def on_gpu(**arrays: Any) -> bool:
 @functools.cache
 def dtype_name(dtype: Any) -> str:
     """The common name of a dtype of torch, numpy or Tilewright, such as "bfloat16"."""
-    if isinstance(dtype, tw.DType | str) or type(dtype).__module__ == "torch":
+    if isinstance(dtype, (tw.DType, str)) or type(dtype).__module__ == "torch":
         return str(dtype).removeprefix("torch.")
     return np.dtype(dtype).name
 

@@ -97,7 +97,7 @@ def _type_name(dtype: Any) -> str:
 def _input(value: Any) -> Expression:
     if isinstance(value, Expression):
         return value
-    if isinstance(value, int | float | numbers.Real):
+    if isinstance(value, (int, float, numbers.Real)):  # torch.compile cannot trace a union.
         return Expression("number", float(value))
     raise TypeError(
         f"an epilogue takes expressions and numbers, but got a {type(value).__name__}; wrap an array in "

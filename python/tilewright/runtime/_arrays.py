@@ -22,12 +22,16 @@ def is_array(value: Any) -> bool:
     return hasattr(value, "__dlpack__")
 
 
+def is_on_host(value: Any) -> bool:
+    return value.__dlpack_device__()[0] in _DLPACK_HOST
+
+
 def gpu_array(value: Any) -> Array:
     """Views an array in GPU memory, without a copy. Raises ValueError if it is anywhere else."""
     import torch
 
     if not isinstance(value, torch.Tensor):
-        if value.__dlpack_device__()[0] in _DLPACK_HOST:
+        if is_on_host(value):
             raise ValueError(
                 "is in host memory; pass a CUDA tensor, or run on the CPU with kernel.simulate[grid](...)"
             )
@@ -59,7 +63,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 def _to_numpy(value: Any) -> np.ndarray[Any, Any]:
     torch = sys.modules.get("torch")
     is_tensor = torch is not None and isinstance(value, torch.Tensor)
-    if not (value.is_cpu if is_tensor else value.__dlpack_device__()[0] in _DLPACK_HOST):
+    if not (value.is_cpu if is_tensor else is_on_host(value)):
         raise ValueError("is not in host memory; the simulator takes numpy arrays and CPU tensors")
     if torch is None or not is_tensor:
         return np.from_dlpack(value)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from tilewright._files import write_atomically
-from tilewright.runtime import _archive, _ptxas
+from tilewright.runtime import _archive, _ptxas, _rehearsal
 from tilewright.runtime._arrays import Array, host_array
 from tilewright.runtime._checks import Grid, check_grid, check_values
 from tilewright.runtime._explain import Explanation, check_remarks, shared_buffers
@@ -58,6 +58,8 @@ class Kernel:
         return f"<Kernel {self.name}({self._signature}), {self.num_warps} warps, {self.target}>"
 
     def __getitem__(self, grid: int | tuple[int, ...]) -> Callable[..., None]:
+        if _rehearsal.threads and _rehearsal.is_on():
+            return _rehearsal.skip
         return partial(self._gpu.launch, check_grid(grid, self.cluster_size))
 
     def __call__(self, *args: Any, **keywords: Any) -> None:

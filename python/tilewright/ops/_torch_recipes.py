@@ -1,0 +1,96 @@
+"""Carries Python objects, such as an epilogue or a score function, through a torch op.
+
+An op takes only tensors and plain values. So an object is taken apart into its tensors, its floats and a
+description of the rest, the recipe. The op gets the recipe's number, and puts the object together again.
+`Parts` must stay within the Python that `torch.compile` can trace.
+"""
+
+import dataclasses
+import threading
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any
+
+import torch
+
+from tilewright.ops import epilogue as ep
+
+_recipes: list[Any] = []
+_numbers: dict[Any, int] = {}
+_lock = threading.Lock()
+
+
+class Parts:
+    """Objects taken apart. `recipe(value)` adds one, and returns the number of its recipe."""
+
+    def __init__(self) -> None:
+        self.reads: list[torch.Tensor] = []
+        self.writes: list[torch.Tensor] = []
+        self.floats: list[float] = []
+        self._nodes: list[ep.Expression] = []
+
+    def recipe(self, value: Any) -> int:
+        return _number_of(self._describe(value))
+
+    def _describe(self, value: Any, written: bool = False) -> tuple[Any, ...]:
+        if isinstance(value, torch.Tensor):
+            tensors = self.writes if written else self.reads
+            tensors.append(value)
+            return "write" if written else "read", len(tensors) - 1
+        if isinstance(value, float):
+            self.floats.append(value)
+            return "float", len(self.floats) - 1
+        if isinstance(value, ep.Expression):
+            return self._describe_node(value)
+        if isinstance(value, (tuple, list)):
+            return "tuple", *[self._describe(item) for item in value]
+        is_plain = value is None or isinstance(value, (int, str, torch.dtype, FunctionType))
+        if not is_plain and dataclasses.is_dataclass(value):
+            fields = [(f.name, self._describe(getattr(value, f.name))) for f in dataclasses.fields(value)]
+            return "object", type(value), *fields
+        return "constant", type(value) is bool, value  # True and 1 are equal as keys.
+
+    def _describe_node(self, node: ep.Expression) -> tuple[Any, ...]:
+        if not node._arguments:
+            return "leaf", node._step
+        for index, earlier in enumerate(self._nodes):
+            if earlier is node:
+                return "again", index
+        stores = node._step in ("store", "store_mask")
+        arguments = [self._describe(value, stores) for value in node._arguments]
+        self._nodes.append(node)
+        return "node", node._step, *arguments
+
+
+@torch.compiler.assume_constant_result
+def _number_of(recipe: Any) -> int:
+    with _lock:
+        if recipe not in _numbers:
+            _numbers[recipe] = len(_recipes)
+            _recipes.append(recipe)
+        return _numbers[recipe]
+
+
+def assemble(number: int, reads: Sequence[Any], writes: Sequence[Any], floats: Sequence[float]) -> Any:
+    """The object that `Parts.recipe` took apart."""
+    leaves = {"read": reads, "write": writes, "float": floats, "again": (nodes := [])}
+
+    def build(kind: str, *rest: Any) -> Any:
+        match kind:
+            case "constant":
+                return rest[1]
+            case "leaf":
+                return getattr(ep, rest[0])
+            case "tuple":
+                return tuple(build(*item) for item in rest)
+            case "node":
+                nodes.append(ep.Expression(rest[0], *[build(*argument) for argument in rest[1:]]))
+                return nodes[-1]
+            case "object":
+                value = object.__new__(rest[0])
+                for name, field in rest[1:]:
+                    object.__setattr__(value, name, build(*field))
+                return value
+        return leaves[kind][rest[0]]
+
+    return build(*_recipes[number])

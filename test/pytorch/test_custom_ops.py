@@ -1,0 +1,211 @@
+"""`tw.ops` under torch's compiler and autograd, in CUDA graphs and on side streams."""
+
+import importlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.nn import functional
+
+import tilewright as tw
+from tilewright.ops import epilogue as ep
+
+
+def randn(where, *shape, grad=False):
+    return torch.randn(shape, dtype=torch.float16, device=where, requires_grad=grad)
+
+
+def assert_near(actual, expected):
+    torch.testing.assert_close(actual.float(), expected.float(), rtol=4e-3, atol=2e-2)
+
+
+def test_gemm_compiles_for_any_number_of_rows(where, compiled):
+    @compiled
+    def layer(x, w, bias):
+        return 2 * tw.ops.gemm(x + 1, w.T, bias=bias, alpha=0.5, out_dtype=torch.float32)
+
+    w, bias = randn(where, 32, 64), randn(where, 32)
+    for rows in (16, 24, 40):
+        x = randn(where, rows, 64)
+        with torch.compiler.set_stance("fail_on_recompile" if rows == 40 else "default"):
+            assert_near(layer(x, w, bias), (x + 1).float() @ w.T.float() + 2 * bias)
+
+
+def halve(x):
+    return x * 0.5
+
+
+def test_an_epilogue_compiles_with_its_inputs_and_outputs(where, compiled):
+    @compiled
+    def layer(x, w, shift):
+        before = x.new_empty(x.shape[0], w.shape[1])
+        shifted = ep.store(ep.acc + ep.row(shift), before)
+        return tw.ops.gemm(
+            x,
+            w,
+            epilogue=ep.relu(shifted, dtype=torch.float32) + 3.0 * ep.apply(halve, shifted).to(tw.float32),
+        ), before
+
+    x, w = randn(where, 16, 64), randn(where, 64, 32)
+    for shift in (randn(where, 32), randn(where, 32)):
+        expected = x.float() @ w.float() + shift
+        out, before = layer(x, w, shift)
+        assert_near(before, expected)
+        assert_near(out, expected.relu() + 1.5 * expected)
+
+
+def test_an_epilogue_may_come_from_outside_or_be_a_function(where, compiled):
+    x, w, scales = randn(where, 16, 64), randn(where, 64, 32), randn(where, 16)
+    tree, product = ep.leaky_relu(ep.acc, 0.25) * ep.column(scales), x.float() @ w.float()
+    both = compiled(
+        lambda x: [tw.ops.gemm(x, w, epilogue=e) for e in (tree, lambda acc: ep.clamp(acc, -1, 1))]
+    )
+    scaled, clamped = both(x)
+    assert_near(scaled, functional.leaky_relu(product, 0.25) * scales[:, None])
+    assert_near(clamped, product.clamp(-1, 1))
+
+
+def double(scores, batch, head, queries, keys):
+    return scores * 2
+
+
+@dataclass(frozen=True)
+class Sharpen:
+    factors: torch.Tensor
+
+    def __call__(self, scores, batch, head, queries, keys):
+        return scores * self.factors[head]
+
+
+@pytest.mark.parametrize("has_tensor", [False, True])
+def test_attention_compiles(where, compiled, has_tensor):
+    sharpen = Sharpen(torch.full((2,), 2.0, device=where)) if has_tensor else double
+    q, k, v = (randn(where, 1, 24, 2, 64).transpose(1, 2) for _ in range(3))
+    attend = compiled(lambda *x: tw.ops.attention(*x, causal=True, scale=0.1, score=sharpen, return_lse=True))
+    out, lse = attend(q, k, v)
+    assert_near(
+        out,
+        functional.scaled_dot_product_attention(q.float(), k.float(), v.float(), is_causal=True, scale=0.2),
+    )
+    assert_near(lse[..., -1], (0.2 * q.float() @ k.float().mT).logsumexp(-1)[..., -1])
+
+
+@pytest.mark.parametrize("with_compiler", [False, True])
+def test_linear_relu_has_torchs_gradients(where, compiled, with_compiler):
+    inputs = [randn(where, *shape, grad=True) for shape in [(3, 8, 64), (44, 64), (44,), (3, 8, 44)]]
+    gradient = randn(where, 3, 8, 44)
+    out = (compiled(tw.ops.linear_relu) if with_compiler else tw.ops.linear_relu)(*inputs)
+    x, weight, bias, residual = wide = [tensor.detach().double().requires_grad_() for tensor in inputs]
+    expected = (functional.linear(x, weight, bias) + residual).relu()
+    assert_near(out, expected)
+    ours, torchs = torch.autograd.grad(out, inputs, gradient), torch.autograd.grad(expected, wide, gradient)
+    for actual, wanted in zip(ours, torchs, strict=True):
+        assert_near(actual, wanted)
+
+
+@pytest.mark.parametrize("with_compiler", [False, True])
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("gemm", lambda x: tw.ops.gemm(x, x.T)),
+        ("gemm", lambda x: tw.ops.gemm(x.detach(), x.detach().T, epilogue=ep.acc + ep.row(x[0, :16]))),
+        ("attention", lambda x: tw.ops.attention(x[None, None], x[None, None], x[None, None])),
+    ],
+    ids=["gemm", "epilogue", "attention"],
+)
+def test_an_op_with_no_backward_says_so(where, compiled, with_compiler, name, function):
+    out = (compiled(function) if with_compiler else function)(randn(where, 16, 64, grad=True))
+    with pytest.raises(NotImplementedError, match=rf"tw\.ops\.{name} has no backward"):
+        out.sum().backward()
+
+
+def test_the_ops_pass_torchs_own_checks(where):
+    from tilewright.ops import _torch_linear  # noqa: F401  # Registers them.
+
+    checks = ("test_schema", "test_autograd_registration", "test_faketensor")
+    x, w = randn(where, 16, 64), randn(where, 32, 64)
+    torch.library.opcheck(torch.ops.tilewright.gemm, (x[None], w.T), test_utils=checks)
+    torch.library.opcheck(
+        torch.ops.tilewright.linear_relu, (x, w.requires_grad_(), None, None), test_utils=checks
+    )
+
+
+def test_ops_take_arrays_through_dlpack(where):
+    class Foreign:
+        def __init__(self, tensor):
+            self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+    x, w = randn(where, 16, 64), randn(where, 64, 32)
+    out = tw.ops.gemm(Foreign(x), Foreign(w))
+    assert isinstance(out, np.ndarray if where == "cpu" else torch.Tensor)
+    assert_near(torch.as_tensor(out), x.float() @ w.float())
+
+
+@tw.kernel
+def _scale(x, out, factor):
+    start = tw.program_id() * 256
+    out.store(start, factor * x.load(start, 256))
+
+
+@tw.ops.custom_op("tilewright_tests::scale")
+def scale(x: torch.Tensor, factor: float) -> torch.Tensor:
+    out = torch.empty_like(x, dtype=torch.float32)
+    _scale[tw.cdiv(len(x), 256)](x, out, factor)
+    return out
+
+
+def test_a_wrapped_kernel_launches_nothing_on_fake_tensors():
+    with FakeTensorMode():
+        out = scale(torch.empty(1000, dtype=torch.float16), 3.0)
+    assert (out.shape, out.dtype) == ((1000,), torch.float32)
+    with pytest.raises((RuntimeError, ValueError), match="GPU"):  # Launches are on again.
+        scale(torch.empty(1000), 3.0)
+
+
+@pytest.mark.gpu
+def test_a_wrapped_kernel_compiles():
+    function = torch.compile(lambda x: scale(x + 1, 3.0) - 1, fullgraph=True)
+    for size in (1000, 77):
+        x = randn("cuda", size)
+        assert_near(function(x), 3 * (x + 1).float() - 1)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("with_compiler", [False, True])
+def test_side_streams_and_cuda_graphs(with_compiler):
+    def model(x, w):
+        hidden = tw.ops.linear_relu(tw.ops.gemm(x, w, alpha=0.1), w).view(1, 4, -1, 64) * 0.1
+        return scale(tw.ops.attention(hidden, hidden, hidden, causal=True).flatten(), 2.0)
+
+    run = torch.compile(model, fullgraph=True) if with_compiler else model
+    x, w, stream = randn("cuda", 96, 256), randn("cuda", 256, 256), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(10_000_000)  # A kernel on another stream would run before its input is there.
+        x.normal_()
+        aside = run(x, w)
+    stream.synchronize()
+    assert torch.equal(aside, model(x, w))
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        replayed = run(x, w)
+    x.normal_()
+    graph.replay()
+    assert torch.equal(replayed, model(x, w))
+
+
+def test_the_transformer_block_is_torchs(where, compiled, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+    example = importlib.import_module("transformer_block")
+    if where == "cpu":
+        monkeypatch.setattr(
+            example, "layer_norm", lambda x, *rest: functional.layer_norm(x, x.shape[1:], *rest)
+        )
+    block, x = example.Block(width=128, heads=2).to(where, torch.float16), randn(where, 2, 12, 128)
+    with torch.no_grad():
+        out = compiled(example.ours)(block, x)
+        assert_near(out, block.float()(x.float()))
