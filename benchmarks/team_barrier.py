@@ -7,14 +7,21 @@ Latency depends on where a flag lies in L2, so every contender goes through the 
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tilewright as tw
 from tilewright.distributed import LocalTeam, Member, Peers
-from timing import card, gpu_seconds, print_table
+from timing import card, interleave, print_table
 
 PLACES, STEPS = 16, 250
+CASES = [  # The group, the block's warps, and the order.
+    ("thread", 1, "acq_rel"),
+    ("warp", 1, "acq_rel"),
+    ("block", 4, "acq_rel"),
+    ("block", 16, "acq_rel"),
+    ("block", 4, "relaxed"),
+]
 MOST_POLLS = 5_000_000  # Of a whole launch, so that the bare exchange cannot hang.
 
 
@@ -48,41 +55,44 @@ def barriers(team: Member, group: str, order: str) -> None:
                     barrier.sync(order)
 
 
-def captured(launch: Callable[[], Any]) -> Callable[[], None]:
+def seconds_of(launch: Callable[[], Any]) -> float:
     import torch
 
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda._sleep(10_000_000)  # About 5 ms, in which the host queues every rank.
+    start.record()
     launch()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        launch()
-    return graph.replay
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) * 1e-3
+
+
+def microseconds[K](team: LocalTeam, launches: Mapping[K, Callable[[], Any]]) -> dict[K, float]:
+    """The time of one step of each contender."""
+    seconds = interleave({case: functools.partial(seconds_of, one) for case, one in launches.items()}, 9)
+    team.check()
+    return {case: time / (PLACES * STEPS) * 1e6 for case, time in seconds.items()}
+
+
+def ours(team: LocalTeam, group: str, warps: int, order: str) -> Callable[[], Any]:
+    return functools.partial(team.launch, barriers, 1, group, order, num_warps=warps)
 
 
 def main() -> None:
     print(card())
-    teams = {size: LocalTeam(size, timeout=2) for size in (2, 4, 8)}
-    flags = teams[2].zeros((PLACES, 32), tw.int32)
-    launches = {(2, "bare exchange", 1, "acq_rel"): functools.partial(teams[2].launch, bare, 1, flags)}
-    cases = [
-        (2, "thread", 1),
-        (2, "warp", 1),
-        (2, "block", 4),
-        (2, "block", 16),
-        (4, "block", 4),
-        (8, "block", 4),
-    ]
-    for size, group, warps, order in [*((*case, "acq_rel") for case in cases), (2, "block", 4, "relaxed")]:
-        launch = functools.partial(teams[size].launch, barriers, 1, group, order, num_warps=warps)
-        launches[size, group, warps, order] = launch
-    seconds = gpu_seconds({case: captured(launch) for case, launch in launches.items()}, calls=2)
-    for team in teams.values():
-        team.check()
-    assert all(flags[rank][0, 2] < MOST_POLLS for rank in range(2)), "the two ranks did not run together"
-    least = next(iter(seconds.values()))
-    print_table(
-        ["Ranks", "Group", "Warps", "Order", "Microseconds", "Over the bare exchange"],
-        [[*case, time / (PLACES * STEPS) * 1e6, time / least] for case, time in seconds.items()],
-    )
+    pair = LocalTeam(2, timeout=2)
+    flags = pair.zeros((PLACES, 32), tw.int32)
+    launches = {("bare exchange", 1, "acq_rel"): functools.partial(pair.launch, bare, 1, flags)}
+    times = microseconds(pair, launches | {case: ours(pair, *case) for case in CASES})
+    assert all(flags[rank][0, 2] < MOST_POLLS for rank in pair.ranks), "the two ranks did not run together"
+    least = next(iter(times.values()))
+    header = ["Group, on 2 ranks", "Warps", "Order", "Microseconds", "Over the bare exchange"]
+    print_table(header, [[*case, time, time / least] for case, time in times.items()])
+
+    rows = {}
+    for team in (LocalTeam(size, timeout=2) for size in (4, 8)):
+        rows |= microseconds(team, {team.size: ours(team, "block", 4, "acq_rel")})
+    print_table(["Ranks, in blocks of 4 warps", "Microseconds"], rows.items())
 
 
 if __name__ == "__main__":
