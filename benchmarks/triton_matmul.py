@@ -7,8 +7,9 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
-from timing import gpu_seconds
 from triton.tools.tensor_descriptor import TensorDescriptor
+
+from timing import gpu_seconds
 
 # Rows, columns, depth, warps and stages.
 CONFIGS = [(128, 256, 64, 8, 3), (128, 256, 64, 8, 4), (256, 128, 64, 8, 4), (128, 64, 128, 4, 4)]
@@ -17,12 +18,12 @@ BAND = tl.constexpr(8)
 
 @triton.jit(do_not_specialize=["m", "n", "k"])
 def persistent_matmul(
-    a: Any,
-    b: Any,
-    out: Any,
-    m: int,
-    n: int,
-    k: int,
+    a: tl.tensor_descriptor,
+    b: tl.tensor_descriptor,
+    out: tl.tensor_descriptor,
+    m: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,

@@ -36,7 +36,7 @@ class Role:
     ) -> None:
         if not callable(function):
             raise KernelError(
-                f"a role takes a function, but got {describe(function)}; write tw.Role(f, x), not tw.Role(f(x))"
+                f"a role takes a function, but got {describe(function)}; write tw.Role(f, x) to call f(x)"
             )
         self._function, self._args = function, args
         self._name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)

@@ -1,6 +1,7 @@
 """The configurations of the matrix product, and the model that chooses one."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,6 +11,8 @@ CHUNK = 64  # The rows, and the most columns, that the epilogue takes at a time.
 ROW_BYTES = 128  # The bytes along K in one stage: one row of the widest swizzle.
 _SHARED_BYTES = 227 * 1024 - 1024  # What a block may use, less room for the barriers.
 _MOST_STAGES = 8
+_FEW_REGISTERS = 16
+_BAND_ROWS = 2048  # The tiles that 132 multiprocessors have in flight then form about a square.
 _PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)  # Into which K may be split.
 
 
@@ -114,12 +117,12 @@ def _candidates(problem: Problem) -> Iterator[Config]:
     if not problem.by_tma:
         yield from (Config(64, 128), Config(64, 64), Config(64, 64, consumers=1))
         return
-    for cluster in ((1, 1), (2, 1), (1, 2)):
-        if not problem.promote:
-            yield Config(64, 256, cluster=cluster)
-            yield Config(128, 128, cluster=cluster)
-        yield Config(64, 128, cluster=cluster)
-        yield Config(64, 64, cluster=cluster)
+    # A deferred tile takes the registers in which an epilogue would read its inputs ahead.
+    defer = problem.output_bytes <= 2 and problem.epilogue_registers <= _FEW_REGISTERS and not problem.promote
+    tiles = [(64, 128), (64, 64)] if problem.promote else [(64, 256), (128, 128), (64, 128), (64, 64)]
+    for (rows, columns), cluster in itertools.product(tiles, ((1, 1), (2, 1), (1, 2))):
+        band = _BAND_ROWS // (2 * rows * cluster[0])
+        yield Config(rows, columns, cluster=cluster, band=band, defer=defer and columns > CHUNK)
     yield from (Config(64, 128, consumers=1), Config(64, 64, consumers=1))
 
 
@@ -130,7 +133,7 @@ def _cycles(problem: Problem, plan: Plan) -> float:
     waves = -(-tiles // (problem.multiprocessors // config.cluster_size))
     steps = -(-problem.k * problem.input_bytes // (ROW_BYTES * parts))
     (down, across), area = config.cluster, config.tile_rows * config.columns
-    multiplying = area / 32
+    multiplying = area / 32 * (1 + 4 / config.columns)  # Each product reads its A from shared memory again.
     loading = (config.tile_rows / across + config.columns / down) * ROW_BYTES / 48
     step = max(multiplying, loading) + 0.1 * loading
     summing = 0 if parts == 1 else 4000 + problem.batch * problem.m * problem.n * parts / 200
@@ -144,7 +147,7 @@ def choose(problem: Problem) -> Plan:
     options = [plan for plan in plans if plan.config.stages >= 3]
     if not options:
         raise ValueError(
-            f"the epilogue takes {problem.epilogue_bytes} bytes of shared memory, which leaves too little for "
-            "the operands; use fewer tensors in it"
+            f"the epilogue takes {problem.epilogue_bytes} bytes of shared memory, which leaves too little "
+            "for the operands; use fewer tensors in it"
         )
     return min(options, key=functools.partial(_cycles, problem))

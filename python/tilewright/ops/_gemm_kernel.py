@@ -23,7 +23,7 @@ def multiply_tiles(a: tw.Tensor, b: tw.Tensor, out: tw.Tensor, epilogue: Any, co
     left = Operand(a, config.tile_rows, order.same_rows)
     right = Operand(b.T, config.columns, order.same_columns)
     parts = out.shape[0] // max(batch_of(a), batch_of(b)) if config.split else 1
-    steps = max(tw.cdiv(a.shape[-1], left.depth * parts), 1)  # With K = 0, a step of zeros starts the sum.
+    steps = tw.maximum(tw.cdiv(a.shape[-1], left.depth * parts), 1)  # K = 0 takes one step, of zeros.
     ring = tw.Pipeline(
         config.stages,
         a=left.buffer,

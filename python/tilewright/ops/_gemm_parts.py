@@ -48,7 +48,7 @@ class TileOrder:
         rows, columns, number = (tw.cast(x, tw.uint32) for x in (self._rows, self._columns, tile))
         batch, number = divmod(number, rows * columns) if self._is_batched else (0, number)
         band, number = divmod(number, config.band * columns)
-        column, row = divmod(number, min(rows - band * config.band, config.band))
+        column, row = divmod(number, tw.minimum(rows - band * config.band, config.band))
         row += band * config.band
         column = tw.where(band % 2 == 0, column, columns - 1 - column)
         rank = tw.cast(tw.program_id(), tw.uint32) % config.cluster_size
