@@ -94,8 +94,12 @@ private:
     op.setBudget(room);
     ConversionPlan chosen = planOf(op);
     op->setAttr("tile.route", StringAttr::get(op.getContext(), nameOf(chosen.route)));
-    if (!chosen.trip())
+    if (!chosen.trip()) {
       op.removeBudgetAttr();
+      // The lowering plans again, and must not find a route that there was no room for.
+      if (chosen.leavesThreads() && planOf(op).trip())
+        op.setBudget(room);
+    }
 
     if (op.getFree() && chosen.leavesThreads())
       return explainNotFree(op, chosen);
