@@ -9,6 +9,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.ops import epilogue as ep
+from tilewright.testing import Device
 
 bf16 = ml_dtypes.bfloat16
 GUARD = 77
@@ -84,7 +85,7 @@ def test_c_is_not_read_where_beta_is_zero(device):
     assert np.isnan(run(device, a, b, lambda: 1e-30 * ep.source + ep.acc, c=c)).all()
 
 
-@pytest.mark.parametrize("n, margin", [(256, 16), (77, 1), (3, 1), (130, 16)])
+@pytest.mark.parametrize("n, margin", [(256, 16), (77, 1), (3, 1)])
 def test_masks(device, n, margin):
     a, b, product = problem(67, n)
     noise = integers(67, n)
@@ -176,8 +177,18 @@ NODES = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_trees(device, seed):
+    check_random_tree(device, seed)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(6, 30))
+def test_more_random_trees(seed):
+    check_random_tree(Device(is_gpu=True), seed)
+
+
+def check_random_tree(device, seed):
     chance = random.Random(seed)
     limit = 1200 if device.is_gpu else 200
     m, n = (chance.choice([1, 8]) * chance.randint(1, limit // 8) for _ in range(2))

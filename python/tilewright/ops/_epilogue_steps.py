@@ -166,17 +166,17 @@ class Chunk:
 
     def _read_mask(self, tensor: tw.Tensor) -> tw.Tile:
         rows, columns = self._shape
-        # Every lane needs a part of each byte of its rows.
-        layout = tw.LinearLayout([[0, 1], [0, 2], [0, 4], [8, 0]], [[0, 0], [0, 0], *_ROW_LANES], _WARPS)
         at = self._own(tensor), self._row, self._column // 8
-        return tensor.load(at, (rows, columns // 8), layout=layout if self._is_square else None)
+        return tensor.load(at, (rows, columns // 8), layout=tw.SliceLayout(2, _bits_layout(columns)))
 
     def mask(self, packed: tw.Tile) -> tw.Tile:
-        spread = tw.broadcast_to(packed[:, :, None], (*packed.shape, 8)).reshape(self._shape)
-        return tw.convert_layout(spread, self._layout).to(tw.uint32) & 1 << tw.arange(self._shape[1]) % 8 != 0
+        bits = tw.pin(packed[:, :, None].to(tw.uint32) & 1 << tw.arange(8), _bits_layout(self._shape[1]))
+        return tw.convert_layout(bits.reshape(self._shape), self._layout) != 0
 
     def call(self, function: Any, compute: str, *inputs: tw.Tile) -> tw.Tile:
         tiles = [tw.cast(tile, compute) for tile in inputs]
+        if function == "drelu":
+            tiles[1] = inputs[1]  # Bits need not pass through floats.
         result = (_FUNCTIONS[function] if isinstance(function, str) else function)(*tiles)
         assert isinstance(result, tw.Tile | int | float), "the function of an epilogue must return one tile"
         return result if isinstance(result, tw.Tile) else tw.cast(result, compute)
@@ -213,6 +213,13 @@ class Chunk:
             packed = tw.pin(packed, tw.LinearLayout([[0, 1], [0, 2]], [[0, 4], [8, 0], *_ROW_LANES], _WARPS))
         tensor.store((self._batch, self._row, self._column // 8), packed)
         return value
+
+
+def _bits_layout(columns: int) -> tw.LinearLayout:
+    """The accumulator's layout, with its columns as bytes and bits. Every lane has a part of each byte."""
+    bytes_ = [[0, 1 << bit, 0] for bit in tw.static_range((columns // 8).bit_length() - 1)]
+    lanes = [[0, 0, 2], [0, 0, 4], *([*basis, 0] for basis in _ROW_LANES)]
+    return tw.LinearLayout([[0, 0, 1], [8, 0, 0], *bytes_], lanes, [[*basis, 0] for basis in _WARPS])
 
 
 @functools.cache
