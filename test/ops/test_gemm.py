@@ -1,5 +1,7 @@
 """tw.ops.gemm against a float64 product, with guard bands around the output."""
 
+import warnings
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import pytest
 import tilewright as tw
 from tilewright.ops import _gemm
 from tilewright.ops._gemm_config import Config, Plan, Problem, choose
+from tilewright.ops._gemm_kernel import kernel_for
 
 BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 GUARD = 48.0
@@ -100,6 +103,26 @@ def test_strides_that_rule_out_tma(device, padding):
 
 def test_one_operand_by_tma_and_one_with_no_unit_stride(device):
     check(device, matrix((40, 144), BF16, 1)[:, ::2], matrix((72, 48), BF16, 2))
+
+
+@pytest.mark.parametrize("dtype", [BF16, E4M3])
+def test_large_operands_that_rule_out_tma_are_copied_first(device, monkeypatch, dtype):
+    monkeypatch.setattr(_gemm, "_WORK_FOR_A_COPY", 0)
+    monkeypatch.setattr(_gemm, "_examine", _gemm._examine.__wrapped__)
+    copied, copy = [], _gemm._aligned_copy
+    monkeypatch.setattr(_gemm, "_aligned_copy", lambda x: copied.append(x) or copy(x))
+    check(device, matrix((257, 35), dtype, 1, padding=0), matrix((1, 35, 259), dtype, 2, padding=0))
+    assert len(copied) == 2
+
+
+def test_no_configuration_spills():
+    """ptxas's warnings about spills and serialised products become errors."""
+    a, odd = matrix((256, 256), BF16, 1), matrix((255, 255), BF16, 1, padding=0)
+    for x, by_tma in ((a, True), (odd, False)):
+        config = choose(Problem(1, 4096, 4096, 4096, 2, 2, by_tma, False, 132)).config
+        with warnings.catch_warnings(action="error"):
+            kernel = kernel_for(config).compile(x, x, x, _gemm._PLAIN)
+            assert kernel.spill_bytes == 0
 
 
 def test_split_k(device, monkeypatch):

@@ -1,6 +1,7 @@
 """`tw.ops.gemm`: checks the arguments, chooses a configuration and launches the kernels."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,13 +9,15 @@ import numpy as np
 from tilewright.ops import _arrays
 from tilewright.ops._epilogue_steps import Fused
 from tilewright.ops._fused import make_epilogue
-from tilewright.ops._gemm_config import CHUNK, Plan, Problem, choose
-from tilewright.ops._gemm_kernel import kernel_for, sum_parts
+from tilewright.ops._gemm_config import CHUNK, ROW_BYTES, Plan, Problem, choose
+from tilewright.ops._gemm_kernel import copy_matrices, kernel_for, sum_parts
 
 _FP8 = ("float8_e4m3fn", "float8_e5m2")
 _OUTPUT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2} | dict.fromkeys(_FP8, 1)
 _PLAIN = Fused((), ())
 _LARGEST_EXTENT = 2**30 - 1  # Positions are int32, and a tile may overshoot.
+# An operand that TMA cannot load is copied first if it is read this often, in a product this large.
+_REUSE_FOR_A_COPY, _WORK_FOR_A_COPY = 256, 2**28
 
 
 def gemm(
@@ -59,7 +62,7 @@ def gemm(
     except AttributeError:
         _arrays.on_gpu(a=a, b=b, **({} if out is None else {"out": out}))
         raise
-    shape, result_type, problem = _examine(left, right, given, out_dtype, bool(fast_accumulation))
+    shape, result_type, problem, copies = _examine(left, right, given, out_dtype, bool(fast_accumulation))
     if out is None:
         out = _arrays.empty(shape, result_type, a)
     else:
@@ -71,9 +74,23 @@ def gemm(
         problem = problem._replace(
             epilogue_bytes=fused.shared_bytes((CHUNK, CHUNK)), epilogue_registers=fused.registers
         )
-    if 0 not in shape:
-        _run(a, b, out, fused, choose(problem))
+    if 0 in shape:
+        return out
+    if copies[0]:
+        a = _aligned_copy(a)
+    if copies[1]:
+        b = _aligned_copy(b.swapaxes(-1, -2)).swapaxes(-1, -2)
+    _run(a, b, out, fused, choose(problem))
     return out
+
+
+def _aligned_copy(x: Any) -> Any:
+    """A row-major copy whose rows start at multiples of 128 bytes."""
+    *batch, rows, columns = x.shape
+    padded = columns + -columns % (ROW_BYTES // x.itemsize)
+    copy = _arrays.empty((*batch, rows, padded), _arrays.dtype_name(x.dtype), x)
+    _arrays.launch(copy_matrices, math.prod(batch) * -(-rows // CHUNK) * -(-padded // CHUNK), x, copy)
+    return copy[..., :columns]
 
 
 def _run(a: Any, b: Any, out: Any, fused: Fused, plan: Plan) -> None:
@@ -117,8 +134,8 @@ class _Array(NamedTuple):
 @functools.lru_cache(maxsize=4096)
 def _examine(
     a: _Array, b: _Array, out: _Array | None, out_dtype: Any, fast_accumulation: bool
-) -> tuple[tuple[int, ...], str, Problem]:
-    """Checks a call, and returns the shape and the type of its result, and the problem to solve."""
+) -> tuple[tuple[int, ...], str, Problem, list[bool]]:
+    """Checks a call, and returns the result's shape and type, the problem, and which operands to copy."""
     arrays = {"a": a, "b": b} | ({} if out is None else {"out": out})
     if len({x.device for x in arrays.values()}) > 1 or (isinstance(a.device, str) and a.device != "numpy"):
         places = {
@@ -139,6 +156,11 @@ def _examine(
     ):
         raise ValueError("out has a stride of 0 or less; pass an array of its own")
     batch, m, n = (1, *shape)[-3:]
+    suits = a.suits_tma(-1), b.suits_tma(-2)
+    is_large = batch * m * n * a.shape[-1] >= _WORK_FOR_A_COPY
+    copies = [
+        is_large and not ok and uses >= _REUSE_FOR_A_COPY for ok, uses in zip(suits, (n, m), strict=True)
+    ]
     problem = Problem(
         batch,
         m,
@@ -146,11 +168,11 @@ def _examine(
         a.shape[-1],
         input_bytes=a.dtype.itemsize,
         output_bytes=_OUTPUT_BYTES[result_type],
-        by_tma=a.suits_tma(-1) and b.suits_tma(-2),
+        by_tma=(suits[0] or copies[0]) and (suits[1] or copies[1]),
         promote=a.dtype.itemsize == 1 and not fast_accumulation,
         multiprocessors=_arrays.multiprocessors_of(a.device if isinstance(a.device, int) else None),
     )
-    return shape, result_type, problem
+    return shape, result_type, problem, copies
 
 
 def _result_type(a: _Array, b: _Array, out: _Array | None, out_dtype: Any) -> str:

@@ -110,3 +110,10 @@ def sum_parts(sums: tw.Tensor, out: tw.Tensor, epilogue: Any) -> None:
     for part in tw.range(parts, unroll=4):
         acc += sums.load((batch * parts + part, row, column), (CHUNK, CHUNK))
     output.finish_tile(acc, batch, row, column)
+
+
+@tw.kernel
+def copy_matrices(source: tw.Tensor, target: tw.Tensor) -> None:
+    """Copies one chunk for each block. Where `target` is the wider, it gets zeros."""
+    at = TileOrder(target, Config(CHUNK, CHUNK, consumers=1)).locate(tw.program_id())[-target.ndim :]
+    target.store(at, source.load(at, (CHUNK, CHUNK)))
