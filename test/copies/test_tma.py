@@ -293,3 +293,17 @@ def test_repeated_launches_follow_their_tensors():
             assert torch.equal(out[: len(x)], x) and not out[len(x) :].any()
     with pytest.raises(ValueError, match="16"):
         compiled[1](torch.rand(16, 65, device="cuda")[:, :64], out)
+
+
+def test_a_descriptor_chosen_at_run_time():
+    @tw.kernel
+    def choose(table, second, out):
+        buffer = tw.shared((8, 32), tw.float32)
+        first, other = (tw.Descriptor(table[i].ptr, buffer) for i in (0, 1))
+        fetch(other if second else first, (0, 0), buffer)
+        out.store((0, 0), buffer.load())
+
+    xs, out = [numbers((8, 32), seed=seed) for seed in (0, 1)], np.zeros((8, 32), np.float32)
+    for second in (False, True):
+        choose.simulate[1](tw.descriptors(xs, (8, 32)), second, out)
+        np.testing.assert_array_equal(out, xs[second])

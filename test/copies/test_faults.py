@@ -1,0 +1,213 @@
+"""Each mistake that the simulator reports, beside the same kernel with it corrected."""
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from support.copies import distinct, fetch, row_major
+from tilewright.runtime._kernel import simulator_arguments, simulator_options
+
+SHAPE = 8, 32
+
+
+def staging():
+    return tw.shared(SHAPE, tw.float32, layout=row_major(2))
+
+
+@tw.kernel
+def read_before_the_tma_wait(x, out, faulty):
+    buffer, landed = staging(), tw.Mbarrier()
+    landed.arrive(expect=buffer.nbytes)
+    tw.tma_load(x, (0, 0), buffer, landed)
+    if not faulty:
+        landed.wait(0)
+    out.store((0, 0), buffer.load())
+    landed.wait(0)
+
+
+@tw.kernel
+def read_before_the_group_wait(x, out, faulty):
+    buffer = staging()
+    tw.async_load(x, (0, 0), buffer)
+    tw.async_commit()
+    if faulty:
+        tw.async_wait(1)
+    else:
+        tw.async_wait()
+    out.store((0, 0), buffer.load())
+
+
+@tw.kernel
+def reuse_under_a_copy_in_flight(x, out, faulty):
+    buffer = staging()
+    tw.async_load(out, (0, 0), buffer)
+    if not faulty:
+        tw.async_wait()
+    buffer.store(x.load((0, 0), SHAPE))
+    tw.barrier()
+    out.store((0, 0), buffer.load())
+
+
+@tw.kernel
+def overwrite_what_a_store_reads(x, out, faulty):
+    buffer = staging()
+    buffer.store(x.load((0, 0), SHAPE))
+    tw.tma_store(out, (0, 0), buffer)
+    if not faulty:
+        tw.store_wait()
+    buffer.store(0)
+
+
+@tw.kernel(num_warps=8)
+def release_before_the_read(x, out, faulty):
+    ring = tw.Pipeline(1, tile=(SHAPE, x.dtype))
+
+    def producer():
+        for _ in range(2):
+            with ring.produce() as stage:
+                tw.tma_load(x, (0, 0), stage.tile)
+
+    def consumer():
+        for _ in range(2):
+            stage = ring.wait()
+            if faulty:
+                ring.release()
+            out.store((0, 0), stage.tile.load())
+            if not faulty:
+                ring.release()
+
+    tw.roles(tw.Role(consumer), tw.Role(producer, warps=1))
+
+
+def expect_and_copy(x, out, surplus):
+    buffer, landed = staging(), tw.Mbarrier()
+    landed.arrive(expect=buffer.nbytes + surplus)
+    tw.tma_load(x, (0, 0), buffer, landed)
+    landed.wait(0)
+    out.store((0, 0), buffer.load())
+
+
+@tw.kernel
+def too_few_bytes_expected(x, out, faulty):
+    expect_and_copy(x, out, tw.where(faulty, -16, 0))
+
+
+@tw.kernel
+def too_many_bytes_expected(x, out, faulty):
+    expect_and_copy(x, out, tw.where(faulty, 16, 0))
+
+
+@tw.kernel
+def exit_with_a_load_in_flight(x, out, faulty):
+    buffer, landed = staging(), tw.Mbarrier()
+    landed.arrive(expect=buffer.nbytes)
+    tw.tma_load(x, (0, 0), buffer, landed)
+    out.store((0, 0), x.load((0, 0), SHAPE))
+    if not faulty:
+        landed.wait(0)
+
+
+@tw.kernel(cluster_size=2)
+def signal_a_block_that_exits(x, out, faulty):
+    done = tw.Mbarrier()
+    tw.cluster_barrier()
+    if tw.cluster_rank() == 0:
+        out.store((0, 0), x.load((0, 0), SHAPE))
+        done.arrive(block=1)
+    if not faulty:
+        tw.cluster_barrier()
+
+
+@tw.kernel(cluster_size=2)
+def multicast_into_a_slot_in_use(x, out, faulty):
+    buffer, landed = staging(), tw.Mbarrier(cluster=True)
+    for trip in range(2):
+        landed.arrive(expect=buffer.nbytes)
+        tw.cluster_barrier() if trip == 0 or not faulty else tw.barrier()
+        if tw.cluster_rank() == 0:
+            tw.tma_load(x, (0, 0), buffer, landed, multicast=0b11)
+        landed.wait(trip)
+        if tw.cluster_rank() == 1:
+            out.store((0, 0), buffer.load())
+
+
+@tw.kernel
+def load_off_16_bytes(x, out, faulty):
+    buffer = staging()
+    fetch(x, (0, tw.where(faulty, 1, 0)), buffer)
+    out.store((0, 0), buffer.load())
+
+
+@tw.kernel
+def store_before_the_tensor(x, out, faulty):
+    buffer = staging()
+    buffer.store(x.load((0, 0), SHAPE))
+    tw.tma_store(out, (tw.where(faulty, -1, 0), 0), buffer)
+
+
+@tw.kernel
+def bulk_size_off_16_bytes(x, out, faulty):
+    buffer = staging()
+    buffer.store(x.load((0, 0), SHAPE))
+    tw.bulk_store(out.ptr, buffer, count=tw.where(faulty, 255, 256))
+
+
+@tw.kernel
+def bulk_copy_past_the_array(x, out, faulty):
+    buffer = staging()
+    buffer.store(x.load((0, 0), SHAPE))
+    tw.bulk_store(out.ptr + tw.where(faulty, 4, 0), buffer)
+
+
+@tw.kernel
+def a_stage_that_is_never_filled(x, out, faulty):
+    ring = tw.Pipeline(2, tile=(SHAPE, x.dtype))
+    if not faulty:
+        with ring.produce() as stage:
+            tw.tma_load(x, (0, 0), stage.tile)
+    out.store((0, 0), ring.wait().tile.load())
+
+
+@pytest.mark.parametrize(
+    ("kernel", "error", "words"),
+    [
+        (read_before_the_tma_wait, tw.sim.RaceError, "in flight"),
+        (read_before_the_group_wait, tw.sim.RaceError, "in flight"),
+        (reuse_under_a_copy_in_flight, tw.sim.RaceError, "in flight"),
+        (overwrite_what_a_store_reads, tw.sim.RaceError, "in flight"),
+        (release_before_the_read, tw.sim.RaceError, "cp.async.bulk.tensor"),
+        (too_few_bytes_expected, tw.sim.RaceError, "wrong byte count"),
+        (too_many_bytes_expected, tw.sim.DeadlockError, "expects 1040 bytes; its copies bring 1024"),
+        (exit_with_a_load_in_flight, tw.sim.AccessError, "has exited while the copy"),
+        (signal_a_block_that_exits, tw.sim.AccessError, "exited"),
+        (multicast_into_a_slot_in_use, tw.sim.RaceError, "multicast"),
+        (load_off_16_bytes, tw.sim.AccessError, "multiple of 16 bytes"),
+        (store_before_the_tensor, tw.sim.AccessError, "negative coordinates"),
+        (bulk_size_off_16_bytes, tw.sim.AccessError, "multiple of 16, not 1020"),
+        (bulk_copy_past_the_array, tw.sim.AccessError, "out of bounds"),
+        (a_stage_that_is_never_filled, tw.sim.DeadlockError, "0 of 1 arrivals"),
+    ],
+    ids=lambda value: value.__name__ if isinstance(value, tw.KernelFunction) else "",
+)
+def test_the_fault_is_reported_and_its_twin_runs(device, kernel, error, words):
+    x, out = distinct(SHAPE, np.float32), np.zeros(SHAPE, np.float32)
+    blocks = kernel.compile(x, out, False).cluster_size
+    with pytest.raises(error, match=words) as caught:
+        kernel.simulate(seed=device.seed)[blocks](x, out.copy(), True)
+    assert "test_faults.py" in str(caught.value)
+    device.run(kernel, blocks, x, out, False)
+    np.testing.assert_array_equal(out, x)
+
+
+def test_a_missing_proxy_fence():
+    """The compiler never omits it, so the faulty twin is its PTX with the fence taken out."""
+    x, out = distinct(SHAPE, np.float32), np.zeros(SHAPE, np.float32)
+    kernel = overwrite_what_a_store_reads.compile(x, out, False)
+
+    def run(ptx):
+        tw.sim.run(ptx, 1, simulator_arguments(kernel, (x, out, False)), **simulator_options(kernel))
+
+    with pytest.raises(tw.sim.RaceError, match=r"fence\.proxy\.async"):
+        run(kernel.asm["ptx"].replace("fence.proxy.async.shared::cta;", ""))
+    run(kernel.asm["ptx"])
+    np.testing.assert_array_equal(out, x)

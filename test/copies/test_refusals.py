@@ -1,0 +1,183 @@
+"""What TMA and cp.async cannot do is refused when the kernel is compiled, or else before it is launched."""
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from support.copies import fetch, row_major
+
+
+def buffer_for(x, shape=(16, 64), **options):
+    return tw.shared(shape, x.dtype, **options)
+
+
+def load(x, at=(0, 0), shape=(16, 64), layout=None, **options):
+    fetch(x, at, buffer_for(x, shape, layout=layout), **options)
+
+
+def expect_half(x):
+    buffer, landed = buffer_for(x), tw.Mbarrier()
+    landed.arrive(expect=buffer.nbytes // 2)
+    tw.tma_load(x, (0, 0), buffer, landed)
+    landed.wait(0)
+
+
+def arrive_once_of_twice(x):
+    barrier = tw.Mbarrier(2)
+    barrier.arrive()
+    barrier.wait(0)
+
+
+def in_a_stage(fill, **options):
+    def body(x):
+        with tw.Pipeline(2, tile=((16, 64), x.dtype), **options).produce() as stage:
+            fill(x, stage)
+
+    return body
+
+
+def too_few_consumers(x):
+    ring = tw.Pipeline(2, consumers=2)
+    ring.release()
+
+
+def too_many_stages(x):
+    ring = tw.Pipeline(8, tile=((256, 64), x.dtype))
+    other = buffer_for(x)
+    other.store(0)
+    x.store((0, 0), ring.wait().tile[:16].load() + other.load())
+
+
+def kernel_of(body, **options):
+    @tw.kernel(**options)
+    def kernel(x):
+        body(x)
+
+    return kernel
+
+
+MISTAKES = [
+    (lambda x: load(x, at=(0, 3)), "'x'.* byte 6.*multiple of 8 elements"),
+    (lambda x: load(x, at=(0,)), "a position for each dimension"),
+    (lambda x: load(x, shape=(16, 4)), "rows of 8; pad its dimension 1 to a multiple of 8"),
+    (lambda x: load(x, layout=tw.SwizzledLayout(4, 1, 8, (1, 0))), "cannot produce the swizzle"),
+    (lambda x: fetch(x, (0, 0), buffer_for(x)[:, :32]), "whole rows of a 128-byte swizzle"),
+    (lambda x: fetch(x, (0, 0), buffer_for(x, (4, 8))[1:2]), "multiple of 128 bytes"),
+    (lambda x: fetch(x, (0, 0), tw.shared((16, 64), tw.bfloat16)), "does not convert"),
+    (lambda x: load(x[:, :32]), "dimension 1 of this view is a slice"),
+    (lambda x: load(tw.Tensor(x.ptr, (16, 64))), "a tensor made from a pointer"),
+    (lambda x: load(x, fill="one"), "choose from 'zero', 'nan'"),
+    (lambda x: load(x, evict="soon"), "choose from 'normal', 'first', 'last'"),
+    (lambda x: load(x, multicast=4), "cluster has 2 blocks; choose 1 to 3"),
+    (lambda x: load(x, multicast=[[0], [0]]), "each of the ranks 0 to 1 in one group"),
+    (lambda x: load(x, cta_group=2), "CTA group 2 needs sm_100a, but the target is sm_90a"),
+    (lambda x: load(x, cta_group=3), "choose 1 or 2"),
+    (lambda x: tw.tma_load(x, (0, 0), buffer_for(x)), "no barrier to signal"),
+    (lambda x: tw.tma_store(x, (-1, 0), buffer_for(x)), "cannot start before the tensor"),
+    (lambda x: tw.tma_reduce(x, (0, 0), buffer_for(x), "inc"), "f16 with 'inc', which TMA allows on u32"),
+    (lambda x: tw.bulk_store(x.ptr, buffer_for(x)), "is not row-major"),
+    (lambda x: tw.bulk_store(x.ptr, buffer_for(x, (12,))), "copies 24 bytes; choose a multiple of 16"),
+    (lambda x: tw.async_load(x, (0, 0), buffer_for(x), bits=48), "choose 32, 64 or 128"),
+    (lambda x: tw.async_load(x, (0, 2), buffer_for(x), bits=128), "128 bits a copy, but can move 32"),
+    (lambda x: tw.async_load(x, (0, 0), buffer_for(x).T, bits=32), "the buffer's layout keeps no more"),
+    (lambda x: tw.async_load(x, (0, 0), buffer_for(x), bits=64, cache="global"), "only copies of 128 bits"),
+    (lambda x: tw.async_wait(-1), "leaves -1 groups pending"),
+    (lambda x: tw.Mbarrier(2**20), "choose 1 to 1048575"),
+    (lambda x: tw.Mbarrier().arrive(expect=2**20), "choose 0 to 1048575"),
+    (lambda x: tw.Mbarrier().arrive(block=2), "the block 2; choose 0 to 1"),
+    (lambda x: tw.Mbarrier(slots=2).wait(0), "pick one"),
+    (lambda x: tw.roles(tw.Role(tw.cluster_barrier)), "move it outside the roles"),
+    (lambda x: tw.Pipeline(0), "at least 1 stage"),
+    (lambda x: tw.Pipeline(2, tile=(16, 64, 2, 2)), r"give \(shape, dtype\)"),
+    (in_a_stage(lambda x, stage: stage.tiles), "no 'tiles'; choose from tile"),
+    (in_a_stage(lambda x, s: tw.tma_load(x, (0, 0), s.tile, multicast=True)), "mark the pipeline multicast"),
+    (in_a_stage(lambda x, s: tw.tma_load(x, (0, 0), s.tile, multicast=3), multicast=True), "bare mask"),
+    (too_few_consumers, "is to have 2 consumers"),
+]
+
+
+def refusal(body, dtype=np.float16, **options):
+    with pytest.raises(tw.CompileError) as caught:
+        kernel_of(body, **options).compile(np.zeros((16, 64), dtype))
+    assert "test_refusals.py:" in str(caught.value)
+    return caught
+
+
+@pytest.mark.parametrize(("body", "words"), MISTAKES, ids=[words[:24] for _, words in MISTAKES])
+def test_mistakes_in_a_kernel(body, words):
+    refusal(body, cluster_size=2).match(words)
+
+
+def test_a_wait_that_cannot_end_well():
+    refusal(expect_half).match("expects 1024 bytes, but its copies deliver 2048")
+    refusal(arrive_once_of_twice).match("needs 2 arrivals, but gets 1")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "kind", "allowed"),
+    [
+        (np.int16, "add", "u32, s32, u64, f16, bf16, f32"),
+        (np.float64, "add", "u32, s32, u64, f16, bf16, f32"),
+        (np.float32, "max", "u32, s32, u64, s64, f16, bf16"),
+        (np.float32, "inc", "u32;"),
+        (np.int32, "dec", "u32;"),
+        (np.float16, "xor", "u32, s32, u64, s64;"),
+    ],
+)
+def test_a_reduction_lists_the_types_allowed(dtype, kind, allowed):
+    refusal(lambda x: tw.tma_reduce(x, (0, 0), buffer_for(x), kind), dtype).match(f"allows on {allowed}")
+
+
+def test_only_floats_fill_with_nan():
+    refusal(lambda x: load(x, fill="nan"), np.int32).match("with NaN, not i32")
+
+
+@pytest.mark.parametrize(
+    ("body", "options"),
+    [
+        (load, {}),
+        (lambda x: tw.bulk_store(x.ptr, buffer_for(x, layout=row_major(2))), {}),
+        (lambda x: x.store((0, 0), 1), {"cluster_size": 2}),
+    ],
+)
+def test_an_older_target_names_the_one_needed(body, options):
+    with pytest.raises(tw.CompileError, match='needs sm_90a, but the target is sm_80; pass target="sm_90a"'):
+        kernel_of(body, target="sm_80", **options).compile(np.zeros((16, 64), np.float16))
+
+
+def test_a_cluster_that_cannot_be_launched():
+    refusal(load, cluster_size=12).match("1 to 8, or 16")
+
+
+def test_an_overflow_lists_each_buffer():
+    error = refusal(too_many_stages)
+    line = too_many_stages.__code__.co_firstlineno
+    error.match(rf"py:{line + 1}:\d+: note: this buffer takes 262144 bytes, from line \d+ to line {line + 4}")
+    error.match(rf"py:{line + 2}:\d+: note: this buffer takes 2048 bytes, from line {line + 3} to line")
+
+
+@pytest.mark.parametrize(
+    ("view", "words"),
+    [
+        (lambda: np.zeros((16, 511), np.float16), "stride of 1022 bytes along axis 0.*multiple of 16.*pad"),
+        (lambda: np.zeros((16, 72), np.float16)[:, 1:], "starts 2 bytes past a multiple of 16.*pass a copy"),
+        (
+            lambda: np.zeros((64, 16), np.float16).T,
+            "stride of 16 elements along axis 1.*transpose the buffer",
+        ),
+        (lambda: np.zeros((16, 128), np.float16)[:, ::2], "stride of 2 elements along axis 1"),
+    ],
+)
+def test_a_tensor_that_tma_cannot_describe(device, view, words):
+    with pytest.raises(ValueError, match=rf"argument 0 \('x'\) of kernel .*{words}"):
+        device.run(kernel_of(load), 1, view())
+
+
+def test_a_table_refuses_rows_that_a_store_would_overrun():
+    x = np.zeros((16, 512), np.int8)[:, :466]
+    with pytest.raises(ValueError, match=r"tensor 1 has rows of 466 bytes.*would overwrite"):
+        tw.descriptors([x[:, :464], x], (16, 64))
+    with pytest.raises(ValueError, match="rows of 4"):
+        tw.descriptors([x], (16, 4), load_only=True)
+    with pytest.raises(TypeError, match="a list of one or more arrays"):
+        tw.descriptors(x, (16, 64))
