@@ -28,7 +28,7 @@ LogicalResult AsyncCopyOp::verify() {
 }
 
 static LogicalResult verifyPending(Operation *op, uint64_t pending) {
-  constexpr uint64_t kMostPending = 63; // The width of the hardware's counter.
+  constexpr uint64_t kMostPending = 63;
   if (pending <= kMostPending)
     return success();
   return op->emitOpError() << "leaves " << int64_t(pending) << " groups pending; choose 0 to "

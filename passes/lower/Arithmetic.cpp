@@ -220,7 +220,7 @@ static bool needsWidening(Operation *op, Type type) {
 static bool picksWholeWords(arith::SelectOp op, Lowering &b) {
   const Elements &elements = b.elements(op.getTrueValue());
   if (!isa<TensorType>(op.getType()))
-    return elements.size() > 1;
+    return !tile::isElementType(op.getType()) && !op.getType().isIndex();
   return !isa<TensorType>(op.getCondition().getType()) &&
          (elements.front().isPacked() || b.elements(op.getFalseValue()).front().isPacked());
 }

@@ -26,41 +26,34 @@ void byLeader(Lowering &b, function_ref<void()> body) {
   b.when(isFirstWarp(b), [&] { byOneLane(b, body); });
 }
 
-static Value pointerAt(Lowering &b, Value buffer, Value index) {
-  unsigned size = tile::elementBytes(cast<tile::SharedType>(buffer.getType()).getElementType());
-  return b.sharedPointer(
-      b.binary<arith::AddIOp>(b.binary<arith::MulIOp>(index, size), b.buffer(buffer).offset));
-}
-
 Value elementPointer(Lowering &b, Value buffer, Value index) {
-  return pointerAt(b, buffer, b.scalar(index));
+  unsigned size = tile::elementBytes(cast<tile::SharedType>(buffer.getType()).getElementType());
+  return b.sharedPointer(b.binary<arith::AddIOp>(b.binary<arith::MulIOp>(b.scalar(index), size),
+                                                 b.buffer(buffer).offset));
 }
 
-/// Shares the barriers of a buffer out among the scope's threads.
+/// The leader does all. These instructions take uniform operands, so lanes could only take turns.
 static void forEachBarrier(Lowering &b, TypedValue<tile::SharedType> barriers,
-                           function_ref<void(Value index)> body) {
+                           function_ref<void(Value pointer, bool isUpper)> body) {
   int64_t count = barriers.getType().getShape()[0];
-  for (int64_t first = 0; first < count; first += b.scope().getScopeWarps() * kWarpSize) {
-    Value index = b.binary<arith::AddIOp>(b.thread(), first);
-    b.when(b.compare(arith::CmpIPredicate::ult, index, b.i32(count)), [&] { body(index); });
-  }
+  byLeader(b, [&] {
+    for (int64_t index = 0; index < count; ++index)
+      body(b.sharedPointer(b.buffer(barriers).offset, index * int64_t(sizeof(uint64_t))),
+           index >= count / 2);
+  });
 }
 
 static LogicalResult lowerBarrierInit(hopper::BarrierInitOp op, Lowering &b) {
-  int64_t half = op.getBarriers().getType().getShape()[0] / 2;
-  forEachBarrier(b, op.getBarriers(), [&](Value index) {
-    Value count = b.select(b.compare(arith::CmpIPredicate::ult, index, b.i32(half)),
-                           b.i32(int64_t(op.getCount())),
-                           b.i32(int64_t(op.getUpperCount().value_or(op.getCount()))));
-    b.create<NVVM::MBarrierInitSharedOp>(pointerAt(b, op.getBarriers(), index), count, Value());
+  forEachBarrier(b, op.getBarriers(), [&](Value pointer, bool isUpper) {
+    uint64_t count = isUpper ? op.getUpperCount().value_or(op.getCount()) : op.getCount();
+    b.create<NVVM::MBarrierInitSharedOp>(pointer, b.i32(int64_t(count)), Value());
   });
   return success();
 }
 
 static LogicalResult lowerBarrierInval(hopper::BarrierInvalOp op, Lowering &b) {
-  forEachBarrier(b, op.getBarriers(), [&](Value index) {
-    b.create<NVVM::MBarrierInvalSharedOp>(pointerAt(b, op.getBarriers(), index));
-  });
+  forEachBarrier(b, op.getBarriers(),
+                 [&](Value pointer, bool) { b.create<NVVM::MBarrierInvalSharedOp>(pointer); });
   return success();
 }
 

@@ -136,9 +136,7 @@ public:
   }
 
   /// Upstream's verifier refuses the narrower swizzles.
-  bool suitsNvgpu() const {
-    return boxes.swizzleBytes == 0 || (boxes.swizzleBytes == 128 && order.size() > 1);
-  }
+  bool suitsNvgpu() const { return boxes.swizzleBytes == 0 || boxes.swizzleBytes == 128; }
 
   Value pointer(const Boxes::Box &box) const {
     return b.sharedPointer(b.buffer(buffer).offset, box.offset);
@@ -334,14 +332,12 @@ static LogicalResult lowerBulkStore(hopper::BulkStoreOp op, Lowering &b) {
   });
 }
 
-// A thread with no stores has empty groups, and its waits pass. So all threads may run these two,
-// which is cheaper than a branch.
-
 static LogicalResult lowerStoreCommit(hopper::StoreCommitOp op, Lowering &b) {
-  b.create<NVVM::CpAsyncBulkCommitGroupOp>();
+  byLeader(b, [&] { b.create<NVVM::CpAsyncBulkCommitGroupOp>(); });
   return b.target.require(op, 90, "TMA");
 }
 
+/// The other threads have no groups and pass at once, which is cheaper than a branch.
 static LogicalResult lowerStoreWait(hopper::StoreWaitOp op, Lowering &b) {
   b.create<NVVM::CpAsyncBulkWaitGroupOp>(op.getPending(),
                                          op.getWritten() ? UnitAttr() : b.getUnitAttr());

@@ -145,6 +145,11 @@ private:
   SmallVector<InFlight> inFlight;
 };
 
+/// A wait misses its phase if two more end before it looks. So the leader must not arrive on its
+/// own while other threads may still be at a wait, unless that is part of a protocol that guards
+/// buffers. The two count as a read and a write of a byte that is no buffer's.
+Touch phaseTouch(bool isWrite) { return {-1, 0, isWrite}; }
+
 class BarrierPlacer {
 public:
   explicit BarrierPlacer(tile::KernelOp kernel) : buffers(kernel) {
@@ -202,6 +207,9 @@ private:
     if (isNew)
       known->second = footprintOf(op, buffers);
     const Footprint &footprint = known->second;
+    if (auto arrive = dyn_cast<hopper::BarrierArriveOp>(op);
+        arrive && arrive.getBy() == hopper::Party::Leader)
+      state.addNeeds(phaseTouch(/*isWrite=*/true), needs[op]);
     if (!footprint.before.empty()) {
       state.addNeeds(footprint.before, needs[op]);
       state.pass(barrierAt(op));
@@ -213,9 +221,12 @@ private:
     state.pass(footprint.barrier);
     for (const Touch &touch : footprint.after)
       state.add(touch);
-    if (auto wait = dyn_cast<hopper::BarrierWaitOp>(op))
+    if (auto wait = dyn_cast<hopper::BarrierWaitOp>(op)) {
       for (Value view : wait.getGuards())
         state.guard(view);
+      if (wait.getGuards().empty() && !wait.getLeader())
+        state.add(phaseTouch(/*isWrite=*/false));
+    }
   }
 
   /// The whole block meets before the roles and after them.

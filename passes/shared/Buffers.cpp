@@ -222,11 +222,15 @@ void noteAllocations(InFlightDiagnostic &error, ArrayRef<Allocation> allocations
   for (const Allocation &allocation : allocations) {
     if (!allocation.lifetime.overlaps(lifetime))
       continue;
+    Diagnostic &note = error.attachNote(allocation.op->getLoc())
+                       << "this buffer takes " << allocation.bytes << " bytes, ";
+    if (isa<tile::KernelOp>(allocation.lifetime.first)) {
+      note << "for mbarriers, throughout the kernel";
+      continue;
+    }
     unsigned first = lineOf(allocation.lifetime.first), last = first;
     allocation.lifetime.last->walk([&](Operation *op) { last = std::max(last, lineOf(op)); });
-    error.attachNote(allocation.op->getLoc())
-        << "this buffer takes " << allocation.bytes << " bytes, from line " << first << " to line "
-        << last;
+    note << "from line " << first << " to line " << last;
   }
 }
 

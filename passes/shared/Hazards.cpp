@@ -62,7 +62,8 @@ static Reach barrierWithin(Operation *op) {
 static bool isByLeader(Operation *op) {
   if (auto store = dyn_cast<hopper::TmaStoreOp>(op))
     return !store.getEdge();
-  return isa<hopper::TmaLoadOp, hopper::BulkLoadOp, hopper::BulkStoreOp, hopper::ScalarStoreOp>(op);
+  return isa<hopper::TmaLoadOp, hopper::BulkLoadOp, hopper::BulkStoreOp, hopper::ScalarStoreOp,
+             hopper::BarrierInitOp, hopper::BarrierInvalOp>(op);
 }
 
 Footprint footprintOf(Operation *op, const BufferAnalysis &buffers) {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from support.copies import distinct, fetch, row_major
+from support.copies import distinct, row_major
 from tilewright.runtime._kernel import simulator_arguments, simulator_options
 
 SHAPE = 8, 32
@@ -133,8 +133,10 @@ def multicast_into_a_slot_in_use(x, out, faulty):
 
 @tw.kernel
 def load_off_16_bytes(x, out, faulty):
-    buffer = staging()
-    fetch(x, (0, tw.where(faulty, 1, 0)), buffer)
+    buffer, landed = staging(), tw.Mbarrier()
+    landed.arrive(expect=buffer.nbytes)
+    tw.tma_load(x, (0, tw.where(faulty, 1, 0)), buffer, landed)
+    landed.wait(0)
     out.store((0, 0), buffer.load())
 
 

@@ -43,7 +43,7 @@ def too_few_consumers(x):
 
 def too_many_stages(x):
     ring = tw.Pipeline(8, tile=((256, 64), x.dtype))
-    other = buffer_for(x)
+    other = tw.shared((16, 64), x.dtype)
     other.store(0)
     x.store((0, 0), ring.wait().tile[:16].load() + other.load())
 
@@ -58,6 +58,8 @@ def kernel_of(body, **options):
 
 MISTAKES = [
     (lambda x: load(x, at=(0, 3)), "'x'.* byte 6.*multiple of 8 elements"),
+    (lambda x: load(x, at=(0, 64 * tw.program_id() + 4)), "8 bytes past a multiple of 16 in its row"),
+    (lambda x: tw.bulk_store(x.ptr + 1, buffer_for(x, (16,))), "2 bytes past a multiple of 16"),
     (lambda x: load(x, at=(0,)), "a position for each dimension"),
     (lambda x: load(x, shape=(16, 4)), "rows of 8; pad its dimension 1 to a multiple of 8"),
     (lambda x: load(x, layout=tw.SwizzledLayout(4, 1, 8, (1, 0))), "cannot produce the swizzle"),
@@ -154,6 +156,7 @@ def test_an_overflow_lists_each_buffer():
     line = too_many_stages.__code__.co_firstlineno
     error.match(rf"py:{line + 1}:\d+: note: this buffer takes 262144 bytes, from line \d+ to line {line + 4}")
     error.match(rf"py:{line + 2}:\d+: note: this buffer takes 2048 bytes, from line {line + 3} to line")
+    error.match("takes 128 bytes, for mbarriers, throughout the kernel")
 
 
 @pytest.mark.parametrize(
@@ -171,6 +174,12 @@ def test_an_overflow_lists_each_buffer():
 def test_a_tensor_that_tma_cannot_describe(device, view, words):
     with pytest.raises(ValueError, match=rf"argument 0 \('x'\) of kernel .*{words}"):
         device.run(kernel_of(load), 1, view())
+
+
+def test_a_bulk_copy_makes_the_launch_check_its_address(device):
+    kernel = kernel_of(lambda x: tw.bulk_store(x.ptr + 8 * tw.program_id(), buffer_for(x, (8,))))
+    with pytest.raises(ValueError, match=r"'x'.*must be aligned to 16 bytes"):
+        device.run(kernel, 1, np.zeros(32, np.float16)[1:])
 
 
 def test_a_table_refuses_rows_that_a_store_would_overrun():
