@@ -88,9 +88,10 @@ SHAPES = {
 
 def sweep() -> list[Config]:
     return [
-        Config(kind, *shape, stages, trips, 1 if kind in ("TMA", "bulk") else 4)
+        Config(kind, *shape, stages, trips, warps)
         for kind, shapes in SHAPES.items()
-        for shape, (stages, trips) in itertools.product(shapes, [(2, 2), (3, 2), (4, 4), (4, 16)])
+        for shape, (stages, trips) in itertools.product(shapes, [(2, 2), (3, 2), (3, 3), (4, 4), (4, 16)])
+        for warps in {"cp.async": (4, 8), "TMA transpose": (4, 8)}.get(kind, (1,))
     ]
 
 
@@ -104,7 +105,8 @@ def build(config: Config) -> tw.Kernel:
     return kernel
 
 
-def time_copies(kernels: dict[Config, tw.Kernel], rounds: int) -> None:
+def time_copies(kernels: dict[Config, tw.Kernel], rounds: int) -> list[Config]:
+    """Prints a table, and returns the fastest of each kind."""
     import torch
 
     x = torch.randint(-(2**15), 2**15, (SIDE, SIDE), dtype=torch.int16, device="cuda")
@@ -121,6 +123,7 @@ def time_copies(kernels: dict[Config, tw.Kernel], rounds: int) -> None:
         for config, time in seconds.items()
     ]
     print_table([*Config._fields, "GB/s", "of a device copy"], rows)
+    return [min((config for config in kernels if config.kind == kind), key=seconds.get) for kind in KERNELS]
 
 
 @tw.kernel
@@ -166,14 +169,17 @@ def time_launches() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sweep", action="store_true", help="try many tiles and depths")
+    parser.add_argument(
+        "--sweep", action="store_true", help="first try many tiles and depths, and take the best"
+    )
     parser.add_argument("--compile-only", action="store_true", help="needs no GPU")
     options = parser.parse_args()
     configs = sweep() if options.sweep else CHOSEN
     kernels = dict(zip(configs, in_processes(build, configs), strict=True))
     if not options.compile_only:
         print(card())
-        time_copies(kernels, rounds=3 if options.sweep else 15)
+        chosen = time_copies(kernels, rounds=3) if options.sweep else CHOSEN
+        time_copies({config: kernels[config] for config in chosen}, rounds=21)
         time_launches()
 
 

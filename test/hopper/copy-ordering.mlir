@@ -29,7 +29,7 @@ tile.kernel @k(%p: !llvm.ptr, %i: i32, %mask: i16) attributes {num_warps = 12, c
         // CHECK: hopper.mbarrier_wait %{{.*}} parity %{{[a-z0-9]+}} :
         hopper.ring_wait %bars[%k] lap %i : !bars guards %slot : !slot
         %x = tile.shared_load %slot : !slot to tensor<128xf32, #rows>
-        // CHECK: hopper.mbarrier_arrive %{{.*}} by warp everywhere
+        // CHECK: hopper.mbarrier_arrive %{{.*}} by warp count 1 everywhere
         hopper.ring_release %bars[%k] : !bars
       }
     }
@@ -42,7 +42,7 @@ tile.kernel @k(%p: !llvm.ptr, %i: i32, %mask: i16) attributes {num_warps = 12, c
         // CHECK-NOT: hopper.mbarrier_expect
         hopper.mbarrier_expect %bars[%k], %bytes : !bars
         hopper.bulk_load %p to %slot signal %bars[%k] multicast %mask : !slot, !bars
-        // CHECK: hopper.mbarrier_arrive %{{.*}} by leader expect %c512
+        // CHECK: hopper.mbarrier_arrive %{{.*}} by leader count 1 expect %c512
         hopper.ring_commit %bars[%k] : !bars
       }
     }

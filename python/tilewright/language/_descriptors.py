@@ -100,8 +100,8 @@ def locate(source: Any, at: Position, buffer: SharedBuffer, *, is_store: bool, f
     start, size = _plus(source._origin[inner], moved[inner]), buffer.dtype.itemsize
     if isinstance(start, int) and start * size % UNIT:
         raise KernelError(
-            f"this tile of '{root.parameter}' starts at byte {start * size} of a row, but TMA needs a multiple "
-            f"of {UNIT}; start at a multiple of {UNIT // size} elements, or copy with cp.async"
+            f"this tile of '{root.parameter}' starts at byte {start * size} of a row, but TMA needs a "
+            f"multiple of {UNIT}; start at a multiple of {UNIT // size} elements, or copy with cp.async"
         )
     has_edge = is_store and root.multiples[inner] * size % UNIT != 0
 
