@@ -1,6 +1,8 @@
 """Arguments, bounds, alignment, never-written values, and the report."""
 
+import doctest
 import gc
+import importlib
 import io
 import subprocess
 import sys
@@ -220,3 +222,9 @@ print(*sys.modules)"""
     assert not [
         name for name in modules if name.startswith(("mlir", "torch", "triton", "tilewright.compiler"))
     ]
+
+
+@pytest.mark.parametrize("name", ["_run", "_report", "_types"])
+def test_examples_in_docstrings(name):
+    result = doctest.testmod(importlib.import_module(f"tilewright.sim.{name}"))
+    assert result.attempted and not result.failed

@@ -297,3 +297,29 @@ def test_tma_store_clips_in_units_of_16_bytes_through_a_map_in_memory():
 def test_tensor_map_that_the_hardware_refuses(array, box, options, message):
     with pytest.raises(sim.LaunchError, match=message):
         sim.TensorMap(array, box, **options)
+
+
+def test_st_async_completes_on_the_peers_mbarrier():
+    body = f"""{init(1)} @first mbarrier.arrive.expect_tx.shared.b64 _, [bar], 512; {CLUSTER_SYNC}
+        xor.b32 r0, rank, 1; mapa.shared::cluster.u32 r1, own, r0; mapa.shared::cluster.u32 r2, bar, r0;
+        mad.lo.u32 r3, rank, 1000, tid;
+        st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [r1], r3, [r2];
+        HOLE {only("eq rank, 0", OUTPUT)} {wait()}"""
+    out, _ = twins(body, CLUSTER_SYNC, wait(), sim.RaceError, "its mbarrier", grid=2, cluster_size=2)
+    assert (out == 1000 + np.arange(128)).all()
+
+
+def test_kernel_changes_a_tensor_map():
+    data = DATA.copy()
+    table = sim.TensorMap(data.reshape(16, 32), (4, 32)).to_array()
+    publish = """mad.wide.u32 x0, tid, 4, table; ld.global.b32 r0, [x0]; st.shared.b32 [own+1024], r0;
+        bar.warp.sync -1; add.u64 x1, data, 256;
+        @first tensormap.replace.tile.global_address.shared::cta.b1024.b64 [s+1024], x1;
+        @first tensormap.replace.tile.global_dim.shared::cta.b1024.b32 [s+1024], 1, ROWS;
+        tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned
+        [table], [s+1024], 128; fence.proxy.tensormap::generic.acquire.gpu [table], 128;"""
+    body = f"{init(1)} {only('eq warp, 0', publish)} {SYNC} {load().replace('map,', 'table,')} {wait()}"
+    out, _ = run(body.replace("ROWS", "3") + OUTPUT, args={"data": data, "table": table})
+    assert out.tolist() == [*DATA[64:160], *[0] * 32]
+    with pytest.raises(sim.AccessError, match="each extent must be from 1"):
+        run(body.replace("ROWS", "0"), args={"data": data, "table": table})
