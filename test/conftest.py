@@ -1,16 +1,18 @@
 """Shared by all Python tests. Helpers that tests import are in support/."""
 
 import importlib.metadata
-import importlib.util
+import os
+import sys
 from pathlib import Path
 
 import pytest
 
 # An installed package announces its plugin through an entry point; a bare source tree cannot.
-if importlib.util.find_spec("tilewright.testing") and not importlib.metadata.entry_points(
-    group="pytest11", name="tilewright"
-):
+if not importlib.metadata.entry_points(group="pytest11", name="tilewright"):
     pytest_plugins = ["tilewright.testing"]
+
+# Tests run tilewright-opt, which `make build` puts beside this Python.
+os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)
 
 
 @pytest.fixture(scope="session")
