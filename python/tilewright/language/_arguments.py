@@ -165,7 +165,7 @@ class Input(NamedTuple):
 
 
 def parts_of(value: Any) -> list[tuple[Any, Any, Annotation]] | None:
-    """The key, value and annotation of each field of an argument. None if it is passed or compiled in whole."""
+    """The key, value and annotation of each field of an argument; None if it is taken whole."""
     if isinstance(value, NamedLayout | Layout) or not can_rebuild(value) or is_array(value):
         return None
     marks = _field_annotations(type(value))

@@ -114,14 +114,14 @@ def constant(number: int | float, dtype: DType) -> Tile:
     return make("arith.constant", [], dtype, (), value=ir.IntegerAttr.get(dtype._ir(), signed))
 
 
-def cast(x: Operand, dtype: DType, *, rounding: str | None = None) -> Tile:
+def cast(x: Operand, dtype: DType | str, *, rounding: str | None = None) -> Tile:
     """Converts a tile or a number to another type, as `x.to(dtype)` does.
 
     Integers wrap. Floats become integers by truncation, and saturate. Conversions to fp8 saturate too.
 
     Args:
         x: What to convert.
-        dtype: The new type.
+        dtype: The new type, or its name.
         rounding: For a float `x`: "nearest_even" (the default between floats), "toward_zero", "down" or "up".
     """
     dtype, x = types.as_dtype(dtype), operand(x)

@@ -26,7 +26,7 @@ def _sigmoid(x: tw.Tile) -> tw.Tile:
     return tw.reciprocal(1 + tw.exp(-x, approx=approx), approx=approx)
 
 
-_FUNCTIONS: dict[str, Callable[..., tw.Tile]] = {
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "neg")},
     "multiply_add": lambda a, b, c: tw.fma(a, b, c) if a.dtype.kind == "float" else a * b + c,
     "relu": lambda x: tw.maximum(x, 0),

@@ -161,8 +161,8 @@ def apply(function: Callable[..., Any], *inputs: _Input, **types: Unpack[_Types]
     """Any elementwise function in the kernel language.
 
     Args:
-        function: Takes a tile for each input, and returns one. Scalars arrive with the shape (), so `if` works
-            on them. What it closes over is compiled in.
+        function: Takes a tile for each input, and returns one. Scalars arrive with the shape (), so `if`
+            works on them. What it closes over is compiled in.
         inputs: Expressions and numbers. Numbers are run-time parameters.
         types: `compute`, to which the inputs are converted (float32 by default); and `dtype` and `rounding`,
             as in `Expression.to`, for the result. Every ready-made node takes these too.
@@ -223,5 +223,5 @@ def multiply_add(a: _Input, b: _Input, c: _Input, **types: Unpack[_Types]) -> Ex
 
 
 def store(x: _Input, out: Any) -> Expression:
-    """`x` itself, which is also written to `out`: [M, N] or [batch, M, N], of any type. None stores nothing."""
+    """`x` itself, which is also written to `out`: [M, N] or [batch, M, N]. None stores nothing."""
     return _input(x) if out is None else Expression("store", out, _input(x))
