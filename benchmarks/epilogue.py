@@ -14,7 +14,7 @@ import torch
 import tilewright as tw
 from gemm import SHAPES, operands, report
 from tilewright.ops import epilogue as ep
-from timing import card, gpu_seconds
+from timing import card, gpu_seconds, host_seconds
 
 
 def torch_layer(a: Any, b: Any, residual: Any, bias: Any) -> tuple[Any, Any]:
@@ -56,7 +56,11 @@ def teraflops(m: int, n: int, k: int, with_compile: bool, with_parts: bool) -> d
         contenders["mask"] = lambda: tw.ops.gemm(a, b, epilogue=ep.relu(ep.acc, mask=bits))
     for contender in contenders.values():
         contender()
-    return {name: 2 * m * n * k / seconds / 1e12 for name, seconds in gpu_seconds(contenders).items()}
+    if (m, n, k) == SHAPES[0]:
+        times = host_seconds(contenders, rounds=5, calls=50)
+        print("The host's microseconds a call:", {name: round(1e6 * time) for name, time in times.items()})
+    seconds = gpu_seconds(contenders, lead=4)
+    return {name: 2 * m * n * k / time / 1e12 for name, time in seconds.items()}
 
 
 def main() -> None:

@@ -37,19 +37,20 @@ def interleave[K](measures: Mapping[K, Callable[[], float]], rounds: int) -> dic
 
 
 def gpu_seconds[K](
-    contenders: Mapping[K, Callable[[], object]], *, rounds: int = 9, calls: int = 10
+    contenders: Mapping[K, Callable[[], object]], *, rounds: int = 9, calls: int = 10, lead: int = 1
 ) -> dict[K, float]:
     """The GPU's time for one call of each contender, from `calls` in a row between two events.
 
     The GPU is kept busy while the host queues them, so the host's time is not counted. The cache is not
-    flushed: use data larger than it, or rotate the inputs.
+    flushed: use data larger than it, or rotate the inputs. Raise `lead` if a call takes the host over 50
+    microseconds.
     """
     import torch
 
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
 
     def measure(call: Callable[[], object]) -> float:
-        torch.cuda._sleep(100_000 * (calls + 1))  # Cycles: about 50 microseconds a call.
+        torch.cuda._sleep(100_000 * lead * (calls + 1))  # Cycles: about 50 microseconds a call.
         start.record()
         for _ in range(calls):
             call()

@@ -39,28 +39,28 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+def registers_for(step: str, itemsize: int) -> int:
+    """What a step reads ahead for a chunk of 64 x 64."""
+    return {"matrix": 8 * itemsize, "mask": 8}.get(step, 2 * (step in _LOADS))
+
+
 class Fused(NamedTuple):
     """An epilogue as an argument of the kernel. Its strings and functions are compiled in.
 
     Attributes:
-        steps: Each names a method of `Chunk` and its arguments: `acc`, `%i` for the value of step i, and `$i`
-            for operand i. With none, the result is the accumulator.
-        operands: Arrays, each with a batch dimension; numbers; functions; and names.
+        steps: Each names a method of `Chunk` and its arguments: `acc`, `%i` for the value of step i, `$i` for
+            operand i, and `=word` for a word. With none, the result is the accumulator.
+        operands: Arrays, numbers and functions.
+        registers: About how many registers of a thread hold the inputs of one chunk.
     """
 
     steps: tuple[str, ...]
     operands: tuple[Any, ...]
+    registers: tw.constexpr[int] = 0
 
     def shared_bytes(self, chunk_shape: tuple[int, int]) -> int:
         """The shared memory that it takes in each consumer."""
         return 0
-
-    @property
-    def registers(self) -> int:
-        """About how many registers of a thread hold the inputs of one chunk of 64 x 64."""
-        loads = (step.split() for step in self.steps if step.startswith(_LOADS))
-        sizes = ((name, self.operands[int(array[1:])].dtype.itemsize) for name, array, *_ in loads)
-        return sum({"matrix": 8 * size, "mask": 8}.get(name, 2) for name, size in sizes)
 
     def begin(self, chunk_shape: tuple[int, int]) -> "Run":
         return Run(self, chunk_shape)
@@ -100,6 +100,7 @@ class Chunk:
         self._steps = [step.split() for step in fused.steps]
         self._batch, self._row, self._column, self._shape = batch, row, column, shape
         self._values: dict[str, Any] = {f"${i}": operand for i, operand in enumerate(fused.operands)}
+        self._values |= {word: word[1:] or None for step in self._steps for word in step if word[0] == "="}
         self._layout = tw.MmaLayout((4, 1), 3, (16, shape[1], 16))
         self._is_square = shape == (64, 64)  # Others are left to the compiler's choice of layouts.
 
@@ -123,15 +124,20 @@ class Chunk:
             value = self._values[f"%{number}"] = getattr(self, name)(*(self._values[a] for a in arguments))
         return value
 
-    def _own(self, tensor: tw.Tensor) -> Index:
-        """An input without a batch serves all of it."""
-        return min(self._batch, tensor.shape[0] - 1)
+    def _at(self, tensor: tw.Tensor, *position: Index) -> tuple[Index, ...]:
+        """Adds the batch, if the tensor has one. An input with a batch of 1 serves all of it."""
+        return (
+            position if tensor.ndim == len(position) else (min(self._batch, tensor.shape[0] - 1), *position)
+        )
+
+    def zero(self) -> tw.Tile:
+        return tw.cast(0, tw.float32)
 
     def _read_number(self, value: tw.Tile) -> tw.Tile:
         return value
 
     def _read_scalar(self, tensor: tw.Tensor) -> tw.Tile:
-        return tensor[self._own(tensor)]
+        return tensor.load(self._at(tensor))
 
     def number(self, value: tw.Tile) -> tw.Tile:
         return value
@@ -141,21 +147,21 @@ class Chunk:
     def _read_row(self, tensor: tw.Tensor) -> tw.Tile:
         # Each warp keeps one copy, not one for each of its rows.
         layout = tw.BlockedLayout([2], [32], [4]) if self._is_square else None
-        return tensor.load((self._own(tensor), self._column), self._shape[1], layout=layout)
+        return tensor.load(self._at(tensor, self._column), self._shape[1], layout=layout)
 
     def row(self, values: tw.Tile) -> tw.Tile:
         return tw.convert_layout(values, tw.SliceLayout(0, self._layout))[None, :]
 
     def _read_column(self, tensor: tw.Tensor) -> tw.Tile:
         return tensor.load(
-            (self._own(tensor), self._row), self._shape[0], layout=tw.SliceLayout(1, self._layout)
+            self._at(tensor, self._row), self._shape[0], layout=tw.SliceLayout(1, self._layout)
         )
 
     def column(self, values: tw.Tile) -> tw.Tile:
         return values[:, None]
 
     def _read_matrix(self, tensor: tw.Tensor, factor: tw.Tile | None = None) -> tw.Tile:
-        pointers, inside = tensor.pointers((self._own(tensor), self._row, self._column), self._shape)
+        pointers, inside = tensor.pointers(self._at(tensor, self._row, self._column), self._shape)
         # 16 bytes for each of the four lanes of a row, unless two elements are as good.
         is_narrow = self._is_square and tensor.dtype.itemsize < 4 and tensor.alignment == 16
         layout = _wide_layout(tensor.dtype.itemsize) if is_narrow else self._layout
@@ -166,7 +172,7 @@ class Chunk:
 
     def _read_mask(self, tensor: tw.Tensor) -> tw.Tile:
         rows, columns = self._shape
-        at = self._own(tensor), self._row, self._column // 8
+        at = self._at(tensor, self._row, self._column // 8)
         return tensor.load(at, (rows, columns // 8), layout=tw.SliceLayout(2, _bits_layout(columns)))
 
     def mask(self, packed: tw.Tile) -> tw.Tile:
@@ -211,7 +217,7 @@ class Chunk:
         packed = (words[:, :, None] >> 8 * tw.arange(size // 8)).to(tw.uint8).reshape(rows, width // 8)
         if self._is_square:
             packed = tw.pin(packed, tw.LinearLayout([[0, 1], [0, 2]], [[0, 4], [8, 0], *_ROW_LANES], _WARPS))
-        tensor.store((self._batch, self._row, self._column // 8), packed)
+        tensor.store((self._batch, self._row, self._column // 8)[-tensor.ndim :], packed)
         return value
 
 

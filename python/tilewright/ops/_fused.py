@@ -1,155 +1,216 @@
-"""Checks an epilogue's arrays, and flattens its tree into the argument that the kernel takes."""
+"""Checks an epilogue's arrays, and flattens its tree into the argument that the kernel takes.
 
+This runs at every call. So a tree is only walked, for its form and its operands; all that follows from the form
+is worked out once.
+"""
+
+import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tilewright.ops import _arrays
 from tilewright.ops import epilogue as ep
-from tilewright.ops._epilogue_steps import Fused
+from tilewright.ops._epilogue_steps import Fused, registers_for
+from tilewright.ops.epilogue import Expression
 
 _MOST_NODES = 256
 _WRITES = ("store", "store_mask")
-_NAMES = {"store": "a stored output", "store_mask": "a stored mask", "mask": "a mask", "scalar": "a scalar"}
+_NAMES = {"store": "a stored output", "store_mask": "a stored mask"}
+
+
+class _Operand(NamedTuple):
+    """A number, a function or an array, by its place among the operands. Only an array has the other fields."""
+
+    place: int
+    dtype: Any = None
+    shape: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
+    device: int | None = None  # None for numpy.
+    kind: str = ""  # Otherwise, the name of its class.
+
+
+class _Walk:
+    """Lists the nodes of trees, each after its inputs, to which it refers by their numbers."""
+
+    def __init__(self) -> None:
+        self.nodes: list[tuple[Any, ...]] = []
+        self.operands: list[Any] = []
+        self._numbers: dict[int, int] = {}
+
+    def operand(self, value: Any) -> tuple[Any, ...] | None:
+        """The fields of an `_Operand`."""
+        if value is None:
+            return None
+        place = len(self.operands)
+        self.operands.append(value)
+        if getattr(value, "is_cuda", False):
+            return place, value.dtype, value.shape, value.stride(), value.get_device()
+        if isinstance(value, np.ndarray):
+            return place, value.dtype, value.shape, _arrays.strides_of(value)
+        return place, None, (), (), None, type(value).__name__
+
+    def node(self, node: Expression, depth: int = 0) -> int:
+        if (number := self._numbers.get(id(node))) is None:
+            if max(depth, len(self.nodes)) > _MOST_NODES:
+                raise ValueError(f"the epilogue has over {_MOST_NODES} nodes; join some in one ep.apply")
+            parts = [
+                self.node(x, depth + 1) if type(x) is Expression else x if type(x) is str else self.operand(x)
+                for x in node._arguments
+            ]
+            number = self._numbers[id(node)] = len(self.nodes)
+            self.nodes.append((node._step, *parts))
+        return number
 
 
 def make_epilogue(
-    out: Any, *, c: Any, alpha: Any, beta: Any, bias: Any, epilogue: Any, **inputs: Any
+    out: Any, *, c: Any, alpha: Any, beta: Any, bias: Any, epilogue: Any, a: Any, b: Any
 ) -> Fused:
-    """The arguments are those of `gemm`. `out` has rank 3, and `inputs` are other arrays that it reads.
+    """The arguments are those of `gemm`.
 
     Raises:
         TypeError: Something is no array of the right kind, or no expression.
         ValueError: A shape does not fit, or an output overlaps another array.
     """
-    linear = ep.acc if _is_number(alpha, 1) else ep.scalar(alpha) * ep.acc
-    if c is not None and not _is_number(beta, 0):
-        linear = ep.multiply_add(ep.scalar(beta), ep.source, linear)
-    if bias is not None:
-        linear = linear + ep.row(bias)
-    if epilogue is None and linear is ep.acc and c is None:
-        return Fused((), ())
     tree = ep.acc if epilogue is None else epilogue(ep.acc) if callable(epilogue) else epilogue
-    roots = tree if isinstance(tree, tuple | list) and tree else (tree,)
-    if not all(isinstance(root, ep.Expression) for root in roots):
+    roots = tree if isinstance(tree, (tuple, list)) and tree else (tree,)
+    if any(type(root) is not Expression for root in roots):
         raise TypeError(
             f"the epilogue is a {type(tree).__name__}; build it from tw.ops.epilogue, as in ep.relu(ep.acc)"
         )
-    program = _Program(out, c)
-    program.start_from(linear)
-    result, *_ = map(program.add, roots)
-    _check_overlaps(out, program.writes, program.reads, inputs)
-    return Fused((*program.steps, f"result {result}"), tuple(program.operands))
-
-
-def _is_number(value: Any, number: int) -> bool:
-    return isinstance(value, int | float) and value == number
-
-
-class _Program:
-    """A tree as a list of steps, in which shared nodes come once; see `Fused`."""
-
-    def __init__(self, out: Any, c: Any) -> None:
-        self.steps: list[str] = []
-        self.operands: list[Any] = []
-        self.reads: list[tuple[str, Any]] = []
-        self.writes: list[tuple[str, Any]] = []
-        self._out, self._known = out, {id(ep.acc): "acc"}
-        self._source = None if c is None else self._checked("matrix", c, "c")
-
-    def start_from(self, linear: ep.Expression) -> None:
-        """From here on, `acc` stands for this expression of the accumulator."""
-        self._known[id(ep.acc)] = self.add(linear)
-
-    def add(self, node: Any, depth: int = 0) -> str:
-        """Returns the name of the node's value."""
-        if not isinstance(node, ep.Expression):
-            self.operands.append(node)
-            return f"${len(self.operands) - 1}"
-        if id(node) not in self._known:
-            if max(depth, len(self.steps)) > _MOST_NODES:
-                raise ValueError(f"the epilogue has over {_MOST_NODES} nodes; join some in one ep.apply")
-            step, arguments = node._step, node._arguments
-            if step == "source":
-                step, arguments = (
-                    ("number", (0.0,)) if self._source is None else ("matrix", (self._source, *arguments))
-                )
-            elif step not in ("number", "call", "convert"):
-                arguments = (self._checked(step, arguments[0], _NAMES.get(step, f"a {step}")), *arguments[1:])
-            if step == "store_mask":
-                arguments = (*arguments, self._out.shape[2])
-            self.steps.append(" ".join([step, *[self.add(argument, depth + 1) for argument in arguments]]))
-            self._known[id(node)] = f"%{len(self.steps) - 1}"
-        return self._known[id(node)]
-
-    def _checked(self, step: str, array: Any, name: str) -> Any:
-        """Gives the array a batch dimension, which for an input may be 1."""
-        _arrays.on_gpu(**{"the product": self._out, name: array})
-        batch, m, n = self._out.shape
-        is_mask = step.endswith("mask")
-        if is_mask and _arrays.dtype_name(array.dtype) != "uint8":
-            raise TypeError(f"{name} has the dtype {array.dtype}; make it uint8, with a byte for 8 columns")
-        inner = {"scalar": (), "row": (n,), "column": (m,)}.get(step, (m, -(-n // 8) if is_mask else n))
-        shape = tuple(array.shape)
-        full = (1, *shape) if shape == inner else shape
-        if full != (batch, *inner) and (full != (1, *inner) or step in _WRITES):
-            wanted = (
-                f"{(batch, *inner)}" if batch != 1 and step in _WRITES else f"{inner} or {(batch, *inner)}"
-            )
-            raise ValueError(
-                f"{name} has the shape {shape}, but for a product of {m} x {n} it must be {wanted}"
-            )
-        view = array[None] if shape == inner else array
-        (self.writes if step in _WRITES else self.reads).append((name, view))
-        return view
+    walk = _Walk()
+    # These stay alive, for the walk knows nodes by their ids.
+    factors = [
+        None if isinstance(value, (int, float)) and value == idle else ep.scalar(value)
+        for value, idle in ((alpha, 1), (0 if c is None else beta, 0))
+    ]
+    program = _compile(
+        tuple([walk.operand(value) for value in (out, out.shape[-1], a, b, c, bias)]),
+        tuple([None if node is None else walk.node(node) for node in (*factors, *roots)]),
+        tuple(walk.nodes),
+    )
+    operands = walk.operands
+    addresses = {region.place: _arrays.address_of(operands[region.place]) for region in program.regions}
+    for first, second, may_be_same in program.pairs:
+        gap = addresses[second.place] - addresses[first.place]
+        if first.start - second.end < gap < first.end - second.start:
+            first.check_apart(second, gap, may_be_same)
+    return Fused(program.steps, tuple([operands[place] for place in program.places]), program.registers)
 
 
 class _Region:
-    """The bytes that an array with elements spans."""
+    """The bytes that an array with elements spans, counted from its address."""
 
-    def __init__(self, name: str, array: Any) -> None:
-        self.name, self.shape, self.size = name, tuple(array.shape), array.itemsize
-        self.strides, self.address = _arrays.strides_of(array), _arrays.address_of(array)
-        self.start, self.end = self.address, self.address + self.size
-        for extent, stride in zip(self.shape, self.strides, strict=True):
-            if stride < 0:
-                self.start += (extent - 1) * stride * self.size
-            else:
-                self.end += (extent - 1) * stride * self.size
+    def __init__(self, name: str, array: _Operand) -> None:
+        self.name, self.place, self._size = name, array.place, array.dtype.itemsize
+        # For three dimensions; a step is 0 where there is no second element.
+        self._shape = (1, 1, 1, *array.shape)[-3:]
+        strides = (0, 0, 0, *array.strides)[-3:]
+        self._steps = [s * self._size * (n > 1) for n, s in zip(self._shape, strides, strict=True)]
+        reaches = [(n - 1) * step for n, step in zip(self._shape, self._steps, strict=True)]
+        self.start = sum(min(reach, 0) for reach in reaches)
+        self.end = sum(max(reach, 0) for reach in reaches) + self._size
 
-    def _steps(self) -> list[int]:
-        """In bytes, and 0 where there is no second element."""
-        return [s * self.size * (n > 1) for n, s in zip(self.shape, self.strides, strict=True)]
-
-    def is_same_view(self, other: "_Region") -> bool:
-        return (self.address, self.shape, self._steps()) == (other.address, other.shape, other._steps())
-
-    def meets(self, other: "_Region") -> bool:
-        """May err towards True, but tells apart the columns of one matrix."""
-        if self.end <= other.start or other.end <= self.start:
-            return False
-        pitch = math.gcd(*self._steps()[:-1], *other._steps()[:-1])
-        if not pitch or min(self.strides[-1], other.strides[-1]) < 0:
-            return True
-        own, others = ((r.shape[-1] - 1) * r._steps()[-1] + r.size for r in (self, other))
-        return not own <= (other.address - self.address) % pitch <= pitch - others
+    def check_apart(self, other: "_Region", gap: int, may_be_same: bool) -> None:
+        """For spans that meet, with `other` starting `gap` bytes later. Columns of one matrix pass."""
+        if may_be_same and not gap and (self._shape, self._steps) == (other._shape, other._steps):
+            return
+        pitch = math.gcd(*self._steps[:-1], *other._steps[:-1])
+        own, others = ((r._shape[-1] - 1) * r._steps[-1] + r._size for r in (self, other))
+        if not pitch or min(own, others) <= 0 or not own <= gap % pitch <= pitch - others:
+            raise ValueError(f"{self.name} overlaps {other.name}; pass separate arrays")
 
 
-def _check_overlaps(out: Any, writes: list[Any], reads: list[Any], inputs: dict[str, Any]) -> None:
-    if 0 in out.shape:
-        return
-    result, *others = (_Region(name, array) for name, array in [("the result", out), *writes])
-    sources = [_Region(name, array) for name, array in reads]
-    operands = [_Region(name, array) for name, array in inputs.items() if others and 0 not in array.shape]
-    for at, region in enumerate(written := [result, *others]):
-        if any(
-            stride == 0 and extent > 1 for extent, stride in zip(region.shape, region.strides, strict=True)
-        ):
-            raise ValueError(
-                f"{region.name} has a stride of 0, so its elements overlap; pass an array of its own"
+class _Program:
+    """A tree as a list of steps, in which shared nodes come once; see `Fused`.
+
+    Attributes:
+        steps, registers: Those of the `Fused`.
+        places: Which of the walk's operands it takes.
+        regions: The arrays that are read or written.
+        pairs: Two of those that must not overlap, and whether they may be the same view.
+    """
+
+    def __init__(self, fixed: tuple[Any, ...], roots: tuple[Any, ...], nodes: tuple[Any, ...]) -> None:
+        out, self._columns, a, b, c, bias = (fields and _Operand(*fields) for fields in fixed)
+        self._out, self._c = out, c
+        self.steps: tuple[str, ...] = ()
+        self.places: list[int] = []
+        self.registers = 0
+        self._reads: list[_Region] = []
+        self._writes = [_Region("the result", out)]
+        self._known = {id(ep.acc): "acc"}
+        if c is not None:
+            self._check("matrix", c, "c")
+        trees: list[Expression] = []
+        for step, *parts in nodes:
+            arguments = [
+                trees[x] if type(x) is int else _Operand(*x) if type(x) is tuple else x for x in parts
+            ]
+            trees.append(
+                getattr(ep, step) if step in ("acc", "source") and not parts else Expression(step, *arguments)
             )
-        for other in (*written[:at], *sources, *operands):
-            # A chunk of the result is stored last, so it may replace the same chunk of an input.
-            if region.meets(other) and not (
-                region is result and other in sources and region.is_same_view(other)
-            ):
-                raise ValueError(f"{region.name} overlaps {other.name}; pass separate arrays")
+        alpha, beta, *results = (None if number is None else trees[number] for number in roots)
+        linear = ep.acc if alpha is None else alpha * ep.acc
+        linear = linear if beta is None else ep.multiply_add(beta, ep.source, linear)
+        linear = linear if bias is None else linear + Expression("row", bias)
+        self._known[id(ep.acc)] = self._add(linear)
+        result, *_ = map(self._add, results)
+        self.steps += () if result == "acc" and not self.steps else (f"result {result}",)
+
+        written, operands = self._writes, [_Region(n, x) for n, x in (("a", a), ("b", b)) if 0 not in x.shape]
+        self.regions = [] if 0 in out.shape else [*written, *self._reads, *operands[: 2 * len(written) - 2]]
+        # A chunk of the result is stored last, so it may replace the same chunk of an input.
+        self.pairs = [
+            (region, other, at == 0)
+            for at, region in enumerate(written if self.regions else ())
+            for other in (*written[:at], *self._reads, *(operands if at else ()))
+        ]
+
+    def _add(self, node: Any) -> str:
+        """Returns the name of the node's value."""
+        if isinstance(node, _Operand):
+            self.places.append(node.place)
+            return f"${len(self.places) - 1}"
+        if not isinstance(node, Expression):
+            return f"={node or ''}"
+        if id(node) not in self._known:
+            step, arguments, name = node._step, node._arguments, _NAMES.get(node._step, f"a {node._step}")
+            if step == "source":
+                step, arguments, name = (
+                    ("zero", (), "") if self._c is None else ("matrix", (self._c, *arguments), "c")
+                )
+            if step not in ("number", "call", "convert", "zero"):
+                self._check(step, arguments[0], name)
+                (self._writes if step in _WRITES else self._reads).append(_Region(name, arguments[0]))
+                self.registers += registers_for(step, arguments[0].dtype.itemsize)
+            names = [self._add(x) for x in (*arguments, *[self._columns] * (step == "store_mask"))]
+            self.steps += (" ".join([step, *names]),)
+            self._known[id(node)] = f"%{len(self.steps) - 1}"
+        return self._known[id(node)]
+
+    def _check(self, step: str, array: Any, name: str) -> None:
+        if not isinstance(array, _Operand) or array.kind or array.device != self._out.device:
+            kind = getattr(array, "kind", type(array).__name__)
+            wanted = "a numpy array" if self._out.device is None else f"a tensor on cuda:{self._out.device}"
+            raise TypeError(
+                f"{name} {f'is a {kind}' if kind else 'lies elsewhere'}; pass {wanted}, like a and b"
+            )
+        batch, m, n = (1, *self._out.shape)[-3:]
+        is_mask, shape = step.endswith("mask"), tuple(array.shape)
+        if is_mask and _arrays.dtype_name(array.dtype) != "uint8":
+            raise TypeError(f"{name} has the dtype {array.dtype}; make it uint8, with a byte for 8 columns")
+        inner = {"scalar": (), "row": (n,), "column": (m,)}.get(step, (m, -(-n // 8) if is_mask else n))
+        is_shared = shape in (inner, (1, *inner))
+        if shape != (batch, *inner) and not (is_shared and (batch == 1 or step not in _WRITES)):
+            wanted = f"{inner} or " * (batch == 1 or step not in _WRITES) + f"{(batch, *inner)}"
+            raise ValueError(
+                f"{name} has the shape {shape}, but for a product of {m} x {n} it must be {wanted}"
+            )
+        repeats = any(stride == 0 and extent > 1 for extent, stride in zip(shape, array.strides, strict=True))
+        if step in _WRITES and repeats and 0 not in shape:
+            raise ValueError(f"{name} has a stride of 0, so its elements overlap; pass an array of its own")
+
+
+_compile = functools.lru_cache(maxsize=4096)(_Program)

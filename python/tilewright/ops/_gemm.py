@@ -69,8 +69,7 @@ def gemm(
         _check_apart(out, a=a, b=b)
     fused = _PLAIN
     if not (c is bias is epilogue is None and type(alpha) is float and alpha == 1):
-        batched = out if len(shape) == 3 else out[None]
-        fused = make_epilogue(batched, c=c, alpha=alpha, beta=beta, bias=bias, epilogue=epilogue, a=a, b=b)
+        fused = make_epilogue(out, c=c, alpha=alpha, beta=beta, bias=bias, epilogue=epilogue, a=a, b=b)
         problem = problem._replace(
             epilogue_bytes=fused.shared_bytes((CHUNK, CHUNK)), epilogue_registers=fused.registers
         )
