@@ -88,11 +88,15 @@ private:
   std::optional<int64_t> arrivals(std::optional<uint64_t> roles) {
     llvm::MapVector<Operation *, SmallVector<int64_t>> sideBySide;
     DenseSet<Operation *> seen;
-    for (Operation *op : uses)
-      if (auto scope = op->getParentOfType<tile::WarpScope>();
-          isa<Op>(op) && seen.insert(scope).second)
-        sideBySide[scope->getParentOp()].append(
-            hopper::copiesOf(scope), partyOf(op) == Party::Warp ? scope.getScopeWarps() : 1);
+    for (Operation *op : uses) {
+      auto scope = op->getParentOfType<tile::WarpScope>();
+      if (!isa<Op>(op) || !seen.insert(scope).second)
+        continue;
+      // A role that makes a ring has one for each of its copies.
+      int64_t copies = scope == scopeOf(init) ? 1 : hopper::copiesOf(scope);
+      sideBySide[scope->getParentOp()].append(
+          copies, partyOf(op) == Party::Warp ? scope.getScopeWarps() : 1);
+    }
     std::optional<int64_t> agreed;
     for (auto &[parent, each] : sideBySide) {
       if (roles && (*roles > each.size() || !llvm::all_equal(each))) {

@@ -87,6 +87,17 @@ def test_roles_with_scalars_in_the_stages(device, how, producers, consumers):
         np.testing.assert_array_equal(out, np.broadcast_to(sum_of_tiles(x * weights), out.shape))
 
 
+@pytest.mark.parametrize("how", ["tma", "cp.async"])
+def test_each_copy_of_a_role_has_its_own_pipeline(device, how):
+    @tw.kernel(num_warps=8)
+    def both(x, out):
+        tw.roles(tw.Role(lambda: streamed_sum(x[tw.role_index()], out[tw.role_index()], how, 2), copies=2))
+
+    x, out = numbers((2, 5 * ROWS, COLUMNS)), np.ones((2, ROWS, COLUMNS), np.float32)
+    device.run(both, 1, x, out)
+    np.testing.assert_array_equal(out, [sum_of_tiles(half) for half in x])
+
+
 @tw.kernel(num_warps=12)
 def matmul(a, b, out, cluster_size: tw.constexpr):
     """Persistent, with a late release. The blocks of a cluster share their tiles of `b`."""

@@ -1,5 +1,6 @@
 """TMA loads, stores and reductions, and bulk copies, against numpy."""
 
+import random
 import re
 
 import ml_dtypes
@@ -28,6 +29,16 @@ def store(x, at, out, shape: tw.constexpr, layout=None, kind=None, evict=None):
         tw.tma_reduce(out, at, buffer, kind, evict=evict)
     else:
         tw.tma_store(out, at, buffer, evict=evict)
+
+
+@tw.kernel
+def through_a_slice(x, out, seen, at, whole: tw.constexpr, shape: tw.constexpr, layout):
+    buffer = tw.shared(whole, x.dtype, layout=layout)
+    buffer.store(1)
+    part = buffer.slice(at, shape)
+    fetch(x, (0, 0), part)
+    tw.tma_store(out, (0, 0), part)
+    seen.store((0, 0), buffer.load())
 
 
 def stored(target, at, tile, combine=lambda old, new: new):
@@ -73,6 +84,28 @@ def test_store(device, case):
     expected = stored(out, at, x)
     device.run(store, 1, x, at, out, shape, layout)
     np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_slice_of_a_random_buffer(device, seed):
+    rng = random.Random(seed)
+    dtype, swizzle = rng.choice([np.int8, np.float16, np.float32]), rng.choice([0, 32, 64, 128])
+    size, transposed = np.dtype(dtype).itemsize, bool(swizzle) and rng.random() < 0.5
+    row = (swizzle or 128) // size
+    whole = [rng.choice([16, 48, 176]), row * rng.choice([1, 2, 3])]
+    shape = [rng.choice([8, 16, whole[0]]), rng.choice([row, whole[1]]) if swizzle else whole[1]]
+    at = [rng.randrange(0, n - part + 1, part) for n, part in zip(whole, shape, strict=True)]
+    x, wide = distinct((shape[0] - 1, 512), dtype)[:, : shape[1] - 3], np.zeros((shape[0], 512), dtype)
+    out, seen = wide[:-2, : shape[1] - 5], np.zeros(whole, dtype)
+    expected = np.ones(whole, dtype)
+    expected[at[0] :, at[1] :][: shape[0], : shape[1]] = window(x, (0, 0), shape)
+    copied = window(x[:-1, :-2], (0, 0), wide.shape)
+    if transposed:
+        whole, shape, at, x, out, seen = whole[::-1], shape[::-1], at[::-1], x.T, out.T, seen.T
+    layout = tw.MmaSharedLayout(swizzle, 8 * size, transposed)
+    device.run(through_a_slice, 1, x, out, seen, tuple(at), tuple(whole), tuple(shape), layout)
+    np.testing.assert_array_equal(seen.T if transposed else seen, expected)
+    np.testing.assert_array_equal(wide, copied)
 
 
 def test_a_transposed_view_fills_a_transposed_buffer(device):
