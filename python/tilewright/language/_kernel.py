@@ -14,6 +14,7 @@ from tilewright._errors import CompileError
 from tilewright.language import _dtypes as types
 from tilewright.language._arguments import Binding, TensorKind, read_annotation
 from tilewright.language._build import Traced, remember
+from tilewright.language._calls import callee
 from tilewright.language._dependencies import Dependencies
 from tilewright.language._dispatch import Repeat, make_dispatcher
 from tilewright.language._trace import is_tracing
@@ -194,7 +195,7 @@ class KernelFunction:
         """In another kernel, this is an ordinary helper."""
         if not is_tracing():
             raise TypeError(f"a kernel needs a grid: write {self.__name__}[grid](...)")
-        return self._inlined(*args, **keywords)
+        return callee(self._inlined)(*args, **keywords)
 
     @property
     def simulate(self) -> "Simulation":
