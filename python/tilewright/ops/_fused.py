@@ -1,7 +1,7 @@
 """Checks an epilogue's arrays, and flattens its tree into the argument that the kernel takes.
 
-This runs at every call. So a tree is only walked, for its form and its operands; all that follows from the form
-is worked out once.
+This runs at every call. So a tree is only walked, for its form and its operands; all that follows from the
+form is worked out once.
 """
 
 import functools
@@ -21,7 +21,7 @@ _NAMES = {"store": "a stored output", "store_mask": "a stored mask"}
 
 
 class _Operand(NamedTuple):
-    """A number, a function or an array, by its place among the operands. Only an array has the other fields."""
+    """A number, a function or an array, by its place among the operands. Only arrays have a dtype."""
 
     place: int
     dtype: Any = None
