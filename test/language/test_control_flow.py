@@ -232,6 +232,14 @@ def late_change(a, b):
 
 
 @case
+def index_after_its_loop(a, b):
+    i = b
+    for i in range(a):  # noqa: B007
+        pass
+    return i
+
+
+@case
 def reused_name(a, b):
     x = "no number"
     for i in range(a):

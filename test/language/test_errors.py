@@ -156,6 +156,18 @@ def iterator_advances(x, t, n):
 
 
 @mistake
+def iterator_advances_unseen(x, t, n):
+    numbers = iter([1, 2, 3])
+    for _ in range(n):  # 'numbers' advances.*keep a counter
+        t += numbers.__next__()
+
+
+@mistake
+def store_without_a_position(x, t, n):
+    x.store(t)  # needs a position and a value
+
+
+@mistake
 def generator_is_collected(x, t, n):
     def numbers():
         for i in range(n):

@@ -173,6 +173,10 @@ def _message(error: Exception, trace: Trace) -> str:
         return f"{error.obj} has no attribute '{error.name}'; {error.obj._remedy}"
     if isinstance(error, AttributeError) and error.name == "to" and isinstance(error.obj, int | float):
         return f"{error.obj} is a Python number here, which has no methods; write tw.cast(x, dtype)"
+    if "Tile doesn't define __round__" in text:
+        return 'round takes Python numbers; write x.to(tw.int32, rounding="nearest_even")'
+    if "Tensor.store() missing" in text:
+        return "a store needs a position and a value, as in out.store((row, column), tile)"
     if "unhashable type: 'Tile'" in text:
         return "a run-time value cannot be a key of a dict or a set; use if, or tw.where"
     if "does not support ufuncs" in text:

@@ -169,7 +169,7 @@ class Loop:
         `body` takes the index, and yields once for each run of the user's statements.
         """
         trace, what = self._trace, f"the run-time loop at {self._trace.here()}"
-        if target in self._frame.cells:
+        if target in self._frame.cells and not _is_index(self._frame.get(target)):
             del self._frame.cells[target].cell_contents
         before, aliases = Snapshot(), len(trace.aliases)
         paths: list[dict[Slot, Any]] = [{}, self._guess()]
@@ -343,6 +343,11 @@ class WhileLoop(Loop):
         if runs := self._branch.then():
             self._clear_stops()
         return runs
+
+
+def _is_index(value: Any) -> bool:
+    """Whether a loop's variable keeps this value if the loop has no trips."""
+    return isinstance(value, int) or (isinstance(value, Tile) and not value.shape and value.dtype._is_integer)
 
 
 def iterate(items: Any) -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """Finds what a piece of kernel code changes, in variables and in the objects that they reach."""
 
+import operator
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -18,6 +19,11 @@ class Held(NamedTuple):
     fields: dict[Any, Any]
 
 
+def _progress(iterator: Any) -> Any:
+    """What shows of an iterator's position."""
+    return repr(iterator), operator.length_hint(iterator)
+
+
 class Snapshot:
     """The fields of every object that kernel code can reach now. A variable is a cell with one field."""
 
@@ -30,6 +36,7 @@ class Snapshot:
             ]
         self.held: dict[int, Held] = {}
         self.iterators: dict[int, Any] = {}
+        self._progress: list[tuple[str, Any, Any]] = []
         seen, pending = set(), list(roots)
         for path, value in pending:  # Breadth first, which finds the shortest name.
             if isinstance(value, (*ATOMS, Value)) or id(value) in seen:
@@ -41,6 +48,7 @@ class Snapshot:
                 pending += [(field_name(path, value, key), field) for key, field in fields.items()]
             elif isinstance(value, Iterator):
                 self.iterators[id(value)] = value
+                self._progress.append((path, value, _progress(value)))
             pending += links_of(path, value)
 
     def changes(self) -> dict[Slot, Any]:
@@ -55,6 +63,11 @@ class Snapshot:
 
     def restore(self) -> dict[Slot, Any]:
         """Undoes all changes, and returns them."""
+        for path, iterator, before in self._progress:
+            if _progress(iterator) != before:
+                raise KernelError(
+                    f"the iterator '{path}' advances here, which cannot be carried; keep a counter"
+                )
         found = self.changes()
         for identity in {identity for identity, _ in found}:
             set_fields(self.held[identity].holder, self.held[identity].fields)
