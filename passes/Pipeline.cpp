@@ -1,6 +1,9 @@
 // The named pipelines. Each runs from the source down to its own stage.
 #include "passes/Pipeline.h"
 
+#include "passes/ptx/Passes.h"
+#include "passes/target/Passes.h"
+
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Pass/PassOptions.h"
 #include "mlir/Pass/PassRegistry.h"
@@ -8,10 +11,6 @@
 using namespace mlir;
 
 namespace tilewright {
-#define GEN_PASS_DECL
-#include "passes/ptx/Passes.h.inc"
-#define GEN_PASS_DECL
-#include "passes/target/Passes.h.inc"
 
 namespace {
 

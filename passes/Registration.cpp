@@ -2,6 +2,8 @@
 #include "passes/Pipeline.h"
 #include "passes/import/Passes.h"
 #include "passes/infer/Passes.h"
+#include "passes/ptx/Passes.h"
+#include "passes/target/Passes.h"
 
 #include "mlir/Conversion/NVGPUToNVVM/NVGPUToNVVM.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
@@ -37,9 +39,6 @@ namespace tilewright {
 #include "passes/plan/Passes.h.inc"
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
-#include "passes/ptx/Passes.h.inc"
-#define GEN_PASS_DECL
-#define GEN_PASS_REGISTRATION
 #include "passes/rematerialize/Passes.h.inc"
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
@@ -47,9 +46,6 @@ namespace tilewright {
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
 #include "passes/shared/Passes.h.inc"
-#define GEN_PASS_DECL
-#define GEN_PASS_REGISTRATION
-#include "passes/target/Passes.h.inc"
 
 void registerDialects(DialectRegistry &registry) {
   registry.insert<tile::TileDialect, hopper::HopperDialect>();

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-FOLDERS = ("passes", "dialect", "python/native")
+FOLDERS = ("passes", "dialect/tile", "dialect/hopper", "dialect/triton", "dialect/layout", "python/native")
 
 
 def clang_flags(command: list[str]) -> list[str]:
@@ -33,7 +33,8 @@ def check(build: Path, folder: str) -> bool:
     entries = json.loads((build / "compile_commands.json").read_text())
     entries = [entry for entry in entries if Path(entry["file"]).is_relative_to(ROOT / folder)]
     unity = build / f"tidy_{Path(folder).name}.cpp"
-    unity.write_text("".join(f'#include "{entry["file"]}" // NOLINT\n' for entry in entries))
+    sources = dict.fromkeys(entry["file"] for entry in entries)
+    unity.write_text("".join(f'#include "{source}" // NOLINT\n' for source in sources))
     flags = clang_flags(shlex.split(entries[0]["command"]))
     command = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", str(unity), "--", *flags]
     return subprocess.run(command).returncode == 0

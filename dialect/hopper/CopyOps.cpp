@@ -3,6 +3,7 @@
 #include "dialect/tile/Verifiers.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
 

@@ -1,5 +1,7 @@
 #include "dialect/hopper/Ops.h"
 
+#include "llvm/ADT/StringExtras.h"
+
 using namespace mlir;
 
 namespace tilewright::hopper {

@@ -93,7 +93,7 @@ static LogicalResult verifyRank(ErrorEmitter emitError, size_t rank) {
 }
 
 /// The product of sizes that `verifySizes` accepted, saturating.
-static uint64_t product(ArrayRef<int64_t> sizes) {
+static uint64_t saturatingProduct(ArrayRef<int64_t> sizes) {
   uint64_t result = 1;
   for (int64_t size : sizes)
     result = llvm::SaturatingMultiply(result, uint64_t(size));
@@ -103,9 +103,10 @@ static uint64_t product(ArrayRef<int64_t> sizes) {
 static LogicalResult verifyWarps(ErrorEmitter emitError, ArrayRef<int64_t> warps, size_t rank) {
   if (failed(verifySizes(emitError, "warpsPerCTA", warps, rank)))
     return failure();
-  if (product(warps) > kMaxWarps)
-    return emitError() << "warpsPerCTA = " << listText(warps) << " makes " << product(warps)
-                       << " warps, but a block has at most " << kMaxWarps << "; use fewer";
+  if (saturatingProduct(warps) > kMaxWarps)
+    return emitError() << "warpsPerCTA = " << listText(warps) << " makes "
+                       << saturatingProduct(warps) << " warps, but a block has at most "
+                       << kMaxWarps << "; use fewer";
   return success();
 }
 
@@ -118,11 +119,12 @@ LogicalResult BlockedAttr::verify(ErrorEmitter emitError, ArrayRef<int64_t> regi
       failed(verifySizes(emitError, "threadsPerWarp", lanes, rank)) ||
       failed(verifyWarps(emitError, warps, rank)))
     return failure();
-  if (product(registers) > kMaxParameter)
+  if (saturatingProduct(registers) > kMaxParameter)
     return emitError() << "sizePerThread = " << listText(registers) << " gives a thread more than "
                        << kMaxParameter << " elements; use a smaller block";
-  if (product(lanes) != kWarpSize)
-    return emitError() << "threadsPerWarp = " << listText(lanes) << " makes " << product(lanes)
+  if (saturatingProduct(lanes) != kWarpSize)
+    return emitError() << "threadsPerWarp = " << listText(lanes) << " makes "
+                       << saturatingProduct(lanes)
                        << " threads, but a warp has 32; choose entries whose product is 32";
   return report(checkOrder(order, rank), emitError);
 }

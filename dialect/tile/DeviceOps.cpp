@@ -1,5 +1,7 @@
 #include "dialect/tile/Verifiers.h"
 
+#include "llvm/ADT/StringExtras.h"
+
 using namespace mlir;
 
 namespace tilewright::tile {

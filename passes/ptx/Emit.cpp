@@ -1,4 +1,5 @@
 #include "passes/ptx/Backend.h"
+#include "passes/ptx/Passes.h"
 #include "passes/target/Target.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -13,7 +14,6 @@
 using namespace mlir;
 
 namespace tilewright {
-#define GEN_PASS_DECL_EMITPTX
 #define GEN_PASS_DEF_EMITPTX
 #include "passes/ptx/Passes.h.inc"
 

@@ -1,5 +1,7 @@
 #include "passes/target/Target.h"
 
+#include "passes/target/Passes.h"
+
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
@@ -7,7 +9,6 @@
 using namespace mlir;
 
 namespace tilewright {
-#define GEN_PASS_DECL_SETTARGET
 #define GEN_PASS_DEF_SETTARGET
 #include "passes/target/Passes.h.inc"
 
