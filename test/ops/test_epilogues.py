@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from tilewright.ops import _arrays, _gemm
 from tilewright.ops import epilogue as ep
+from tilewright.ops._gemm_config import Config, Plan
 from tilewright.testing import Device
 
 bf16 = ml_dtypes.bfloat16
@@ -143,6 +145,53 @@ def test_types_and_rounding(device):
     ]
     for out, values in zip(outs, expected, strict=True):
         np.testing.assert_array_equal(out.astype(float), values.astype(float))
+
+
+def test_gelu_is_as_good_as_float32(device):
+    a, b, _ = problem(64, 64, 0)
+    x = np.linspace(-12, 12, 4096, dtype=np.float32).reshape(64, 64)
+    x[0, :3] = np.nan, np.inf, 1e30
+    expected = x * np.vectorize(math.erfc)(-x.astype(float) / 2**0.5) / 2
+    np.testing.assert_allclose(run(device, a, b, lambda x: ep.gelu(ep.matrix(x)), x), expected, 2e-7, 5e-7)
+
+
+@pytest.mark.parametrize(
+    "config, parts",
+    [
+        (Config(128, 128, ping_pong=True), 1),
+        (Config(64, 256, cluster=(2, 1)), 1),
+        (Config(64, 48, consumers=1), 1),
+        (Config(64, 64, consumers=1), 3),
+    ],
+    ids=["tall", "wide", "narrow chunks", "split"],
+)
+def test_every_shape_of_tile(device, monkeypatch, config, parts):
+    monkeypatch.setattr(_gemm, "choose", lambda problem: Plan.of(problem, config, parts))
+    a, b, product = problem(136, 264, 136)
+    c, other, bias = integers(136, 264, dtype=bf16), integers(136, 264, dtype=bf16, seed=2), integers(264)
+    gate, (bits, contents) = integers(136, 264, seed=3) > 0, guarded((136, 33), np.uint8)
+
+    def build(other, gate, bits):
+        return ep.relu(ep.drelu(ep.acc, gate) + ep.matrix(other), mask=bits)
+
+    x = np.where(gate, product + c.astype(float) + bias, 0) + other.astype(float)
+    out = run(device, a, b, build, other, pack(gate), bits, c=c, beta=1.0, bias=bias)
+    np.testing.assert_array_equal(out, np.maximum(x, 0))
+    np.testing.assert_array_equal(contents(), pack(x >= 0))
+
+
+@pytest.mark.parametrize("case", ["residual", "layer", "gelu"])
+def test_usual_epilogues_do_not_spill(monkeypatch, case):
+    kernels = []
+    monkeypatch.setattr(_arrays, "launch", lambda kernel, grid, *args: kernels.append(kernel.compile(*args)))
+    x, bits = np.empty((4096, 4096), bf16), np.empty((4096, 512), np.uint8)
+    keywords = {
+        "residual": {"c": x, "beta": 1.0},
+        "layer": {"c": x, "beta": 1.0, "bias": x[0], "epilogue": ep.relu(ep.acc, mask=bits)},
+        "gelu": {"bias": x[0], "epilogue": ep.gelu(ep.store(ep.acc, np.empty_like(x)))},
+    }
+    tw.ops.gemm(x, x, **keywords[case])
+    assert kernels[0].spill_bytes == 0
 
 
 def soft_cap(x, cap):

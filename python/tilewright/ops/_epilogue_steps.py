@@ -26,6 +26,18 @@ def _sigmoid(x: tw.Tile) -> tw.Tile:
     return tw.reciprocal(1 + tw.exp(-x, approx=approx), approx=approx)
 
 
+def _gelu(x: tw.Tile) -> tw.Tile:
+    if x.dtype != tw.float32:
+        return 0.5 * x * (1 + tw.erf(x * math.sqrt(0.5)))
+    # Abramowitz and Stegun's formula 7.1.26 is within 1.5e-7 of erfc, in half the instructions of `tw.erf`.
+    size = tw.minimum(abs(x), 40)  # The tail is 0 by then, and infinity times that would be NaN.
+    t = tw.reciprocal(1 + 0.3275911 * math.sqrt(0.5) * size, approx=True)
+    series: Any = 0
+    for coefficient in (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592):
+        series = (series + 0.5 * coefficient) * t
+    return tw.maximum(x, 0) - size * series * tw.exp2(size * size * (-0.5 / math.log(2)), approx=True)
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "neg")},
     "multiply_add": lambda a, b, c: tw.fma(a, b, c) if a.dtype.kind == "float" else a * b + c,
@@ -33,7 +45,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "drelu": lambda gradient, bit: tw.where(bit != 0, gradient, 0),
     "clamp": tw.clamp,
     "leaky_relu": lambda x, slope: tw.where(x > 0, x, slope * x),
-    "gelu": lambda x: 0.5 * x * (1 + tw.erf(x * math.sqrt(0.5))),
+    "gelu": _gelu,
     "gelu_tanh": lambda x: x * _sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x)),
     "silu": lambda x: x * _sigmoid(x),
 }
@@ -51,7 +63,7 @@ class Fused(NamedTuple):
         steps: Each names a method of `Chunk` and its arguments: `acc`, `%i` for the value of step i, `$i` for
             operand i, and `=word` for a word. With none, the result is the accumulator.
         operands: Arrays, numbers and functions.
-        registers: About how many registers of a thread hold the inputs of one chunk.
+        registers: About how many registers of a thread the inputs and the working of one chunk take.
     """
 
     steps: tuple[str, ...]

@@ -16,6 +16,8 @@ from tilewright.ops._epilogue_steps import Fused, registers_for
 from tilewright.ops.epilogue import Expression
 
 _MOST_NODES = 256
+_LONG_STEPS = ("call $", "call =gelu", "call =silu", "store ")  # These need room for their working.
+_WORKING_REGISTERS = 12
 _WRITES = ("store", "store_mask")
 _NAMES = {"store": "a stored output", "store_mask": "a stored mask"}
 
@@ -157,6 +159,8 @@ class _Program:
         linear = linear if bias is None else linear + Expression("row", bias)
         self._known[id(ep.acc)] = self._add(linear)
         result, *_ = map(self._add, results)
+        if any(step.startswith(_LONG_STEPS) for step in self.steps):
+            self.registers += _WORKING_REGISTERS
         self.steps += () if result == "acc" and not self.steps else (f"result {result}",)
 
         written, operands = self._writes, [_Region(n, x) for n, x in (("a", a), ("b", b)) if 0 not in x.shape]

@@ -11,7 +11,7 @@ CHUNK = 64  # The rows, and the most columns, that the epilogue takes at a time.
 ROW_BYTES = 128  # The bytes along K in one stage: one row of the widest swizzle.
 _SHARED_BYTES = 227 * 1024 - 1024  # What a block may use, less room for the barriers.
 _MOST_STAGES = 8
-_FEW_REGISTERS = 16
+_FEW_REGISTERS = 8
 _BAND_ROWS = 2048  # The tiles that 132 multiprocessors have in flight then form about a square.
 _PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)  # Into which K may be split.
 
