@@ -7,7 +7,6 @@ from tilewright.distributed._memory import Numbers
 from tilewright.distributed._team import Allocation, Arguments, Team, count
 from tilewright.language import KernelFunction
 from tilewright.language._kernel import Grid
-from tilewright.runtime._arrays import gpu_array
 from tilewright.runtime._gpu import _torch
 
 _MOST_LOCAL_RANKS = 8  # CUDA has this many queues by default. More streams would wait for each other.
@@ -136,10 +135,7 @@ class LocalTeam(GpuTeam):
     def _start(self, kernel: KernelFunction, grid: Grid, arguments: Sequence[Arguments]) -> None:
         cuda = _torch().cuda
         # Loading a kernel may wait for those that run, so every rank's is loaded before the first starts.
-        launches = [kernel._launch(args, keywords, gpu_array) for args, keywords in arguments]
-        starts = [
-            one.variant(one.gpu_target()).assembled().bind(one.grid(grid), *one.inputs) for one in launches
-        ]
+        starts = [kernel.bind(grid, *args, **keywords) for args, keywords in arguments]
         current = cuda.current_stream(self._device)
         for stream in self._streams:
             stream.wait_stream(current)
