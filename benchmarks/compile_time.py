@@ -1,6 +1,7 @@
 """Times the way from IR text to a cubin beside Triton's, with no cache. Needs no GPU.
 
 Both compilers are warm: each has compiled one kernel before the clock starts. Both run the same ptxas.
+Times are the processor's, ptxas included, so that other work on the machine does not count.
 
     python benchmarks/compile_time.py [--every N] [--growth]
 """
@@ -10,7 +11,6 @@ import os
 import resource
 import statistics
 import tempfile
-import time
 from collections.abc import Callable
 
 import tilewright as tw
@@ -18,10 +18,15 @@ from pairs import PAIRS, copy_kernel, kernel_text, repeated_kernel, triton_compi
 from timing import in_processes, print_table
 
 
+def processor_seconds() -> float:
+    usage = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(part.ru_utime + part.ru_stime for part in usage)
+
+
 def seconds(compile_text: Callable[[str], object], text: str) -> float:
-    start = time.perf_counter()
+    start = processor_seconds()
     compile_text(text)
-    return time.perf_counter() - start
+    return processor_seconds() - start
 
 
 def cost(times: int) -> list[object]:
