@@ -26,6 +26,25 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **val
   return CUDA_SUCCESS;
 }
 
+// Maps encoded so far; then, of the last: type, swizzle, fill, two extents, a stride, the box's
+// sides.
+unsigned long long lastMap[9];
+
+// The map starts with its tensor's address.
+CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank,
+                                void *address, const cuuint64_t *shape, const cuuint64_t *strides,
+                                const cuuint32_t *box, const cuuint32_t *steps,
+                                CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+  if (rank != 2)
+    return CUDA_ERROR_INVALID_VALUE;
+  unsigned long long record[9] = {lastMap[0] + 1, type,       swizzle, fill,  shape[0],
+                                  shape[1],       strides[0], box[0],  box[1]};
+  memcpy(lastMap, record, sizeof record);
+  memcpy(map, &address, sizeof address);
+  return CUDA_SUCCESS;
+}
+
 // "Device memory" is the first 4 GiB.
 CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdeviceptr address) {
   return address >> 32 ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;

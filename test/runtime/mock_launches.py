@@ -7,12 +7,16 @@ import contextlib
 import ctypes
 import sys
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from support.echo import SCALARS, echo_kernel, matrix_kernel, width
-from tilewright.runtime import _triton
+from tilewright.runtime import Kernel
+from tilewright.runtime._arrays import gpu_array
+from tilewright.runtime._descriptors import _encode_into
 
 driver = ctypes.CDLL("libcuda.so.1")
 current = SimpleNamespace(device=0, stream=0)
@@ -71,7 +75,7 @@ sys.modules["torch"] = SimpleNamespace(
 
 def launched(kernel, action):
     """Returns the configuration and the parameters of the one launch that `action` makes."""
-    sizes = [width(argument.type) // 8 for argument in kernel._signature.arguments]
+    sizes = [8 if a.descriptor else width(a.type) // 8 for a in kernel._signature.arguments]
     (ctypes.c_int * 32).in_dll(driver, "parameterBytes")[: len(sizes) + 1] = [*sizes, 0]
     record = (ctypes.c_uint64 * 9).in_dll(driver, "lastLaunch")
     before = record[0]
@@ -132,11 +136,38 @@ def check_refusals():
             echo_kernel([], **info)[1](Tensor(4096))
 
 
+def check_descriptors():
+    """Each way to launch passes the descriptor of the tensor it is given, and encodes it once."""
+    plain = matrix_kernel()
+    descriptor = {"name": "map", "type": "descriptor", "element": "f32", "tensor": "x", "use": "load"}
+    descriptor |= {"box": [8, 32], "order": [1, 0], "swizzle": 128, "signed": False, "nan": True}
+    info = {**plain._info, "arguments": [*plain._info["arguments"], descriptor]}
+    kernel, record = (
+        Kernel(plain._ptx, info, plain._assemble()),
+        (ctypes.c_uint64 * 9).in_dll(driver, "lastMap"),
+    )
+    expected = [7, 3, 1, 7, 5, 48, 32, 8]
+    for address in (8192, 16384, 8192):
+        given = Tensor(4096), Tensor(address, "float32", (5, 7), (12, 1))
+        passed = [4096, address, 5, 7, 12]
+        for action in (
+            partial(kernel[1], *given),
+            kernel.bind(1, *given),
+            partial(kernel._gpu.repeater(0, given), 1, 1, 1, *passed),
+        ):
+            assert launched(kernel, action)[1] == [*passed, address]
+    assert record[:] == [2, *expected]
+    with pytest.raises(ValueError, match="stride of -48 bytes"):
+        kernel[1](Tensor(4096), Tensor(8192, "float32", (5, 7), (-12, 1)))
+
+    row = np.zeros(128, np.uint8)
+    _encode_into(row, kernel._signature.arguments[-1].descriptor, gpu_array(given[1]))
+    assert record[:] == [3, *expected] and row.view(np.uint64)[0] == 8192
+
+
 check_scalars_and_streams(8)
 check_scalars_and_streams(len(SCALARS))
 check_tensors_and_devices()
 check_refusals()
-assert type(_triton.tensor_map_encoder()(4096, 3, 2, 6, [64, 64], [128, 128], [128, 1], 0)).__name__ == (
-    "PyCUtensorMap"
-)
+check_descriptors()
 print(sys.modules["triton"].__version__)

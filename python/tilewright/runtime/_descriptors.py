@@ -23,7 +23,7 @@ _MOST_CACHED = 1024
 _NO_INTERLEAVE, _PROMOTE_128_BYTES = 0, 2  # The driver's numbers for what the launcher chooses too.
 
 type Extents = tuple[int, ...]
-type Encoder = Callable[..., Any]  # Takes `address`, `shape` and `strides`.
+type Encoder = Callable[[int, Extents, Extents], Any]
 
 
 class Geometry(NamedTuple):

@@ -5,14 +5,11 @@ which also words the errors. Its text is made of indices and integers, never of 
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
 from typing import Any
 
 from tilewright.runtime._descriptors import Encoder
 from tilewright.runtime._elements import ELEMENTS, integer_range, is_integer
 from tilewright.runtime._signature import Argument, Extent, Parameter, Signature
-
-_MOST_ADDRESSES = 64  # Of one tensor, whose descriptors are kept at hand.
 
 
 def make_fast_path(
@@ -90,9 +87,9 @@ def with_descriptors(
     given = [f"a{i}" for i, argument in enumerate(signature.arguments) if not argument.descriptor]
     passed = [f"a{i}" for i in range(len(signature.arguments))]
     for index, source in signature.descriptors.items():
-        encode = partial(encoders[index], shape=checked[index].shape, strides=checked[index].strides)
-        scope[f"encode{index}"] = lru_cache(maxsize=_MOST_ADDRESSES)(encode)
-        passed[index] = f"encode{index}(a{source})"
+        scope[f"encode{index}"] = encoders[index]
+        layout = (tuple(map(int, part)) for part in (checked[index].shape, checked[index].strides))
+        passed[index] = "encode{}(a{}, {}, {})".format(index, source, *layout)
     text = f"def repeat(x, y, z, {', '.join(given)}): launch(x, y, z, {', '.join(passed)})"
     exec(compile(text, "<tilewright launch>", "exec"), scope)
     repeat: Callable[..., None] = scope["repeat"]
