@@ -183,9 +183,20 @@ namespace tilewright {
 #include "passes/lower/Passes.h.inc"
 
 namespace {
+/// Whether this pass has already run for the module's target, as when one pipeline follows another.
+bool isLowered(ModuleOp module) {
+  auto text = module->getAttrOfType<StringAttr>("tile.info");
+  auto info = llvm::expectedToOptional(json::parse(text ? text.getValue() : ""));
+  const json::Object *fields = info ? info->getAsObject() : nullptr;
+  return fields && fields->getString("target") == StringRef(Target::of(module).name) &&
+         !module.getOps<gpu::GPUModuleOp>().empty();
+}
+
 struct LowerTiles : impl::LowerTilesBase<LowerTiles> {
   void runOnOperation() override {
     auto kernels = llvm::to_vector(getOperation().getOps<tile::KernelOp>());
+    if (kernels.empty() && isLowered(getOperation()))
+      return;
     if (kernels.size() != 1) {
       emitError(kernels.empty() ? getOperation().getLoc() : kernels[1].getLoc())
           << "the module has " << kernels.size()

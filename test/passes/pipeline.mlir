@@ -2,6 +2,10 @@
 // RUN: tilewright-opt %data/classic.ttgir -tile-to-nvgpu | FileCheck %s --check-prefix=NVGPU
 // RUN: tilewright-opt %data/classic.ttgir -tile-to-nvvm \
 // RUN:   | FileCheck %s --check-prefix=NVVM --implicit-check-not=arith. --implicit-check-not=nvgpu.
+// RUN: tilewright-opt %data/classic.ttgir -tile-to-nvgpu -tile-to-nvvm \
+// RUN:   | FileCheck %s --check-prefix=NVVM --implicit-check-not=arith. --implicit-check-not=nvgpu.
+// RUN: tilewright-opt %data/classic.ttgir -tile-to-nvgpu | tilewright-opt -tile-to-ptx \
+// RUN:   | FileCheck %s --check-prefix=RESUMED
 // RUN: tilewright-opt %data/classic.ttgir -tile-to-ptx | FileCheck %s --check-prefix=PTX
 // RUN: tilewright-opt %data/classic.ttgir -tile-to-ptx='target=sm_80 shared-budget=4096' \
 // RUN:   | FileCheck %s --check-prefix=AMPERE --implicit-check-not=stmatrix
@@ -19,6 +23,8 @@
 // NVVM: llvm.inline_asm {{.*}}stmatrix.sync.aligned.x4.trans
 
 // PTX: tile.ptx = "{{.*}}.target sm_90a\0A{{.*}}.entry copy_tile({{.*}}.loc\091 18 {{.*}}ld.global
+
+// RESUMED: tile.ptx = "{{.*}}.entry copy_tile({{.*}}stmatrix
 
 // AMPERE: \22shared_bytes\22:4096{{.*}}.target sm_80
 
