@@ -159,7 +159,7 @@ class _Program:
         linear = linear if bias is None else linear + Expression("row", bias)
         self._known[id(ep.acc)] = self._add(linear)
         result, *_ = map(self._add, results)
-        if any(step.startswith(_LONG_STEPS) for step in self.steps):
+        if any(text.startswith(_LONG_STEPS) for text in list[str](self.steps)):
             self.registers += _WORKING_REGISTERS
         self.steps += () if result == "acc" and not self.steps else (f"result {result}",)
 
