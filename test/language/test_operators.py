@@ -167,7 +167,8 @@ def test_divisor(device, divisor):
         out[2], out[3] = a // tw.Divisor(n), a % tw.Divisor(n)
 
     edges = [0, 1, divisor - 1, divisor, 2**31 - 1, (2**31 - 1) // divisor * divisor - 1]
-    x = np.array([*edges, *np.random.default_rng(0).integers(2**31, size=100)], np.int32)
+    edges += [-1, -divisor, -divisor - 1, -(2**31)]
+    x = np.array([*edges, *np.random.default_rng(0).integers(-(2**31), 2**31, size=100)], np.int32)
     out = np.zeros((4, len(x)), np.int32)
     device.run(divide, 1, x, out, tw.Divisor(divisor), divisor)
     np.testing.assert_array_equal(out, 2 * np.divmod(x, divisor))

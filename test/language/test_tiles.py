@@ -84,6 +84,8 @@ def test_nan_wins_as_in_numpy(device):
     x[1, [9, 40]] = x[2, 63] = np.nan
     check(device, lambda t: tw.max(t, 1), x, x.max(1))
     check(device, lambda t: tw.argmin(t, 1), x, x.argmin(1))
+    check(device, lambda t: tw.argmax(t, keepdims=True), x, x.argmax(keepdims=True))
+    check(device, lambda t: tw.argmin(t)[None], x, x.argmin()[None])
 
 
 def test_own_combiners(device):

@@ -149,10 +149,10 @@ def cdiv(a: Any, b: Any) -> Any:
 
 @dataclass(frozen=True, init=False)
 class Divisor:
-    """An integer from 1 to 2^31 - 1, prepared so that dividing by it takes three instructions.
+    """An integer from 1 to 2^31 - 1, prepared so that dividing by it takes a multiplication and a few shifts.
 
     Make one on the host and pass it as an argument, or in the kernel ahead of a loop. Then use `//`, `%` and
-    `divmod` on int32 values that are not negative.
+    `divmod` on int32 values. The quotient rounds down, as in Python.
     """
 
     __module__ = "tilewright"
@@ -180,8 +180,11 @@ class Divisor:
         tile = as_tile(x)
         if types.promote(tile.dtype, types.int32) != types.int32:
             raise KernelError(f"a Divisor divides int32 values, not {tile}; convert it, or divide by .value")
-        high = cast(cast(cast(tile, types.uint32), types.uint64) * self._multiplier >> 32, types.uint32)
-        return cast(high + cast(tile, types.uint32) >> self._shift, types.int32)
+        # For a negative x, x // d is ~(~x // d), and ~x is not negative.
+        sign = cast(tile, types.int32) >> 31
+        folded = cast(tile ^ sign, types.uint32)
+        high = cast(cast(folded, types.uint64) * self._multiplier >> 32, types.uint32)
+        return cast(high + folded >> self._shift, types.int32) ^ sign
 
     def __rmod__(self, x: Index) -> Tile:
         return x - x // self * self.value

@@ -1,5 +1,6 @@
 """Reductions, scans and matrix products."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
@@ -140,7 +141,7 @@ def min(x: Tile, axis: Axes = None, *, keepdims: bool = False) -> Tile:
     return reduce(_ordered(x), axis, minimum, keepdims=keepdims)
 
 
-def _position_of(x: Tile, axis: int, keepdims: bool, beats: Callable[[Tile, Tile], Tile]) -> Tile:
+def _position_of(x: Tile, axis: int | None, keepdims: bool, beats: Callable[[Tile, Tile], Tile]) -> Tile:
     def combine(a: tuple[Tile, Tile], b: tuple[Tile, Tile]) -> tuple[Tile, Tile]:
         wins, ties = beats(a[0], b[0]), a[0] == b[0]
         if x.dtype.kind == "float":
@@ -150,17 +151,26 @@ def _position_of(x: Tile, axis: int, keepdims: bool, beats: Callable[[Tile, Tile
         return where(first, a[0], b[0]), where(first, a[1], b[1])
 
     x = _ordered(x)
+    if axis is None:
+        positions = arange(math.prod(x.shape)).reshape(x.shape) if x.ndim else zeros((), types.int32)
+        return reduce((x, positions), None, combine, keepdims=keepdims)[1]
     axis = as_axis(axis, x.ndim)
     return reduce((x, along(arange(x.shape[axis]), axis, x.ndim)), axis, combine, keepdims=keepdims)[1]
 
 
-def argmax(x: Tile, axis: int = -1, *, keepdims: bool = False) -> Tile:
-    """The int32 position of the first largest element along an axis, or of the first NaN."""
+def argmax(x: Tile, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+    """The int32 position of the first largest element along an axis, or of the first NaN.
+
+    With no axis, positions count through the whole tile in row-major order, as in numpy.
+    """
     return _position_of(x, axis, keepdims, lambda a, b: a > b)
 
 
-def argmin(x: Tile, axis: int = -1, *, keepdims: bool = False) -> Tile:
-    """The int32 position of the first smallest element along an axis, or of the first NaN."""
+def argmin(x: Tile, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+    """The int32 position of the first smallest element along an axis, or of the first NaN.
+
+    With no axis, positions count through the whole tile in row-major order, as in numpy.
+    """
     return _position_of(x, axis, keepdims, lambda a, b: a < b)
 
 
