@@ -39,6 +39,11 @@ def shapes(x, t, n):
 
 
 @mistake
+def method_of_numpy(x, t, n):
+    t.astype(np.int16)  # no attribute 'astype'; write x.to.dtype
+
+
+@mistake
 def run_time_extent(x, t, n):
     x.load((0, 0), (n, 8))  # known at compile time.*tw.constexpr
 

@@ -20,6 +20,7 @@ from tilewright.language._calls import rewrite
 from tilewright.language._convert import describe
 from tilewright.language._debug import in_words
 from tilewright.language._state import check_aliases
+from tilewright.language._tile import Tile
 from tilewright.language._trace import KernelError, Trace, attribute, is_users, position
 from tilewright.runtime import Kernel
 
@@ -45,6 +46,17 @@ _SPELLINGS = {
     "static_assert": "an assert statement",
     "trans": "x.T",
     "transpose": "x.T",
+}
+# Methods of numpy's, torch's and Triton's arrays that tiles spell differently.
+_METHODS = _SPELLINGS | {
+    "astype": "x.to(dtype)",
+    "flatten": "x.reshape(-1)",
+    "float": "x.to(tw.float32)",
+    "half": "x.to(tw.float16)",
+    "mean": "tw.sum(x, axis) / count",
+    "ravel": "x.reshape(-1)",
+    "unsqueeze": "x[:, None]",
+    "view": "x.reshape(...) or x.bitcast(dtype)",
 }
 
 
@@ -167,6 +179,8 @@ def _message(error: Exception, trace: Trace) -> str:
         return f"there is no tw.{error.name}; " + (
             f"did you mean tw.{close[0]}?" if close else "see docs/language.md"
         )
+    if isinstance(error, AttributeError) and isinstance(error.obj, Tile) and error.name in _METHODS:
+        return f"{error.obj} has no attribute '{error.name}'; write {_METHODS[error.name]}"
     if isinstance(error, AttributeError) and error.name in tilewright.__all__:
         return f"{describe(error.obj)} has no method '{error.name}'; write tw.{error.name}(x, ...)"
     if isinstance(error, AttributeError) and hasattr(error.obj, "_remedy"):

@@ -182,7 +182,7 @@ class Block:
             f"{name_threads(w.bits)} at {w.op}\n      keeps polling {w.describe()}"
             for w in self._spins.values()
         ]
-        lines += [f"{name_threads(bits)} is in the loop at {ops[pc]}" for pc, bits in self.yielded.items()]
+        lines += [f"{name_threads(bits)}: in the loop at {ops[pc]}" for pc, bits in self.yielded.items()]
         if gone := self.everyone & ~self.alive:
             lines.append(f"{name_threads(gone)} exited")
         return [f"  {self}:"] + [f"    {line}" for line in lines]
