@@ -19,6 +19,7 @@ EXACT = {"int8": 127, "int16": 2**15 - 1, "int32": 2**24, "int64": 2**24}
 EXACT |= {"float16": 2**11, "bfloat16": 2**8, "float32": 2**24, "float64": 2**24}
 INPUTS = {"bytes": "int8", "halves": "float16", "floats": "float32"}
 INPUT_LENGTH, INPUT_BOUND = 4096, 4
+MOST_REGISTERS = 1024
 EXTENTS = [1, 2, 3, 4, 5, 6, 8, 8, 12, 16, 16, 16, 24, 32, 32, 48, 64, 96, 128, 256]
 
 HELPERS = """
@@ -139,6 +140,12 @@ class Writer:
             return var
         return self.define(f"tw.broadcast_to({var}, {shape})", shape, var.dtype, var.bound, [var])
 
+    def stretchable(self, var, shape):
+        """A pin holds through a broadcast, where its copies could exceed the registers. A join ends it."""
+        if var.pinned and var.shape not in ((), shape) and prod(shape) > MOST_REGISTERS:
+            return self.define(f"tw.concatenate([{var}], 0)", var.shape, var.dtype, var.bound, [var])
+        return var
+
     def partner(self, shape):
         """A tile or scalar that broadcasts to `shape`."""
         options = [
@@ -148,8 +155,9 @@ class Writer:
             and all(n in (1, m) for n, m in zip(var.shape[::-1], shape[::-1], strict=False))
         ]
         if len(options) > 1 and self.rng.random() < 0.6:
-            return self.rng.choice(options[:-1])
-        return self.load(tuple(self.rng.choice([n, n, 1]) for n in shape[self.rng.randrange(len(shape)) :]))
+            return self.stretchable(self.rng.choice(options[:-1]), shape)
+        extents = tuple(self.rng.choice([n, n, 1]) for n in shape[self.rng.randrange(len(shape)) :])
+        return self.stretchable(self.load(extents), shape)
 
     def elementwise(self, first=None):
         first, dtype = first or self.pick(), self.rng.choice(list(EXACT))
@@ -175,7 +183,7 @@ class Writer:
         axis = self.rng.randint(0, len(var.shape))
         shape = self.shape([*var.shape[:axis], None, *var.shape[axis:]])
         if len(shape) <= 4:
-            key = ", ".join([":"] * axis + ["None"])
+            var, key = self.stretchable(var, shape), ", ".join([":"] * axis + ["None"])
             self.define(f"tw.broadcast_to({var}[{key}], {shape})", shape, var.dtype, var.bound, [var])
             self.elementwise(self.visible[-1])
 
