@@ -37,9 +37,13 @@ void initializeBackend() {
   LLVMInitializeNVPTXTarget();
   LLVMInitializeNVPTXTargetMC();
   LLVMInitializeNVPTXAsmPrinter();
-  // Shared addresses take one register. LLVM 19 offers this only as a global option.
-  static_cast<llvm::cl::opt<bool> *>(llvm::cl::getRegisteredOptions().lookup("nvptx-short-ptr"))
-      ->setValue(true);
+  // LLVM 19 offers these only as global options.
+  auto enable = [](llvm::StringRef name) {
+    static_cast<llvm::cl::opt<bool> *>(llvm::cl::getRegisteredOptions().lookup(name))
+        ->setValue(true);
+  };
+  enable("nvptx-short-ptr");      // Shared addresses take one register.
+  enable("disable-machine-sink"); // A load that sinks into a branch loses its source line.
   // LLVM would end the process. Unwinding through it leaks a little memory instead.
   llvm::install_fatal_error_handler(
       [](void *, const char *reason, bool) { throw BackendFailure(reason); });

@@ -205,3 +205,10 @@ def test_attribute_classes():
 
 def test_python_and_the_tool_run_one_pipeline():
     assert code(imported(COPY.encode())) == code(COPY)
+
+
+def test_a_load_that_only_some_warps_need_keeps_its_line(data, tmp_path):
+    path = tmp_path / "small.ttgir"
+    path.write_text((data / "classic.ttgir").read_text().replace("128", "32"))
+    with pytest.raises(tw.sim.AccessError, match=r"small\.ttgir:18"):
+        tw.compile(path, assemble=False).simulate[1](None, np.zeros((32, 32), np.float16))
