@@ -42,11 +42,11 @@ class Config:
         return 2 if 2 * self.dim * rows <= _SHARED_BYTES else 1
 
 
-# By head dimension: without a causal mask, and with one. Chosen from the SASS, and not yet timed.
+# By head dimension: without a causal mask, and with one. Only those for 128 are chosen by timing.
 _FASTEST = {
     64: (Config(64, 128, consumers=3), Config(64, 128, consumers=3)),
     96: (Config(96, 128), Config(96, 128)),
-    128: (Config(128, 128), Config(128, 128)),
+    128: (Config(128, 128, early=False), Config(128, 128, early=False)),
     192: (Config(192, 80), Config(192, 80)),
     256: (Config(256, 80, early=False, staged=False), Config(256, 80, early=False, staged=False)),
 }
