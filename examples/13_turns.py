@@ -1,10 +1,10 @@
-"""Lesson 15: warpgroups that take turns at the tensor cores.
+"""Lesson 13: warpgroups that take turns at the tensor cores.
 
 Each warpgroup here multiplies, then applies a costly function to the product, and repeats. If both multiplied
 at once, the tensor cores would idle while both computed. `with turns:` keeps them half a step apart. The
 simulator records who did what in which order, and this lesson draws that record.
 
-    python examples/15_turns.py [PICTURE.svg]
+    python examples/13_turns.py [PICTURE.svg]
 
 docs/turns.svg is that picture.
 """

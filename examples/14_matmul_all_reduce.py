@@ -1,11 +1,11 @@
-"""Lesson 16: a matrix product fused with its reduction across GPUs.
+"""Lesson 14: a matrix product fused with its reduction across GPUs.
 
 In a tensor-parallel layer each rank holds a slice of K, so its product is one term of the result. Here a
 block sends its tile of that term straight from registers to every rank, and adds up what it receives. The
 tiles of other blocks are being multiplied meanwhile, and the host takes no part.
 
-    python examples/16_matmul_all_reduce.py    # four ranks: on one GPU, or in the simulator
-    torchrun --standalone --nproc-per-node=gpu examples/16_matmul_all_reduce.py
+    python examples/14_matmul_all_reduce.py    # four ranks: on one GPU, or in the simulator
+    torchrun --standalone --nproc-per-node=gpu examples/14_matmul_all_reduce.py
 """
 
 import os
