@@ -18,6 +18,7 @@ constexpr StringLiteral kToNvgpu = R"(
   import-triton,
   tile-infer-layouts,
   tile.kernel(
+    tile-locate-constants,
     tile-check-sizes,
     tile-expand,
     tile-rematerialize,
@@ -27,6 +28,7 @@ constexpr StringLiteral kToNvgpu = R"(
     hopper-check-products,
     hopper-expand-rings,
     hopper-complete-copies,
+    tile-locate-constants,
     tile-check-sizes,
     tile-allocate-shared,
     tile-plan-conversions,

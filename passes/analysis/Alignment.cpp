@@ -1,280 +1,12 @@
 #include "passes/analysis/Alignment.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "passes/analysis/Variations.h"
+
 #include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/IR/Matchers.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 
 namespace tilewright {
-namespace {
-
-/// More factors of two than any access needs. Zero has this many.
-constexpr unsigned kManyTwos = 30;
-
-unsigned cappedTwos(int64_t value) { return std::min(twos(value), kManyTwos); }
-Step exactly(int64_t change) { return {change, cappedTwos(change)}; }
-Step multipleOfPower(unsigned power) { return {std::nullopt, std::min(power, kManyTwos)}; }
-
-Shape shapeOf(Value value) {
-  auto tile = dyn_cast<RankedTensorType>(value.getType());
-  return tile ? Shape(tile.getShape()) : Shape();
-}
-
-unsigned widthOf(Value value) {
-  Type type = getElementTypeOrSelf(value);
-  return type.isIntOrFloat() ? type.getIntOrFloatBitWidth() : 64;
-}
-
-/// Every element equals one unknown value.
-Variation uniform(Value value) {
-  Shape shape = shapeOf(value);
-  Variation result;
-  result.steps.assign(shape.indexBits() + shape.rank(), exactly(0));
-  return result;
-}
-
-Variation unknown(Value value) {
-  Shape shape = shapeOf(value);
-  Variation result = uniform(value);
-  for (unsigned i = 0; i < result.steps.size(); ++i)
-    if (i < shape.indexBits() || shape.odd(i - shape.indexBits()) > 1)
-      result.steps[i] = Step();
-  return result;
-}
-
-/// What holds of a value that is either `a` or `b`, for the whole tile at once.
-Variation either(Variation a, const Variation &b) {
-  for (auto [step, other] : llvm::zip(a.steps, b.steps))
-    if (!(step == other))
-      step = multipleOfPower(std::min(step.twos, other.twos));
-  a.firstTwos = std::min(a.firstTwos, b.firstTwos);
-  a.constant = a.constant == b.constant ? a.constant : std::nullopt;
-  a.nonNegative &= b.nonNegative;
-  return a;
-}
-
-Variation scaled(Variation a, int64_t factor, unsigned width) {
-  for (Step &step : a.steps)
-    step = step.exact ? exactly(llvm::SignExtend64(uint64_t(*step.exact) * factor, width))
-                      : multipleOfPower(step.twos + cappedTwos(factor));
-  a.firstTwos = std::min(a.firstTwos + cappedTwos(factor), kManyTwos);
-  a.constant.reset();
-  a.nonNegative &= factor >= 0;
-  return a;
-}
-
-Variation sum(Variation a, const Variation &b, unsigned width) {
-  for (auto [step, other] : llvm::zip(a.steps, b.steps))
-    step = step.exact && other.exact
-               ? exactly(llvm::SignExtend64(uint64_t(*step.exact) + *other.exact, width))
-               : multipleOfPower(std::min(step.twos, other.twos));
-  a.firstTwos = std::min(a.firstTwos, b.firstTwos);
-  a.constant.reset();
-  a.nonNegative &= b.nonNegative;
-  return a;
-}
-
-Variation product(const Variation &a, const Variation &b, unsigned width) {
-  if (a.constant || b.constant)
-    return a.constant ? scaled(b, *a.constant, width) : scaled(a, *b.constant, width);
-  Variation result{{},
-                   std::min(a.firstTwos + b.firstTwos, kManyTwos),
-                   std::nullopt,
-                   a.nonNegative && b.nonNegative};
-  for (auto [x, y] : llvm::zip(a.steps, b.steps))
-    result.steps.push_back(x.isZero() && y.isZero()
-                               ? exactly(0)
-                               : multipleOfPower(std::min(x.twos + b.twos(), y.twos + a.twos())));
-  return result;
-}
-
-/// Digits that only fill the lowest bits of a value: it is a multiple of 2^power that does not
-/// depend on them, plus their steps, which sum to less than 2^power.
-struct Run {
-  Bits digits = 0;
-  unsigned power = 0;
-};
-
-Run longestRun(const Variation &a, const Shape &shape, unsigned mostPower) {
-  for (unsigned power = std::min(mostPower, a.firstTwos); power > 0; --power) {
-    Run run{0, power};
-    int64_t total = 0, limit = bit(power);
-    for (auto [i, step] : llvm::enumerate(a.steps)) {
-      if (step.twos >= power)
-        continue;
-      int64_t times = i < shape.indexBits() ? 1 : shape.odd(i - shape.indexBits()) - 1;
-      total += step.exact > 0 && step.exact < limit ? *step.exact * times : limit;
-      run.digits |= bit(i);
-    }
-    if (total < limit)
-      return run;
-  }
-  return {};
-}
-
-/// The digits of `run` along which `other` stays the same.
-Bits steadyDigits(Run run, const Variation &other) {
-  for (auto [i, step] : llvm::enumerate(other.steps))
-    if (!step.isZero())
-      run.digits &= ~bit(i);
-  return run.digits;
-}
-
-/// Says that every element is a multiple of 2^power, plus the steps of `source` along `kept`.
-void setMultiple(Variation &result, unsigned power, Bits kept = 0,
-                 const Variation *source = nullptr) {
-  result.firstTwos = std::max(result.firstTwos, std::min(power, kManyTwos));
-  for (auto [i, step] : llvm::enumerate(result.steps))
-    if (kept & bit(i))
-      step = source->steps[i];
-    else if (!step.exact)
-      step = multipleOfPower(std::max(power, step.twos));
-}
-
-void setSteady(Variation &result, Bits digits) {
-  for (auto [i, step] : llvm::enumerate(result.steps))
-    if (digits & bit(i))
-      step = exactly(0);
-}
-
-/// For an op that moves whole dimensions: `from[d]` is the source's dimension for the result's `d`,
-/// or -1 if the result repeats along it.
-Variation rearranged(const Variation &source, Operation *op, ArrayRef<int64_t> from) {
-  Shape before = shapeOf(op->getOperand(0)), after = shapeOf(op->getResult(0));
-  Variation result = source;
-  result.steps = uniform(op->getResult(0)).steps;
-  for (auto [dim, old] : llvm::enumerate(from)) {
-    if (old < 0 || before.extents()[old] == 1)
-      continue;
-    for (unsigned position = 0; position < after.bits(dim); ++position)
-      result.steps[after.shift(dim) + position] = source.steps[before.shift(old) + position];
-    result.steps[after.indexBits() + dim] = source.steps[before.indexBits() + old];
-  }
-  return result;
-}
-
-Variation assumed(tile::AssumeOp op, Variation result) {
-  Shape shape = shapeOf(op);
-  bool isPointer = isa<LLVM::LLVMPointerType>(getElementTypeOrSelf(op.getType()));
-  int64_t unit = isPointer && op.getElement() ? tile::elementBytes(*op.getElement()) : 1;
-  if (shape.rank() == 0 && op.getMultipleOf())
-    setMultiple(result, twos(op.getMultipleOf()->front()));
-  for (unsigned dim = 0; dim < shape.rank(); ++dim) {
-    MutableArrayRef<Step> steps =
-        MutableArrayRef(result.steps).slice(shape.shift(dim), shape.bits(dim));
-    for (auto [position, step] : llvm::enumerate(steps)) {
-      if (op.getContiguous() && bit(position) < (*op.getContiguous())[dim])
-        step = exactly(unit << position);
-      if (op.getConstant() && bit(position) < (*op.getConstant())[dim])
-        step = exactly(0);
-    }
-    if (!op.getMultipleOf())
-      continue;
-    // Without the pointers' type, a run is taken to be whatever rises evenly.
-    int64_t first =
-        isPointer && !op.getElement() && !steps.empty() && steps[0].exact > 0 && steps[0].exact <= 8
-            ? *steps[0].exact
-            : unit;
-    Bits run = 0;
-    for (unsigned position = 0;
-         position < steps.size() && steps[position].exact == first << position; ++position)
-      run |= shape.digit(dim, position);
-    setMultiple(result, twos((*op.getMultipleOf())[dim]), run, &result);
-  }
-  return result;
-}
-
-/// `a < b` and `a >= b` are the same throughout a run of `a` that does not straddle a value of `b`.
-void refineComparison(Variation &result, arith::CmpIOp op, Variation a, Variation b) {
-  using P = arith::CmpIPredicate;
-  P predicate = op.getPredicate();
-  if (predicate == P::eq || predicate == P::ne)
-    return;
-  if (llvm::is_contained({P::sgt, P::sle, P::ugt, P::ule}, predicate))
-    std::swap(a, b);
-  unsigned most = std::min(b.twos(), widthOf(op.getLhs()) - 1);
-  setSteady(result, steadyDigits(longestRun(a, shapeOf(op), most), b));
-}
-
-/// Refines `result`, which has only the steps that are zero in all operands, for one op of arith.
-void refineArithmetic(Variation &result, Operation *op, ArrayRef<Variation> in) {
-  Shape shape = shapeOf(op->getResult(0));
-  unsigned width = widthOf(op->getResult(0));
-  const Variation &a = in.front(), &b = in.back();
-  auto runBelow = [&](unsigned power) {
-    return longestRun(a, shape, std::min(power, widthOf(op->getOperand(0)) - 1));
-  };
-  bool isSigned = isa<arith::DivSIOp, arith::RemSIOp>(op);
-  std::optional<unsigned> distance;
-  if (b.constant && uint64_t(*b.constant) < width)
-    distance = *b.constant;
-
-  if (isa<arith::AddIOp>(op)) {
-    result = sum(a, b, width);
-  } else if (isa<arith::SubIOp>(op)) {
-    result = sum(a, scaled(b, -1, width), width);
-  } else if (isa<arith::MulIOp>(op)) {
-    result = product(a, b, width);
-  } else if (isa<arith::ShLIOp>(op) && distance) {
-    result = scaled(a, int64_t(uint64_t(1) << *distance), width);
-  } else if (isa<arith::ShRUIOp, arith::ShRSIOp>(op) && distance) {
-    setMultiple(result, a.twos() - std::min(a.twos(), *distance));
-    setSteady(result, runBelow(*distance).digits);
-    result.nonNegative = a.nonNegative;
-  } else if (isa<arith::DivUIOp, arith::DivSIOp>(op)) {
-    if (a.nonNegative || !isSigned)
-      setSteady(result, steadyDigits(runBelow(b.twos()), b));
-    result.nonNegative = a.nonNegative && b.nonNegative;
-  } else if (isa<arith::RemUIOp, arith::RemSIOp>(op)) {
-    Run run = a.nonNegative || !isSigned ? runBelow(b.twos()) : Run();
-    if (run.digits && steadyDigits(run, b) == run.digits)
-      setMultiple(result, run.power, run.digits, &a);
-    else
-      setMultiple(result, std::min(a.twos(), b.twos()));
-    result.nonNegative = a.nonNegative;
-  } else if (isa<arith::AndIOp>(op)) {
-    Run run = b.constant ? runBelow(twos(~*b.constant)) : Run();
-    setMultiple(result, run.digits ? run.power : std::max(a.twos(), b.twos()), run.digits, &a);
-    result.nonNegative = a.nonNegative || b.nonNegative;
-  } else if (isa<arith::OrIOp, arith::XOrIOp, arith::MinSIOp, arith::MaxSIOp, arith::MinUIOp,
-                 arith::MaxUIOp>(op)) {
-    setMultiple(result, std::min(a.twos(), b.twos()));
-    result.nonNegative =
-        isa<arith::MaxSIOp>(op) ? a.nonNegative || b.nonNegative : a.nonNegative && b.nonNegative;
-  } else if (isa<arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp, arith::IndexCastOp>(op)) {
-    // Only within a run is a step sure not to cross the overflow of the narrower type.
-    Run run = runBelow(width - 1);
-    for (auto [step, old] : llvm::zip(result.steps, a.steps))
-      step = step.isZero() ? step : multipleOfPower(old.twos);
-    setMultiple(result, 0, run.digits, &a);
-    result.firstTwos = a.firstTwos;
-    result.nonNegative = isa<arith::ExtUIOp>(op) || (isa<arith::ExtSIOp>(op) && a.nonNegative);
-  } else if (auto comparison = dyn_cast<arith::CmpIOp>(op)) {
-    refineComparison(result, comparison, a, b);
-  } else if (isa<arith::SelectOp>(op)) {
-    result = either(in[1], b);
-    for (auto [step, choice] : llvm::zip(result.steps, a.steps))
-      if (!choice.isZero())
-        step = multipleOfPower(std::min(in[1].twos(), b.twos()));
-  }
-}
-
-} // namespace
-
-unsigned Variation::twos(Bits fixed) const {
-  unsigned least = firstTwos;
-  for (auto [i, step] : llvm::enumerate(steps))
-    if (!(fixed & bit(i)))
-      least = std::min(least, step.twos);
-  return least;
-}
-
-bool Variation::operator==(const Variation &other) const {
-  return steps == other.steps && firstTwos == other.firstTwos && constant == other.constant &&
-         nonNegative == other.nonNegative;
-}
 
 AlignmentAnalysis::AlignmentAnalysis(tile::KernelOp kernel) {
   for (BlockArgument argument : kernel.getArguments()) {
@@ -288,63 +20,12 @@ AlignmentAnalysis::AlignmentAnalysis(tile::KernelOp kernel) {
 
 Variation AlignmentAnalysis::of(Value value) const {
   auto found = known.find(value);
-  return found == known.end() ? unknown(value) : found->second;
+  return found == known.end() ? variations::unknown(value) : found->second;
 }
 
-/// A sum or product of non-negative numbers is taken to be non-negative: signed index arithmetic
-/// must not overflow on its way to a division or a remainder.
 Variation AlignmentAnalysis::transfer(Operation *op) const {
-  Value value = op->getResult(0);
   auto in = llvm::map_to_vector(op->getOperands(), [&](Value operand) { return of(operand); });
-  Variation result = uniform(value);
-  Shape shape = shapeOf(value);
-  if (APInt number; matchPattern(op, m_ConstantInt(&number)))
-    return {result.steps, cappedTwos(number.getSExtValue()), number.getSExtValue(),
-            number.isNonNegative()};
-  if (op->hasTrait<OpTrait::ConstantLike>())
-    return isa<SplatElementsAttr>(op->getAttr("value")) ? result : unknown(value);
-  if (isa<tile::ProgramIdOp, tile::NumProgramsOp>(op))
-    return {{}, 0, std::nullopt, true};
-  if (auto range = dyn_cast<tile::RangeOp>(op)) {
-    for (unsigned i = 0; i < shape.bits(0) + (shape.odd(0) > 1); ++i)
-      result.steps[i] = exactly(bit(i));
-    return {result.steps, cappedTwos(range.getStart()), std::nullopt,
-            int32_t(range.getStart()) >= 0};
-  }
-  if (isa<tile::SplatOp>(op))
-    return {result.steps, in[0].firstTwos, in[0].constant, in[0].nonNegative};
-  if (isa<tile::ConvertLayoutOp, tile::PinOp, tile::PtrToIntOp, tile::IntToPtrOp>(op))
-    return in[0];
-  if (auto assume = dyn_cast<tile::AssumeOp>(op))
-    return assumed(assume, in[0]);
-  if (auto add = dyn_cast<tile::AddPtrOp>(op))
-    return sum(in[0], scaled(in[1], tile::elementBytes(add.getElement()), 64), 64);
-
-  Coordinates dims = llvm::to_vector<5>(llvm::seq<int64_t>(shape.rank()));
-  if (auto transpose = dyn_cast<tile::TransposeOp>(op))
-    return rearranged(in[0], op, transpose.getOrder());
-  if (auto expand = dyn_cast<tile::ExpandDimsOp>(op)) {
-    dims.pop_back();
-    dims.insert(dims.begin() + expand.getAxis(), -1);
-  }
-  if (isa<tile::ExpandDimsOp, tile::BroadcastOp>(op))
-    return rearranged(in[0], op, dims);
-
-  result = unknown(value);
-  if (isa<tile::ReshapeOp>(op) && shape.repeats() == 1) {
-    std::copy_n(in[0].steps.begin(), shape.indexBits(), result.steps.begin());
-    return {result.steps, in[0].firstTwos, in[0].constant, in[0].nonNegative};
-  }
-  if (!op->hasTrait<OpTrait::Elementwise>() || !isMemoryEffectFree(op) || in.empty())
-    return result;
-  for (unsigned i = 0; i < result.steps.size(); ++i)
-    if (llvm::all_of(in, [&](const Variation &each) {
-          return each.steps.empty() || each.steps[i].isZero();
-        }))
-      result.steps[i] = exactly(0);
-  if (isa<arith::ArithDialect>(op->getDialect()))
-    refineArithmetic(result, op, in);
-  return result;
+  return variations::ofResult(op, in);
 }
 
 void AlignmentAnalysis::visit(Block &block) {
@@ -363,7 +44,7 @@ void AlignmentAnalysis::visitRegions(Operation *op) {
     for (auto [source, target] : llvm::zip(from, to)) {
       Variation incoming = of(source);
       auto [entry, isNew] = known.try_emplace(target, incoming);
-      Variation merged = either(entry->second, incoming);
+      Variation merged = variations::either(entry->second, incoming);
       changed |= !(merged == entry->second);
       entry->second = merged;
     }
@@ -400,8 +81,8 @@ void AlignmentAnalysis::visitRegions(Operation *op) {
 
 Basis AlignmentAnalysis::vectorBits(Value pointers, Value mask, unsigned elementBytes, Bits allowed,
                                     unsigned maxBytes) const {
-  Variation address = of(pointers), condition = mask ? of(mask) : uniform(pointers);
-  auto digits = llvm::seq(shapeOf(pointers).indexBits());
+  Variation address = of(pointers), condition = mask ? of(mask) : variations::uniform(pointers);
+  auto digits = llvm::seq(variations::shapeOf(pointers).indexBits());
   Basis run;
   for (unsigned bytes = elementBytes; 2 * bytes <= maxBytes; bytes *= 2) {
     auto next = llvm::find_if(digits, [&](unsigned i) {

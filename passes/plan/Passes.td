@@ -1,5 +1,13 @@
 include "mlir/Pass/PassBase.td"
 
+def LocateConstants : Pass<"tile-locate-constants", "::tilewright::tile::KernelOp"> {
+  let summary = "Give a constant that has lost its location that of a user";
+  let description = [{
+    `-canonicalize` drops the location of a constant that it moves. After this
+    pass, an error about such a constant names a line that uses it.
+  }];
+}
+
 def CheckTileSizes : Pass<"tile-check-sizes", "::tilewright::tile::KernelOp"> {
   let summary = "Refuse tiles that are far too large for registers";
   let description = [{

@@ -37,9 +37,6 @@ struct CheckTileSizes : impl::CheckTileSizesBase<CheckTileSizes> {
   void runOnOperation() override {
     DenseSet<Type> seen;
     WalkResult result = getOperation().walk<WalkOrder::PreOrder>([&](Operation *op) {
-      // Canonicalisation takes a constant's location away; its user's is the next best.
-      if (isa<UnknownLoc>(op->getLoc()) && !op->use_empty())
-        op->setLoc(op->user_begin()->getLoc());
       for (Type type : op->getResultTypes())
         if (seen.insert(type).second && failed(checkTileSize(op, type)))
           return WalkResult::interrupt();
