@@ -128,7 +128,7 @@ def main() -> None:
             run(
                 cmake, "-S", ROOT, "-B", build, "-G", "Ninja", "--toolchain", ROOT / "cmake/Environment.cmake"
             )
-        jobs = str(len(os.sched_getaffinity(0)))
+        jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(len(os.sched_getaffinity(0)))
         run(cmake, "--build", build, "--parallel", jobs, "--target", "TilewrightWheelParts")
 
         bundler = Bundler(environment, Path(sys.argv[1]))
