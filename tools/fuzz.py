@@ -8,7 +8,9 @@ Minutes count the processor's time. One input of each kind of fault is saved, an
 import argparse
 import contextlib
 import ctypes
+import functools
 import hashlib
+import io
 import json
 import multiprocessing
 import os
@@ -22,60 +24,25 @@ import sys
 import time
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 
 import tilewright as tw
+from tilewright.language._build import Traced
+from tilewright.runtime._arrays import numpy_dtype
+from tilewright.runtime._elements import ELEMENTS
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT / "test" / "data"
 HANG_SECONDS, MOST_MEMORY = 20, 4 << 30
 
-NUMBERS = [
-    -1,
-    0,
-    1,
-    2,
-    3,
-    4,
-    5,
-    7,
-    8,
-    16,
-    24,
-    31,
-    32,
-    33,
-    64,
-    96,
-    128,
-    256,
-    4096,
-    65536,
-    2**31,
-    2**32,
-    2**63 - 1,
-]
-TYPES = [
-    "i1",
-    "i3",
-    "i8",
-    "i16",
-    "i32",
-    "i64",
-    "i128",
-    "ui8",
-    "index",
-    "f8E5M2",
-    "f16",
-    "bf16",
-    "f32",
-    "f64",
-    "f80",
-]
+NUMBERS = [*range(-1, 6), 7, 8, 16, 24, 31, 32, 33, 64, 96, 128, 256, 4096, 65536, 2**31, 2**32, 2**63 - 1]
+TYPES = [*(f"i{bits}" for bits in (1, 3, 8, 16, 32, 64, 128)), "ui8", "index"]
+TYPES += ["f8E5M2", "f16", "bf16", "f32", "f64", "f80"]
 TOKEN = re.compile(r"bf16|[fi]\d+\b|(?<=\d)x|-?\d+|[%#!@$]?[A-Za-z_][\w.:]*\w|%\w+|\s+|.", re.DOTALL)
 
 
@@ -134,9 +101,31 @@ def read_layout(text: str) -> None:
             layout.svg(), layout.text(color=True, width=80)
 
 
+@functools.cache
+def lessons() -> list[tuple[str, tw.Kernel]]:
+    """The IR and the compiled form of each kernel that the lessons run."""
+    found, compile_traced = [], Traced.compile
+
+    def record(traced: Traced) -> tw.Kernel:
+        found.append((str(traced.module), compile_traced(traced)))
+        return found[-1][1]
+
+    sys.path.append(str(ROOT / "examples"))
+    with (
+        mock.patch.object(Traced, "compile", record),
+        mock.patch("sys.argv", ["lesson"]),
+        mock.patch("running.has_gpu", return_value=False),  # A process that has used CUDA cannot fork.
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
+        for lesson in sorted(ROOT.glob("examples/[0-9]*.py")):
+            runpy.run_path(str(lesson), run_name="__main__")
+    return found
+
+
 def ir_samples() -> list[str]:
     files = sorted(path for suffix in ("mlir", "ttgir") for path in ROOT.glob(f"test/**/*.{suffix}"))
     samples = [re.sub(r"(?m)^\s*//.*\n", "", part) for f in files for part in f.read_text().split("// -----")]
+    samples += 8 * [text for text, _ in lessons()]  # Most of the tests' files are wrong to begin with.
     generate = runpy.run_path(str(DATA / "conversions/kernels.py"))["round_trip_kernel"]
     pairs = rows("conversions/pairs.jsonl")[54::4]
     return samples + [generate(p["shape"], p["dtype"], p["num_warps"], p["src"], p["dst"]) for p in pairs]
@@ -154,32 +143,43 @@ def read_ir(text: str) -> None:
 
 def ptx_samples() -> list[str]:
     samples = [path.read_text() for path in sorted(ROOT.glob("test/**/*.ptx"))]
-    for text in ir_samples():
+    for text in dict.fromkeys(ir_samples()):
         with contextlib.suppress(tw.CompileError):
             samples.append(tw.compile(text + "\n", assemble=False).asm["ptx"])
-    return [re.sub(r"(?m)^\s*//.*\n", "", ptx) for ptx in samples if ptx.count("\n") < 500]
+    return [re.sub(r"(?m)^\s*//.*\n", "", ptx) for ptx in samples if ptx.count("\n") < 1200]
 
 
 def read_ptx(text: str) -> None:
     head = text.partition(".entry")[2].partition(")")[0]
-    arguments = [
-        np.ones(1 << 14, np.int32) if bits == "64" else 2 for bits in re.findall(r"\.param \.\w(\d+)", head)
-    ]
+    matrix = np.ones((128, 128), np.int32)
+    by_width = {"64": matrix, "8": tw.sim.TensorMap(matrix, (32, 32))}
+    arguments = [by_width.get(bits, 16) for bits in re.findall(r"\.param (?:\.align \d+ )?\.\w(\d+)", head)]
     with contextlib.suppress(tw.sim.SimulationError):
-        tw.sim.run(text, 1, arguments, shared_bytes=1 << 16, step_limit=5000)
+        tw.sim.run(text, 1, arguments, shared_bytes=1 << 17, step_limit=5000)
 
 
 def saved_samples() -> list[str]:
     kernels = [tw.Kernel.load(path) for path in sorted(ROOT.glob("test/**/*.twk"))]
-    tensor = {"name": "x", "shape": [], "strides": []}
-    infos = [k._info | more for k in kernels for more in ({}, {"parameters": [tensor, {"name": "z"}]})]
+    kernels += [tw.compile(DATA / "tma_copy.ttgir"), *(kernel for _, kernel in lessons())]
+    infos = [k._info | {"remarks": k._remarks[:: len(k._remarks) // 4 + 1]} for k in kernels]
     report = {"registers": 40, "spill_bytes": 0, "warnings": ["slow"]}
     return [json.dumps({"info": info, "ptx": "ret;", "ptxas": report}, indent=0) for info in infos]
 
 
+def retyped(rng: random.Random, text: str) -> str:
+    """Puts another kind of JSON value in one place, half of the time."""
+    values = list(re.finditer(r'(?:-?\d+|true|false|null|"[^"\n]*"|\[[^][{}]*\])(?=,?\n)', text))
+    if not values or rng.random() < 0.5:
+        return text
+    start, end = rng.choice(values).span()
+    others = ["null", "true", "-1", "2.0", "1e999", "NaN", "9" * 400, '""', '"\\ud800"', "[]", "[[]]", "{}"]
+    return text[:start] + rng.choice(others) + text[end:]
+
+
 def read_saved(text: str) -> None:
     """The checksum is put right, or the reader would get no further. One file in four is then damaged."""
-    record, rng = text.encode(), random.Random(text)
+    rng = random.Random(text)
+    record = retyped(rng, text).encode()
     data = struct.pack("<8sIQQ", b"TWKERNEL", 1, len(record), 4) + record + b"\x7fELF"
     data += hashlib.sha256(data).digest()
     if rng.random() < 0.25:
@@ -189,9 +189,22 @@ def read_saved(text: str) -> None:
         kernel = tw.Kernel._from_bytes(data)
     except ValueError:
         return
-    repr(kernel), str(kernel.explain())
-    with contextlib.suppress(TypeError, ValueError, tw.sim.SimulationError):
-        kernel.simulate[1](np.zeros((), np.float16), None)
+    f"{kernel!r}{kernel.explain()}".encode()
+    try:
+        kernel.simulate[kernel.cluster_size](*values_for(kernel))
+    except tw.sim.SimulationError:
+        pass
+    except (TypeError, ValueError) as error:
+        assert str(error).startswith("argument "), error
+
+
+def values_for(kernel: tw.Kernel) -> Iterator[Any]:
+    """What a kernel says that it takes."""
+    for parameter in kernel._signature.parameters:
+        argument = kernel._signature.arguments[parameter.argument]
+        rank = len(argument.descriptor.axes) if argument.descriptor else len(parameter.shape or ())
+        dtype = numpy_dtype(ELEMENTS[argument.element or "i8"].dtypes[0])
+        yield np.zeros((16,) * min(rank, 4), dtype) if argument.takes_array else 16
 
 
 class Reader(NamedTuple):
