@@ -90,7 +90,7 @@ def sweep() -> list[Config]:
     return [
         Config(kind, *shape, stages, trips, warps)
         for kind, shapes in SHAPES.items()
-        for shape, (stages, trips) in itertools.product(shapes, [(2, 2), (3, 2), (3, 3), (4, 4), (4, 16)])
+        for shape, (stages, trips) in itertools.product(shapes, [(2, 1), (2, 2), (3, 2), (4, 4), (4, 16)])
         for warps in {"cp.async": (4, 8), "TMA transpose": (4, 8)}.get(kind, (1,))
     ]
 
