@@ -21,13 +21,16 @@ static Value instruction(Emitter &b, const Twine &text, Type result, ValueRange 
   return b.ptx(code).front();
 }
 
-/// Converts two elements at a time. `convert` gives a word whose low bytes are the two results.
-static Elements inPairs(ArrayRef<Element> elements, int resultBytes,
-                        function_ref<Value(Element, Element)> convert) {
-  Elements results;
-  for (size_t i = 0; i < elements.size(); i += 2) {
-    Value word = convert(elements[i], elements[std::min(i + 1, elements.size() - 1)]);
-    results.append({{word, 0}, {word, resultBytes}});
+/// Converts `count` elements at a time, for which `convert` gives one word of results. The last
+/// element fills up the last group.
+static Elements inWords(ArrayRef<Element> elements, int count,
+                        function_ref<Value(ArrayRef<Element>)> convert) {
+  Elements padded(elements), results;
+  padded.resize(llvm::alignTo(elements.size(), count), elements.back());
+  for (size_t first = 0; first < padded.size(); first += count) {
+    Value word = convert(ArrayRef(padded).slice(first, count));
+    for (int i = 0; i < count; ++i)
+      results.push_back({word, i * 4 / count});
   }
   results.truncate(elements.size());
   return results;
@@ -43,13 +46,23 @@ static Value roundToOdd(Emitter &b, Value wide) {
       b.getF32Type());
 }
 
-/// From f32 to a narrower type, in the rounding mode that PTX calls `mode`.
+/// From f32 to a 16-bit type, in the rounding mode that PTX calls `mode`.
 static Elements narrowInPairs(Emitter &b, ArrayRef<Element> elements, Type to, StringRef mode) {
-  std::string text = llvm::formatv("cvt.{0}.{1}{2}x2.f32 $0, $1, $2;", mode,
-                                   isFp8(to) ? "satfinite." : "", ptxFloatName(to));
-  Type pair = b.getIntegerType(16 * tile::elementBytes(to));
-  return inPairs(elements, int(tile::elementBytes(to)), [&](Element low, Element high) {
-    return b.resize(instruction(b, text, pair, {high.value, low.value}), b.getI32Type());
+  std::string text = llvm::formatv("cvt.{0}.{1}x2.f32 $0, $1, $2;", mode, ptxFloatName(to));
+  return inWords(elements, 2, [&](ArrayRef<Element> pair) {
+    return instruction(b, text, b.getI32Type(), {pair[1].value, pair[0].value});
+  });
+}
+
+/// ptxas 12.8 fuses two of these conversions whose results are joined, and then computes whatever
+/// stood between them from a register that is not yet written. So they are joined here, at once.
+static Elements narrowToFp8(Emitter &b, ArrayRef<Element> elements, Type to) {
+  std::string cvt = ("cvt.rn.satfinite." + ptxFloatName(to) + "x2.f32").str();
+  std::string text = "{ .reg .b16 low, high; " + cvt + " low, $2, $1; " + cvt +
+                     " high, $4, $3; mov.b32 $0, {low, high}; }";
+  return inWords(elements, 4, [&](ArrayRef<Element> four) {
+    return instruction(b, text, b.getI32Type(),
+                       {four[0].value, four[1].value, four[2].value, four[3].value});
   });
 }
 
@@ -64,9 +77,9 @@ Elements castFloats(Emitter &b, ArrayRef<Element> elements, Type from, Type to) 
   if (from == to)
     return Elements(elements);
   if (isFp8(from)) {
-    Elements halves = inPairs(elements, 2, [&](Element low, Element high) {
+    Elements halves = inWords(elements, 2, [&](ArrayRef<Element> pair) {
       return instruction(b, "cvt.rn.f16x2." + ptxFloatName(from) + "x2 $0, $1;", i32,
-                         b.resize(wordsOf(b, {low, high}, from).front(), i16));
+                         b.resize(wordsOf(b, pair, from).front(), i16));
     });
     return castFloats(b, halves, f16, to);
   }
@@ -77,7 +90,7 @@ Elements castFloats(Emitter &b, ArrayRef<Element> elements, Type from, Type to) 
     return castFloats(b, each([&](Value x) { return b.pure<arith::ExtFOp>(f32, x); }), f32, to);
   if (to.isF64())
     return each([&](Value x) { return b.pure<arith::ExtFOp>(to, x); });
-  return narrowInPairs(b, elements, to, "rn");
+  return isFp8(to) ? narrowToFp8(b, elements, to) : narrowInPairs(b, elements, to, "rn");
 }
 
 /// Corrects `nearest`, the value of `type` that is nearest to the f32 `exact`, by at most one step.

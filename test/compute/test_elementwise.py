@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import re
 import subprocess
 import sys
 
@@ -13,6 +14,7 @@ import tilewright as tw
 from support.compute import Case
 from support.layouts import Blocked
 from support.programs import dtype_of, raw
+from tilewright.runtime._ptxas import disassemble
 
 LINE = Blocked([4], [32], [4], [0])
 FLOATS = ["f64", "f32", "bf16", "f16", "f8E5M2", "f8E4M3FN"]
@@ -70,6 +72,25 @@ def test_cast(source, result, device):
         expected, got = rounded(values.astype(np.float64), result, mode), out.astype(np.float64)
         np.testing.assert_array_equal(got, expected, mode)
         assert (np.signbit(got) == np.signbit(expected))[~np.isnan(got)].all()
+
+
+@pytest.mark.parametrize("result", FLOATS[-2:])
+@pytest.mark.parametrize("source", ["f32", "f16"])
+def test_ptxas_writes_every_register_of_a_cast_before_it_is_read(source, result):
+    """It fails to when it fuses two conversions to fp8 across a use of the first."""
+    case = Case(warps=4)
+    tile = case.given(np.zeros(1024, dtype_of(source)), source, LINE)
+    for mode in ("nearest_even", "toward_zero"):
+        op = f"tile.cast {tile.name} rounding {mode} : {tile.type} to"
+        output(case, case.result(op, tile.shape, result, LINE))
+    written, sass = set(), disassemble(tw.compile(str(case)).asm["cubin"])
+    assert "F2FP.SATFINITE" in sass
+    for opcode, target, rest in re.findall(r"\*/ +(?:@\S+ )?(\S+) (?:R(\d+))?(.*);", sass):
+        # PRMT may keep half of a register that holds nothing yet.
+        assert opcode == "PRMT" or set(map(int, re.findall(r"\bR(\d+)", rest))) <= written, opcode + rest
+        if target:
+            width = 4 if ".128" in opcode else 2 if ".64" in opcode or ".WIDE" in opcode else 1
+            written.update(range(int(target), int(target) + width))
 
 
 APPROXIMATE = {

@@ -7,6 +7,7 @@ import pytest
 
 import tilewright as tw
 from support.copies import distinct, numbers, row_major, window
+from tilewright.runtime._ptxas import disassemble
 
 
 @tw.kernel
@@ -79,6 +80,15 @@ def test_cache_modes(device, options, level, policy):
     assert check(device, x, (0, 0), (32, 32), **options) == {(level, "16")}
     ptx = load.compile(x, (0, 0), x, (32, 32), **options).asm["ptx"]
     assert set(re.findall(r"L2::evict_(\w+)", ptx)) == ({policy} - {None})
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (1, 4), (64, 96)])
+def test_ptxas_gets_no_uniform_address_beside_a_cache_hint(shape):
+    """It would make an illegal instruction of them."""
+    x = np.zeros((20, 32), np.float32)
+    sass = disassemble(load.compile(x, (0, 0), x, shape, evict="last").asm["cubin"])
+    addresses = re.findall(r"LDGSTS\S* \[(.*?)\]", sass)
+    assert addresses and not any("UR" in address for address in addresses)
 
 
 def test_paged_memory_with_a_mask(device):
