@@ -13,9 +13,9 @@
 //
 // Peer `i` of rank `r` is rank `(r + 1 + i) % ranks`, so a kernel need not know its own rank.
 #include "dialect/hopper/Ops.h"
-#include "passes/lower/Lowering.h"
+#include "passes/lower/TeamGroup.h"
 
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
@@ -27,7 +27,6 @@ namespace {
 using arith::CmpIPredicate;
 using hopper::Proxy;
 using hopper::TeamBarrierType;
-using hopper::TeamGroup;
 using tile::MemoryOrder;
 
 // Offsets in bytes. The header and each barrier have cache lines of their own.
@@ -48,13 +47,8 @@ bool isMultimem(TeamBarrierType type) { return type.getTransport() == hopper::Tr
 /// The words that a group writes on arrival. It polls as many.
 int64_t wordsOf(TeamBarrierType type) { return isMultimem(type) ? 1 : type.getRanks() - 1; }
 
-/// The threads that share those words: the lanes of the group's first warp.
-int64_t sharersOf(TeamBarrierType type) {
-  return type.getGroup() == TeamGroup::Thread ? 1 : kWarpSize;
-}
-
 int64_t roundsOf(TeamBarrierType type) {
-  return llvm::divideCeilSigned(wordsOf(type), sharersOf(type));
+  return llvm::divideCeilSigned(wordsOf(type), sharersOf(type.getGroup()));
 }
 
 Type globalPointer(MLIRContext *context) { return LLVM::LLVMPointerType::get(context, 1); }
@@ -62,7 +56,7 @@ Type globalPointer(MLIRContext *context) { return LLVM::LLVMPointerType::get(con
 /// An open barrier, as one thread holds it.
 class Session {
 public:
-  Session(TeamBarrierType type, Lowering &b) : b(b), type(type) {}
+  Session(TeamBarrierType type, Lowering &b) : b(b), type(type), group(type.getGroup(), b) {}
 
   Session(TypedValue<TeamBarrierType> barrier, Lowering &b) : Session(barrier.getType(), b) {
     SmallVector<Value> all = b.values(barrier);
@@ -95,7 +89,7 @@ public:
       targets.push_back(findTarget(round));
     if (exists == b.boolean(true))
       return;
-    b.when(b.both(is(status, kNoSuchIndex), isFirst()), [&] {
+    b.when(b.both(is(status, kNoSuchIndex), group.isFirst()), [&] {
       Value mailbox = readMailbox();
       store("st.relaxed.sys", b.advance(mailbox, kBadIndex), chosen, {});
       store("st.release.sys", b.advance(mailbox, kHasBadIndex), b.i32(1), {});
@@ -110,7 +104,7 @@ public:
     }
     fence(producer);
     // A release is cumulative: it covers what the other threads did before they met the sender.
-    meet();
+    group.meet();
     bool releases = order == MemoryOrder::Release || order == MemoryOrder::AcqRel;
     if (releases && targets.size() > 1) {
       b.ptx({"fence.acq_rel.sys;", {}, {}, {}, acts(0)});
@@ -142,12 +136,13 @@ public:
   }
 
   void close() {
-    meet();
-    Value writes = b.both(isFirst(), b.compare(CmpIPredicate::ne, status, b.i32(kNoSuchIndex)));
+    group.meet();
+    Value writes =
+        b.both(group.isFirst(), b.compare(CmpIPredicate::ne, status, b.i32(kNoSuchIndex)));
     store("st", field(epochField()), epoch, writes);
     store("st", field(kStatus), status,
           b.both(writes, b.compare(CmpIPredicate::ne, status, b.i32(kPassed))));
-    meet();
+    group.meet();
   }
 
 private:
@@ -203,66 +198,30 @@ private:
       b.ptx({proxy == Proxy::Async ? "fence.proxy.async.global;" : "fence.proxy.alias;"});
   }
 
-  // The group.
+  // Sharing the work.
 
   Value is(Value number, int64_t constant) {
     return b.compare(CmpIPredicate::eq, number, b.i32(constant));
   }
 
-  /// The thread's number in its group.
-  Value position() {
-    if (type.getGroup() == TeamGroup::Scope)
-      return b.thread();
-    return sharersOf(type) == 1 ? b.i32(0) : b.binary<arith::AndIOp>(b.thread(), kWarpSize - 1);
-  }
-
-  Value isFirst() { return is(position(), 0); }
-
   /// Which word is this thread's in a round, whether it has one, and whether it then uses it.
-  Value word(int64_t round) { return b.binary<arith::AddIOp>(position(), round * sharersOf(type)); }
+  Value word(int64_t round) {
+    return b.binary<arith::AddIOp>(group.position(), round * group.sharers());
+  }
   Value has(int64_t round) {
-    int64_t left = std::min(sharersOf(type), wordsOf(type) - round * sharersOf(type));
-    return b.compare(CmpIPredicate::ult, position(), b.i32(left));
+    int64_t left = std::min(group.sharers(), wordsOf(type) - round * group.sharers());
+    return b.compare(CmpIPredicate::ult, group.position(), b.i32(left));
   }
   Value acts(int64_t round) { return b.both(has(round), is(status, kPassed)); }
 
-  void meet() {
-    if (type.getGroup() == TeamGroup::Scope)
-      b.scopeBarrier();
-    else if (type.getGroup() == TeamGroup::Warp)
-      b.warpBarrier();
-  }
-
-  /// Whether `holds` is true in any sharer. Loops branch only on this, so warps never diverge.
-  Value anySharer(Value holds) {
-    if (sharersOf(type) == 1)
-      return holds;
-    Value votes = b.create<NVVM::VoteBallotOp>(b.getI32Type(), b.i32(-1), holds);
-    return b.compare(CmpIPredicate::ne, votes, b.i32(0));
-  }
-
   /// Joins the group, and gives all of it the status of its first warp.
   Value agree(Value own) {
-    int64_t warps = b.scope().getScopeWarps();
-    if (type.getGroup() != TeamGroup::Scope || warps == 1) {
-      meet();
+    if (!group.hasOtherWarps()) {
+      group.meet();
       return own;
     }
-    auto anyThread = [&](Value holds) {
-      Value id = b.binary<arith::AddIOp>(b.copy(), b.scope().getScopeBarrier());
-      Ptx code{llvm::formatv("bar.red.or.pred $0, $1, {0}, $2;", warps * kWarpSize),
-               {b.getI1Type()},
-               {id, holds}};
-      // With the id in a register, ptxas would reserve all 16 barriers.
-      if (hopper::copiesOf(b.scope()) == 1)
-        code = {llvm::formatv("bar.red.or.pred $0, {0}, {1}, $1;", b.scope().getScopeBarrier(),
-                              warps * kWarpSize),
-                {b.getI1Type()},
-                {holds}};
-      return b.ptx(code).front();
-    };
-    return passedUnless(anyThread(b.compare(CmpIPredicate::ne, own, b.i32(kPassed))), [&] {
-      return b.select(anyThread(is(own, kAborted)), b.i32(kAborted), b.i32(kTimedOut));
+    return passedUnless(group.anyThread(b.compare(CmpIPredicate::ne, own, b.i32(kPassed))), [&] {
+      return b.select(group.anyThread(is(own, kAborted)), b.i32(kAborted), b.i32(kTimedOut));
     });
   }
 
@@ -287,7 +246,7 @@ private:
     Value any = b.boolean(false);
     for (Value each : late)
       any = b.binary<arith::OrIOp>(any, each);
-    return anySharer(any);
+    return group.anySharer(any);
   }
 
   /// What one trip of a loop gives: whether to go on, the next state, and the result if not.
@@ -340,12 +299,12 @@ private:
       Value expired = b.compare(CmpIPredicate::sge, elapsed, timeout);
       Value looks =
           b.binary<arith::OrIOp>(expired, b.compare(CmpIPredicate::sge, elapsed, nextLook));
-      Value flag =
-          load("ld.relaxed.sys", b.advance(mailbox, kAbort), b.i32(0), b.both(looks, isFirst()));
+      Value flag = load("ld.relaxed.sys", b.advance(mailbox, kAbort), b.i32(0),
+                        b.both(looks, group.isFirst()));
       SmallVector<Value> late = poll();
-      Value verdict = b.select(anySharer(expired), b.i32(kTimedOut), b.i32(kWaiting));
-      verdict = b.select(anySharer(b.compare(CmpIPredicate::ne, flag, b.i32(0))), b.i32(kAborted),
-                         verdict);
+      Value verdict = b.select(group.anySharer(expired), b.i32(kTimedOut), b.i32(kWaiting));
+      verdict = b.select(group.anySharer(b.compare(CmpIPredicate::ne, flag, b.i32(0))),
+                         b.i32(kAborted), verdict);
       verdict = b.select(anyLate(late), verdict, b.i32(kPassed));
       b.when(b.compare(CmpIPredicate::sgt, verdict, b.i32(kPassed)),
              [&] { report(mailbox, verdict, late); });
@@ -361,14 +320,15 @@ private:
       for (auto [round, isLate] : llvm::enumerate(late))
         store("st.relaxed.sys", step(b.advance(entry, kWord), word(int64_t(round)), kWord),
               b.i32(1), isLate);
-    if (sharersOf(type) > 1)
+    if (group.sharers() > 1)
       b.warpBarrier();
-    store("st.release.sys", entry, verdict, isFirst());
-    store("st.release.sys", b.advance(mailbox, kHasFailed), b.i32(1), isFirst());
+    store("st.release.sys", entry, verdict, group.isFirst());
+    store("st.release.sys", b.advance(mailbox, kHasFailed), b.i32(1), group.isFirst());
   }
 
   Lowering &b;
   TeamBarrierType type;
+  Group group;
   Value signals, index, epoch, status;
   /// For each round, the word at a peer that this thread signals.
   SmallVector<Value> targets;
