@@ -107,6 +107,10 @@ Error unreadableBuffer(const char *name, const AddressMap &map, unsigned depthDi
     return problem("{0} is not contiguous along K, which only 16-bit operands may be; store it "
                    "with K innermost, and pass the transposed view if need be",
                    name);
+  if (int64_t row = map.shape.extents()[1 - depthDim] * size; map.addressOf(next) != 1 && row % 32)
+    return problem("{0} has rows of {1} bytes, which no swizzle divides; store it with K innermost "
+                   "and pass the transposed view, or pad the rows to a multiple of 32 bytes",
+                   name, row);
   return problem(
       "no descriptor can describe the {1} buffer {0}; give it the mma_shared layout with "
       "a swizzle of 32, 64 or 128 bytes, and slice it at multiples of 8 rows",

@@ -202,12 +202,10 @@ static LogicalResult branchToBands(hopper::RolesOp op, Lowering &b, ArrayRef<Ban
     changeBudget(b, op.getEntryRegisters(), band.budget);
     LogicalResult result = branchToRoles(b, band.roles, begin, band.endWarp);
     if (!endsKernel(op)) {
-      // A band that finishes early must not take back registers that another has yet to claim.
-      if (band.budget <= op.getEntryRegisters())
-        b.scopeBarrier();
+      // A warpgroup must meet between two changes of its budget. Also, a band that finishes early
+      // must not take back registers that another has yet to claim.
+      b.scopeBarrier();
       changeBudget(b, band.budget, op.getEntryRegisters());
-      if (band.budget > op.getEntryRegisters())
-        b.scopeBarrier();
     }
     return result;
   };

@@ -14,5 +14,8 @@ def CheckProducts : Pass<"hopper-check-products", "::tilewright::tile::KernelOp"
   let description = [{
     Follows the result of each `hopper.wgmma` through loops and branches. It may
     reach only another product's accumulator, or a `hopper.wgmma_wait`.
+
+    A product also goes on reading the registers of a tile `a`. Where a loop may
+    compute that tile again before the product has ended, this adds a wait.
   }];
 }

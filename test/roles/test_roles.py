@@ -1,5 +1,7 @@
 """Warp roles, named barriers and turns."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -71,6 +73,24 @@ def test_ptxas_keeps_the_budgets():
     sass = split.compile(x, x, ((4, 2, 208), (4, 1, 88)), num_warps=12).asm["sass"]
     assert "USETMAXREG.TRY_ALLOC.CTAPOOL UP0, 0xd0" in sass
     assert "USETMAXREG.DEALLOC.CTAPOOL 0x58" in sass
+
+
+def test_a_warpgroup_meets_between_two_changes_of_its_budget():
+    @tw.kernel(num_warps=8)
+    def and_back(x):
+        tw.roles(tw.Role(lambda: None, registers=40), tw.Role(lambda: None, registers=256))
+        x[0] = 1
+
+    steps = re.findall(r"setmaxnreg\.\w+|bar\.sync", and_back.compile(np.zeros(1, np.int32)).asm["ptx"])
+    text = " ".join(steps)
+    assert "setmaxnreg.inc bar.sync setmaxnreg.dec" in text
+    assert "setmaxnreg.dec bar.sync setmaxnreg.inc" in text
+
+
+@pytest.mark.parametrize("make", [tw.Turns, tw.NamedBarrier])
+def test_barriers_outside_a_kernel(make):
+    with pytest.raises(RuntimeError, match="only in a kernel"):
+        make()
 
 
 def test_code_before_and_after_the_roles(device):

@@ -192,3 +192,61 @@ def test_the_user_hears_when_ptxas_serialises():
     a, out = np.zeros((64, 64), np.float16), np.zeros((64, 64), np.float32)
     with pytest.warns(RuntimeWarning, match="C75"):
         hasty.compile(a, a, out, 1, None).asm["cubin"]
+
+
+@tw.kernel
+def streamed(a, b, out, m: tw.constexpr, n: tw.constexpr, k: tw.constexpr, form):
+    """Each trip brings a new tile A, while the product that reads the last one may be in flight."""
+    right, acc = staged(b, (k, n), 128), tw.zeros((m, n), tw.float32)
+    ahead = a.load((0, 0), (m, 16))
+    for depth in range(0, a.shape[1], 16):
+        left = ahead if form == "carried" else a.load((0, depth), (m, 16))
+        acc = tw.wgmma(left, right.slice((depth, 0), (16, n)), acc)
+        if form == "carried":
+            ahead = a.load((0, depth + 16), (m, 16))
+        if form != "never waits":
+            tw.wgmma_wait(pending=0 if form == "waits" else 1)
+    out.store((0, 0), tw.wgmma_wait(acc))
+
+
+@pytest.mark.parametrize(
+    ("form", "waits"), [("never waits", 2), ("one behind", 3), ("carried", 3), ("waits", 2)]
+)
+def test_a_tile_operand_outlives_its_product(device, form, waits):
+    check_product(device, streamed, 64, 64, 64, form=form)
+    a, out = np.zeros((64, 64), np.float16), np.zeros((64, 64), np.float32)
+    assert streamed.compile(a, a, out, 64, 64, 64, form).asm["ptx"].count("wgmma.wait_group") == waits
+
+
+def test_rows_that_no_swizzle_divides():
+    @tw.kernel
+    def narrow(a):
+        tw.wgmma_wait(tw.wgmma(staged(a, (64, 64), 128), tw.shared((64, 24), a.dtype)))
+
+    with pytest.raises(tw.CompileError, match=r"B has rows of 48 bytes.*store it with K innermost"):
+        narrow.compile(np.zeros((64, 64), np.float16))
+
+
+@tw.kernel(num_warps=16)
+def three_consumers(a, out, n: tw.constexpr, registers: tw.constexpr = 160):
+    """Each consumer holds 64 x 256 sums, in products of `n` columns."""
+    left, right = tw.shared((64, 64), a.dtype), tw.shared((64, 256), a.dtype)
+
+    def consume():
+        for column in tw.static_range(0, 256, n):
+            sums = tw.wgmma_wait(tw.wgmma(left, right[:, column : column + n]))
+            out.store((64 * tw.role_index(), column), sums)
+
+    tw.roles(tw.Role(consume, copies=3, registers=registers), tw.Role(lambda: None, registers=32))
+
+
+def test_a_product_too_wide_for_the_registers():
+    a, out = np.zeros((64, 64), np.float16), np.zeros((192, 256), np.float32)
+    with pytest.raises(
+        tw.CompileError, match=r"needs 154 registers.*starts with 128.*N = 128.*at most 12 warps"
+    ):
+        three_consumers.compile(a, out, 256).asm["cubin"]
+    assert three_consumers.compile(a, out, 128).spill_bytes == 0
+    with pytest.warns(RuntimeWarning) as caught:
+        three_consumers.compile(a, out, 128, 48).asm["cubin"]
+    assert any("raise the role's budget" in str(warning.message) for warning in caught)

@@ -91,6 +91,7 @@ def role_index() -> Tile | int:
 
 
 def _declare(kind: str, name: str | None = None, **fields: Any) -> ir.Value:
+    current()  # Says so if this is no kernel.
     declaration = op(f"hopper.{kind}", [], [ir.Type.parse(f"!hopper.{kind}")], **fields)
     if name is not None:
         declaration.attributes["name"] = ir.StringAttr.get(name)

@@ -12,16 +12,18 @@ from tilewright.runtime import _triton
 
 TARGETS = ("sm_80", "sm_89", "sm_90a", "sm_100a")
 
-_MOST_REGISTERS = 255
+_MOST_REGISTERS, _REGISTER_FILE = 255, 65536
 _PACKAGE = str(Path(__file__).parents[1])
 
 # ptxas succeeds after each of these remarks, with a kernel that is slower than the one written.
 _ADVICE = {
+    "C7507": "raise the role's budget, or use a smaller accumulator",
     "C7508": "give the kernel a register cap",
     "C7510": "remove calls, such as a print, from the kernel",
     "C7511": "give the warps more registers, or use a smaller accumulator",
     "C7514": "wait for the wgmma before reading its accumulator",
     "C7515": "wait for the wgmma before writing its accumulator",
+    "C7517": "wait for each wgmma, and give an accumulator in flight to one other at most",
 }
 
 
@@ -90,8 +92,21 @@ def read_report(name: str, report: str) -> tuple[int, int, tuple[str, ...]]:
     return registers, spilled, tuple(messages)
 
 
+def _too_few_registers(name: str, given: int, needed: int) -> str:
+    """ptxas holds each instruction to the registers at launch, even where a role's budget is larger."""
+    warps = _REGISTER_FILE // (needed + -needed % 8) // 128 * 4
+    return (
+        f"one instruction of {name}, such as a wgmma, needs {needed} registers a thread, but the block "
+        f"starts with {given}, and ptxas does not count a role's budget here (C7602); use a narrower "
+        f"product, such as two of N = 128 for one of 256, or at most {warps} warps and no max_registers "
+        f"below {needed}"
+    )
+
+
 def _refusal(name: str, ptx: str, report: str) -> str:
     """ptxas's first errors, each with the line of PTX that it names."""
+    if found := re.search(r"C7602.*?registers \((\d+)\).*?target of (\d+)", report):
+        return _too_few_registers(name, int(found[1]), int(found[2]))
     lines, shown = ptx.split("\n"), [f"ptxas refused {name}:"]
     for message in [m for m in report.splitlines() if not m.startswith("ptxas info")][:8]:
         shown.append(f"  {message}")
