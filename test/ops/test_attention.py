@@ -165,6 +165,11 @@ def test_order_of_turns(consumers, turns, seed):
         ([*[(1, 1, 8, 64)] * 2, (1, 1, 9, 64)], np.float16, {}, ValueError, "give k and v one shape"),
         ([(1, 1, 8, 64)] * 3, np.float16, {"bottom_right": True}, ValueError, "pass causal=True"),
         ([(1, 1, 8, 64)] * 3, np.float16, {"scale": math.nan}, ValueError, "pass a finite number"),
+        ([(1, 1, 8, 64)] * 3, np.float16, {"scale": 1e39}, ValueError, "that float32 holds"),
+        ([(1, 1, 8, 64)] * 3, np.float16, {"scale": np.ones(2)}, TypeError, "pass one number"),
+        ([(1, 1, 8, 64)] * 3, np.float16, {"causal": np.eye(8)}, TypeError, "in a score function"),
+        ([(1, 1, 8, 64)] * 3, np.float16, {"score": lambda *_: None}, tw.CompileError, "the new scores"),
+        ([(1, 1, 8, 64)] * 3, np.float16, {"score": lambda s, *_: s > 0}, tw.CompileError, "returns a mask"),
     ],
 )
 def test_bad_arguments(shapes, dtype, options, error, words):

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+import tilewright as tw
 from tilewright.ops import _arrays
 from tilewright.ops._attention_config import HEAD_DIMENSIONS, Config, choose
 from tilewright.ops._attention_kernel import Problem, kernel_for
 
 _LARGEST_EXTENT = 2**30 - 1  # Positions are int32, and a tile may overshoot.
+_LARGEST_SCALE = 2.0**127  # The kernel multiplies it by log2(e) in float32.
 
 
 def attention(
@@ -49,11 +52,15 @@ def attention(
         raise ValueError("bottom_right aligns the causal mask, but there is none; pass causal=True too")
     if score is not None and not callable(score):
         raise TypeError(f"score is a {type(score).__name__}; pass a function of the scores and their place")
-    scale = q.shape[3] ** -0.5 if scale is None else float(scale)
-    if not math.isfinite(scale):
-        raise ValueError(f"scale is {scale}; pass a finite number")
+    if math.prod(getattr(causal, "shape", ())) != 1:
+        raise TypeError(
+            "causal is an array; pass True or False, and apply any other mask in a score function"
+        )
+    scale = q.shape[3] ** -0.5 if scale is None else _checked_scale(scale)
     if scale < 1e-30 and score is None:
         score = _unchanged  # The kernel otherwise scales after the maximum, which needs a positive factor.
+    elif score is not None:
+        score = _CheckedScore(score)
 
     out = _arrays.empty(tuple(q.shape), kind, q)
     lse = _arrays.empty(tuple(q.shape[:3]), "float32", q) if return_lse else None
@@ -86,6 +93,31 @@ def run(config: Config, q: Any, *others: Any) -> None:
     grid, problem = launch_arguments(config, q, *others)
     kernel = kernel_for(config)
     (kernel.simulate if isinstance(q, np.ndarray) else kernel)[grid](problem)
+
+
+def _checked_scale(scale: Any) -> float:
+    try:
+        number = float(scale)
+    except (TypeError, ValueError):
+        raise TypeError(f"scale is a {type(scale).__name__}; pass one number") from None
+    if not abs(number) <= _LARGEST_SCALE:
+        raise ValueError(f"scale is {scale}; pass a finite number that float32 holds")
+    return number
+
+
+@dataclass(frozen=True)
+class _CheckedScore:
+    """A user's function of the scores, whose result is checked as the kernel is compiled."""
+
+    function: Any
+
+    def __call__(self, scores: tw.Tile, *place: Any) -> Any:
+        result = self.function(scores, *place)
+        assert isinstance(result, tw.Tile | int | float), "the score function must return the new scores"
+        assert not isinstance(result, tw.Tile) or result.dtype != tw.bool_, (
+            "the score function returns a mask; return tw.where(mask, scores, -math.inf)"
+        )
+        return result
 
 
 def _unchanged(scores: Any, *place: Any) -> Any:
