@@ -6,6 +6,7 @@ import random
 import ml_dtypes
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 
 import tilewright as tw
 from tilewright.ops import _arrays, _gemm
@@ -317,6 +318,14 @@ def test_bad_epilogues():
         (ValueError, "a stored mask overlaps a mask", lambda: ep.relu(ep.mask(bits), mask=bits)),
         (ValueError, "overlaps a matrix", lambda: ep.store(ep.matrix(wide[:, 1:25]), wide[:, 24:])),
         (ValueError, "overlaps a;", lambda: ep.store(ep.acc, a[:, :24])),
+        (ValueError, "a stored output has a negative stride", lambda: ep.store(ep.acc, wide[::-1, :24])),
+        (ValueError, "elements overlap", lambda: ep.store(ep.acc, as_strided(wide, (16, 24), (16, 4)))),
+        (TypeError, "do not compare", lambda: (ep.acc == 0) * ep.acc),
+        (TypeError, "do not compare", lambda: (ep.acc != 0) * ep.acc),
+        (TypeError, "do not compare", lambda: ep.acc > 0),
+        (TypeError, "no option 'round'", lambda: ep.relu(ep.acc, mask=bits, round="up")),
+        (TypeError, r"pass ep.apply\(function", lambda: tw.exp),
+        (tw.CompileError, "keep it elementwise", lambda: ep.apply(lambda x: tw.sum(x, axis=1), ep.acc)),
         (ValueError, "over 256 nodes", lambda: sum([ep.acc] * 2000)),
         (tw.CompileError, "test_epilogues.py.*tw.exp", lambda: ep.apply(lambda x: math.exp(x), ep.acc)),
         (tw.CompileError, "must return one tile", lambda: ep.apply(lambda x: (x, x), ep.acc)),

@@ -5,11 +5,13 @@ import warnings
 import ml_dtypes
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 
 import tilewright as tw
 from tilewright.ops import _gemm
 from tilewright.ops._gemm_config import Config, Plan, Problem, choose
 from tilewright.ops._gemm_kernel import kernel_for
+from tilewright.testing import Device
 
 BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 GUARD = 48.0
@@ -148,6 +150,19 @@ def test_the_result_is_a_new_array(device):
     np.testing.assert_allclose(out, a.astype(np.float64) @ b, atol=1e-5)
 
 
+def test_broadcast_operands():
+    a, b = matrix((2, 16, 32), BF16, 1), matrix((32, 24), BF16, 2)
+    check(Device(is_gpu=False), np.broadcast_to(a[0], a.shape), np.broadcast_to(b[:1], b.shape))
+
+
+def test_out_may_be_other_columns_of_an_operands_matrix():
+    whole, b = matrix((16, 56), np.float16, 1), matrix((32, 24), np.float16, 2)
+    tw.ops.gemm(whole[:, :32], b, out=whole[:, 32:])
+    np.testing.assert_allclose(whole[:, 32:], whole[:, :32].astype(np.float64) @ b, rtol=1e-3, atol=1e-4)
+    with pytest.raises(ValueError, match="out overlaps a"):
+        tw.ops.gemm(whole[:, :32], b, out=whole[:, 31:55])
+
+
 def test_few_tiles_with_a_long_k_are_split():
     def parts(m, n, k):
         return choose(Problem(1, m, n, k, 2, 2, True, False, 132)).parts
@@ -170,6 +185,13 @@ SQUARE = np.zeros((8, 8), np.float16)
         (np.stack([SQUARE] * 2), np.stack([SQUARE] * 3), {}, ValueError, "batch of 2, but b has one of 3"),
         (SQUARE, SQUARE, {"out": SQUARE[:4].copy()}, ValueError, "out has the shape"),
         (SQUARE.copy(), SQUARE, {"out": SQUARE}, ValueError, "out overlaps b"),
+        (SQUARE, SQUARE, {"out": SQUARE.copy()[::-1]}, ValueError, "out has a negative stride"),
+        (SQUARE, SQUARE, {"out": as_strided(SQUARE.copy(), strides=(8, 2))}, ValueError, "elements overlap"),
+        (SQUARE, SQUARE, {"out_dtype": [1]}, TypeError, r"out_dtype is \[1\]"),
+        (SQUARE, SQUARE, {"alpha": None}, TypeError, "alpha is a NoneType"),
+        (SQUARE, SQUARE, {"c": SQUARE, "beta": SQUARE[0]}, ValueError, r"beta has the shape \(8,\)"),
+        (SQUARE, SQUARE, {"bias": SQUARE}, ValueError, r"bias has the shape \(8, 8\)"),
+        (SQUARE, SQUARE, {"bias": np.zeros(8, complex)}, TypeError, "the dtype of bias is .*complex128"),
     ],
 )
 def test_bad_arguments(a, b, keywords, error, message):

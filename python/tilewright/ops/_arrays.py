@@ -34,6 +34,19 @@ def dtype_name(dtype: Any) -> str:
     return np.dtype(dtype).name
 
 
+def type_name(dtype: Any, argument: str) -> str:
+    """The same for a user's argument, which must be a type that kernels have."""
+    try:
+        name = dtype_name(dtype)
+    except (TypeError, ValueError):
+        name = ""
+    if not isinstance(getattr(tw, "bool_" if name == "bool" else name, None), tw.DType):
+        raise TypeError(
+            f"{argument} is {dtype!r}, which kernels lack; use an element type such as tw.float32"
+        )
+    return name
+
+
 def strides_of(array: Any) -> tuple[int, ...]:
     """In elements."""
     if isinstance(array, np.ndarray):
@@ -43,16 +56,6 @@ def strides_of(array: Any) -> tuple[int, ...]:
 
 def address_of(array: Any) -> int:
     return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data_ptr())
-
-
-def overlap(first: Any, second: Any) -> bool:
-    """Whether the ranges of addresses that two arrays span meet. Neither may be empty."""
-    starts, ends = [], []
-    for array in (first, second):
-        reaches = [(n - 1) * s * array.itemsize for n, s in zip(array.shape, strides_of(array), strict=True)]
-        starts.append(address_of(array) + sum(min(reach, 0) for reach in reaches))
-        ends.append(address_of(array) + sum(max(reach, 0) for reach in reaches) + array.itemsize)
-    return max(starts) < min(ends)
 
 
 def empty(shape: tuple[int, ...], dtype: str, like: Any) -> Any:

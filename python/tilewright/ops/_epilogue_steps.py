@@ -12,6 +12,8 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import tilewright as tw
 
 type Index = Any  # A Python or a run-time integer.
@@ -60,19 +62,15 @@ class Fused(NamedTuple):
     """An epilogue as an argument of the kernel. Its strings and functions are compiled in.
 
     Attributes:
-        steps: Each names a method of `Chunk` and its arguments: `acc`, `%i` for the value of step i, `$i` for
-            operand i, and `=word` for a word. With none, the result is the accumulator.
+        steps: Each line names a method of `Chunk` and its arguments: `acc`, `%i` for the value of step i,
+            `$i` for operand i, and `=word` for a word. With none, the result is the accumulator.
         operands: Arrays, numbers and functions.
         registers: About how many registers of a thread the inputs and the working of one chunk take.
     """
 
-    steps: tuple[str, ...]
+    steps: str
     operands: tuple[Any, ...]
     registers: tw.constexpr[int] = 0
-
-    def shared_bytes(self, chunk_shape: tuple[int, int]) -> int:
-        """The shared memory that it takes in each consumer."""
-        return 0
 
     def begin(self, chunk_shape: tuple[int, int]) -> "Run":
         return Run(self, chunk_shape)
@@ -109,7 +107,7 @@ class Chunk:
     """The steps, at one place. A step that reads has `_read_` before its name for the first half."""
 
     def __init__(self, fused: Fused, batch: Index, row: Index, column: Index, shape: tuple[int, int]) -> None:
-        self._steps = [step.split() for step in fused.steps]
+        self._steps = [step.split() for step in fused.steps.splitlines()]
         self._batch, self._row, self._column, self._shape = batch, row, column, shape
         self._values: dict[str, Any] = {f"${i}": operand for i, operand in enumerate(fused.operands)}
         self._values |= {word: word[1:] or None for step in self._steps for word in step if word[0] == "="}
@@ -196,8 +194,16 @@ class Chunk:
         if function == "drelu":
             tiles[1] = inputs[1]  # Bits need not pass through floats.
         result = (_FUNCTIONS[function] if isinstance(function, str) else function)(*tiles)
-        assert isinstance(result, tw.Tile | int | float), "the function of an epilogue must return one tile"
-        return result if isinstance(result, tw.Tile) else tw.cast(result, compute)
+        if isinstance(result, int | float):
+            return tw.cast(result, compute)
+        name = getattr(function, "__name__", type(function).__name__)
+        assert isinstance(result, tw.Tile), f"the epilogue's function {name} must return one tile"
+        shapes = [tile.shape for tile in tiles]
+        assert result.shape in ((), np.broadcast_shapes(*shapes), *shapes), (
+            f"the epilogue's function {name} makes {result} from the shapes {shapes}; it sees only a chunk "
+            "of the matrix at a time, so keep it elementwise"
+        )
+        return result
 
     def convert(self, value: tw.Tile, dtype: str, rounding: str | None) -> tw.Tile:
         return tw.cast(

@@ -5,14 +5,15 @@ form is worked out once.
 """
 
 import functools
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilewright.language._trace import KernelError
 from tilewright.ops import _arrays
 from tilewright.ops import epilogue as ep
 from tilewright.ops._epilogue_steps import Fused, registers_for
+from tilewright.ops._regions import Region
 from tilewright.ops.epilogue import Expression
 
 _MOST_NODES = 256
@@ -75,7 +76,12 @@ def make_epilogue(
         TypeError: Something is no array of the right kind, or no expression.
         ValueError: A shape does not fit, or an output overlaps another array.
     """
-    tree = ep.acc if epilogue is None else epilogue(ep.acc) if callable(epilogue) else epilogue
+    try:
+        tree = ep.acc if epilogue is None else epilogue(ep.acc) if callable(epilogue) else epilogue
+    except KernelError:
+        raise TypeError(
+            "the epilogue is a function in the kernel language; pass ep.apply(function, ep.acc)"
+        ) from None
     roots = tree if isinstance(tree, (tuple, list)) and tree else (tree,)
     if any(type(root) is not Expression for root in roots):
         raise TypeError(
@@ -83,45 +89,27 @@ def make_epilogue(
         )
     walk = _Walk()
     # These stay alive, for the walk knows nodes by their ids.
-    factors = [
-        None if isinstance(value, (int, float)) and value == idle else ep.scalar(value)
-        for value, idle in ((alpha, 1), (0 if c is None else beta, 0))
-    ]
+    factors = _factor("alpha", alpha, 1), _factor("beta", 0 if c is None else beta, 0)
     program = _compile(
         tuple([walk.operand(value) for value in (out, out.shape[-1], a, b, c, bias)]),
         tuple([None if node is None else walk.node(node) for node in (*factors, *roots)]),
         tuple(walk.nodes),
     )
     operands = walk.operands
-    addresses = {region.place: _arrays.address_of(operands[region.place]) for region in program.regions}
+    addresses = {place: _arrays.address_of(operands[place]) for place in program.regions}
     for first, second, may_be_same in program.pairs:
-        gap = addresses[second.place] - addresses[first.place]
-        if first.start - second.end < gap < first.end - second.start:
-            first.check_apart(second, gap, may_be_same)
+        gap = addresses[second] - addresses[first]
+        program.regions[first].check_apart(program.regions[second], gap, may_be_same)
     return Fused(program.steps, tuple([operands[place] for place in program.places]), program.registers)
 
 
-class _Region:
-    """The bytes that an array with elements spans, counted from its address."""
-
-    def __init__(self, name: str, array: _Operand) -> None:
-        self.name, self.place, self._size = name, array.place, array.dtype.itemsize
-        # For three dimensions; a step is 0 where there is no second element.
-        self._shape = (1, 1, 1, *array.shape)[-3:]
-        strides = (0, 0, 0, *array.strides)[-3:]
-        self._steps = [s * self._size * (n > 1) for n, s in zip(self._shape, strides, strict=True)]
-        reaches = [(n - 1) * step for n, step in zip(self._shape, self._steps, strict=True)]
-        self.start = sum(min(reach, 0) for reach in reaches)
-        self.end = sum(max(reach, 0) for reach in reaches) + self._size
-
-    def check_apart(self, other: "_Region", gap: int, may_be_same: bool) -> None:
-        """For spans that meet, with `other` starting `gap` bytes later. Columns of one matrix pass."""
-        if may_be_same and not gap and (self._shape, self._steps) == (other._shape, other._steps):
-            return
-        pitch = math.gcd(*self._steps[:-1], *other._steps[:-1])
-        own, others = ((r._shape[-1] - 1) * r._steps[-1] + r._size for r in (self, other))
-        if not pitch or min(own, others) <= 0 or not own <= gap % pitch <= pitch - others:
-            raise ValueError(f"{self.name} overlaps {other.name}; pass separate arrays")
+def _factor(name: str, value: Any, idle: int) -> Expression | None:
+    if isinstance(value, (int, float)) and value == idle:
+        return None
+    try:
+        return ep.scalar(value)
+    except TypeError:
+        raise TypeError(f"{name} is a {type(value).__name__}; pass a float, or an array with one") from None
 
 
 class _Program:
@@ -130,21 +118,23 @@ class _Program:
     Attributes:
         steps, registers: Those of the `Fused`.
         places: Which of the walk's operands it takes.
-        regions: The arrays that are read or written.
+        regions: The arrays that are read or written, by their places.
         pairs: Two of those that must not overlap, and whether they may be the same view.
     """
 
     def __init__(self, fixed: tuple[Any, ...], roots: tuple[Any, ...], nodes: tuple[Any, ...]) -> None:
         out, self._columns, a, b, c, bias = (fields and _Operand(*fields) for fields in fixed)
         self._out, self._c = out, c
-        self.steps: tuple[str, ...] = ()
+        self._steps: list[str] = []
         self.places: list[int] = []
         self.registers = 0
-        self._reads: list[_Region] = []
-        self._writes = [_Region("the result", out)]
+        self.regions = {out.place: Region("the result", out)}
+        self._reads: list[int] = []
+        self._writes = [out.place]
         self._known = {id(ep.acc): "acc"}
-        if c is not None:
-            self._check("matrix", c, "c")
+        for step, array, name in (("matrix", c, "c"), ("row", bias, "bias")):
+            if array is not None:
+                self._check(step, array, name)
         trees: list[Expression] = []
         for step, *parts in nodes:
             arguments = [
@@ -154,22 +144,30 @@ class _Program:
                 getattr(ep, step) if step in ("acc", "source") and not parts else Expression(step, *arguments)
             )
         alpha, beta, *results = (None if number is None else trees[number] for number in roots)
+        for factor, name in ((alpha, "alpha"), (beta, "beta")):
+            if factor is not None and factor._step == "scalar":
+                self._check("scalar", factor._arguments[0], name)
         linear = ep.acc if alpha is None else alpha * ep.acc
         linear = linear if beta is None else ep.multiply_add(beta, ep.source, linear)
         linear = linear if bias is None else linear + Expression("row", bias)
         self._known[id(ep.acc)] = self._add(linear)
         result, *_ = map(self._add, results)
-        if any(text.startswith(_LONG_STEPS) for text in list[str](self.steps)):
+        if any(text.startswith(_LONG_STEPS) for text in self._steps):
             self.registers += _WORKING_REGISTERS
-        self.steps += () if result == "acc" and not self.steps else (f"result {result}",)
+        self.steps = "\n".join([*self._steps, f"result {result}"]) if self._steps else ""
 
-        written, operands = self._writes, [_Region(n, x) for n, x in (("a", a), ("b", b)) if 0 not in x.shape]
-        self.regions = [] if 0 in out.shape else [*written, *self._reads, *operands[: 2 * len(written) - 2]]
+        if 0 in out.shape:
+            self.regions, self._writes = {}, []
+        operands = {x.place: Region(name, x) for name, x in (("a", a), ("b", b)) if 0 not in x.shape}
+        if len(self._writes) > 1:  # The result has been checked, in itself and against the operands.
+            self.regions |= operands
+        for place in self._writes[1:]:
+            self.regions[place].check_output()
         # A chunk of the result is stored last, so it may replace the same chunk of an input.
         self.pairs = [
-            (region, other, at == 0)
-            for at, region in enumerate(written if self.regions else ())
-            for other in (*written[:at], *self._reads, *(operands if at else ()))
+            (place, other, at == 0)
+            for at, place in enumerate(self._writes)
+            for other in (*self._writes[:at], *self._reads, *(operands if at else ()))
         ]
 
     def _add(self, node: Any) -> str:
@@ -187,11 +185,12 @@ class _Program:
                 )
             if step not in ("number", "call", "convert", "zero"):
                 self._check(step, arguments[0], name)
-                (self._writes if step in _WRITES else self._reads).append(_Region(name, arguments[0]))
+                (self._writes if step in _WRITES else self._reads).append(arguments[0].place)
+                self.regions[arguments[0].place] = Region(name, arguments[0])
                 self.registers += registers_for(step, arguments[0].dtype.itemsize)
             names = [self._add(x) for x in (*arguments, *[self._columns] * (step == "store_mask"))]
-            self.steps += (" ".join([step, *names]),)
-            self._known[id(node)] = f"%{len(self.steps) - 1}"
+            self._steps.append(" ".join([step, *names]))
+            self._known[id(node)] = f"%{len(self._steps) - 1}"
         return self._known[id(node)]
 
     def _check(self, step: str, array: Any, name: str) -> None:
@@ -203,7 +202,8 @@ class _Program:
             )
         batch, m, n = (1, *self._out.shape)[-3:]
         is_mask, shape = step.endswith("mask"), tuple(array.shape)
-        if is_mask and _arrays.dtype_name(array.dtype) != "uint8":
+        dtype = _arrays.type_name(array.dtype, f"the dtype of {name}")
+        if is_mask and dtype != "uint8":
             raise TypeError(f"{name} has the dtype {array.dtype}; make it uint8, with a byte for 8 columns")
         inner = {"scalar": (), "row": (n,), "column": (m,)}.get(step, (m, -(-n // 8) if is_mask else n))
         is_shared = shape in (inner, (1, *inner))
@@ -212,9 +212,6 @@ class _Program:
             raise ValueError(
                 f"{name} has the shape {shape}, but for a product of {m} x {n} it must be {wanted}"
             )
-        repeats = any(stride == 0 and extent > 1 for extent, stride in zip(shape, array.strides, strict=True))
-        if step in _WRITES and repeats and 0 not in shape:
-            raise ValueError(f"{name} has a stride of 0, so its elements overlap; pass an array of its own")
 
 
 _compile = functools.lru_cache(maxsize=4096)(_Program)

@@ -11,10 +11,11 @@ from tilewright.ops._epilogue_steps import Fused
 from tilewright.ops._fused import make_epilogue
 from tilewright.ops._gemm_config import CHUNK, ROW_BYTES, Plan, Problem, choose
 from tilewright.ops._gemm_kernel import copy_matrices, kernel_for, sum_parts
+from tilewright.ops._regions import Region
 
 _FP8 = ("float8_e4m3fn", "float8_e5m2")
 _OUTPUT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2} | dict.fromkeys(_FP8, 1)
-_PLAIN = Fused((), ())
+_PLAIN = Fused("", ())
 _LARGEST_EXTENT = 2**30 - 1  # Positions are int32, and a tile may overshoot.
 # An operand that TMA cannot load is copied first if it is read this often, in a product this large.
 _REUSE_FOR_A_COPY, _WORK_FOR_A_COPY = 256, 2**28
@@ -43,8 +44,8 @@ def gemm(
         b: [K, N] or [batch, K, N], of the same type; the two fp8 types may be mixed. If only one operand has
             a batch, the other serves all of it.
         c: A matrix like the result. It is not read where `beta` is 0.
-        alpha: A number.
-        beta: A number.
+        alpha: A number, or an array with one, or with one for each of the batch.
+        beta: Likewise.
         bias: N numbers, added to each row.
         epilogue: An expression tree that is applied before the result is stored.
         out_dtype: float32 or a type that the operands may have. By default theirs, or bfloat16 for fp8.
@@ -62,17 +63,19 @@ def gemm(
     except AttributeError:
         _arrays.on_gpu(a=a, b=b, **({} if out is None else {"out": out}))
         raise
-    shape, result_type, problem, copies = _examine(left, right, given, out_dtype, bool(fast_accumulation))
+    if out_dtype is not None:
+        out_dtype = _arrays.type_name(out_dtype, "out_dtype")
+    shape, result_type, problem, copies, regions = _examine(
+        left, right, given, out_dtype, bool(fast_accumulation)
+    )
     if out is None:
         out = _arrays.empty(shape, result_type, a)
-    else:
-        _check_apart(out, a=a, b=b)
+    for region, operand in zip(regions[1:], (a, b), strict=False):
+        regions[0].check_apart(region, _arrays.address_of(operand) - _arrays.address_of(out))
     fused = _PLAIN
     if not (c is bias is epilogue is None and type(alpha) is float and alpha == 1):
         fused = make_epilogue(out, c=c, alpha=alpha, beta=beta, bias=bias, epilogue=epilogue, a=a, b=b)
-        problem = problem._replace(
-            epilogue_bytes=fused.shared_bytes((CHUNK, CHUNK)), epilogue_registers=fused.registers
-        )
+        problem = _with_epilogue(problem, fused.registers)
     if 0 in shape:
         return out
     if copies[0]:
@@ -81,6 +84,11 @@ def gemm(
         b = _aligned_copy(b.swapaxes(-1, -2)).swapaxes(-1, -2)
     _run(a, b, out, fused, choose(problem))
     return out
+
+
+@functools.lru_cache(maxsize=4096)
+def _with_epilogue(problem: Problem, registers: int) -> Problem:
+    return problem._replace(epilogue_registers=registers)
 
 
 def _aligned_copy(x: Any) -> Any:
@@ -132,9 +140,14 @@ class _Array(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def _examine(
-    a: _Array, b: _Array, out: _Array | None, out_dtype: Any, fast_accumulation: bool
-) -> tuple[tuple[int, ...], str, Problem, list[bool]]:
-    """Checks a call, and returns the result's shape and type, the problem, and which operands to copy."""
+    a: _Array, b: _Array, out: _Array | None, out_dtype: str | None, fast_accumulation: bool
+) -> tuple[tuple[int, ...], str, Problem, list[bool], list[Region]]:
+    """Checks a call, as far as that needs no address.
+
+    Returns:
+        The result's shape and type; the problem; which operands to copy; and the regions of `out`, `a` and
+        `b`, if they could overlap.
+    """
     arrays = {"a": a, "b": b} | ({} if out is None else {"out": out})
     if len({x.device for x in arrays.values()}) > 1 or (isinstance(a.device, str) and a.device != "numpy"):
         places = {
@@ -148,12 +161,10 @@ def _examine(
         raise ValueError(
             f"out has the shape {tuple(out.shape)}, but the product has {shape}; make them equal"
         )
-    if (
-        out is not None
-        and 0 not in shape
-        and any(n > 1 and s <= 0 for n, s in zip(shape, out.strides, strict=True))
-    ):
-        raise ValueError("out has a stride of 0 or less; pass an array of its own")
+    regions = []
+    if out is not None and 0 not in shape:
+        regions = [Region("out", out), *([Region("a", a), Region("b", b)] if a.shape[-1] else [])]
+        regions[0].check_output()
     batch, m, n = (1, *shape)[-3:]
     suits = a.suits_tma(-1), b.suits_tma(-2)
     is_large = batch * m * n * a.shape[-1] >= _WORK_FOR_A_COPY
@@ -171,14 +182,13 @@ def _examine(
         promote=a.dtype.itemsize == 1 and not fast_accumulation,
         multiprocessors=_arrays.multiprocessors_of(a.device if isinstance(a.device, int) else None),
     )
-    return shape, result_type, problem, copies
+    return shape, result_type, problem, copies, regions
 
 
-def _result_type(a: _Array, b: _Array, out: _Array | None, out_dtype: Any) -> str:
+def _result_type(a: _Array, b: _Array, out: _Array | None, given: str | None) -> str:
     left, right = _arrays.dtype_name(a.dtype), _arrays.dtype_name(b.dtype)
     if not (left in _FP8 and right in _FP8) and (left != right or left not in ("float16", "bfloat16")):
         raise TypeError(f"gemm cannot multiply {left} by {right}; make both float16, bfloat16 or fp8")
-    given = None if out_dtype is None else _arrays.dtype_name(out_dtype)
     if out is not None:
         if given not in (None, _arrays.dtype_name(out.dtype)):
             raise TypeError(f"out is {out.dtype}, but out_dtype is {given}; leave out_dtype out")
@@ -199,9 +209,3 @@ def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     if max(*a, *b) > _LARGEST_EXTENT:
         raise ValueError(f"gemm takes extents below 2**30, but got {a} and {b}; multiply in pieces")
     return (*(batches - {1} or batches), a[-2], b[-1])
-
-
-def _check_apart(out: Any, **operands: Any) -> None:
-    for name, operand in operands.items():
-        if 0 not in out.shape and 0 not in operand.shape and _arrays.overlap(out, operand):
-            raise ValueError(f"out overlaps {name}, which is read while it is written; pass another array")

@@ -11,8 +11,7 @@ import numbers
 from collections.abc import Callable
 from typing import Any, NoReturn, TypedDict, Unpack
 
-import tilewright as tw
-from tilewright.ops._arrays import dtype_name
+from tilewright.ops._arrays import type_name
 
 __all__ = [
     "Expression",
@@ -63,7 +62,7 @@ class Expression:
         """Rounds to another type: "nearest_even" (the default), "toward_zero", "down" or "up"."""
         if rounding is not None and rounding not in _ROUNDINGS:
             raise ValueError(f"rounding is {rounding!r}; choose from {', '.join(map(repr, _ROUNDINGS))}")
-        return Expression("convert", self, _type_name(dtype), rounding)
+        return Expression("convert", self, type_name(dtype, "dtype"), rounding)
 
     def __mul__(self, other: _Input) -> "Expression":
         return _node("mul", _factors(self, other))
@@ -74,6 +73,13 @@ class Expression:
     def __bool__(self) -> NoReturn:
         raise TypeError("an epilogue has no truth value; choose elementwise with ep.apply and tw.where")
 
+    def __eq__(self, other: object) -> NoReturn:
+        raise TypeError(
+            "expressions do not compare; do that in a function: ep.apply(lambda x: x > 0, ep.acc)"
+        )
+
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__
+    __hash__ = object.__hash__
     __rmul__ = __mul__
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
@@ -85,13 +91,6 @@ acc = Expression("acc")
 
 source = Expression("source")
 """The matrix `c` of `gemm`, or zeros without one. In `beta * source`, it is not read where beta is 0."""
-
-
-def _type_name(dtype: Any) -> str:
-    name = dtype_name(dtype)
-    if not isinstance(getattr(tw, "bool_" if name == "bool" else name, None), tw.DType):
-        raise TypeError(f"{dtype!r} is no element type; use one such as tw.float32")
-    return name
 
 
 def _input(value: Any) -> Expression:
@@ -117,8 +116,11 @@ def _node(
     compute: Any = None,
     dtype: Any = None,
     rounding: str | None = None,
+    **unknown: Any,
 ) -> Expression:
-    compute = "float32" if compute is None else _type_name(compute)
+    for name in unknown:
+        raise TypeError(f"a node has no option '{name}'; it takes compute, dtype and rounding")
+    compute = "float32" if compute is None else type_name(compute, "compute")
     return _rounded(Expression("call", function, compute, *map(_input, inputs)), dtype, rounding)
 
 
@@ -176,9 +178,10 @@ def _masked(name: str, inputs: tuple[Any, ...], bits: Any, types: _Types) -> Exp
     if bits is None:
         return _node(name, inputs, **types)
     x = _input(inputs[0])
-    rest: dict[str, Any] = {"dtype": None, "rounding": None, **types}
-    value = _node(name, (x, *inputs[1:]), rest.pop("compute", None))
-    return _rounded(Expression("store_mask", bits, value, x), **rest)
+    rest: dict[str, Any] = {**types}
+    dtype, rounding = rest.pop("dtype", None), rest.pop("rounding", None)
+    value = _node(name, (x, *inputs[1:]), **rest)
+    return _rounded(Expression("store_mask", bits, value, x), dtype, rounding)
 
 
 def relu(x: _Input, *, mask: Any = None, **types: Unpack[_Types]) -> Expression:
