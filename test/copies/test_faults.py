@@ -170,6 +170,13 @@ def a_stage_that_is_never_filled(x, out, faulty):
     out.store((0, 0), ring.wait().tile.load())
 
 
+@tw.kernel
+def a_slot_past_the_last(x, out, faulty):
+    buffer = tw.shared(SHAPE, x.dtype, slots=2)[tw.where(faulty, 2, 1)]
+    buffer.store(x.load((0, 0), SHAPE))
+    out.store((0, 0), buffer.load())
+
+
 @pytest.mark.parametrize(
     ("kernel", "error", "words"),
     [
@@ -188,6 +195,7 @@ def a_stage_that_is_never_filled(x, out, faulty):
         (bulk_size_off_16_bytes, tw.sim.AccessError, "multiple of 16, not 1020"),
         (bulk_copy_past_the_array, tw.sim.AccessError, "out of bounds"),
         (a_stage_that_is_never_filled, tw.sim.DeadlockError, "0 of 1 arrivals"),
+        (a_slot_past_the_last, tw.sim.AccessError, "Check the index of the slot"),
     ],
     ids=lambda value: value.__name__ if isinstance(value, tw.KernelFunction) else "",
 )
@@ -199,6 +207,18 @@ def test_the_fault_is_reported_and_its_twin_runs(device, kernel, error, words):
     assert "test_faults.py" in str(caught.value)
     device.run(kernel, blocks, x, out, False)
     np.testing.assert_array_equal(out, x)
+
+
+def test_a_barrier_that_its_cluster_does_not_know():
+    @tw.kernel(cluster_size=2)
+    def signal(cluster: tw.constexpr):
+        for barrier in tw.Mbarrier(slots=2, cluster=cluster):
+            barrier.arrive(block=1 - tw.cluster_rank())
+            barrier.wait(0)
+
+    with pytest.raises(tw.sim.AccessError, match="cluster=True"):
+        signal.simulate[2](False)
+    signal.simulate[2](True)
 
 
 def test_a_missing_proxy_fence():

@@ -30,7 +30,7 @@ UNKNOWN = "ld.shared.b32 r1, [own];"
         ("ld.global.b32 r0, [out+2];", "misaligned access at byte 2 of argument `out`"),
         ("ld.shared.v4.b32 {r0, r1, r2, r3}, [own];", "multiple of 16, and is 4 past"),
         ("ld.shared.b32 r0, [bar+256];", "Is `shared_bytes` right"),
-        ("ld.shared.b32 r0, [s+-4];", "at byte -4 of shared memory"),
+        ("ld.shared.b32 r0, [s+-4];", r"at byte -4 of shared memory, which has \d+ bytes\n"),
         ("ld.global.b32 r0, [null+8];", "0x8 is null"),
         ("st.global.b32 [fixed], 1;", "argument `fixed`, which is read-only"),
         (".local .b32 word; st.local.b32 [word+4], 0;", "byte 4 of local memory"),

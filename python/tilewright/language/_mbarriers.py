@@ -1,5 +1,6 @@
 """mbarriers, clusters and fences."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from tilewright.language import _dtypes as types
@@ -58,6 +59,9 @@ class Mbarrier:
         one._buffer = self._buffer
         one._index = constant_range(index, self._buffer.shape[0])[0] if isinstance(index, int) else index
         return one
+
+    def __iter__(self) -> Iterator["Mbarrier"]:
+        return (self[index] for index in range(self._buffer.shape[0]))
 
     def _operands(self) -> list[Any]:
         if self._index is None:

@@ -15,7 +15,7 @@ from ._clocks import Agents
 from ._cluster import Cluster
 from ._decoder import literal
 from ._errors import LaunchError, UnsupportedError
-from ._memory import FIRST_SHARED, RANK_SHIFT, Memory, Window
+from ._memory import FIRST_SHARED, MAX_SHARED_BYTES, RANK_SHIFT, Memory, Window
 from ._program import Program, Symbol
 from ._report import Report
 from ._stamps import AGENT
@@ -30,7 +30,6 @@ Triple = tuple[int, int, int]
 # The limits of an H100.
 _MULTIPROCESSORS = 132
 _MAX_THREADS = 1024
-_MAX_SHARED_BYTES = 232448
 _MAX_CLUSTER = 16
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _SHUFFLE_WINDOW = 8
@@ -140,14 +139,14 @@ class Launch:
         static_end = FIRST_SHARED + program.sizes["shared"]
         self._dynamic_start = static_end + -static_end % program.dynamic_align
         self.shared_end = self._dynamic_start + given.shared_bytes if given.shared_bytes else static_end
-        if given.shared_bytes < 0 or self.shared_end - FIRST_SHARED > _MAX_SHARED_BYTES:
+        if given.shared_bytes < 0 or self.shared_end - FIRST_SHARED > MAX_SHARED_BYTES:
             raise LaunchError(
-                f"a block has 0 to {_MAX_SHARED_BYTES} bytes of shared memory; this one asks for "
+                f"a block has 0 to {MAX_SHARED_BYTES} bytes of shared memory; this one asks for "
                 f"{given.shared_bytes} and has {program.sizes['shared']} more in variables"
             )
         self.local_bytes = program.sizes["local"] + -program.sizes["local"] % 32
         per_multiprocessor = min(
-            32, 2 * _MAX_THREADS // (warps * WARP), (_MAX_SHARED_BYTES + FIRST_SHARED) // self.shared_end
+            32, 2 * _MAX_THREADS // (warps * WARP), (MAX_SHARED_BYTES + FIRST_SHARED) // self.shared_end
         )
         self.capacity = _MULTIPROCESSORS * per_multiprocessor // self.cluster_blocks
 

@@ -16,7 +16,7 @@ from ._program import Malformed, Modifiers, Run, instruction, nothing
 from ._pure import Form, form, storage_type
 from ._rounding import canonical, flush
 from ._stamps import READ, STRONG, WRITE, Touch
-from ._types import BITS, DTYPES, FLOATS, INTEGERS, PAIRS, SIZES, Array, unsigned
+from ._types import BITS, COMBINERS, DTYPES, FLOATS, INTEGERS, PAIRS, SIZES, Array, unsigned
 
 if TYPE_CHECKING:
     from ._lanes import Lanes
@@ -172,12 +172,7 @@ def reduction(name: str, type_: str, flushes: bool = False) -> Combine:
     if type_ in FLOATS:
         raise Malformed(f"there is no .{name} on .{type_}")
     operations: dict[str, Combine] = {
-        "add": np.add,
-        "min": np.minimum,
-        "max": np.maximum,
-        "and": np.bitwise_and,
-        "or": np.bitwise_or,
-        "xor": np.bitwise_xor,
+        **COMBINERS,
         "inc": lambda a, b: np.where(a >= b, 0, a + 1),
         "dec": lambda a, b: np.where((a == 0) | (a > b), b, a - 1),
         "exch": lambda a, b: b,
@@ -186,7 +181,7 @@ def reduction(name: str, type_: str, flushes: bool = False) -> Combine:
     return operations[name]
 
 
-REDUCTIONS = ("add", "min", "max", "and", "or", "xor", "inc", "dec")
+REDUCTIONS = (*COMBINERS, "inc", "dec")
 
 
 def update(

@@ -28,6 +28,7 @@ _SPACES_BY_TAG = {base >> TAG_SHIFT: space for space, base in GENERIC_BASES.item
 # A shared address is (the block's rank in its cluster << 24) + offset; the first KiB is reserved.
 RANK_SHIFT = 24
 FIRST_SHARED = 0x400
+MAX_SHARED_BYTES = 232448
 PADDING = 256
 
 
@@ -211,12 +212,7 @@ def reach(x: Lanes, space: str, address: int, size: int, at: int = 0) -> Window:
             problem = "points into no argument. For a pointer kept in memory, use `tw.sim.address(array)`"
         raise x.error(AccessError, f"out of bounds: the address {address & (1 << 64) - 1:#x} {problem}", at)
     if not window.start <= address <= window.end - size:
-        hint = ""
-        if window.memory.space == "shared":
-            remote = address >> RANK_SHIFT != window.start >> RANK_SHIFT and len(x.cluster.blocks) > 1
-            hint = (
-                ". Another block's memory needs .shared::cluster" if remote else ". Is `shared_bytes` right?"
-            )
+        hint = _shared_hint(x, window, address) if window.memory.space == "shared" else ""
         raise x.error(
             AccessError,
             f"out of bounds: {size} bytes at byte {address - window.start} of {window.name}, which has "
@@ -224,6 +220,15 @@ def reach(x: Lanes, space: str, address: int, size: int, at: int = 0) -> Window:
             at,
         )
     return window
+
+
+def _shared_hint(x: Lanes, window: Window, address: int) -> str:
+    """The likely cause of an access outside shared memory."""
+    if x.block.launch.given.shared_buffers:  # Whoever placed the buffers knew their size.
+        return ". Check the index of the slot or mbarrier, or the position of the slice"
+    if 0 < abs((address >> RANK_SHIFT) - (window.start >> RANK_SHIFT)) < len(x.cluster.blocks):
+        return ". Another block's memory needs .shared::cluster"
+    return ". Is `shared_bytes` right?" if 0 <= address - window.start < MAX_SHARED_BYTES else ""
 
 
 def locate_range(

@@ -35,6 +35,16 @@ PAIRS = {f"{name}x2": name for name in ("f16", "bf16", "e4m3", "e5m2", "u16", "s
 DTYPES.update({pair: DTYPES[element] for pair, element in PAIRS.items()})
 SIZES = {name: dtype.itemsize * (2 if name in PAIRS else 1) for name, dtype in DTYPES.items()}
 
+# How atomics and reductions across a warp combine integers.
+COMBINERS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+
 
 def unsigned(type_: str) -> str:
     """The unsigned type that holds the bits of `type_`."""

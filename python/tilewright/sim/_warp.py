@@ -9,7 +9,7 @@ import numpy as np
 
 from ._decoder import Decoder, elements
 from ._program import Modifiers, Run, instruction
-from ._types import FULL_WARP, WARP, Array, unpack
+from ._types import COMBINERS, FULL_WARP, WARP, Array, unpack
 
 if TYPE_CHECKING:
     from ._lanes import Lanes
@@ -146,21 +146,13 @@ def _match(decoder: Decoder, modifiers: Modifiers) -> Run:
 
 @instruction("redux")
 def _reduce(decoder: Decoder, modifiers: Modifiers) -> Run:
-    operations = {
-        "add": np.add,
-        "min": np.minimum,
-        "max": np.maximum,
-        "and": np.bitwise_and,
-        "or": np.bitwise_or,
-        "xor": np.bitwise_xor,
-    }
-    name, type_ = modifiers.need(*operations), modifiers.need("b32", "u32", "s32")
+    name, type_ = modifiers.need(*COMBINERS), modifiers.need("b32", "u32", "s32")
     result, value, mask = decoder.take(3)
     source, members = decoder.source(value, type_), _members(decoder, modifiers, mask)
 
     def compute(x: Lanes, values: Array, peers: Array) -> list[Array]:
         neutral = 0 if name in ("add", "xor") else x.get(type_, source)[:, None]
-        return [operations[name].reduce(np.where(peers, values, neutral), axis=1, dtype=values.dtype)]
+        return [COMBINERS[name].reduce(np.where(peers, values, neutral), axis=1, dtype=values.dtype)]
 
     return _across(type_, source, members, [decoder.dest(result)], compute)
 
