@@ -112,10 +112,18 @@ def test_bad_input(arrays, options, error, text):
         tw.distributed.simulate_all_reduce(arrays, **options)
 
 
-@pytest.mark.parametrize(("out", "text"), [(X[::2], "not contiguous"), (X[2:6], "overlaps a part of x")])
+@pytest.mark.parametrize(
+    ("out", "text"),
+    [
+        (X[::2], "not contiguous"),
+        (X[2:6], "overlaps a part of x"),
+        (X[4:], "out of rank 0 overlaps an array of rank 1"),
+        (np.frombuffer(bytes(16), np.float32), "read-only"),
+    ],
+)
 def test_bad_out(out, text):
     with pytest.raises(ValueError, match=text):
-        all_reduce([X[:4]], SimulatedTeam(1), out=[out])
+        all_reduce([X[:4], X[4:]], SimulatedTeam(2), out=[out, X[4:]])
 
 
 @pytest.mark.gpu

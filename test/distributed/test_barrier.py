@@ -121,6 +121,14 @@ def test_data_handed_over_without_both_halves_is_a_race(order, multicast):
         relay.run(1, order=order)
 
 
+def test_a_team_can_go_on_after_a_race():
+    relay = Relay(SimulatedTeam(3))
+    with pytest.raises(tw.sim.RaceError):
+        relay.run(2, order="relaxed")
+    relay.run(3)
+    relay.expect(3)
+
+
 def test_two_groups_with_one_index_are_a_race():
     with pytest.raises(tw.sim.RaceError, match="_signals"):
         SimulatedTeam(2).launch(meet, 2, -1, "block")

@@ -1,6 +1,7 @@
 """All-reduce: the checks, the workspace and the division of the work."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -122,7 +123,7 @@ def _array(team: Team, value: Any, name: str) -> Any:
             )
     else:
         try:
-            value = host_array(value).data
+            value = np.asarray(host_array(value).data)
         except ValueError as error:
             raise ValueError(f"{name} {error}") from None
     if dtype_name(value.dtype) not in _DTYPES:
@@ -150,6 +151,11 @@ def _start_of(array: Any) -> int:
     return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data_ptr())
 
 
+def _overlap(total: Any, array: Any) -> bool:
+    """Whether a sum shares bytes with an array of its size. One that is not contiguous is copied first."""
+    return _is_contiguous(array) and abs(_start_of(array) - _start_of(total)) < total.nbytes
+
+
 def _check(terms: Sequence[Any], sums: Sequence[Any]) -> None:
     first = terms[0]
     for name, arrays in (("x", terms), ("out", sums)):
@@ -162,8 +168,15 @@ def _check(terms: Sequence[Any], sums: Sequence[Any]) -> None:
     for term, total in zip(terms, sums, strict=True):
         if not _is_contiguous(total):
             raise ValueError("out is not contiguous; leave it out, and copy the result")
-        if _is_contiguous(term) and 0 < abs(_start_of(term) - _start_of(total)) < total.nbytes:
+        if _overlap(total, term) and _start_of(term) != _start_of(total):
             raise ValueError("out overlaps a part of x; pass x itself, or memory apart from it")
+        if isinstance(total, np.ndarray) and not total.flags.writeable:
+            raise ValueError("out is read-only; pass a copy, or leave it out")
+    for (rank, total), (other, arrays) in itertools.product(
+        enumerate(sums), enumerate(zip(terms, sums, strict=True))
+    ):
+        if rank != other and any(_overlap(total, array) for array in arrays):
+            raise ValueError(f"out of rank {rank} overlaps an array of rank {other}; give each rank its own")
 
 
 def _launch(team: Team, terms: Sequence[Any], sums: Sequence[Any], shots: int) -> None:

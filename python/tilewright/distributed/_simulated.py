@@ -44,6 +44,8 @@ class SimulatedTeam(Team):
         seed: int = 0,
         delays: Mapping[int, float] | None = None,
     ) -> None:
+        if not isinstance(delays, Mapping | None):
+            raise TypeError(f"delays is {delays!r}; map ranks to seconds, as in {{1: 0.5}}")
         self.seed, self.delays = seed, dict(delays or {})
         self._multicast = bool(multicast)
         self._abort_time: int | None = None
@@ -93,4 +95,9 @@ class SimulatedTeam(Team):
             options["start_ns"] = starts.get(rank, 0)
             ranks.append(sim.Rank(compiled.asm["ptx"], launch.grid(grid), values, **options))
         time, self._abort_time = self._abort_time, None
-        return sim.run_ranks(ranks, host=[] if time is None else [(time, self.abort)], seed=self.seed)
+        try:
+            return sim.run_ranks(ranks, host=[] if time is None else [(time, self.abort)], seed=self.seed)
+        except sim.SimulationError:
+            if not self.failures():  # The ranks stopped at different epochs, and nothing else would say so.
+                self.reset()
+            raise

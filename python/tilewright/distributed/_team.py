@@ -44,6 +44,8 @@ class Symmetric:
         self._team, self._allocation, self._copies = team._identity, allocation, tuple(copies)
 
     def __getitem__(self, rank: int) -> Any:
+        if not -len(self) <= rank < len(self):
+            raise IndexError(f"there is no rank {rank}; the team has 0 to {len(self) - 1}")
         return self._copies[rank]
 
     def __len__(self) -> int:
@@ -124,7 +126,10 @@ class Team(ABC):
 
         `dtype` is one of Tilewright's, numpy's or torch's.
         """
-        extents = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+        try:
+            extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+        except TypeError:
+            raise TypeError(f"the shape is {shape!r}; give an integer, or a tuple of them") from None
         if min(extents, default=0) < 0:
             raise ValueError(f"the shape {extents} has a negative extent")
         if (name := dtype_name(dtype)) not in BY_NAME:
