@@ -72,6 +72,18 @@ static Expected<Boxes> coverWith(Boxes boxes, const SharedLayout &plain, ArrayRe
     return problem("TMA moves whole rows of a {0}-byte swizzle, but this {1} buffer has {2} bytes "
                    "in a row; take a wider slice, or use a narrower swizzle",
                    boxes.swizzleBytes, shapeText(extents), rowBytes);
+  // A row that is too long for one box is cut where the next may start.
+  int64_t length = extents[boxes.order[0]];
+  bool isUneven = length > kLongestBoxSide && length * elementBytes % kBoxAlignment;
+  auto uneven = [&] {
+    return problem("TMA moves at most {0} elements of a row at once, to a multiple of {1} bytes, "
+                   "and this {2} buffer cannot be cut so; pad its dimension {3} to a multiple of "
+                   "{4} elements",
+                   kLongestBoxSide, kBoxAlignment, shapeText(extents), boxes.order[0],
+                   kBoxAlignment / elementBytes);
+  };
+  if (rowBytes % 16 && isUneven)
+    return uneven();
   if (rowBytes % 16)
     return problem("TMA moves rows of a multiple of 16 bytes, but this {0} buffer gives it rows of "
                    "{1}; pad its dimension {2} to a multiple of {3} elements",
@@ -96,6 +108,8 @@ static Expected<Boxes> coverWith(Boxes boxes, const SharedLayout &plain, ArrayRe
     boxes.all.push_back({origin, map->addressOf(origin) * elementBytes});
     step = std::gcd(step, boxes.all.back().offset);
   }
+  if (step % kBoxAlignment && isUneven)
+    return uneven();
   if (step % kBoxAlignment)
     return problem("TMA needs each box to start at a multiple of {0} bytes, but the {1} boxes of "
                    "this {2} buffer may lie {3} bytes apart; use slots in place of slices, or "

@@ -10,6 +10,10 @@ namespace tilewright {
 /// argument, it makes the launch check that.
 mlir::LogicalResult checkCopies(tile::KernelOp kernel);
 
+/// Refuses work that is done once for a scope but depends on the thread, and team barriers that
+/// several groups would share.
+mlir::LogicalResult checkUniformity(tile::KernelOp kernel);
+
 } // namespace tilewright
 
 #endif

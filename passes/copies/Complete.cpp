@@ -1,7 +1,10 @@
 #include "passes/copies/Checks.h"
+#include "passes/shared/Buffers.h"
 #include "passes/shared/Waits.h"
 
+#include "mlir/IR/Dominance.h"
 #include "mlir/IR/ImplicitLocOpBuilder.h"
+#include "mlir/Interfaces/LoopLikeInterface.h"
 #include "mlir/Pass/Pass.h"
 
 using namespace mlir;
@@ -30,6 +33,76 @@ static void awaitStores(tile::KernelOp kernel) {
     b.create<hopper::StoreCommitOp>();
     b.create<hopper::StoreWaitOp>(0);
   }
+}
+
+/// Whether each trip of `loop` waits for all earlier stores before it writes the buffer `root`.
+static bool waitsBeforeWriting(Operation *loop, unsigned root, const BufferAnalysis &buffers) {
+  SmallVector<Operation *> waits, writes;
+  loop->walk([&](Operation *op) {
+    if (auto wait = dyn_cast<hopper::StoreWaitOp>(op); wait && wait.getPending() == 0)
+      waits.push_back(op);
+    for (Value written : buffersAccessedBy(op, /*writes=*/true))
+      if (llvm::is_contained(buffers.rootsOf(written), root))
+        writes.push_back(op);
+  });
+  DominanceInfo dominance;
+  return llvm::all_of(writes, [&](Operation *write) {
+    return llvm::any_of(waits, [&](Operation *wait) { return dominance.dominates(wait, write); });
+  });
+}
+
+/// A buffer that a loop makes anew has the bytes of the last trip's, which a store may still read.
+static void awaitEarlierTrips(tile::KernelOp kernel, const BufferAnalysis &buffers) {
+  llvm::SetVector<Operation *> reused;
+  kernel.walk([&](hopper::AsyncOp store) {
+    if (store.getAsynchrony().queue != hopper::Queue::Stores)
+      return;
+    for (Value source : buffersAccessedBy(store, /*writes=*/false))
+      for (unsigned root : buffers.rootsOf(source)) {
+        Operation *made = buffers.allocations()[root].op;
+        if (flightOf(store).first->isAncestor(made) &&
+            !waitsBeforeWriting(made->getParentOfType<LoopLikeOpInterface>(), root, buffers))
+          reused.insert(made);
+      }
+  });
+  for (Operation *made : reused) {
+    ImplicitLocOpBuilder b(made->getLoc(), made);
+    b.create<hopper::StoreCommitOp>();
+    b.create<hopper::StoreWaitOp>(0);
+  }
+}
+
+/// An arrival can overtake its warp's loads from shared memory, and a TMA or bulk copy that it lets
+/// go can too. So an arrival that may free a buffer for such a copy follows a proxy fence.
+static void fenceReleases(tile::KernelOp kernel, const BufferAnalysis &buffers) {
+  // The buffers that such copies fill: by the barriers that they signal, and all of them.
+  DenseMap<Value, DenseSet<unsigned>> filledFor;
+  DenseSet<unsigned> filled;
+  DenseMap<Operation *, DenseSet<unsigned>> readBy;
+  kernel.walk([&](Operation *op) {
+    Value signalled = signalOf(op).barriers;
+    if (!signalled && asynchronyOf(op))
+      return;
+    for (Value buffer : buffersAccessedBy(op, /*writes=*/bool(signalled)))
+      for (unsigned root : buffers.rootsOf(buffer)) {
+        if (signalled) {
+          filledFor[signalled].insert(root);
+          filled.insert(root);
+        } else {
+          readBy[op->getParentOfType<tile::WarpScope>()].insert(root);
+        }
+      }
+  });
+  kernel.walk([&](hopper::BarrierArriveOp arrive) {
+    if (arrive.getBy() == hopper::Party::Leader) // It speaks for no other thread's loads.
+      return;
+    // A ring's barriers free the ring's own buffers. Any others might free anything.
+    auto own = filledFor.find(arrive.getBarriers());
+    const DenseSet<unsigned> &read = readBy[arrive->getParentOfType<tile::WarpScope>()];
+    if (llvm::any_of(own == filledFor.end() ? filled : own->second,
+                     [&](unsigned root) { return read.contains(root); }))
+      OpBuilder(arrive).create<hopper::FenceOp>(arrive.getLoc(), hopper::Fence::Shared);
+  });
 }
 
 /// No block may signal a peer that has yet to set its barriers up, or that has exited.
@@ -61,8 +134,11 @@ static void joinCluster(tile::KernelOp kernel) {
 namespace {
 struct CompleteCopies : impl::CompleteCopiesBase<CompleteCopies> {
   void runOnOperation() override {
-    if (failed(checkCopies(getOperation())))
+    if (failed(checkUniformity(getOperation())) || failed(checkCopies(getOperation())))
       return signalPassFailure();
+    BufferAnalysis buffers(getOperation());
+    awaitEarlierTrips(getOperation(), buffers);
+    fenceReleases(getOperation(), buffers);
     awaitStores(getOperation());
     joinCluster(getOperation());
   }

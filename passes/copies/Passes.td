@@ -10,10 +10,15 @@ def ExpandRings : Pass<"hopper-expand-rings", "::tilewright::tile::KernelOp"> {
 }
 
 def CompleteCopies : Pass<"hopper-complete-copies", "::tilewright::tile::KernelOp"> {
-  let summary = "Add the synchronisation that copies need at the start and at the end";
+  let summary = "Add the synchronisation that copies need beside their own waits";
   let description = [{
     Joins the cluster after the mbarriers that it shares are set up, and before the
-    kernel ends. Ends each scope with a wait for stores that may still be reading.
-    Refuses a wait that straight-line code shows to expect the wrong bytes.
+    kernel ends. Ends each scope with a wait for stores that may still be reading,
+    and waits for them before a loop makes their buffer anew. Puts a proxy fence between
+    ordinary reads and the arrival that frees their buffer for TMA.
+
+    Refuses a wait that straight-line code shows to expect the wrong bytes, work for a
+    whole scope that depends on `tile.thread_id`, and a team barrier of a warp or a
+    thread that does not.
   }];
 }

@@ -335,8 +335,8 @@ private:
   StringRef pollOpcode;
 };
 
-/// Whether the barrier can reach a `team_close`, through waits, loops and branches.
-bool isClosed(Value opened) {
+/// A `team_close` that the barrier can reach through waits, loops and branches, or null.
+Operation *closeOf(Value opened) {
   llvm::SetVector<Value> reached;
   reached.insert(opened);
   auto reach = [&](ValueRange values) {
@@ -347,14 +347,28 @@ bool isClosed(Value opened) {
   for (size_t next = 0; next < reached.size(); ++next) {
     for (Operation *user : reached[next].getUsers()) {
       if (isa<hopper::TeamCloseOp>(user))
-        return true;
+        return user;
       Operation *carrier = user->hasTrait<OpTrait::IsTerminator>() ? user->getParentOp() : user;
       reach(carrier->getResults());
       for (Region &region : carrier->getRegions())
         reach(region.getArguments());
     }
   }
-  return false;
+  return nullptr;
+}
+
+/// An op that is sure to open the same barrier again before `close`, or null.
+hopper::TeamOpenOp reopening(hopper::TeamOpenOp open, Operation *close) {
+  hopper::TeamOpenOp found;
+  if (close->getBlock() != open->getBlock())
+    return found;
+  for (Operation *op = open->getNextNode(); op && op != close; op = op->getNextNode())
+    op->walk([&](hopper::TeamOpenOp other) {
+      if (other.getSignals() == open.getSignals() && other.getIndex() == open.getIndex() &&
+          isMultimem(other.getOpened().getType()) == isMultimem(open.getOpened().getType()))
+        found = other;
+    });
+  return found;
 }
 
 LogicalResult requireProxy(Operation *op, Proxy proxy, Lowering &b) {
@@ -367,9 +381,17 @@ LogicalResult lowerOpen(hopper::TeamOpenOp op, Lowering &b) {
   TeamBarrierType type = op.getOpened().getType();
   if (isMultimem(type) && failed(b.target.require(op, 90, "the multimem transport")))
     return failure();
-  if (!isClosed(op.getOpened()))
+  Operation *close = closeOf(op.getOpened());
+  if (!close)
     return op.emitOpError() << "opens a barrier that is never closed, so its next user would "
                                "start from a stale epoch; close it after its last wait";
+  if (hopper::TeamOpenOp again = reopening(op, close)) {
+    InFlightDiagnostic error = again.emitError()
+                               << "this barrier is open already, and would start from a stale "
+                                  "epoch; use the open one, or choose another index";
+    error.attachNote(op.getLoc()) << "it is opened here";
+    return error;
+  }
   Session session(type, b);
   session.open(b.scalar(op.getSignals()), b.scalar(op.getIndex()), int64_t(op.getBarriers()));
   session.define(op.getOpened(), op.getStatus());

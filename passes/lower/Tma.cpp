@@ -277,9 +277,10 @@ static LogicalResult lowerTmaStore(hopper::TmaStoreOp op, Lowering &b) {
 static LogicalResult lowerDescriptorAt(hopper::DescriptorAtOp op, Lowering &b) {
   Value address = b.pure<LLVM::AddrSpaceCastOp>(LLVM::LLVMPointerType::get(b.getContext()),
                                                 b.scalar(op.getAddress()));
-  // The fence binds one thread, and any warp may come to lead a role.
+  // The fence binds one thread, and any warp may come to lead a role. The host wrote the bytes,
+  // so the scope is the system.
   byOneLane(
-      b, [&] { b.ptx({"fence.proxy.tensormap::generic.acquire.gpu [$0], 128;", {}, {address}}); });
+      b, [&] { b.ptx({"fence.proxy.tensormap::generic.acquire.sys [$0], 128;", {}, {address}}); });
   b.define(op, ValueRange(address));
   return b.target.require(op, 90, "TMA");
 }

@@ -3,11 +3,18 @@
 #include "passes/shared/Hazards.h"
 #include "passes/shared/Waits.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 
 namespace tilewright {
+
+static bool isSharedFence(Operation *op) {
+  auto fence = dyn_cast_if_present<hopper::FenceOp>(op);
+  return fence && fence.getKind() == hopper::Fence::Shared;
+}
+
 namespace {
 
 class FencePlacer {
@@ -105,8 +112,7 @@ private:
       else
         break;
     }
-    auto written = dyn_cast_if_present<hopper::FenceOp>(last->getNextNode());
-    if (!written || written.getKind() != hopper::Fence::Shared)
+    if (!isSharedFence(last->getNextNode()))
       fences.insert({{last->getBlock(), last->getNextNode()}, write});
   }
 
@@ -120,6 +126,28 @@ private:
 
 } // namespace
 
-void insertProxyFences(tile::KernelOp kernel) { FencePlacer(kernel).run(); }
+/// Whether no thread has made an ordinary access since the last fence.
+static bool repeatsFence(Operation *fence) {
+  for (Operation *op = fence->getPrevNode(); op; op = op->getPrevNode()) {
+    if (isSharedFence(op))
+      return true;
+    auto store = dyn_cast<hopper::TmaStoreOp>(op);
+    bool computes = isa_and_present<arith::ArithDialect>(op->getDialect());
+    if (store ? bool(store.getEdge())
+              : !computes && !isa<tile::BarrierOp, hopper::BulkStoreOp, hopper::StoreCommitOp,
+                                  hopper::StoreWaitOp>(op))
+      return false;
+  }
+  return false;
+}
+
+void insertProxyFences(tile::KernelOp kernel) {
+  FencePlacer(kernel).run();
+  // The fence before a store also serves the reads of a stage that is released after it.
+  kernel.walk([](hopper::BarrierArriveOp arrive) {
+    if (Operation *before = arrive->getPrevNode(); isSharedFence(before) && repeatsFence(before))
+      before->erase();
+  });
+}
 
 } // namespace tilewright

@@ -53,6 +53,74 @@ def test_no_barrier_in_the_steady_state(how):
     assert few.barriers == many.barriers
 
 
+@pytest.mark.parametrize(("how", "fences"), [("tma", 1), ("bulk", 1), ("cp.async", 0), ("plain", 0)])
+def test_ordinary_reads_are_fenced_before_tma_may_overwrite_them(how, fences):
+    x = numbers((ROWS, COLUMNS))
+    ptx = streamed_sum.compile(x, x, how, 3).asm["ptx"]
+    release = ptx[ptx.rindex("ld.shared") : ptx.rindex("mbarrier.arrive")]
+    assert release.count("fence.proxy.async") == fences
+
+
+def test_the_fence_of_a_store_serves_the_release_too(device):
+    @tw.kernel
+    def double(x, out):
+        ring, staging = tw.Pipeline(2, tile=tile_of("tma")), tw.shared((ROWS, COLUMNS), x.dtype)
+        for trip, stage in ring.stream(x.shape[0] // ROWS, lambda i, s: load_tile("tma", x, i, s.tile)):
+            tw.store_wait()
+            staging.store(2 * stage.tile.load())
+            tw.tma_store(out, (trip * ROWS, 0), staging)
+
+    x, out = numbers((3 * ROWS, COLUMNS)), np.zeros((3 * ROWS, COLUMNS), np.float32)
+    device.run(double, 1, x, out)
+    np.testing.assert_array_equal(out, 2 * x)
+    ptx = double.compile(x, out).asm["ptx"]
+    assert ptx[ptx.rindex("ld.shared") :].count("fence.proxy.async") == 1
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint32, np.uint64])
+def test_unsigned_trips(device, dtype):
+    @tw.kernel
+    def count(out, trips):
+        ring = tw.Pipeline(stages=3, number=tw.int32)
+
+        def fill(trip, stage):
+            stage.number = trip + 1
+
+        for trip, stage in ring.stream(trips, fill):
+            out[trip] = stage.number
+
+    out = np.zeros(5, np.int32)
+    device.run(count, 1, out, dtype(4))
+    assert out.tolist() == [1, 2, 3, 4, 0]
+
+
+@pytest.mark.parametrize("doubles", [False, True])
+def test_stages_filled_before_roles_that_a_branch_chooses(device, doubles):
+    @tw.kernel(num_warps=8)
+    def either(x, out, doubles):
+        ring = tw.Pipeline(2, tile=tile_of("tma"))
+
+        def fill(first, end):
+            for trip in range(first, end):
+                with ring.produce() as stage:
+                    load_tile("tma", x, trip, stage.tile)
+
+        def drain(factor):
+            for trip in range(3):
+                with ring.consume() as stage:
+                    out.store((trip * ROWS, 0), factor * stage.tile.load())
+
+        fill(0, 1)
+        if doubles:
+            tw.roles(tw.Role(drain, 2), tw.Role(fill, 1, 3))
+        else:
+            tw.roles(tw.Role(drain, 1), tw.Role(fill, 1, 3))
+
+    x, out = numbers((3 * ROWS, COLUMNS)), np.zeros((3 * ROWS, COLUMNS), np.float32)
+    device.run(either, 1, x, out, doubles)
+    np.testing.assert_array_equal(out, x * (1 + doubles))
+
+
 @tw.kernel
 def role_sum(x, out, how: tw.constexpr, producers: tw.constexpr, consumers: tw.constexpr):
     ring = tw.Pipeline(2, tile=tile_of(how), weight=tw.int32)

@@ -41,6 +41,32 @@ def too_few_consumers(x):
     ring.release()
 
 
+def in_one_warp(x):
+    if tw.warp_id() == 1:
+        load(x)
+
+
+def for_each_lane(x):
+    for _ in range(tw.lane_id()):
+        tw.tma_store(x, (0, 0), buffer_for(x))
+
+
+def roles_in_a_loop(x):
+    ring = tw.Pipeline(2)
+    for _ in range(x.shape[0]):
+        tw.roles(tw.Role(ring.release))
+
+
+def after_a_role(go_on):
+    def body(x):
+        ring = tw.Pipeline(2)
+        if x.shape[0] > 0:
+            tw.roles(tw.Role(ring.release))
+        go_on(ring)
+
+    return body
+
+
 def too_many_stages(x):
     ring = tw.Pipeline(8, tile=((256, 64), x.dtype))
     other = tw.shared((16, 64), x.dtype)
@@ -62,6 +88,8 @@ MISTAKES = [
     (lambda x: tw.bulk_store(x.ptr + 1, buffer_for(x, (16,))), "2 bytes past a multiple of 16"),
     (lambda x: load(x, at=(0,)), "a position for each dimension"),
     (lambda x: load(x, shape=(16, 4)), "rows of 8; pad its dimension 1 to a multiple of 8"),
+    (lambda x: load(x, shape=(264,)), "cannot be cut so; pad its dimension 0 to a multiple of 64"),
+    (lambda x: load(x, shape=(2, 264)), "this 2x264 buffer cannot be cut so"),
     (lambda x: load(x, layout=tw.SwizzledLayout(4, 1, 8, (1, 0))), "cannot produce the swizzle"),
     (lambda x: fetch(x, (0, 0), buffer_for(x)[:, :32]), "whole rows of a 128-byte swizzle"),
     (lambda x: fetch(x, (0, 0), buffer_for(x, (4, 8))[1:2]), "multiple of 128 bytes"),
@@ -95,6 +123,21 @@ MISTAKES = [
     (in_a_stage(lambda x, s: tw.tma_load(x, (0, 0), s.tile, multicast=True)), "mark the pipeline multicast"),
     (in_a_stage(lambda x, s: tw.tma_load(x, (0, 0), s.tile, multicast=3), multicast=True), "bare mask"),
     (too_few_consumers, "is to have 2 consumers"),
+    (lambda x: load(x[:2][x.shape[1]], 0, (64,)), "this view indexes a slice"),
+    (lambda x: load(x, multicast=[0, 1]), "a list of ranks for each group"),
+    (lambda x: load(x, evict=True), "evict is True; choose from"),
+    (lambda x: load(x, at=(tw.warp_id(), 0)), "its arguments depend on the warp or the lane"),
+    (lambda x: load(x, at=(x[tw.lane_id(), 0].to(tw.int32), 0)), "does this for all, but its arguments"),
+    (in_one_warp, "whether it runs depends on the warp"),
+    (for_each_lane, "one thread does this for all, but whether"),
+    (roles_in_a_loop, "a loop starts this role again"),
+    (after_a_role(lambda ring: ring.release()), r"the role 'release' at test_refusals.py:\d+ has used"),
+    (after_a_role(lambda ring: tw.roles(tw.Role(ring.release))), "took its place in the ring with it"),
+    (lambda x: tw.Pipeline(stages=2).skip(-1), "cannot go back"),
+    (lambda x: tw.Mbarrier(2**70), "does not fit in 64 bits"),
+    (lambda x: buffer_for(x).reinterpret((16, 64), tw.int32), r"int32\[16, 64\] needs 4096 bytes.* has 2048"),
+    (lambda x: buffer_for(x)[:8].reinterpret((8,), tw.int8), "reinterpret the whole buffer or a slot"),
+    (lambda x: buffer_for(x).reinterpret(tw.int16, (16, 64)), "the shape comes first"),
 ]
 
 
@@ -188,5 +231,21 @@ def test_a_table_refuses_rows_that_a_store_would_overrun():
         tw.descriptors([x[:, :464], x], (16, 64))
     with pytest.raises(ValueError, match="rows of 4"):
         tw.descriptors([x], (16, 4), load_only=True)
-    with pytest.raises(TypeError, match="a list of one or more arrays"):
-        tw.descriptors(x, (16, 64))
+
+
+TENSORS = [np.zeros((16, 64), np.float16)]
+
+
+@pytest.mark.parametrize(
+    ("tensors", "shape", "error", "words"),
+    [
+        (TENSORS[0], (16, 64), TypeError, "a list of one or more arrays"),
+        (iter(TENSORS), (16, 64), TypeError, "a list of one or more arrays"),
+        ([np.zeros(8, np.complex64)], 8, TypeError, "tensor 0 has the dtype complex64"),
+        (TENSORS, (), ValueError, "at least one dimension"),
+        (TENSORS, (16.0, 64), ValueError, "must be an integer, but is 16.0"),
+    ],
+)
+def test_bad_arguments_of_a_table(tensors, shape, error, words):
+    with pytest.raises(error, match=words):
+        tw.descriptors(tensors, shape)

@@ -108,6 +108,15 @@ def test_a_random_slice_of_a_random_buffer(device, seed):
     np.testing.assert_array_equal(wide, copied)
 
 
+@pytest.mark.parametrize("at", [(2**32, 0), (0, 2**32), (-(2**32), 0)])
+def test_a_position_beyond_int32_does_not_wrap_into_the_tensor(device, at):
+    x, out = distinct((8, 32), np.float32), np.ones((8, 32), np.float32)
+    device.run(load, 1, x, at, out, x.shape)
+    assert not out.any()
+    device.run(load, 1, x, (np.int64(-1), np.int64(4)), out, x.shape)
+    np.testing.assert_array_equal(out, window(x, (-1, 4), x.shape))
+
+
 def test_a_transposed_view_fills_a_transposed_buffer(device):
     x, out = distinct((80, 24), np.float16).T, np.ones((64, 16), np.float16)
     device.run(load, 1, x, (8, 70), out, (64, 16), tw.MmaSharedLayout(128, 16, transposed=True))
@@ -268,6 +277,26 @@ def test_stores_in_groups_from_slices_of_a_buffer(device):
     x, out = distinct((40, 128), np.float16), np.zeros((40, 128), np.float16)
     device.run(halves, 1, x, out[:, :99])
     np.testing.assert_array_equal(out, x * (np.arange(128) < 99))
+
+
+@pytest.mark.parametrize("wait", ["never", "first", "between", "last", "for all but one"])
+def test_a_buffer_made_in_a_loop_is_not_the_one_still_being_stored(device, wait):
+    @tw.kernel
+    def copy(x, out):
+        for row in range(0, x.shape[0], 8):
+            buffer = tw.shared((8, 32), x.dtype)
+            if wait == "first":
+                tw.store_wait()
+            buffer.store(x.load((row, 0), buffer.shape))
+            if wait == "between":
+                tw.store_wait()
+            tw.tma_store(out, (row, 0), buffer)
+            if wait in ("last", "for all but one"):
+                tw.store_wait(int(wait != "last"))
+
+    x, out = distinct((24, 32), np.float32), np.zeros((24, 32), np.float32)
+    device.run(copy, 1, x, out)
+    np.testing.assert_array_equal(out, x)
 
 
 def test_a_fence_orders_ordinary_stores_before_a_load(device):

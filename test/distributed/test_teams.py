@@ -64,6 +64,9 @@ def test_the_choice_of_transport_assembles(target, transport, has_multimem):
         (lambda b: b.sync(consumer="async"), {"target": "sm_80"}, "the async proxy needs sm_90a"),
         (lambda b: b.sync(timeout=-1), {}, "give one number of seconds"),
         (lambda b: tw.roles(tw.Role(b.sync)), {}, "opened outside this role"),
+        (lambda b: b.sync() if tw.warp_id() == 0 else 0, {}, "all threads of the barrier's group must"),
+        (lambda b: b.sync(), {"group": "warp"}, "every warp here opens the barrier of the same index"),
+        (lambda b: b.sync(), {"group": "thread"}, "every thread here opens"),
         (lambda b: None, {"group": "role"}, "a block runs this code"),
         (lambda b: None, {"transport": "multimem"}, "needs multicast addresses, which this team lacks"),
     ],
@@ -78,6 +81,13 @@ def apply(team, x, action):
     action(team, x)
 
 
+def open_twice(team, x):
+    with team.barrier(tw.program_id()) as outer:
+        with team.barrier(tw.program_id()) as inner:
+            inner.sync()
+        outer.sync()
+
+
 @pytest.mark.parametrize(
     ("action", "text"),
     [
@@ -85,6 +95,9 @@ def apply(team, x, action):
         (lambda team, x: team.barrier(0).sync(), "never closed"),
         (lambda team, x: x[2], "there is no rank 2"),
         (lambda team, x: x.multicast, "no multicast address"),
+        (lambda team, x: x.store(0, 1), r"a symmetric array has no attribute 'store'.*x\.local"),
+        (lambda team, x: tw.tma_store(x[team.rank], 0, tw.shared(16, tw.int8)), "by a run-time rank"),
+        (open_twice, "this barrier is open already"),
     ],
 )
 def test_what_a_team_lacks(action, text):
@@ -101,6 +114,9 @@ def test_what_a_team_lacks(action, text):
         (lambda team: SimulatedTeam(2, timeout=float("nan")), ValueError, "the timeout is nan"),
         (lambda team: team.reset(epoch=2**32), ValueError, "the epoch is 4294967296"),
         (lambda team: team.zeros((2, -1), "int8"), ValueError, "negative extent"),
+        (lambda team: team.zeros(2.5, "int8"), TypeError, "the shape is 2.5"),
+        (lambda team: team.zeros(np.array([2, 3]), "int8")[2], IndexError, "there is no rank 2"),
+        (lambda team: SimulatedTeam(2, delays=[0, 1]), TypeError, "map ranks to seconds"),
         (lambda team: team.zeros(2, np.complex64), TypeError, "no dtype complex64"),
         (lambda team: team.launch(print, 1), TypeError, "marked @tw.kernel"),
         (lambda team: team.launch(shift, 1, team, 1), TypeError, "leave the team out"),

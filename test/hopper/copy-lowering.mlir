@@ -84,7 +84,7 @@ tile.kernel @k(%w: !w, %p: !p, %n: !n, %i: i32, %mask: i16) attributes {num_warp
 tile.kernel @k(%p: !llvm.ptr, %i: i32, %policy: i64, %mask: i16) attributes {num_warps = 1, cluster_size = 2} {
   %bars = tile.shared_alloc : !bars
   %words = tile.shared_alloc : !words
-  // CHECK: fence.proxy.tensormap::generic.acquire.gpu [$0], 128;
+  // CHECK: fence.proxy.tensormap::generic.acquire.sys [$0], 128;
   %d = hopper.descriptor_at %p : !d
   // CHECK: complete_tx::bytes.multicast::cluster.cta_group::2.L2::cache_hint [$0], [$1, {$2}], [$3], $4, $5;
   hopper.tma_load %d[%i] to %words signal %bars[%i] multicast %mask policy %policy cta_group 2

@@ -4,6 +4,7 @@
 // RUN: %{order} %t/ring.mlir | %{check} %t/ring.mlir
 // RUN: %{order} %t/store.mlir | %{check} %t/store.mlir
 // RUN: %{order} %t/flight.mlir | %{check} %t/flight.mlir
+// RUN: tilewright-opt -hopper-complete-copies %t/fresh.mlir | FileCheck --implicit-check-not=store_wait %t/fresh.mlir
 
 //--- ring.mlir
 #line = #tile.swizzled<vec = 1, perPhase = 1, maxPhase = 1, order = [0]>
@@ -29,7 +30,9 @@ tile.kernel @k(%p: !llvm.ptr, %i: i32, %mask: i16) attributes {num_warps = 12, c
         // CHECK: hopper.mbarrier_wait %{{.*}} parity %{{[a-z0-9]+}} :
         hopper.ring_wait %bars[%k] lap %i : !bars guards %slot : !slot
         %x = tile.shared_load %slot : !slot to tensor<128xf32, #rows>
-        // CHECK: hopper.mbarrier_arrive %{{.*}} by warp count 1 everywhere
+        // The load must have ended before the next copy may overwrite the stage.
+        // CHECK: hopper.fence shared
+        // CHECK-NEXT: hopper.mbarrier_arrive %{{.*}} by warp count 1 everywhere
         hopper.ring_release %bars[%k] : !bars
       }
     }
@@ -86,6 +89,47 @@ tile.kernel @k(%p: !llvm.ptr, %i: i32) attributes {num_warps = 4} {
     hopper.bulk_store %first to %p : !words
     hopper.bulk_store %second to %p : !words
     hopper.store_commit
+  }
+  // CHECK: hopper.store_wait pending 0
+  // CHECK-NEXT: tile.return
+  tile.return
+}
+
+//--- fresh.mlir
+#line = #tile.swizzled<vec = 1, perPhase = 1, maxPhase = 1, order = [0]>
+#rows = #tile.blocked<sizePerThread = [1], threadsPerWarp = [32], warpsPerCTA = [4], order = [0]>
+!words = !tile.shared<128xf32, #line>
+
+// A loop that makes a buffer anew gets a wait, unless it has one before the write or after the store.
+tile.kernel @k(%p: !llvm.ptr, %i: i32) attributes {num_warps = 4} {
+  %x = arith.constant dense<1.0> : tensor<128xf32, #rows>
+  // CHECK: scf.for
+  // CHECK-NEXT: hopper.store_commit
+  // CHECK-NEXT: hopper.store_wait pending 0
+  // CHECK-NEXT: tile.shared_alloc
+  scf.for %k = %i to %i step %i : i32 {
+    %words = tile.shared_alloc : !words
+    tile.shared_store %x, %words : tensor<128xf32, #rows> to !words
+    hopper.bulk_store %words to %p : !words
+  }
+  // CHECK: tile.shared_alloc
+  // CHECK-NEXT: hopper.store_wait pending 0
+  scf.for %k = %i to %i step %i : i32 {
+    %words = tile.shared_alloc : !words
+    hopper.store_wait pending 0
+    tile.shared_store %x, %words : tensor<128xf32, #rows> to !words
+    hopper.bulk_store %words to %p : !words
+    hopper.store_commit
+  }
+  // CHECK: hopper.store_commit
+  // CHECK: hopper.store_commit
+  // CHECK-NEXT: hopper.store_wait pending 0
+  scf.for %k = %i to %i step %i : i32 {
+    %words = tile.shared_alloc : !words
+    tile.shared_store %x, %words : tensor<128xf32, #rows> to !words
+    hopper.bulk_store %words to %p : !words
+    hopper.store_commit
+    hopper.store_wait pending 0
   }
   // CHECK: hopper.store_wait pending 0
   // CHECK-NEXT: tile.return

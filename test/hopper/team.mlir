@@ -35,7 +35,10 @@ tile.kernel @unicast(%signals: !llvm.ptr, %i: i32, %ns: i64) attributes {num_war
 // CHECK: ld.acquire.sys.global.u32
 // CHECK: multimem.red.relaxed.sys.global.add.u32
 // CHECK-NOT: {{ld.acquire|fence|nvvm.barrier}}
-tile.kernel @multimem(%signals: !llvm.ptr, %i: i32) attributes {num_warps = 4} {
+tile.kernel @multimem(%signals: !llvm.ptr) attributes {num_warps = 4} {
+  %thread = tile.thread_id
+  %five = arith.constant 5 : i32
+  %i = arith.shrui %thread, %five : i32
   %b, %opened = hopper.team_open %signals[%i] of 16 : !b
   %c, %first = hopper.team_sync %b acq_rel producer alias : !b
   %d, %second = hopper.team_sync %c relaxed : !b
@@ -110,6 +113,27 @@ tile.kernel @left_open(%signals: !llvm.ptr, %i: i32) attributes {num_warps = 1} 
   // expected-error @below {{opens a barrier that is never closed, so its next user would start from a stale epoch; close it after its last wait}}
   %b, %opened = hopper.team_open %signals[%i] of 16 : !b
   %next, %status = hopper.team_sync %b acq_rel : !b
+  tile.return
+}
+
+// -----
+!b = !hopper.team_barrier<2, scope, unicast>
+tile.kernel @twice(%signals: !llvm.ptr, %i: i32) attributes {num_warps = 1} {
+  // expected-note @below {{it is opened here}}
+  %b, %opened = hopper.team_open %signals[%i] of 16 : !b
+  // expected-error @below {{this barrier is open already}}
+  %c, %again = hopper.team_open %signals[%i] of 16 : !b
+  hopper.team_close %c : !b
+  hopper.team_close %b : !b
+  tile.return
+}
+
+// -----
+!b = !hopper.team_barrier<2, warp, unicast>
+tile.kernel @one_index(%signals: !llvm.ptr, %i: i32) attributes {num_warps = 2} {
+  // expected-error @below {{every warp here opens the barrier of the same index}}
+  %b, %opened = hopper.team_open %signals[%i] of 16 : !b
+  hopper.team_close %b : !b
   tile.return
 }
 

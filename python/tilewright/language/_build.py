@@ -181,10 +181,10 @@ def _message(error: Exception, trace: Trace) -> str:
         )
     if isinstance(error, AttributeError) and isinstance(error.obj, Tile) and error.name in _METHODS:
         return f"{error.obj} has no attribute '{error.name}'; write {_METHODS[error.name]}"
-    if isinstance(error, AttributeError) and error.name in tilewright.__all__:
-        return f"{describe(error.obj)} has no method '{error.name}'; write tw.{error.name}(x, ...)"
     if isinstance(error, AttributeError) and hasattr(error.obj, "_remedy"):
         return f"{error.obj} has no attribute '{error.name}'; {error.obj._remedy}"
+    if isinstance(error, AttributeError) and error.name in tilewright.__all__:
+        return f"{describe(error.obj)} has no method '{error.name}'; write tw.{error.name}(x, ...)"
     if isinstance(error, AttributeError) and error.name == "to" and isinstance(error.obj, int | float):
         return f"{error.obj} is a Python number here, which has no methods; write tw.cast(x, dtype)"
     if "Tile doesn't define __round__" in text:

@@ -124,7 +124,11 @@ def _group(multicast: Multicast) -> _Group:
                 f"{(1 << blocks) - 1}, or raise the kernel's cluster_size"
             )
         return _Group(1, 0, cast(mask, types.uint16))
-    groups = [[as_constant(rank, "a block's rank") for rank in _sequence(group)] for group in multicast]
+    if not all(isinstance(group, tuple | list) for group in multicast):
+        raise KernelError(
+            f"multicast is {multicast}; give a list of ranks for each group of blocks, as in [[0, 1], [2, 3]]"
+        )
+    groups = [[as_constant(rank, "a block's rank") for rank in group] for group in multicast]
     if (
         sorted(rank for group in groups for rank in group) != list(range(blocks))
         or len({*map(len, groups)}) > 1
@@ -162,8 +166,8 @@ def _signal(barrier: Mbarrier | None, buffer: SharedBuffer, size: Index, group: 
     operands = full_barrier(buffer)
     if operands is None:
         raise KernelError(
-            "this load has no barrier to signal; pass a tw.Mbarrier, or load into a stage within "
-            "`with pipeline.produce() as stage`"
+            "this load has no barrier to signal; pass a tw.Mbarrier or, within `with pipeline.produce() as "
+            "stage`, load into a buffer of the stage that is chosen at compile time"
         )
     if group.size == 1 and group.mask is not None:
         raise KernelError(
@@ -176,6 +180,8 @@ def _signal(barrier: Mbarrier | None, buffer: SharedBuffer, size: Index, group: 
 
 def _policy(evict: Eviction) -> tuple[Tile | None, Any]:
     """A policy by value, and one by name. At least one is None."""
+    if isinstance(evict, bool):
+        raise KernelError(f"evict is {evict}; choose from {', '.join(map(repr, EVICTIONS))}")
     if evict is None or isinstance(evict, str):
         return None, choice("evict", evict, EVICTIONS)
     return cast(as_integer(evict, "a cache policy"), types.uint64), None

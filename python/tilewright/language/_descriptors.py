@@ -7,11 +7,11 @@ from tilewright._mlir import ir
 from tilewright.compiler._boxes import Boxes, boxes_of
 from tilewright.dialects import hopper
 from tilewright.language import _dtypes as types
+from tilewright.language._arithmetic import where
 from tilewright.language._convert import as_constant, cast, describe
-from tilewright.language._mbarriers import as_int32
 from tilewright.language._shared import SharedBuffer
 from tilewright.language._tensor import Position, Tensor, _is, _plus, _sequence, _signed
-from tilewright.language._tile import Tile
+from tilewright.language._tile import Index, Tile
 from tilewright.language._trace import KernelError, Value, choice, current, op
 from tilewright.runtime._descriptors import UNIT
 
@@ -88,12 +88,12 @@ def locate(source: Any, at: Position, buffer: SharedBuffer, *, is_store: bool, f
     if isinstance(source, Descriptor):
         if fill != "zero":
             raise KernelError("a descriptor in memory has a fill of its own; pass fill= to tw.descriptors")
-        return Located(source, [as_int32(start, "a position") for start in starts])
+        return Located(source, [_coordinate(start) for start in starts])
     _check_view(source, starts, buffer)
     root = source._root
     axes = (*(axis for axis in range(len(root.shape)) if axis not in source._axes), *source._axes)
     moved = dict(zip(source._axes, starts, strict=True))
-    coordinates = [cast(_plus(source._origin[axis], moved.get(axis, 0)), types.int32) for axis in axes]
+    coordinates = [_coordinate(_plus(source._origin[axis], moved.get(axis, 0))) for axis in axes]
 
     kind = descriptor_type(buffer, len(axes), fill == "nan")
     inner = axes[len(axes) - len(buffer.shape) + boxes_of(kind).order[0]]
@@ -120,9 +120,18 @@ def locate(source: Any, at: Position, buffer: SharedBuffer, *, is_store: bool, f
     return Located(descriptor, coordinates, (root.pointer, extents, strides))
 
 
+def _coordinate(position: Index) -> Tile:
+    """A position that int32 cannot hold must not wrap into the tensor, so it goes far before it."""
+    narrow = cast(position, types.int32)
+    if isinstance(position, int) or position.dtype == types.int32:
+        return narrow
+    return where(narrow == position, narrow, types.int32.min)
+
+
 def _check_view(source: Any, starts: list[Any], buffer: SharedBuffer) -> None:
     if not isinstance(source, Tensor) or source._root.parameter is None:
-        what = "a tensor made from a pointer" if isinstance(source, Tensor) else describe(source)
+        made = "a tensor made from a pointer or chosen by a run-time rank"
+        what = made if isinstance(source, Tensor) else describe(source)
         raise KernelError(
             f"TMA needs a descriptor, which a launch makes for the kernel's tensors, but got {what}; pass "
             "the array as an argument, or use a tw.Descriptor"
@@ -139,3 +148,8 @@ def _check_view(source: Any, starts: list[Any], buffer: SharedBuffer) -> None:
                 f"TMA knows only the bounds of the whole argument, but dimension {dim} of this view is a "
                 "slice; add its start to the position, or slice the array before the launch"
             )
+    if source._is_sliced is not False:
+        raise KernelError(
+            "TMA knows only the bounds of the whole argument, but this view indexes a slice; add the slice's "
+            "start to the index, or slice the array before the launch"
+        )

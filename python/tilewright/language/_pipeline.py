@@ -13,8 +13,9 @@ from tilewright.language._convert import as_constant, cast, conform, make
 from tilewright.language._dtypes import DType
 from tilewright.language._mbarriers import as_int32, line_of
 from tilewright.language._shared import SharedBuffer, shared
+from tilewright.language._tensor import _signed
 from tilewright.language._tile import Index, Tile
-from tilewright.language._trace import KernelError, op
+from tilewright.language._trace import KernelError, Scope, current, op
 
 
 class _Place(NamedTuple):
@@ -22,6 +23,45 @@ class _Place(NamedTuple):
 
     slot: Tile
     lap: Tile
+
+
+class _Walkers:
+    """The role that last moved each of a ring's places. Its moves are lost when it ends."""
+
+    _is_opaque = True  # So this is not undone with the role's other changes.
+
+    def __init__(self) -> None:
+        self._depth = len(current().scopes)
+        self._scopes: dict[str, list[Scope]] = {}  # Those around the role's code, inside the ring's own.
+
+    def note(self, step: str) -> None:
+        scopes = current().scopes[self._depth :]
+        if (earlier := self._scopes.get(step)) and _follows(scopes, earlier):
+            raise KernelError(
+                f"{earlier[-1].what} has used this pipeline, and took its place in the ring with it; go on "
+                "in that role, or make another pipeline"
+            )
+        kinds = [_kind(scope) for scope in scopes]
+        if "hopper.role" in kinds:
+            depth = kinds.index("hopper.role")
+            if {"scf.for", "scf.while"} & {*kinds[:depth]}:
+                raise KernelError(
+                    "a loop starts this role again, which would lose its place in the pipeline; move the "
+                    "loop into the roles, or the pipeline into the loop"
+                )
+            self._scopes[step] = scopes[: depth + 1]
+
+
+def _kind(scope: Scope) -> str:
+    return str(scope.block.owner.operation.name)
+
+
+def _follows(now: list[Scope], earlier: list[Scope]) -> bool:
+    """Whether code in some scopes runs after the others have ended, and not beside or instead of them."""
+    for own, other in zip(now, earlier, strict=False):
+        if own is not other:
+            return _kind(other) != "hopper.role" and own.block.owner != other.block.owner
+    return len(now) < len(earlier)
 
 
 class Stage:
@@ -77,7 +117,7 @@ class Pipeline:
     __module__ = "tilewright"
 
     def __init__(
-        self, stages: int, /, *, consumers: int | None = None, multicast: bool = False, **contents: Any
+        self, stages: int, *, consumers: int | None = None, multicast: bool = False, **contents: Any
     ) -> None:
         self.stages = as_constant(stages, "the number of stages")
         if self.stages < 1:
@@ -96,6 +136,7 @@ class Pipeline:
         zero = cast(0, types.int32)
         self._to_fill = self._to_read = _Place(zero, zero)
         self._to_release = zero
+        self._walkers = _Walkers()
 
     def __repr__(self) -> str:
         return f"a pipeline of {self.stages} stages"
@@ -121,6 +162,7 @@ class Pipeline:
     def _take(self, name: str, place: _Place) -> Stage:
         slots = {key: buffer[place.slot] for key, buffer in self._buffers.items()}
         op(name, [self._barriers, *place, *slots.values(), *self._scalars.values()])
+        self._walkers.note(name)
         return Stage(place.slot, slots, self._scalars)
 
     @contextmanager
@@ -138,6 +180,7 @@ class Pipeline:
     def release(self) -> None:
         """Gives back the oldest stage that is held. First wait for any wgmma or store that reads it."""
         op("hopper.ring_release", [self._barriers, self._to_release])
+        self._walkers.note("hopper.ring_release")
         self._to_release = where(self._to_release == self.stages - 1, 0, self._to_release + 1)
 
     @contextmanager
@@ -152,6 +195,8 @@ class Pipeline:
         Barriers tell only neighbouring laps apart. So before its next `wait`, the role must know, as it does
         from taking turns, that the stages skipped have been filled.
         """
+        if isinstance(count, int) and count < 0:
+            raise KernelError(f"a pipeline cannot go back, but this skips {count} stages; give 0 or more")
         total = cast(self._to_read.slot + as_int32(count, "the number of stages"), types.uint32)
         laps, slot = (cast(part, types.int32) for part in (total // self.stages, total % self.stages))
         self._to_read, self._to_release = _Place(slot, self._to_read.lap ^ laps & 1), slot
@@ -163,7 +208,7 @@ class Pipeline:
         `fill(i, stage)` starts the copies of trip `i`, and is called as far ahead as the ring allows. Each
         stage is released at the end of its trip. `trips` may be anything from 0.
         """
-        ahead = self.stages - 1
+        ahead, trips = self.stages - 1, _signed(trips, "the number of trips")
         for early in _loops.range(minimum(trips, ahead)):
             with self.produce() as stage:
                 fill(early, stage)

@@ -148,7 +148,20 @@ class SharedBuffer(Value):
         self, shape: Shape, dtype: DType, *, layout: LayoutLike | None = None, slots: int = 0
     ) -> "SharedBuffer":
         """The same bytes as any buffer that fits in them; the arguments are those of `tw.shared`."""
-        return _whole_buffer("reinterpret", [self], shape, dtype, layout, slots)
+        if isinstance(shape, DType):
+            raise KernelError(f"the shape comes first, as in buffer.reinterpret({self.shape}, tw.{shape})")
+        if self._whole != self.shape:
+            raise KernelError(
+                f"{self} is a slice, whose bytes need not be consecutive; reinterpret the whole buffer or a "
+                "slot, and slice the result"
+            )
+        view = _whole_buffer("reinterpret", [self], shape, dtype, layout, slots)
+        if not self.slots and (needed := view.nbytes * (view.slots or 1)) > self.nbytes:
+            raise KernelError(
+                f"{view} needs {needed} bytes, but {self} has {self.nbytes}; give a smaller shape, or "
+                "allocate a larger buffer"
+            )
+        return view
 
     def _digits(self) -> list[tuple[list[int], int]]:
         """The coordinates and the radix of each digit of the offset, fastest first."""

@@ -9,8 +9,10 @@ from tilewright.compiler._boxes import boxes_of
 from tilewright.compiler._context import thread_context
 from tilewright.dialects import hopper, tile
 from tilewright.language._arguments import _element_type
+from tilewright.language._convert import as_shape
 from tilewright.language._kernel import any_array
 from tilewright.language._layouts import LayoutLike, MmaSharedLayout, resolve
+from tilewright.language._tile import Shape
 from tilewright.language._trace import KernelError
 from tilewright.runtime._arrays import is_array
 from tilewright.runtime._descriptors import Descriptor, make_table
@@ -18,7 +20,7 @@ from tilewright.runtime._descriptors import Descriptor, make_table
 
 def descriptors(
     tensors: Sequence[Any],
-    shape: Sequence[int],
+    shape: Shape,
     *,
     layout: LayoutLike | None = None,
     fill: str = "zero",
@@ -41,16 +43,21 @@ def descriptors(
     Raises:
         ValueError: TMA cannot use a tensor, or cannot move such a buffer.
     """
-    if is_array(tensors) or not tensors or not all(map(is_array, tensors)):
+    if not isinstance(tensors, Sequence) or not tensors or not all(map(is_array, tensors)):
         raise TypeError("tw.descriptors takes a list of one or more arrays")
     if fill not in ("zero", "nan"):
         raise ValueError(f"fill is {fill!r}; choose from 'zero', 'nan'")
-    arrays, extents = [any_array(tensor) for tensor in tensors], tuple(shape)
+    arrays = [any_array(tensor) for tensor in tensors]
     if len({(array.dtype, str(array.data.device)) for array in arrays}) > 1:
         raise ValueError("the tensors of a table must have one dtype and be on one device")
-    dtype, rank = _element_type(arrays[0].dtype), len(arrays[0].shape)
+    try:
+        dtype, rank = _element_type(arrays[0].dtype), len(arrays[0].shape)
+    except TypeError as error:
+        raise TypeError(f"tensor 0 {error}") from None
     is_signed = dtype._is_integer and dtype.min < 0
     try:
+        if not (extents := as_shape(shape)):
+            raise KernelError("a buffer has at least one dimension; give it the shape (1,)")
         with thread_context(), ir.Location.unknown():
             chosen = resolve(layout or MmaSharedLayout.widest(extents, dtype), extents, shared=True)
             buffer = tile.SharedType.get(

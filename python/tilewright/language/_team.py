@@ -214,6 +214,7 @@ class Peers:
     local: Tensor
     _copies: tuple[Tensor, ...]
     _multicast: Tile | None
+    _remedy = "pick a rank's tensor, as in x.local or x[rank]"
 
     def __getitem__(self, rank: Index) -> Tensor:
         number, size = as_integer(rank, "a rank"), len(self._copies)
@@ -230,6 +231,9 @@ class Peers:
 
     def __iter__(self) -> Iterator[Tensor]:
         return iter(self._copies)
+
+    def __repr__(self) -> str:
+        return "a symmetric array"
 
     @property
     def multicast(self) -> Tile:

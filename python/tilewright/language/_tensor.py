@@ -67,6 +67,7 @@ class Tensor:
         # The lowest valid position: a slice may start before its parent.
         self._first: tuple[Index, ...] = self._origin
         self._valid: Tile | bool = True  # False if an index was out of range.
+        self._is_sliced = False
         self.shape = root.shape
         return self
 
@@ -132,6 +133,7 @@ class Tensor:
                 raise KernelError("a slice of a tensor cannot have a step; make a tw.Tensor with that stride")
             else:
                 start = 0 if part.start is None else _subscript(part.start)
+                view._is_sliced |= part.stop is not None or not _is(start, 0)
                 if part.stop is not None:
                     shape[dim] = maximum(minimum(shape[dim], _subscript(part.stop)), 0)
                 if not _is(start, 0):

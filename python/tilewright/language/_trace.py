@@ -253,6 +253,8 @@ def attribute(value: Any) -> ir.Attribute:
     if value is True:
         return ir.UnitAttr.get()
     if isinstance(value, int):
+        if not -(2**63) <= value < 2**63:
+            raise KernelError(f"{value} does not fit in 64 bits; choose a smaller number")
         return ir.IntegerAttr.get(integer_type(64), value)
     if isinstance(value, str):
         return ir.StringAttr.get(value)

@@ -1,0 +1,124 @@
+// Which calls all threads of a scope must make alike, and which must tell the threads apart.
+#include "passes/copies/Checks.h"
+#include "passes/shared/Buffers.h"
+
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+namespace tilewright {
+
+using hopper::TeamGroup;
+
+static bool isLeadersWork(Operation *op) {
+  if (auto arrive = dyn_cast<hopper::BarrierArriveOp>(op))
+    return arrive.getBy() == hopper::Party::Leader || arrive.getBy() == hopper::Party::Scope;
+  return isa<hopper::TmaLoadOp, hopper::TmaStoreOp, hopper::BulkLoadOp, hopper::BulkStoreOp,
+             hopper::StoreCommitOp, hopper::BarrierInitOp, hopper::BarrierExpectOp,
+             hopper::ScalarStoreOp>(op);
+}
+
+/// The group of the team's barrier that an op opens or uses, if it does.
+static std::optional<TeamGroup> teamGroupOf(Operation *op) {
+  return llvm::TypeSwitch<Operation *, std::optional<TeamGroup>>(op)
+      .Case([](hopper::TeamOpenOp open) { return open.getOpened().getType().getGroup(); })
+      .Case<hopper::TeamArriveOp, hopper::TeamWaitOp, hopper::TeamSyncOp, hopper::TeamCloseOp>(
+          [](auto step) { return step.getBarrier().getType().getGroup(); })
+      .Default(std::optional<TeamGroup>());
+}
+
+namespace {
+
+/// What depends on `tile.thread_id`. Inline PTX hides what it does, and is not followed.
+class Divergence {
+public:
+  explicit Divergence(tile::KernelOp kernel) {
+    kernel.walk([&](tile::ThreadIdOp op) { varying.insert(op.getResult()); });
+    for (size_t next = 0; next < varying.size(); ++next)
+      for (OpOperand &use : varying[next].getUses())
+        follow(use);
+  }
+
+  bool hasVaryingOperand(Operation *op) const {
+    return llvm::any_of(op->getOperands(), [&](Value value) { return varying.contains(value); });
+  }
+
+  /// Whether some threads may run `op` more often than others.
+  bool isSteered(Operation *op) const {
+    return op && (steered.contains(op->getParentOp()) || isSteered(op->getParentOp()));
+  }
+
+private:
+  void spread(ValueRange values) {
+    for (Value value : values)
+      if (!isa<TensorType>(value.getType()))
+        varying.insert(value);
+  }
+
+  void steer(Operation *op) {
+    steered.insert(op);
+    spread(op->getResults());
+  }
+
+  void follow(OpOperand &use) {
+    Operation *user = use.getOwner();
+    auto loop = dyn_cast<scf::ForOp>(user);
+    if (isa<scf::IfOp>(user) || (loop && use.getOperandNumber() < loop.getNumControlOperands()))
+      steer(user);
+    else if (isa<scf::ConditionOp>(user) && use.getOperandNumber() == 0)
+      steer(user->getParentOp());
+    else if (isa<scf::SCFDialect>(user->getDialect()))
+      spread(successorsOf(use));
+    else if (!isa<tile::InlinePtxOp>(user) && teamGroupOf(user) != TeamGroup::Scope)
+      spread(user->getResults());
+  }
+
+  llvm::SetVector<Value> varying;
+  DenseSet<Operation *> steered;
+};
+
+} // namespace
+
+/// The leader acts for its whole scope, so what other threads would have done is lost.
+static LogicalResult checkLeadersWork(Operation *op, const Divergence &divergence) {
+  bool isSteered = divergence.isSteered(op);
+  if (!isSteered && !divergence.hasVaryingOperand(op))
+    return success();
+  return op->emitError() << "one thread does this for all, but "
+                         << (isSteered ? "whether it runs depends" : "its arguments depend")
+                         << " on the warp or the lane; let all threads make the same call, or give "
+                            "the warps roles of their own";
+}
+
+/// Groups that run together need barriers of their own.
+static LogicalResult checkOwnIndex(hopper::TeamOpenOp open, const Divergence &divergence) {
+  TeamGroup group = open.getOpened().getType().getGroup();
+  bool isAlone =
+      group == TeamGroup::Scope ||
+      (group == TeamGroup::Warp && open->getParentOfType<tile::WarpScope>().getScopeWarps() == 1);
+  if (isAlone || divergence.isSteered(open) || divergence.hasVaryingOperand(open))
+    return success();
+  return open.emitError() << "every " << stringifyEnum(group)
+                          << " here opens the barrier of the same index; give each its own, from "
+                             "the warp's or the lane's number, or let them all be one group";
+}
+
+LogicalResult checkUniformity(tile::KernelOp kernel) {
+  Divergence divergence(kernel);
+  bool hasPtx =
+      kernel.walk([](tile::InlinePtxOp) { return WalkResult::interrupt(); }).wasInterrupted();
+  WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
+    if (isLeadersWork(op))
+      return checkLeadersWork(op, divergence);
+    if (teamGroupOf(op) == TeamGroup::Scope && divergence.isSteered(op))
+      return op->emitError() << "all threads of the barrier's group must get here, but that "
+                                "depends on the warp or the lane; move it out of the branch or "
+                                "loop, or open the barrier for a warp or a thread";
+    auto open = dyn_cast<hopper::TeamOpenOp>(op);
+    return open && !hasPtx ? checkOwnIndex(open, divergence) : success();
+  });
+  return failure(result.wasInterrupted());
+}
+
+} // namespace tilewright
