@@ -6,6 +6,7 @@ the median over the rounds is reported. Times are in seconds.
 
 import multiprocessing
 import os
+import random
 import statistics
 import sys
 import time
@@ -27,11 +28,15 @@ def card() -> str:
 
 
 def interleave[K](measures: Mapping[K, Callable[[], float]], rounds: int) -> dict[K, float]:
-    """The median of each measure. Each round starts with another one, after one round to warm up."""
-    keys = list(measures)
-    samples: dict[K, list[float]] = {key: [] for key in keys}
-    for turn in range(rounds + 1):
-        for key in keys[turn % len(keys) :] + keys[: turn % len(keys)]:
+    """The median of each measure. The first round only warms up.
+
+    The order is shuffled, because a card at its power limit runs faster after a contender that drew less.
+    """
+    keys, shuffle = list(measures), random.Random(0).shuffle
+    samples: dict[K, list[float]] = {key: [] for key in measures}
+    for _ in range(rounds + 1):
+        shuffle(keys)
+        for key in keys:
             samples[key].append(measures[key]())
     return {key: statistics.median(values[1:]) for key, values in samples.items()}
 

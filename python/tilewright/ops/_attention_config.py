@@ -17,8 +17,6 @@ class Config:
         turns: Whether they take turns at the tensor cores.
         cluster_size: The blocks that share their keys and values by multicast.
         stages: The blocks of keys, and of values, in shared memory.
-        early: Whether the next values are awaited right after the softmax. That wait is a branch, which keeps
-            ptxas from moving the wait for the product above the exponentials.
         staged: Whether the output leaves through a buffer of its own, by TMA.
     """
 
@@ -28,7 +26,6 @@ class Config:
     turns: bool = True
     cluster_size: int = 1
     stages: int = 2
-    early: bool = True
     staged: bool = True
 
     @property
@@ -46,9 +43,9 @@ class Config:
 _FASTEST = {
     64: (Config(64, 128, consumers=3), Config(64, 128, consumers=3)),
     96: (Config(96, 128), Config(96, 128)),
-    128: (Config(128, 128, early=False), Config(128, 128, early=False)),
+    128: (Config(128, 128), Config(128, 128)),
     192: (Config(192, 80), Config(192, 80)),
-    256: (Config(256, 80, early=False, staged=False), Config(256, 80, early=False, staged=False)),
+    256: (Config(256, 80, staged=False), Config(256, 80, staged=False)),
 }
 HEAD_DIMENSIONS = tuple(_FASTEST)
 

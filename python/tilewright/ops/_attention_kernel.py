@@ -115,8 +115,6 @@ class Consumer:
 
     def run(self) -> None:
         own = tw.role_index() * ROWS
-        if self.config.early:
-            self.v = self.values.wait().v
         for work in self.problem.tiles(self.config):
             q = self.queries.wait().q.slice((own, 0), (ROWS, self.config.dim))
             at, block = (work.batch, work.head, work.row + own), work.blocks - 1
@@ -129,7 +127,7 @@ class Consumer:
             for done in range(block):
                 self.step(q, at, block - 1 - done)
             self.queries.release()
-        v = self.v if self.config.early else self.values.wait().v
+        v = self.values.wait().v
         with self.turns:
             total = tw.wgmma(self.weights, v, self.total)
         total = tw.wgmma_wait(total)
@@ -139,8 +137,7 @@ class Consumer:
     def step(
         self, q: tw.SharedBuffer, at: Any, block: Any, masked: bool = False, first: bool = False
     ) -> None:
-        k = self.keys.wait().k
-        v = self.v if self.config.early else self.values.wait().v
+        k, v = self.keys.wait().k, self.values.wait().v
         with self.turns:
             scores = tw.wgmma(q, k.T)
             total = tw.wgmma(self.weights, v, self.total)
@@ -148,8 +145,6 @@ class Consumer:
         self.keys.release()
         softmax = Softmax() if first else self.softmax
         weights, shrink = softmax.add(*self.adjust(scores, at, block * self.config.keys, masked))
-        if self.config.early:
-            self.v = self.values.wait().v
         total = tw.wgmma_wait(total)
         self.values.release()
         self.weights = weights.to(self.weights.dtype)
