@@ -105,8 +105,8 @@ static StringRef reducibleTypes(Reduction kind) {
   case Reduction::Inc:
   case Reduction::Dec:
     return "u32";
-  default:
-    return "u32, s32, u64, s64";
+  default: // On s64, a bitwise reduction is an illegal instruction.
+    return "u32, s32, u64";
   }
 }
 

@@ -353,7 +353,7 @@ def test_repeated_launches_follow_their_tensors():
         for x in 2 * xs:
             launch(x, out)
             assert torch.equal(out[: len(x)], x) and not out[len(x) :].any()
-    with pytest.raises(ValueError, match="16"):
+    with pytest.raises(ValueError, match="is 65, but the kernel was compiled for a multiple of 4"):
         compiled[1](torch.rand(16, 65, device="cuda")[:, :64], out)
 
 

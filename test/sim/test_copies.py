@@ -266,6 +266,9 @@ def test_tma_store_that_the_hardware_refuses():
     reduce = STORE.replace("cp.async", "cp.reduce.async", 1).replace(".bulk_group", ".inc.bulk_group")
     with pytest.raises(sim.SimulationError, match="takes u32; the map has s32"):
         simulate(FILL + reduce)
+    wide = sim.TensorMap(np.zeros((16, 16), np.int64), (4, 16))
+    with pytest.raises(sim.SimulationError, match="takes u32, s32, u64; the map has s64"):
+        run(FILL + reduce.replace(".inc", ".xor"), args={"data": DATA.copy(), "map": wide})
 
 
 def test_tma_store_clips_in_units_of_16_bytes_through_a_map_in_memory():

@@ -276,11 +276,16 @@ def tma_reduce(
 
     `kind` is "add", "min", "max", "inc", "dec", "and", "or" or "xor".
     """
-    _store_tile(target, at, buffer, choice("kind", kind or "", _REDUCTIONS), evict, commit)
+    _store_tile(target, at, buffer, kind or "", evict, commit)
 
 
-def _store_tile(target: Any, at: Position, buffer: Any, reduce: Any, evict: Eviction, commit: bool) -> None:
-    located, (policy, named) = locate(target, at, as_buffer(buffer), is_store=True), _policy(evict)
+def _store_tile(
+    target: Any, at: Position, buffer: Any, kind: str | None, evict: Eviction, commit: bool
+) -> None:
+    reduce = choice("kind", kind, _REDUCTIONS)
+    # The hardware has no bitwise reduction for a descriptor of signed 64-bit integers.
+    located = locate(target, at, as_buffer(buffer), is_store=True, as_bits=kind in ("and", "or", "xor"))
+    policy, named = _policy(evict)
     groups = [buffer, located.descriptor, located.coordinates, policy, *located.edge]
     _segmented("hopper.tma_store", groups, reduce=reduce, evict=named)
     if commit:

@@ -69,8 +69,8 @@ def check_element(source: types.DType, buffer: SharedBuffer) -> None:
         )
 
 
-def descriptor_type(buffer: SharedBuffer, rank: int, nan: bool = False) -> ir.Type:
-    is_signed = buffer.dtype._is_integer and buffer.dtype.min < 0
+def descriptor_type(buffer: SharedBuffer, rank: int, nan: bool = False, as_bits: bool = False) -> ir.Type:
+    is_signed = buffer.dtype._is_integer and buffer.dtype.min < 0 and not as_bits
     try:
         return hopper.DescriptorType.get(buffer._type, rank, is_signed, nan)
     except CompileError as error:
@@ -81,7 +81,9 @@ def plan(buffer: SharedBuffer) -> Boxes:
     return boxes_of(descriptor_type(buffer, len(buffer.shape)))
 
 
-def locate(source: Any, at: Position, buffer: SharedBuffer, *, is_store: bool, fill: str = "zero") -> Located:
+def locate(
+    source: Any, at: Position, buffer: SharedBuffer, *, is_store: bool, fill: str = "zero", as_bits: bool = False
+) -> Located:
     """Finds or declares the descriptor for copies between `source` and buffers like this one."""
     choice("fill", fill, ("zero", "nan"))
     starts = [_signed(start, "a position") for start in _sequence(at)]
@@ -95,7 +97,7 @@ def locate(source: Any, at: Position, buffer: SharedBuffer, *, is_store: bool, f
     moved = dict(zip(source._axes, starts, strict=True))
     coordinates = [_coordinate(_plus(source._origin[axis], moved.get(axis, 0))) for axis in axes]
 
-    kind = descriptor_type(buffer, len(axes), fill == "nan")
+    kind = descriptor_type(buffer, len(axes), fill == "nan", as_bits)
     inner = axes[len(axes) - len(buffer.shape) + boxes_of(kind).order[0]]
     start, size = _plus(source._origin[inner], moved[inner]), buffer.dtype.itemsize
     if isinstance(start, int) and start * size % UNIT:

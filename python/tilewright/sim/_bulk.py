@@ -45,7 +45,7 @@ _REDUCIBLE = {
     "add": ("u32", "s32", "u64", "f16", "bf16", "f32"),
     **dict.fromkeys(("min", "max"), (*_WORDS, "f16", "bf16")),
     **dict.fromkeys(("inc", "dec"), ("u32",)),
-    **dict.fromkeys(("and", "or", "xor"), (*_WORDS, "b32", "b64")),
+    **dict.fromkeys(("and", "or", "xor"), ("u32", "s32", "u64", "b32", "b64")),  # s64 faults on the GPU.
 }
 
 
