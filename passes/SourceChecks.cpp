@@ -3,6 +3,7 @@
 #include "llvm/ADT/SmallVector.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
+#include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using llvm::formatv;
@@ -12,6 +13,7 @@ namespace tilewright {
 namespace {
 
 constexpr size_t kMostSourceBytes = 16 << 20;
+constexpr size_t kMostTokens = 1 << 22;
 constexpr size_t kMostAliasBytes = 1 << 20;
 constexpr size_t kMostNesting = 200;
 constexpr size_t kMostNumberDigits = 1000;
@@ -48,6 +50,25 @@ bool isOpName(StringRef token, StringRef rest) {
   return token == "module" || (token.contains('.') && llvm::isAlpha(token[0]));
 }
 
+/// Names a character that MLIR would only call unexpected, and that may well be invisible.
+Complaint strayCharacter(StringRef text) {
+  if (llvm::isPrint(text[0]))
+    return std::nullopt;
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
+    return "this text is UTF-16; save it as UTF-8";
+  if (text[0] == '\x1B')
+    return "this is a terminal's colour code; save the IR without colours";
+  if (text.starts_with("\xC2\xA0"))
+    return "this is a no-break space, as web pages have; replace each with a plain space";
+  const llvm::UTF8 *start = text.bytes_begin();
+  llvm::UTF32 code = 0;
+  if (llvm::convertUTF8Sequence(&start, text.bytes_end(), &code, llvm::strictConversion))
+    code = text.bytes_begin()[0];
+  return formatv("the character U+{0:X-4} cannot stand here; outside strings and comments, use "
+                 "printable ASCII",
+                 code);
+}
+
 /// Measures the text as if its aliases were written out.
 class LimitCheck {
 public:
@@ -76,6 +97,10 @@ public:
       defining = nullptr;
     }
 
+    if (++tokens > kMostTokens)
+      return formatv(
+          "the IR has more than {0} words and signs; use loops in place of repeated code",
+          kMostTokens);
     if (extent.nesting > kMostNesting)
       return formatv("brackets nest more than {0} deep here, aliases included; flatten the code",
                      kMostNesting);
@@ -96,7 +121,7 @@ private:
     size_t nesting = 0, bytes = 0;
   };
 
-  size_t nesting = 0, affineNesting = 0;
+  size_t tokens = 0, nesting = 0, affineNesting = 0;
   const char *affineStart = nullptr;
   llvm::StringMap<Extent> aliases;
   Extent *defining = nullptr;
@@ -206,6 +231,7 @@ std::optional<SourceFault> findSourceFault(StringRef text) {
     return at(text, formatv("the IR is larger than the limit of {0} MiB; use loops in place of "
                             "repeated code",
                             kMostSourceBytes >> 20));
+  text.consume_front("\xEF\xBB\xBF"); // A byte order mark.
   LimitCheck limits;
   ScopeCheck scopes;
   for (StringRef token, rest = text; !(token = firstToken(rest)).empty();) {
@@ -214,6 +240,8 @@ std::optional<SourceFault> findSourceFault(StringRef text) {
       scopes = ScopeCheck();
     if (token.starts_with("//"))
       continue;
+    if (Complaint complaint = strayCharacter(text.substr(token.data() - text.data())))
+      return at(token, *complaint);
     if (Complaint complaint = limits.see(token, rest))
       return at(token, *complaint);
     if (Complaint complaint = scopes.see(token, rest))

@@ -55,7 +55,9 @@ def render(diagnostics: Sequence[Diagnostic], sources: Mapping[str, str]) -> str
         lines.append(f"{place} {severity}: {message}".lstrip())
         text = source_line(file, line, sources)
         if text and (file, line, column) != previous:
-            lines += _excerpt(printable(text), column)
+            # Both MLIR and Python count columns in bytes of UTF-8.
+            before = text.encode(errors="replace")[: max(column - 1, 0)].decode(errors="ignore")
+            lines += _excerpt(printable(text), column and len(before) + 1)
         previous = file, line, column
     return "\n".join(lines)
 

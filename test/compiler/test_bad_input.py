@@ -40,6 +40,24 @@ def test_an_error_shows_the_line_and_no_dump(tmp_path):
     assert line[caret.index("^")] == "w"
 
 
+def test_the_caret_allows_for_wide_encodings():
+    _, line, caret = refusal('module attributes {a.note = "größe 核", a.n = ?} {}').splitlines()[:3]
+    assert line[caret.index("^") :].lstrip().startswith("?")
+
+
+@pytest.mark.parametrize(
+    ("stray", "message"),
+    [
+        ("\xa0", "no-break space.*plain space"),
+        ("\x1b[32m", "colour code"),
+        ("\N{LEFT DOUBLE QUOTATION MARK}", r"U\+201C.*ASCII"),
+        ("\N{ZERO WIDTH SPACE}", r"U\+200B.*ASCII"),
+    ],
+)
+def test_a_stray_character_is_named(stray, message):
+    assert re.match(rf"<string>:1:5: error: .*{message}", refusal(f"%a ={stray}arith.constant 1 : i32\n"))
+
+
 def test_a_note_shows_the_other_place():
     message = refusal("%a = arith.constant 1 : i32\n%a = arith.constant 2 : i32\n")
     assert re.search(r"(?s)<string>:2:1: error: .*constant 2.*<string>:1:1: note: .*constant 1", message)
@@ -177,6 +195,7 @@ def chain(first, step, length):
     ("make", "message"),
     [
         (lambda: GOOD + " " * 2**24, "larger than the limit of 16 MiB"),
+        (lambda: "{" + "," * 2**23, "more than 4194304 words and signs"),
         (lambda: "module {" * 100_000, "nest more than 200 deep"),
         (lambda: "#a = " + "[" * 100_000 + "\n", "nest more than 200 deep"),
         (lambda: chain("1", "[@]", 100_000), ":202:.*nest more than 200 deep"),
@@ -185,7 +204,7 @@ def chain(first, step, length):
         (lambda: "#a = affine_map<(i) -> (" + "-" * 1_000_000 + "i)>\n", "at most 4000 bytes"),
         (lambda: "%a = arith.addi %b#4000000000, %b : i32\n", "at most 65536 results"),
     ],
-    ids=["size", "regions", "brackets", "aliases", "doubling", "number", "affine", "result"],
+    ids=["size", "tokens", "regions", "brackets", "aliases", "doubling", "number", "affine", "result"],
 )
 def test_limits(make, message, tmp_path):
     (path := tmp_path / "large.mlir").write_text(make())
