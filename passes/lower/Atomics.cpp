@@ -140,6 +140,15 @@ static Value updatedBits(AtomicKind kind, Type type, Value old, Value given, Low
                    old.getType());
 }
 
+static void remarkAtomic(Operation *op, StringRef instruction, size_t width, size_t count,
+                         Lowering &b) {
+  b.remark(op, "access",
+           llvm::json::Object{{"op", "atomic"},
+                              {"bytes", width * tile::elementBytes(op->getResult(0).getType())},
+                              {"instruction", instruction.str()},
+                              {"instructions", count}});
+}
+
 /// An atomic whose old values nothing needs. Sums of neighbouring floats share an instruction.
 static void reduceInMemory(tile::AtomicRmwOp op, const std::string &operation, Lowering &b) {
   Atomic atomic(op, b);
@@ -149,7 +158,9 @@ static void reduceInMemory(tile::AtomicRmwOp op, const std::string &operation, L
   if (isa<FloatType>(type) && size < 8)
     vector = b.alignment.vectorRegisters(op.getPointers(), op.getMask(), size,
                                          b.target.capability >= 90 ? 16 : 4);
-  for (ArrayRef<unsigned> run : registerRuns(op.getType(), vector)) {
+  auto runs = registerRuns(op.getType(), vector);
+  remarkAtomic(op, "red", runs.front().size(), runs.size(), b);
+  for (ArrayRef<unsigned> run : runs) {
     if (run.size() == 1) {
       atomic.reduce(operation, run[0], atomic.bitsOf(op.getValue(), run[0]));
       continue;
@@ -182,6 +193,7 @@ static LogicalResult lowerAtomic(tile::AtomicRmwOp op, Lowering &b) {
         operation.empty() ? atomic.retry(reg, update)
                           : atomic.exchange(operation, reg, given, atomic.condition(reg))));
   }
+  remarkAtomic(op, operation.empty() ? "a loop of atom.cas" : "atom", 1, olds.size(), b);
   b.define(op, std::move(olds));
   return success();
 }
@@ -197,6 +209,7 @@ static LogicalResult lowerCompareAndSwap(tile::AtomicCasOp op, Lowering &b) {
     olds.push_back(
         atomic.elementOf(atomic.compareAndSwap(reg, expected, desired, atomic.condition(reg))));
   }
+  remarkAtomic(op, "atom.cas", 1, olds.size(), b);
   b.define(op, std::move(olds));
   return success();
 }

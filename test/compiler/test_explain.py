@@ -58,3 +58,18 @@ def test_an_inferred_conversion_has_its_cause_and_python_line():
     assert conversion["file"] == __file__
     assert f"cause: {conversion['cause']}" in str(kernel.explain())
     assert "| out.store((0, 0), x.load(" in str(kernel.explain())
+
+
+@tw.kernel
+def accumulate(x, out):
+    values, (pointers, mask) = x.load(0, 1024, layout=tw.BlockedLayout([4], [32], [4])), out.pointers(0, 1024)
+    tw.atomic("add", pointers, values, mask)
+    x.store(0, tw.atomic("exchange", pointers, values, mask))
+
+
+def test_atomics_are_listed_with_their_widths():
+    kernel = accumulate.compile(np.zeros(1024, np.float32), np.zeros(1024, np.float32))
+    atomics = [remark for remark in remarks(kernel, "access") if remark["op"] == "atomic"]
+    assert [(r["instruction"], r["bytes"]) for r in atomics] == [("red", 16), ("atom", 4)]
+    for remark in atomics:
+        assert remark["instructions"] == len(re.findall(rf"\b{remark['instruction']}\.", kernel.asm["ptx"]))
