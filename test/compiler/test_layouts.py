@@ -52,11 +52,17 @@ def test_shape_spellings(shape):
 
 
 @pytest.mark.parametrize(
-    "shape", ["", "128x", "x64", "128x0", "-4x4", "1.5x2", "9" * 5000, 128, [1.0, 2], None]
+    "shape", ["", "128x", "x64", "128x0", "-4x4", "1.5x2", "9" * 5000, 0, [1.0, 2], None]
 )
 def test_malformed_shape(shape):
     with pytest.raises(tw.CompileError, match="is no shape; give positive extents"):
         tw.Layout.parse(MMA, shape)
+
+
+def test_a_layout_may_be_an_object_or_a_line_copied_from_a_file():
+    assert tw.Layout.parse(f"#mma = {MMA}\n", "32x16") == tw.Layout.parse(MMA, "32x16")
+    line = tw.Layout.parse(tw.BlockedLayout([2], [32], [1]), 64)
+    assert (line.shape, line.bases["register"]) == ((64,), [[1]])
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import copy
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tilewright._errors import CompileError
@@ -13,6 +13,20 @@ from tilewright.compiler._draw_svg import draw_svg
 from tilewright.compiler._draw_text import draw_text
 from tilewright.compiler._picture import Picture
 from tilewright.compiler._source import checked_source
+
+_ALIAS = re.compile(r"\A\s*#[\w$.-]+\s*=")  # As a line copied from the top of a file begins.
+
+
+class NamedLayout:
+    """A layout that fits many shapes. `str` gives its attribute."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            vars(self)[name] = _frozen(value)
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
 
 
 class Layout:
@@ -37,17 +51,22 @@ class Layout:
         self.attribute, self.shape, self._bases = attribute, shape, bases
 
     @classmethod
-    def parse(cls, attr: str | ir.Attribute, shape: str | Sequence[int]) -> "Layout":
+    def parse(cls, attr: str | NamedLayout | ir.Attribute, shape: str | int | Sequence[int]) -> "Layout":
         """Resolves a layout, in our spelling or Triton's, for a shape such as (128, 64) or "128x64".
+
+        The layout is text, an attribute, or an object such as a `tw.BlockedLayout`.
 
         Raises:
             CompileError: The layout or the shape is malformed, or they do not fit together.
         """
-        if not isinstance(attr, str | ir.Attribute):
-            raise TypeError(f"a layout is text or an attribute, but got {type(attr).__qualname__}")
+        if not isinstance(attr, str | NamedLayout | ir.Attribute):
+            raise TypeError(
+                f"a layout is text, an attribute or one such as tw.BlockedLayout, but got {type(attr)}"
+            )
         extents = _parse_shape(shape)
         name, text = checked_source("<layout>", str(attr).encode(errors="surrogatepass"))
-        result, diagnostics = native.resolve_layout(thread_context(), text, name, extents)
+        bare = _ALIAS.sub(lambda alias: re.sub(r"\S", " ", alias[0]), text)
+        result, diagnostics = native.resolve_layout(thread_context(), bare, name, extents)
         last = text.count("\n") + 1  # The extension put a line before the text and one after it.
         diagnostics = [(*head, min(max(line - 1, 0), last), column) for *head, line, column in diagnostics]
         attribute, bases = accept((result, diagnostics), {name: text})
@@ -98,12 +117,12 @@ class Layout:
         return hash((self.shape, str(self._bases)))
 
 
-def _parse_shape(shape: str | Sequence[int]) -> tuple[int, ...]:
+def _parse_shape(shape: str | int | Sequence[int]) -> tuple[int, ...]:
     try:
         if isinstance(shape, str):
             extents = tuple(map(int, re.split("[xX,\N{MULTIPLICATION SIGN}]", shape.strip("()[], \t\r\n"))))
         else:
-            extents = tuple(map(operator.index, shape))
+            extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
     except (TypeError, ValueError):
         extents = ()
     if not extents or not all(0 < extent < 2**62 for extent in extents):

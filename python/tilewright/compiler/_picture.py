@@ -133,7 +133,6 @@ def _shade(group: int, groups: int, member: int, size: int) -> Color:
 
 def corner_note(picture: Picture, cells: Sequence[Sequence[Cell]]) -> str:
     """Says which part of the picture `cells` is; empty if it is all."""
-    rows, columns = len(cells), len(cells[0])
-    if (rows, columns) == (picture.rows, picture.columns):
-        return ""
-    return f"The first {rows} of {picture.rows} rows and {columns} of {picture.columns} columns"
+    sides = (len(cells), picture.rows, "rows"), (len(cells[0]), picture.columns, "columns")
+    cuts = [f"{shown} of {whole} {name}" for shown, whole, name in sides if shown < whole]
+    return f"The first {' and '.join(cuts)}" if cuts else ""

@@ -10,6 +10,7 @@ from typing import Any
 from tilewright._errors import CompileError
 from tilewright._mlir import ir
 from tilewright.compiler import Layout
+from tilewright.compiler._layout import NamedLayout
 from tilewright.language._convert import as_tile, describe, make
 from tilewright.language._dtypes import DType, as_dtype
 from tilewright.language._tile import Tile
@@ -17,18 +18,6 @@ from tilewright.language._trace import KernelError, current
 
 type Ints = Sequence[int]
 type LayoutLike = NamedLayout | Layout | str
-
-
-class NamedLayout:
-    """A layout that fits many shapes. `str` gives its attribute, which `tw.Layout.parse` takes."""
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            vars(self)[name] = _frozen(value)
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
 
 
 def _spell(value: Any) -> str:
@@ -45,7 +34,11 @@ def _attribute(name: str, **fields: Any) -> str:
 
 @dataclass(frozen=True)
 class BlockedLayout(NamedLayout):
-    """A block of neighbouring elements for each thread. `order` is fastest first, by default row-major."""
+    """A block of neighbouring elements for each thread.
+
+    Along each dimension a thread holds `size_per_thread` neighbours, a warp spans `threads_per_warp` threads
+    and a block `warps_per_cta` warps. `order` lists the dimensions fastest first, by default row-major.
+    """
 
     size_per_thread: Ints
     threads_per_warp: Ints
@@ -64,7 +57,10 @@ class BlockedLayout(NamedLayout):
 
 @dataclass(frozen=True)
 class MmaLayout(NamedLayout):
-    """The accumulator of `mma.sync` (version 2), or of `wgmma` (3), whose `instr_shape` is (16, N, K)."""
+    """The accumulator of `mma.sync` (version 2), or of `wgmma` (3), whose `instr_shape` is (16, N, K).
+
+    `warps_per_cta` gives the warps along each dimension.
+    """
 
     warps_per_cta: Ints
     version: int = 2
@@ -79,7 +75,7 @@ class MmaLayout(NamedLayout):
 
 @dataclass(frozen=True)
 class DotOperandLayout(NamedLayout):
-    """Operand A (0) or B (1) of a product whose result has the layout `parent`.
+    """`operand` A (0) or B (1) of a product whose result has the layout `parent`.
 
     With an MMA parent, a thread holds `k_width` neighbours along K: 32 bits' worth or more.
     """
@@ -117,7 +113,10 @@ class LinearLayout(NamedLayout):
 
 @dataclass(frozen=True)
 class SwizzledLayout(NamedLayout):
-    """Rows in shared memory. Group `g` of `vec` elements lies at `g ^ (row // per_phase % max_phase)`."""
+    """Rows in shared memory. Group `g` of `vec` elements lies at `g ^ (row // per_phase % max_phase)`.
+
+    `order` lists the dimensions, fastest first.
+    """
 
     vec: int
     per_phase: int
@@ -132,7 +131,11 @@ class SwizzledLayout(NamedLayout):
 
 @dataclass(frozen=True)
 class MmaSharedLayout(NamedLayout):
-    """The shared layout that TMA writes and `wgmma` reads, with a swizzle of 0, 32, 64 or 128 bytes."""
+    """The shared layout that TMA writes and `wgmma` reads.
+
+    `swizzle_bytes` is 0, 32, 64 or 128, and `element_bits` the width of the buffer's type. If `transposed`,
+    the first dimension is the fastest.
+    """
 
     swizzle_bytes: int
     element_bits: int
