@@ -16,6 +16,7 @@ namespace {
 
 constexpr StringLiteral kToNvgpu = R"(
   import-triton,
+  tile.kernel(tile-check-sizes),
   tile-infer-layouts,
   tile.kernel(
     tile-locate-constants,

@@ -12,7 +12,9 @@ def CheckTileSizes : Pass<"tile-check-sizes", "::tilewright::tile::KernelOp"> {
   let summary = "Refuse tiles that are far too large for registers";
   let description = [{
     A thread may hold at most 1024 elements of one tile. It has 255 registers, so
-    tiles near that limit spill, which ptxas reports.
+    tiles near that limit spill, which ptxas reports. All ops together may
+    compute 2^21 elements in a thread. A tile with no layout yet counts as
+    spread evenly.
   }];
 }
 

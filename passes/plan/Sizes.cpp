@@ -8,38 +8,63 @@ namespace tilewright {
 #define GEN_PASS_DEF_CHECKTILESIZES
 #include "passes/plan/Passes.h.inc"
 
-constexpr int64_t kMaxElementsInThread = 1024;
+constexpr int64_t kMaxElementsInThread = 1024, kMaxElementsComputed = 1 << 21;
 
-static LogicalResult checkTileSize(Operation *op, Type type) {
-  if (!tile::hasLayout(type))
-    return success();
-  RegisterLayout layout = tile::layoutOf(type);
-  if (layout.numRegisters() <= kMaxElementsInThread)
-    return success();
-  ArrayRef<int64_t> extents = layout.shape.extents();
+static int64_t warpsAround(Operation *op) {
+  return op->getParentOfType<tile::WarpScope>().getScopeWarps();
+}
+
+/// What a thread holds of a tile. Before inference, it is the least that any layout gives.
+static int64_t elementsInThread(Operation *op, RankedTensorType type) {
+  if (tile::hasLayout(type))
+    return tile::layoutOf(type).numRegisters();
+  if (llvm::errorToBool(Shape::check(type.getShape())))
+    return 1; // Inference reports it.
+  int64_t repeats = Shape(type.getShape()).repeats();
+  return repeats * llvm::divideCeil(type.getNumElements() / repeats, 32 * warpsAround(op));
+}
+
+static void refuseTile(Operation *op, RankedTensorType type, int64_t held) {
   InFlightDiagnostic error = op->emitError()
-                             << "a " << shapeText(extents) << " tile on " << layout.numWarps()
-                             << " warps is too large for registers: each thread would hold "
-                             << layout.numRegisters() << " elements, and the limit is "
-                             << kMaxElementsInThread << "; ";
-  if (layout.shape.repeats() == 1)
-    return error << "use a smaller tile, more warps, or a layout with fewer copies";
+                             << "a " << shapeText(type.getShape()) << " tile on " << warpsAround(op)
+                             << " warps is too large for registers: each thread would hold " << held
+                             << " elements, and the limit is " << kMaxElementsInThread << "; ";
+  int64_t repeats = Shape(type.getShape()).repeats();
+  if (repeats == 1) {
+    error << "use a smaller tile, more warps, or a layout with fewer copies";
+    return;
+  }
   Coordinates padded;
-  for (int64_t extent : extents)
+  for (int64_t extent : type.getShape())
     padded.push_back(int64_t(llvm::bit_ceil(uint64_t(extent))));
-  return error << "the odd factor " << layout.shape.repeats()
-               << " lies wholly in registers, so pad the tile to " << shapeText(padded)
-               << " and mask it, or use a smaller one";
+  error << "the odd factor " << repeats << " lies wholly in registers, so pad the tile to "
+        << shapeText(padded) << " and mask it, or use a smaller one";
 }
 
 namespace {
 struct CheckTileSizes : impl::CheckTileSizesBase<CheckTileSizes> {
   void runOnOperation() override {
-    DenseSet<Type> seen;
+    DenseMap<std::pair<Type, Block *>, int64_t> known;
+    int64_t computed = 0;
     WalkResult result = getOperation().walk<WalkOrder::PreOrder>([&](Operation *op) {
-      for (Type type : op->getResultTypes())
-        if (seen.insert(type).second && failed(checkTileSize(op, type)))
+      for (Type type : op->getResultTypes()) {
+        auto tile = dyn_cast<RankedTensorType>(type);
+        if (!tile)
+          continue;
+        int64_t &held = known[{type, op->getBlock()}];
+        if (!held)
+          held = elementsInThread(op, tile);
+        if (held > kMaxElementsInThread) {
+          refuseTile(op, tile, held);
           return WalkResult::interrupt();
+        }
+        if ((computed += held) > kMaxElementsComputed) {
+          op->emitError() << "up to here, the kernel's ops compute more than "
+                          << kMaxElementsComputed << " elements in each thread, which is too much "
+                          << "code; use run-time loops, smaller tiles or more warps";
+          return WalkResult::interrupt();
+        }
+      }
       return WalkResult::advance();
     });
     if (result.wasInterrupted())

@@ -108,3 +108,15 @@ tile.kernel @k(%p: !llvm.ptr, %n: i32) attributes {num_warps = 4} {
   tile.store %p, %x : i32
   tile.return
 }
+
+// -----
+
+// The size is checked before inference, which would plan this product instruction by instruction.
+!buffer = !tile.shared<4096x4096xf16, #tile.mma_shared<swizzlingByteWidth = 128, elementBitWidth = 16>>
+tile.kernel @k() attributes {num_warps = 4} {
+  %a = tile.shared_alloc : !buffer
+  // expected-error @below {{a 4096x4096 tile on 4 warps is too large for registers: each thread would hold 131072 elements}}
+  %product = hopper.wgmma %a, %a : !buffer, !buffer -> tensor<4096x4096xf32>
+  %done = hopper.wgmma_wait %product pending 0 : tensor<4096x4096xf32>
+  tile.return
+}
