@@ -533,3 +533,17 @@ def test_what_starts_as_a_number_takes_the_type_it_needs(device):
     x, out = np.arange(8, dtype=np.float32) + 2.0625, np.zeros(8, np.float32)
     device.run(lagging, 1, x, out, 3)
     np.testing.assert_array_equal(out, 2 * x[0] * x)
+
+
+def test_loops_that_mostly_compute_in_python_are_not_counted_as_unrolled(device):
+    @tw.kernel
+    def kernel(out):
+        out[0] = sum([i % 3 for i in range(100_000)])
+        total = 0
+        for i in tw.static_range(300):
+            total += sum([out[2] + j for j in range(300) if i == j and j < 4])
+        out[1] = total
+
+    out = np.zeros(3, np.int32)
+    device.run(kernel, 1, out)
+    assert out.tolist() == [99_999, 6, 0]

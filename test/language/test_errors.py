@@ -191,6 +191,50 @@ def returns_differ(x, t, n):
 
 
 @mistake
+def unrolled_too_often(x, t, n):
+    for _ in tw.static_range(10**30):  # 1000000000000000000000000000000 copies.*4096
+        t += 1
+
+
+@mistake
+def nested_unrolling(x, t, n):
+    for _ in enumerate(tw.static_range(4000)):  # 4000 copies.*at most 131072
+        for _ in [0] * 100:
+            t += 1
+
+
+@mistake
+def nested_partial_unrolling(x, t, n):
+    for _ in tw.range(n, unroll=4000):  # 4000 copies.*at most 131072
+        for _ in tw.range(n, unroll=100):
+            t += 1
+
+
+@mistake
+def long_comprehension(x, t, n):
+    [t + i for i in range(10**7)]  # 10000000 copies.*at most 131072
+
+
+@mistake
+def nested_comprehension(x, t, n):
+    sum(t + i for i in range(4000) for _ in range(100))  # 4000 copies.*at most 131072
+
+
+@mistake
+def loop_over_a_large_tile(x, t, n):
+    for number in tw.arange(2**20):  # 1048576 copies.*at most 131072
+        t += number
+
+
+@mistake
+def too_much_code(x, t, n):
+    t = x.load((0, 0), (256, 512))
+    for _ in tw.static_range(2100):
+        t += t  # more than 2097152 elements in each thread
+    x.store((0, 0), t)
+
+
+@mistake
 def endless_loop(x, t, n):
     while True:  # never ends
         x.store((0, 0), t)

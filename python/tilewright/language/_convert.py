@@ -86,7 +86,7 @@ def as_shape(shape: Shape) -> tuple[int, ...]:
         for extent in (shape if isinstance(shape, tuple | list) else (shape,))
     )
     if not all(0 < extent < 2**31 for extent in extents):
-        raise KernelError(f"{list(extents)} is no shape of a tile; give positive extents")
+        raise KernelError(f"{list(extents)} is no shape of a tile; give positive extents below 2**31")
     return extents
 
 

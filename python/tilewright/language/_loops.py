@@ -20,6 +20,7 @@ from tilewright.language._objects import MISSING
 from tilewright.language._state import Slot, Snapshot, check_aliases
 from tilewright.language._tile import Index, Tile
 from tilewright.language._trace import KernelError, NeedsRunTime, Scope, current, inside, new_scope, op
+from tilewright.language._unrolling import length_of, watched
 
 _MOST_TRACINGS = 32
 _MOST_PYTHON_TRIPS = 1_000_000
@@ -80,8 +81,11 @@ def static_range(start: int, stop: int | None = None, step: int = 1) -> Sequence
     """Like `range` with constant bounds, but the loop is unrolled, and its index is a Python integer."""
     bounds = ((0, start) if stop is None else (start, stop), (step,))
     numbers = builtins.range(*(as_constant(n, "a bound of static_range") for group in bounds for n in group))
-    if len(numbers) > _MOST_UNROLLED:
-        raise KernelError(f"this would make {len(numbers)} copies of the loop's body; use range(...)")
+    if (copies := length_of(numbers)) > _MOST_UNROLLED:
+        raise KernelError(
+            f"this would make {copies} copies of the loop's body, and the limit is {_MOST_UNROLLED}; "
+            "use range(...)"
+        )
     return tuple(numbers)
 
 
@@ -250,12 +254,12 @@ class ForLoop(Loop):
             )
         else:
             check_iterator(items)
-            self._steps = self._unrolled(iterate(items))
+            self._steps = self._unrolled(length_of(items), iterate(items))
 
-    def _unrolled(self, items: Iterator[Any]) -> Iterator[Any]:
-        trace, outer = self._trace, self._trace.scope
+    def _unrolled(self, length: int, source: Iterator[Any]) -> Iterator[Any]:
+        trace, outer, items = self._trace, self._trace.scope, watched(source, length)
         for trips in itertools.count():
-            driven, trace.driven = trace.driven, getattr(items, "gi_frame", None)
+            driven, trace.driven = trace.driven, getattr(source, "gi_frame", None)
             item, trace.driven = next(items, MISSING), driven
             if item is MISSING:
                 return
@@ -285,7 +289,7 @@ class ForLoop(Loop):
             for first, end, copies in parts[: 1 + (unroll > 1)]:
 
                 def body(trip: Tile, copies: int = copies) -> Iterator[Tile]:
-                    return (start + (trip + copy) * step for copy in builtins.range(copies))
+                    return (start + (trip + copy) * step for copy in watched(builtins.range(copies)))
 
                 yield from self._trace_body(
                     body, [cast(n, dtype) for n in (first, end, copies)], self._target
@@ -296,7 +300,7 @@ class ForLoop(Loop):
         self._trace.roots = [("the loop's count", trip), *roots]
 
         def body(_: None) -> Iterator[Any]:
-            for _copy in builtins.range(numbers.unroll):
+            for _copy in watched(builtins.range(numbers.unroll)):
                 self._again = (trip.cell_contents < count) & self._goes_on()
                 yield from self._only_if(self._again, numbers.start + trip.cell_contents * numbers.step)
                 trip.cell_contents += 1

@@ -243,6 +243,11 @@ class Rewriter(ast.NodeTransformer):
         node.func = _expression(node.func, "_tw_.callee(FUNCTION)", FUNCTION=node.func)
         return node
 
+    def visit_comprehension(self, node: ast.comprehension) -> Any:
+        self.generic_visit(node)
+        node.iter = _expression(node.iter, "_tw_.watched(ITEMS)", ITEMS=node.iter)
+        return node
+
     def visit_Yield(self, node: ast.Yield) -> Any:
         value = self.visit(node.value) if node.value else _expression(node, "None")
         node.value = _expression(node, "_tw_frame.yielding(VALUE)", VALUE=value)

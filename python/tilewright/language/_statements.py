@@ -11,6 +11,7 @@ from tilewright.language._loops import ForLoop, WhileLoop
 from tilewright.language._merge import ANYTHING
 from tilewright.language._tile import Tile
 from tilewright.language._trace import KernelError
+from tilewright.language._unrolling import watched
 
 __all__ = [
     "ANYTHING",
@@ -29,6 +30,7 @@ __all__ = [
     "raising",
     "refuse",
     "subject",
+    "watched",
 ]
 
 

@@ -16,6 +16,7 @@ from tilewright._mlir import ir
 _PACKAGES = sys.stdlib_module_names | {"ml_dtypes", "mlir", "numpy", "torch", "triton", "_pytest"}
 _DEEPEST_CALL = 6  # Frames that a location records.
 _DEEPEST_NESTING = 64
+MOST_OPS = 1 << 17
 _thread = threading.local()
 
 
@@ -86,6 +87,7 @@ class Trace:
         self.lost: dict[str, str] = {}  # Why a variable has no value.
         self.formatted: list[tuple[Any, str]] = []  # The run-time values in strings, with their formats.
         self.aliases: list[Any] = []  # Objects that must not change any more.
+        self.op_count = 0  # Those of a body that was traced again count too.
         self._root = root
         self._locations: dict[Any, ir.Location] = {}
         self._once: dict[Hashable, Any] = {}
@@ -289,6 +291,9 @@ def op(
     if trace.attempts:
         trace.attempts[-1].abandoned = True  # In case the user's code swallows the exception.
         raise NeedsRunTime
+    trace.op_count += 1
+    if trace.op_count > MOST_OPS:
+        raise KernelError(f"the kernel has more than {MOST_OPS} operations; use run-time loops")
     return ir.Operation.create(
         name,
         list(results),
