@@ -68,7 +68,8 @@ static std::string entryName(tile::KernelOp kernel) {
   std::string name = kernel.getName().str();
   std::replace_if(name.begin(), name.end(), [](char c) { return !llvm::isAlnum(c); }, '_');
   bool isTaken =
-      name == kSharedSymbol || llvm::is_contained({"vprintf", "WARP_SZ"}, StringRef(name));
+      name == kSharedSymbol ||
+      llvm::is_contained({"function_name", "inlined_at", "vprintf", "WARP_SZ"}, StringRef(name));
   return name.empty() || !llvm::isAlpha(name[0]) || isTaken ? "kernel_" + name : name;
 }
 

@@ -65,7 +65,20 @@ def test_file_names_stay_text(name, tmp_path, device):
 
 
 @pytest.mark.parametrize(
-    "name", ["a.b-c", "1st", "kérnel", "x() { trap; }", "WARP_SZ", "_", "%tid", "llvm.trap", ""]
+    "name",
+    [
+        "a.b-c",
+        "1st",
+        "kérnel",
+        "x() { trap; }",
+        "WARP_SZ",
+        "inlined_at",
+        "function_name",
+        "_",
+        "%tid",
+        "llvm.trap",
+        "",
+    ],
 )
 def test_any_kernel_name_runs_or_is_refused(name, device):
     try:
