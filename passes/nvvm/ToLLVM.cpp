@@ -11,7 +11,9 @@
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Iterators.h"
 #include "mlir/Pass/Pass.h"
+#include "mlir/Rewrite/PatternApplicator.h"
 
 using namespace mlir;
 
@@ -52,6 +54,32 @@ static std::optional<StringRef> libdeviceName(Operation *op) {
       .Default(op->getName().stripDialect());
 }
 
+/// Turns loops and branches into blocks. Each splits its block and moves all that follows it, so
+/// the last goes first: in the order of a conversion, time and memory are quadratic.
+static void makeBlocks(gpu::GPUModuleOp device) {
+  // Upstream's patterns read ops that they have erased, as a conversion allows.
+  struct Rewriter : PatternRewriter {
+    explicit Rewriter(MLIRContext *context) : PatternRewriter(context) {}
+    void eraseOp(Operation *op) override { erased.push_back(op); }
+    SmallVector<Operation *> erased;
+  } rewriter(device.getContext());
+  RewritePatternSet patterns(device.getContext());
+  populateSCFToControlFlowConversionPatterns(patterns);
+  FrozenRewritePatternSet frozen(std::move(patterns));
+  PatternApplicator applicator(frozen);
+  applicator.applyDefaultCostModel();
+  SmallVector<Operation *> owners;
+  device.walk<WalkOrder::PreOrder, ReverseIterator>([&](Operation *op) {
+    if (op->getNumRegions())
+      owners.push_back(op);
+  });
+  for (Operation *op : owners) {
+    (void)applicator.matchAndRewrite(op, rewriter); // The conversion reports any that is left.
+    for (Operation *erased : std::exchange(rewriter.erased, {}))
+      erased->erase();
+  }
+}
+
 namespace {
 struct LowerToLLVM : impl::LowerToLLVMBase<LowerToLLVM> {
   void runOnOperation() override {
@@ -61,9 +89,10 @@ struct LowerToLLVM : impl::LowerToLLVMBase<LowerToLLVM> {
         callLibdevice(op, *name);
     });
 
+    makeBlocks(device);
+
     LLVMTypeConverter types(&getContext());
     RewritePatternSet patterns(&getContext());
-    populateSCFToControlFlowConversionPatterns(patterns);
     cf::populateControlFlowToLLVMConversionPatterns(types, patterns);
     arith::populateCeilFloorDivExpandOpsPatterns(patterns);
     arith::populateArithToLLVMConversionPatterns(types, patterns);
