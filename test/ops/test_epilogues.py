@@ -181,7 +181,7 @@ def test_every_shape_of_tile(device, monkeypatch, config, parts):
     np.testing.assert_array_equal(contents(), pack(x >= 0))
 
 
-@pytest.mark.parametrize("case", ["residual", "layer", "gelu"])
+@pytest.mark.parametrize("case", ["residual", "layer", "gelu", "transposed", "odd rows"])
 def test_usual_epilogues_do_not_spill(monkeypatch, case):
     kernels = []
     monkeypatch.setattr(_arrays, "launch", lambda kernel, grid, *args: kernels.append(kernel.compile(*args)))
@@ -189,6 +189,8 @@ def test_usual_epilogues_do_not_spill(monkeypatch, case):
     keywords = {
         "residual": {"c": x, "beta": 1.0},
         "layer": {"c": x, "beta": 1.0, "bias": x[0], "epilogue": ep.relu(ep.acc, mask=bits)},
+        "transposed": {"c": x.T, "beta": 1.0},
+        "odd rows": {"c": np.empty((4096, 4097), bf16)[:, :-1], "beta": 1.0, "bias": x[0]},
         "gelu": {"bias": x[0], "epilogue": ep.gelu(ep.store(ep.acc, np.empty_like(x)))},
     }
     tw.ops.gemm(x, x, **keywords[case])

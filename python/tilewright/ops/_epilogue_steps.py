@@ -53,8 +53,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def registers_for(step: str, itemsize: int) -> int:
+def registers_for(step: str, itemsize: int, strides: tuple[int, ...]) -> int:
     """What a step reads ahead for a chunk of 64 x 64."""
+    if step == "matrix" and (strides[-1] != 1 or strides[-2] % 2):
+        return _READ_AHEAD  # Each element takes an address and a register of its own.
     return {"matrix": 8 * itemsize, "mask": 8}.get(step, 2 * (step in _LOADS))
 
 

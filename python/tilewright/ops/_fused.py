@@ -187,7 +187,7 @@ class _Program:
                 self._check(step, arguments[0], name)
                 (self._writes if step in _WRITES else self._reads).append(arguments[0].place)
                 self.regions[arguments[0].place] = Region(name, arguments[0])
-                self.registers += registers_for(step, arguments[0].dtype.itemsize)
+                self.registers += registers_for(step, arguments[0].dtype.itemsize, arguments[0].strides)
             names = [self._add(x) for x in (*arguments, *[self._columns] * (step == "store_mask"))]
             self._steps.append(" ".join([step, *names]))
             self._known[id(node)] = f"%{len(self._steps) - 1}"
