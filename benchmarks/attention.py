@@ -58,7 +58,7 @@ def teraflops(
 
 
 def measure(dim: int, length: int, causal: bool) -> dict[str, float]:
-    qkv, config = inputs(dim, length), choose(dim, causal)
+    qkv, config = inputs(dim, length), choose(dim, causal, length)
     contenders = {
         "ours": lambda: tw.ops.attention(*qkv, causal=causal),
         "other": configured(replace(config, turns=not config.turns), qkv, causal),

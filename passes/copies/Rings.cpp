@@ -31,8 +31,10 @@ public:
       if (signalOf(op).barriers || isa<hopper::ScalarStoreOp>(op))
         return;
       for (Value written : buffersAccessedBy(op, /*writes=*/true))
-        if (llvm::any_of(buffers.rootsOf(written), [&](unsigned at) { return held.contains(at); }))
-          usesCopies[scopeOf(op)] |= isa<hopper::AsyncCopyOp>(op);
+        if (llvm::any_of(buffers.rootsOf(written), [&](unsigned at) { return held.contains(at); })) {
+          writers.insert(scopeOf(op));
+          usesCopies |= isa<hopper::AsyncCopyOp>(op);
+        }
     });
   }
 
@@ -49,7 +51,7 @@ public:
                            releases = arrivals<hopper::RingReleaseOp>(init.getConsumers());
     if (!commits || !releases)
       return failure();
-    fullCount = *commits;
+    fullCount = *commits * (usesCopies ? 1 + kWarpSize : 1);
     freeCount = *releases * (init.getMulticast() ? hopper::clusterSizeAt(init) : 1);
     return success();
   }
@@ -79,7 +81,7 @@ private:
   /// Warps that do not arrive must not wait either: they could fall a whole lap behind.
   Party partyOf(Operation *op) const {
     bool consumes = isa<hopper::RingReleaseOp>(op);
-    return consumes || usesCopies.contains(scopeOf(op)) ? Party::Warp : Party::Leader;
+    return consumes || usesCopies || writers.contains(scopeOf(op)) ? Party::Warp : Party::Leader;
   }
 
   /// The arrivals that the ops of one kind bring to each stage, if `roles` of their scopes, or all,
@@ -150,8 +152,9 @@ private:
   }
 
   void rewrite(hopper::RingCommitOp op, ImplicitLocOpBuilder &b) {
-    if (usesCopies.lookup(scopeOf(op)))
-      b.create<hopper::AsyncArriveOp>(barriers, op.getStage());
+    // Counted, because compute-sanitizer takes the other form for a phase that nobody awaited.
+    if (usesCopies)
+      b.create<hopper::AsyncArriveOp>(barriers, op.getStage(), /*counted=*/true);
     Value total;
     for (Value bytes : expected.lookup(op))
       total = total ? b.createOrFold<arith::AddIOp>(total, bytes) : bytes;
@@ -172,8 +175,9 @@ private:
   int64_t stages, fullCount = 1, freeCount = 1;
   bool everywhere = init.getMulticast() && hopper::clusterSizeAt(init) > 1;
   SmallVector<Operation *> uses;
-  /// For each scope whose threads write to the stages, whether any does so by cp.async.
-  DenseMap<Operation *, bool> usesCopies;
+  /// The scopes whose threads write to the stages, and whether any does so by cp.async.
+  DenseSet<Operation *> writers;
+  bool usesCopies = false;
   DenseMap<Operation *, SmallVector<Value>> expected;
   DenseSet<Operation *> gathered;
 };

@@ -70,7 +70,7 @@ def attention(
             lse[...] = -math.inf
     elif 0 not in q.shape:
         diagonal = (k.shape[2] - q.shape[2] if bottom_right else 0) if causal else None
-        run(choose(q.shape[3], bool(causal)), q, k, v, out, lse, scale, diagonal, score)
+        run(choose(q.shape[3], bool(causal), k.shape[2]), q, k, v, out, lse, scale, diagonal, score)
     return (out, lse) if return_lse else out
 
 
@@ -78,14 +78,14 @@ def launch_arguments(
     config: Config, q: Any, k: Any, v: Any, out: Any, lse: Any, scale: float, diagonal: Any, score: Any
 ) -> tuple[int, Problem]:
     """The grid and the argument of the kernel."""
-    heads, depth = q.shape[0] * q.shape[1], -(-q.shape[2] // (config.tile_rows * config.cluster_size))
-    clusters = min(heads * depth, _arrays.multiprocessors(q) // config.cluster_size)
+    heads, depth = q.shape[0] * q.shape[1], -(-q.shape[2] // config.tile_rows)
+    blocks = min(heads * depth, _arrays.multiprocessors(q))
     # A section of about two waves lets causal tiles pair up, long with short. Others need no pairing.
-    section = 1 if diagonal is None else min(heads, 1 << math.ceil(math.log2(max(1.9 * clusters / depth, 1))))
+    section = 1 if diagonal is None else min(heads, 1 << math.ceil(math.log2(max(1.9 * blocks / depth, 1))))
     diagonal = None if diagonal is None else np.int32(diagonal)
     q, k, v = map(_for_tma, (q, k, v))
     problem = Problem(q, k, v, out, lse, scale, diagonal, np.int32(section), score)
-    return clusters * config.cluster_size, problem
+    return blocks, problem
 
 
 def run(config: Config, q: Any, *others: Any) -> None:

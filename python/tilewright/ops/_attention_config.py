@@ -15,7 +15,6 @@ class Config:
         keys: The keys in one block.
         consumers: The consumer warpgroups.
         turns: Whether they take turns at the tensor cores.
-        cluster_size: The blocks that share their keys and values by multicast.
         stages: The blocks of keys, and of values, in shared memory.
         staged: Whether the output leaves through a buffer of its own, by TMA.
     """
@@ -24,7 +23,6 @@ class Config:
     keys: int
     consumers: int = 2
     turns: bool = True
-    cluster_size: int = 1
     stages: int = 2
     staged: bool = True
 
@@ -39,16 +37,19 @@ class Config:
         return 2 if 2 * self.dim * rows <= _SHARED_BYTES else 1
 
 
-# By head dimension: without a causal mask, and with one. Only those for 128 are chosen by timing.
+# By head dimension, chosen by timing: without a causal mask, and with one.
 _FASTEST = {
     64: (Config(64, 128, consumers=3), Config(64, 128, consumers=3)),
-    96: (Config(96, 128), Config(96, 128)),
+    96: (Config(96, 96, consumers=3), Config(96, 128)),
     128: (Config(128, 128), Config(128, 128)),
-    192: (Config(192, 80), Config(192, 80)),
-    256: (Config(256, 80, staged=False), Config(256, 80, staged=False)),
+    192: (Config(192, 96, staged=False), Config(192, 96, staged=False)),
+    256: (Config(256, 64, staged=False), Config(256, 64, staged=False)),
 }
+# Larger blocks of keys waste more at a tile's end, which only a long sequence makes up for.
+_LONG = 8192
+_FASTEST_IF_LONG = {128: Config(128, 160)}
 HEAD_DIMENSIONS = tuple(_FASTEST)
 
 
-def choose(dim: int, causal: bool) -> Config:
-    return _FASTEST[dim][causal]
+def choose(dim: int, causal: bool, keys: int) -> Config:
+    return _FASTEST_IF_LONG[dim] if keys > _LONG and dim in _FASTEST_IF_LONG else _FASTEST[dim][causal]

@@ -54,25 +54,22 @@ class Problem:
         fall in length, in the next they rise, and the last falls. Blocks take them back and forth, so that
         each gets as many long ones as short ones.
         """
-        size = config.cluster_size
         batches, heads, queries, section, block, blocks = (
             tw.cast(x, tw.uint32)
             for x in (*self.q.shape[:3], self.section, tw.program_id(), tw.num_programs())
         )
-        cluster, clusters = block // size, blocks // size
-        depth, width = tw.cdiv(queries, size * config.tile_rows), batches * heads
-        waves, left = divmod(depth * width, clusters)
-        place = tw.where(waves % 2 == 0, cluster, clusters - 1 - cluster)
+        depth, width = tw.cdiv(queries, config.tile_rows), batches * heads
+        waves, left = divmod(depth * width, blocks)
+        place = tw.where(waves % 2 == 0, block, blocks - 1 - block)
         for wave in tw.range((waves + (place < left).to(tw.uint32)).to(tw.int32)):
             turn = wave.to(tw.uint32)
-            tile = turn * clusters + tw.where(turn % 2 == 0, cluster, clusters - 1 - cluster)
+            tile = turn * blocks + tw.where(turn % 2 == 0, block, blocks - 1 - block)
             number, tile = divmod(tile, section * depth)
             down, across = divmod(tile, tw.minimum(width - number * section, section))
             down = tw.where(((width - 1) // section - number) % 2 == 0, depth - 1 - down, down)
             batch, head = divmod(number * section + across, heads)
-            row = ((down * size + block % size) * config.tile_rows).to(tw.int32)
-            last = ((down + 1) * size * config.tile_rows).to(tw.int32) - 1
-            count = tw.cdiv(tw.maximum(self.visible(last), 1), config.keys)
+            row = (down * config.tile_rows).to(tw.int32)
+            count = tw.cdiv(tw.maximum(self.visible(row + config.tile_rows - 1), 1), config.keys)
             yield Work(batch.to(tw.int32), head.to(tw.int32), row, count)
 
 
@@ -188,26 +185,26 @@ def produce(problem: Problem, config: Config, rings: Any) -> None:
         for done in range(work.blocks):
             at = work.batch, head, (work.blocks - 1 - done) * config.keys, 0
             with keys.produce() as stage:
-                tw.tma_load(problem.k, at, stage.k, multicast=True)
+                tw.tma_load(problem.k, at, stage.k)
             with values.produce() as stage:
-                tw.tma_load(problem.v, behind, stage.v, multicast=True)
+                tw.tma_load(problem.v, behind, stage.v)
             behind = at
             if done == 0:
                 with queries.produce() as stage:
                     tw.tma_load(problem.q, (work.batch, work.head, work.row, 0), stage.q, evict="first")
     with values.produce() as stage:
-        tw.tma_load(problem.v, behind, stage.v, multicast=True)
+        tw.tma_load(problem.v, behind, stage.v)
 
 
 @functools.cache
 def kernel_for(config: Config) -> tw.KernelFunction:
-    @tw.kernel(num_warps=4 * config.consumers + 4, cluster_size=config.cluster_size, dependent_launch=True)
+    @tw.kernel(num_warps=4 * config.consumers + 4, dependent_launch=True)
     def attention(problem: Problem) -> None:
-        block, shared = ((config.keys, config.dim), problem.q.dtype), config.cluster_size > 1
+        block = (config.keys, config.dim), problem.q.dtype
         rings = (
             tw.Pipeline(config.query_stages, q=((config.tile_rows, config.dim), problem.q.dtype)),
-            tw.Pipeline(config.stages, k=block, multicast=shared),
-            tw.Pipeline(config.stages, v=block, multicast=shared),
+            tw.Pipeline(config.stages, k=block),
+            tw.Pipeline(config.stages, v=block),
         )
         turns = tw.Turns(config.turns)
         tw.dependency_wait()
