@@ -29,7 +29,7 @@ _ALIGNMENT = 256
 
 @dataclass(frozen=True)
 class Device:
-    """Where a test's kernels run: the GPU, or the simulator with the schedule that `seed` picks."""
+    """Where a test's kernels run: the GPU if `is_gpu`, else the simulator with the schedule of `seed`."""
 
     is_gpu: bool
     seed: int = 0

@@ -103,6 +103,13 @@ def type_changes_in_a_loop(x, t, n):
 
 
 @mistake
+def shape_changes_in_a_while_loop(x, t, n):
+    while n > 0:
+        t, n = t.T, n - 1  # 't' is float32.16, 8. after a trip of the run-time loop.*float32.8, 16. before
+    x.store((0, 0), t)
+
+
+@mistake
 def shape_differs_between_branches(x, t, n):
     if n > 0:
         t = t.T

@@ -85,6 +85,8 @@ def negate(value: Any) -> Tile | bool:
 class Branch:
     """One `if`. Call `then`, `otherwise` and `close` in turn; the first two say whether to run that side."""
 
+    what, side_names = "the run-time branch", ("on one side of", "on the other")  # For messages.
+
     def __init__(self, condition: Any, frame: Frame | None = None, is_last: bool = False) -> None:
         self._condition, self._frame, self._is_last = truth(condition), frame, is_last
         self._sides: list[tuple[Scope, dict[Slot, Any], bool]] = []
@@ -122,7 +124,7 @@ class Branch:
             if self._is_last:
                 paths = self._frame.outliving(paths)
         what = self._sides[0][0].what
-        outcome = Outcome(self._before, paths, what, ("on one side of", "on the other"))
+        outcome = Outcome(self._before, paths, what, self.side_names)
         leaves = outcome.merger.leaves
         final = op("scf.if", [self._condition], [leaf.type for leaf in leaves], regions=2)
         for side, (scope, _, _) in enumerate(self._sides):
@@ -136,7 +138,7 @@ class Branch:
         """A branch has no attempt to give up; see `Loop.commit`."""
 
     def _open(self) -> None:
-        self.scope = current().enter(new_scope(self._draft, len(self._sides), [], "the run-time branch"))
+        self.scope = current().enter(new_scope(self._draft, len(self._sides), [], self.what))
         self.scope.iterators = self._before.iterators
 
     def _shut(self) -> None:

@@ -97,6 +97,12 @@ def check_iterator(iterator: Any) -> None:
             )
 
 
+class _Trip(Branch):
+    """A run of a loop's body that happens only on a condition."""
+
+    what, side_names = "the run-time loop", ("after a trip of", "before it")
+
+
 class Loop:
     """One loop statement. Each call of `more` that returns True is followed by a run of the body.
 
@@ -225,7 +231,7 @@ class Loop:
         plan.apply(list(loop.results))
 
     def _only_if(self, condition: Any, item: Any) -> Iterator[Any]:
-        branch = Branch(condition, self._frame)
+        branch = _Trip(condition, self._frame)
         if branch.then():
             self._clear_stops()
             yield item
@@ -343,7 +349,7 @@ class WhileLoop(Loop):
             if self._trace.attempts:
                 raise NeedsRunTime
             raise KernelError("this loop has already yielded at compile time; start it from a run-time value")
-        self._branch = Branch(self._again, self._frame)
+        self._branch = _Trip(self._again, self._frame)
         if runs := self._branch.then():
             self._clear_stops()
         return runs
