@@ -204,7 +204,8 @@ static LogicalResult branchToBands(hopper::RolesOp op, Lowering &b, ArrayRef<Ban
     if (!endsKernel(op)) {
       // A warpgroup must meet between two changes of its budget. Also, a band that finishes early
       // must not take back registers that another has yet to claim.
-      b.scopeBarrier();
+      // The bands meet from different places, which the aligned `bar.sync` does not allow.
+      b.ptx({"barrier.sync 0, $0;", {}, {b.i32(b.scope().getScopeWarps() * kWarpSize)}});
       changeBudget(b, band.budget, op.getEntryRegisters());
     }
     return result;

@@ -81,10 +81,10 @@ def test_a_warpgroup_meets_between_two_changes_of_its_budget():
         tw.roles(tw.Role(lambda: None, registers=40), tw.Role(lambda: None, registers=256))
         x[0] = 1
 
-    steps = re.findall(r"setmaxnreg\.\w+|bar\.sync", and_back.compile(np.zeros(1, np.int32)).asm["ptx"])
+    steps = re.findall(r"setmaxnreg\.\w+|barrier\.sync", and_back.compile(np.zeros(1, np.int32)).asm["ptx"])
     text = " ".join(steps)
-    assert "setmaxnreg.inc bar.sync setmaxnreg.dec" in text
-    assert "setmaxnreg.dec bar.sync setmaxnreg.inc" in text
+    assert "setmaxnreg.inc barrier.sync setmaxnreg.dec" in text
+    assert "setmaxnreg.dec barrier.sync setmaxnreg.inc" in text
 
 
 @pytest.mark.parametrize("make", [tw.Turns, tw.NamedBarrier])
