@@ -132,6 +132,16 @@ def test_a_users_function_of_the_scores(device):
     assert_close(out, expected)
 
 
+@pytest.mark.parametrize("hidden", [-1e9, -1e30])
+def test_a_large_finite_score_hides_a_key(hidden, device):
+    def mask(scores, batch, head, queries, keys):
+        return tw.where(keys <= queries, scores, hidden)
+
+    q, k, v = arrays(6, np.float16, 1, 1, 1, 70, 300, 64)
+    out = device.call(tw.ops.attention, q, k, v, score=mask)
+    assert_close(out, reference(q, k, v, causal_mask(q, k, 0))[0])
+
+
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(("consumers", "turns"), [(2, True), (3, True), (2, False)])
 def test_order_of_turns(consumers, turns, seed):

@@ -170,7 +170,9 @@ class Consumer:
         factor: Any = problem.scale * _LOG2_E
         if problem.score is not None:
             changed = problem.score(scores * problem.scale, batch, head, rows, column + columns)
-            scores, factor = tw.broadcast_to(tw.cast(changed, tw.float32), scores.shape), _LOG2_E
+            # Scaled before the maximum is taken off, or the rounding of a mask such as -1e9 would overflow.
+            changed = tw.fma(tw.cast(changed, tw.float32), _LOG2_E, 0.0)  # A plain product would be fused.
+            scores, factor = tw.broadcast_to(changed, scores.shape), 1.0
         if masked:
             scores = tw.where(columns < problem.visible(rows) - column, scores, -math.inf)
         return scores, factor
