@@ -9,8 +9,9 @@ from numpy.lib.stride_tricks import as_strided
 
 import tilewright as tw
 from tilewright.ops import _gemm
-from tilewright.ops._gemm_config import Config, Plan, Problem, choose
+from tilewright.ops._gemm_config import Config
 from tilewright.ops._gemm_kernel import kernel_for
+from tilewright.ops._gemm_plan import Loading, Plan, Problem, candidates, choose
 from tilewright.testing import Device
 
 BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
@@ -54,8 +55,9 @@ def force(monkeypatch, config, parts=1):
         (Config(128, 128, ping_pong=True, cluster=(2, 1)), (136, 584, 136)),
         (Config(64, 64, consumers=3, ping_pong=True), (200, 264, 72)),
         (Config(64, 64, consumers=1, band=2), (296, 136, 648)),
+        (Config(64, 160, cluster=(2, 1), defer=True), (136, 200, 136)),
     ],
-    ids=["deferred", "deferred and long", "tall", "ping-pong", "three in turns", "bands"],
+    ids=["deferred", "deferred and long", "tall", "ping-pong", "three in turns", "bands", "narrow chunks"],
 )
 def test_each_schedule(device, monkeypatch, config, shape):
     force(monkeypatch, config)
@@ -117,14 +119,37 @@ def test_large_operands_that_rule_out_tma_are_copied_first(device, monkeypatch, 
     assert len(copied) == 2
 
 
-def test_no_configuration_spills():
+def problem(m, n, k, by_tma=True, promote=False, **others):
+    operands = Loading(by_tma), Loading(by_tma)
+    return Problem(1, m, n, k, 1 if promote else 2, 2, *operands, promote, 132)._replace(**others)
+
+
+@pytest.mark.parametrize(("by_tma", "promote"), [(True, False), (False, False), (True, True)])
+def test_no_configuration_spills(by_tma, promote):
     """ptxas's warnings about spills and serialised products become errors."""
-    a, odd = matrix((256, 256), BF16, 1), matrix((255, 255), BF16, 1, padding=0)
-    for x, by_tma in ((a, True), (odd, False)):
-        config = choose(Problem(1, 4096, 4096, 4096, 2, 2, by_tma, False, 132)).config
-        with warnings.catch_warnings(action="error"):
-            kernel = kernel_for(config).compile(x, x, x, _gemm._PLAIN)
-            assert kernel.spill_bytes == 0
+    size, case = 255 + by_tma, problem(4096, 4096, 4096, by_tma, promote)
+    x, out = (matrix((size, size), dtype, 1, padding=0) for dtype in (E4M3 if promote else BF16, BF16))
+    for config in candidates(case):
+        if config.cluster == ((1, 2) if by_tma else (1, 1)):
+            with warnings.catch_warnings(action="error"):
+                kernel = kernel_for(Plan.of(case, config).config).compile(x, x.T, out, _gemm._PLAIN)
+                assert kernel.spill_bytes == 0
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("flip_b", [False, True])
+@pytest.mark.parametrize("config", [*candidates(problem(1, 1, 1))])
+def test_every_candidate(monkeypatch, config, flip_b):
+    force(monkeypatch, config)
+    check(Device(is_gpu=True), matrix((2504, 328), BF16, 1), matrix((328, 4104), BF16, 2, transposed=flip_b))
+
+
+@pytest.mark.parametrize(("m", "consumers"), [(1, 1), (9, 1), (32, 2), (90, 2)])
+def test_a_short_a_is_loaded_only_as_far_as_it_goes(device, monkeypatch, m, consumers):
+    config = Config(64, 64, consumers, step_bytes=256)
+    assert m <= Plan.of(problem(m, 72, 200), config).config.loaded_rows < config.tile_rows
+    force(monkeypatch, config)
+    check(device, matrix((2, m, 200), BF16, 1), matrix((200, 72), BF16, 2))
 
 
 def test_split_k(device, monkeypatch):
@@ -165,7 +190,7 @@ def test_out_may_be_other_columns_of_an_operands_matrix():
 
 def test_few_tiles_with_a_long_k_are_split():
     def parts(m, n, k):
-        return choose(Problem(1, m, n, k, 2, 2, True, False, 132)).parts
+        return choose(problem(m, n, k)).parts
 
     assert parts(16, 512, 16384) > 1
     assert parts(4096, 4096, 4096) == 1

@@ -82,7 +82,13 @@ def plan(buffer: SharedBuffer) -> Boxes:
 
 
 def locate(
-    source: Any, at: Position, buffer: SharedBuffer, *, is_store: bool, fill: str = "zero", as_bits: bool = False
+    source: Any,
+    at: Position,
+    buffer: SharedBuffer,
+    *,
+    is_store: bool,
+    fill: str = "zero",
+    as_bits: bool = False,
 ) -> Located:
     """Finds or declares the descriptor for copies between `source` and buffers like this one."""
     choice("fill", fill, ("zero", "nan"))

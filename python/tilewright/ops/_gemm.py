@@ -9,8 +9,9 @@ import numpy as np
 from tilewright.ops import _arrays
 from tilewright.ops._epilogue_steps import Fused
 from tilewright.ops._fused import make_epilogue
-from tilewright.ops._gemm_config import CHUNK, ROW_BYTES, Plan, Problem, choose
+from tilewright.ops._gemm_config import CHUNK, ROW_BYTES
 from tilewright.ops._gemm_kernel import copy_matrices, kernel_for, sum_parts
+from tilewright.ops._gemm_plan import Loading, Plan, Problem, choose
 from tilewright.ops._regions import Region
 
 _FP8 = ("float8_e4m3fn", "float8_e5m2")
@@ -128,14 +129,15 @@ class _Array(NamedTuple):
             device = array.get_device() if array.is_cuda else str(array.device)
         return tuple.__new__(cls, (array.dtype, array.shape, strides, address % 16 == 0, device))
 
-    def suits_tma(self, depth_axis: int) -> bool:
-        """Whether the kernel will find that it can load this operand by TMA. The axis is -1 or -2."""
+    def loading(self, depth_axis: int) -> Loading:
+        """How the kernel will find this operand. The axis of K is -1 or -2."""
         size = self.dtype.itemsize
         steps = {axis: self.strides[axis] for axis in range(-len(self.shape), 0) if self.shape[axis] > 1}
-        return self.is_aligned and any(
-            steps.get(unit, 1) == 1 and all(step * size % 16 == 0 for at, step in steps.items() if at != unit)
-            for unit in (depth_axis, -3 - depth_axis)[:size]
-        )
+        for unit in (depth_axis, -3 - depth_axis)[:size]:  # Only 16-bit operands may be flipped.
+            pitches = [step * size for axis, step in steps.items() if axis != unit]
+            if self.is_aligned and steps.get(unit, 1) == 1 and all(pitch % 16 == 0 for pitch in pitches):
+                return Loading(True, unit != depth_axis, any(pitch % 32 for pitch in pitches))
+        return Loading(by_tma=False)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -166,11 +168,9 @@ def _examine(
         regions = [Region("out", out), *([Region("a", a), Region("b", b)] if a.shape[-1] else [])]
         regions[0].check_output()
     batch, m, n = (1, *shape)[-3:]
-    suits = a.suits_tma(-1), b.suits_tma(-2)
+    left, right = a.loading(-1), b.loading(-2)
     is_large = batch * m * n * a.shape[-1] >= _WORK_FOR_A_COPY
-    copies = [
-        is_large and not ok and uses >= _REUSE_FOR_A_COPY for ok, uses in zip(suits, (n, m), strict=True)
-    ]
+    copies = [is_large and not x.by_tma and uses >= _REUSE_FOR_A_COPY for x, uses in ((left, n), (right, m))]
     problem = Problem(
         batch,
         m,
@@ -178,7 +178,8 @@ def _examine(
         a.shape[-1],
         input_bytes=a.dtype.itemsize,
         output_bytes=_OUTPUT_BYTES[result_type],
-        by_tma=(suits[0] or copies[0]) and (suits[1] or copies[1]),
+        a=Loading() if copies[0] else left,
+        b=Loading() if copies[1] else right,
         promote=a.dtype.itemsize == 1 and not fast_accumulation,
         multiprocessors=_arrays.multiprocessors_of(a.device if isinstance(a.device, int) else None),
     )

@@ -20,8 +20,8 @@ def kernel_for(config: Config) -> tw.KernelFunction:
 def multiply_tiles(a: tw.Tensor, b: tw.Tensor, out: tw.Tensor, epilogue: Any, config: Config) -> None:
     """`out = epilogue(a @ b)`, on tensors of [M, K], [K, N] and [M, N], each with a batch or not."""
     order = TileOrder(out, config)
-    left = Operand(a, config.tile_rows, order.same_rows)
-    right = Operand(b.T, config.columns, order.same_columns)
+    left = Operand(a, config.tile_rows, config.step_bytes, order.same_rows, config.loaded_rows)
+    right = Operand(b.T, config.columns, config.step_bytes, order.same_columns)
     parts = out.shape[0] // max(batch_of(a), batch_of(b)) if config.split else 1
     steps = tw.maximum(tw.cdiv(a.shape[-1], left.depth * parts), 1)  # K = 0 takes one step, of zeros.
     ring = tw.Pipeline(

@@ -4,7 +4,7 @@ import itertools
 from typing import Any
 
 import tilewright as tw
-from tilewright.ops._gemm_config import CHUNK, ROW_BYTES, Config
+from tilewright.ops._gemm_config import CHUNK, ROW_BYTES, STAGING_SLOTS, Config
 
 type Index = Any  # A Python or a run-time integer.
 
@@ -58,11 +58,22 @@ class TileOrder:
 
 
 class Operand:
-    """A, or the transpose of B, and the way that tiles of `rows` of its rows reach shared memory."""
+    """A, or the transpose of B, and the way that tiles of `rows` of its rows reach shared memory.
 
-    def __init__(self, tensor: tw.Tensor, rows: int, sharers: list[list[int]]) -> None:
-        self._tensor, self._sharers = tensor, sharers
-        self.depth = ROW_BYTES // tensor.dtype.itemsize
+    TMA is slow when all blocks fill in zeros. So of a matrix with at most `loaded` rows it loads no more.
+    The rest of the buffer keeps whatever it held.
+    """
+
+    def __init__(
+        self,
+        tensor: tw.Tensor,
+        rows: int,
+        step_bytes: int,
+        sharers: list[list[int]],
+        loaded: int | None = None,
+    ) -> None:
+        self._tensor, self._sharers, self._loaded = tensor, sharers, loaded
+        self.depth = step_bytes // tensor.dtype.itemsize
         # Only 16-bit operands may keep an order in which K is not contiguous.
         self._is_flipped = _is_contiguous(tensor, -2) and tensor.dtype.itemsize == 2
         self.by_tma = tensor.alignment == 16 and (self._is_flipped or _is_contiguous(tensor, -1))
@@ -75,6 +86,8 @@ class Operand:
         # One matrix may serve the whole batch.
         matrix = (min(batch, source.shape[0] - 1),) if source.ndim == 3 else ()
         if self.by_tma:
+            if self._loaded and not self._is_flipped:
+                buffer = buffer[: self._loaded]
             tw.tma_load(source, (*matrix, *at), buffer, multicast=self._sharers)
             return
         if self._is_flipped:
@@ -90,8 +103,9 @@ class Operand:
 class Stager:
     """Writes a warpgroup's tiles to global memory: through shared memory and TMA, if the strides allow."""
 
-    def __init__(self, slots: int) -> None:
-        self._buffers = tw.shared((CHUNK, ROW_BYTES), tw.uint8, slots=slots)
+    def __init__(self, evict: str | None) -> None:
+        self._evict = evict
+        self._buffers = tw.shared((CHUNK, ROW_BYTES), tw.uint8, slots=STAGING_SLOTS)
         self._next = tw.cast(0, tw.int32)
 
     def store(self, tensor: tw.Tensor, at: tuple[Index, Index, Index], tile: tw.Tile) -> None:
@@ -105,7 +119,7 @@ class Stager:
             self._next = (self._next + 1) & (self._buffers.slots - 1)
             tw.store_wait(pending=self._buffers.slots - 1)
             buffer.store(tile[:, first : first + width])
-            tw.tma_store(tensor, (batch, row, column + first)[-tensor.ndim :], buffer)
+            tw.tma_store(tensor, (batch, row, column + first)[-tensor.ndim :], buffer, evict=self._evict)
 
 
 class Output:
@@ -122,7 +136,7 @@ class Output:
             itertools.product(range(0, config.rows, CHUNK), range(0, config.columns, self._width))
         )
         self._epilogue = epilogue.begin(config.chunk_shape)
-        self._stager = Stager(config.staging)
+        self._stager = Stager(config.evict)
         if config.defer:
             self._held = [tw.zeros(config.chunk_shape, out.dtype) for _ in self._corners]
             self._stored: Index = len(self._held)
@@ -132,6 +146,8 @@ class Output:
         self._epilogue.start_tile(batch, row, column, (self._config.rows, self._config.columns))
 
     def finish_tile(self, acc: tw.Tile, batch: Index, row: Index, column: Index) -> None:
+        if self._config.loaded_rows:  # The other rows are never stored, but the epilogue sees them.
+            acc = tw.where(row + tw.arange(acc.shape[0])[:, None] < self._config.loaded_rows, acc, 0.0)
         for index, (down, across) in enumerate(self._corners):
             chunk, at = acc[down : down + CHUNK, across : across + self._width], (row + down, column + across)
             value = self._epilogue.apply(chunk, batch, *at, self._stager.store).to(self._out.dtype)
