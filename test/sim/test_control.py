@@ -185,3 +185,9 @@ def test_model_stands_for_an_instruction_that_is_lacking():
 def test_ptx_outside_the_subset_is_named(body, message):
     with pytest.raises(sim.UnsupportedError, match=message):
         run(body)
+
+
+@pytest.mark.parametrize("space", ["global", "const", "shared", "local"])
+def test_variable_that_no_memory_holds(space):
+    with pytest.raises(sim.UnsupportedError, match=f"`vast` needs .* of {space} memory, and the limit is"):
+        run("mov.u32 r0, 0;", before=f".{space} .b8 vast[{2**63 - 1}];")

@@ -18,6 +18,7 @@ SPECIAL = re.compile(
     r"%(?:(?:n?tid|n?ctaid|n?clusterid|cluster_n?ctaid)\.[xyz]|laneid|n?warpid|n?smid|gridid"
     r"|cluster_n?ctarank|lanemask_(?:eq|l[te]|g[te])|(?:dynamic|total)_smem_size|is_explicit_cluster)"
 )
+_MOST_GLOBAL_BYTES, _MOST_OTHER_BYTES = 1 << 30, 512 << 10
 _SUM = re.compile(r"\s*([^\s+]+?)\s*(?:\+\s*(-?\s*\w+)|(-\s*\w+))?\s*")
 _NUMBERED = re.compile(r"(.*?)(0|[1-9]\d*)")
 
@@ -219,6 +220,14 @@ class Decoder:
         else:
             symbol = Symbol(variable, space, -(-sizes[space] // variable.align) * variable.align)
             sizes[space] = symbol.offset + variable.size
+        taken, most = (
+            (variable.size, _MOST_GLOBAL_BYTES) if space == "global" else (sizes[space], _MOST_OTHER_BYTES)
+        )
+        if taken > most:
+            raise UnsupportedError(
+                f"PTX line {variable.ptx_line}: `{variable.name}` needs {taken} bytes of {space} memory, and "
+                f"the limit is {most}; make it smaller, or pass an array"
+            )
         self.program.symbols.append(symbol)
         return symbol
 
