@@ -19,7 +19,7 @@ ROW_MAJOR = tw.SwizzledLayout(1, 1, 1, (1, 0))
 
 
 class Config(NamedTuple):
-    """Each block moves `trips` tiles through a ring of `stages`."""
+    """Each block moves `trips` tiles, at least two, through a ring of `stages`."""
 
     kind: str
     rows: int
@@ -73,10 +73,10 @@ def tma_transpose(x, out, shape: tw.constexpr, stages: tw.constexpr, trips: tw.c
 
 KERNELS = {"cp.async": async_copy, "TMA": tma_copy, "bulk": bulk_copy, "TMA transpose": tma_transpose}
 CHOSEN = [
-    Config("cp.async", 2, 2048, 2, 2, 4),
-    Config("TMA", 16, 256, 2, 2, 1),
-    Config("bulk", 1, 4096, 2, 2, 1),
-    Config("TMA transpose", 128, 128, 2, 2, 4),
+    Config("cp.async", 1, 1024, 2, 2, 4),
+    Config("TMA", 1, 2048, 4, 4, 1),
+    Config("bulk", 1, 1024, 2, 2, 1),
+    Config("TMA transpose", 128, 128, 4, 4, 8),
 ]
 SHAPES = {
     "cp.async": [(1, 1024), (1, 2048), (1, 4096), (1, 8192)],
@@ -90,7 +90,7 @@ def sweep() -> list[Config]:
     return [
         Config(kind, *shape, stages, trips, warps)
         for kind, shapes in SHAPES.items()
-        for shape, (stages, trips) in itertools.product(shapes, [(2, 1), (2, 2), (3, 2), (4, 4), (4, 16)])
+        for shape, (stages, trips) in itertools.product(shapes, [(2, 2), (2, 4), (3, 4), (4, 4), (4, 16)])
         for warps in {"cp.async": (4, 8), "TMA transpose": (4, 8)}.get(kind, (1,))
     ]
 

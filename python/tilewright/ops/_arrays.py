@@ -26,7 +26,6 @@ def on_gpu(**arrays: Any) -> bool:
     raise TypeError(f"{', '.join(kinds)}; pass CUDA tensors for the GPU, or numpy arrays for the simulator")
 
 
-@functools.cache
 def dtype_name(dtype: Any) -> str:
     """The common name of a dtype of torch, numpy or Tilewright, such as "bfloat16"."""
     if isinstance(dtype, (tw.DType, str)) or type(dtype).__module__ == "torch":

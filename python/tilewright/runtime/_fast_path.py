@@ -47,8 +47,6 @@ def make_fast_path(
         if argument.takes_array:
             if argument.element:
                 scope[f"{a}_dtypes"] = {getattr(torch, name) for name in ELEMENTS[argument.element].dtypes}
-            if parameter.argument in signature.descriptors.values():
-                steps.append(f"t{parameter.argument} = {a}")
             steps += _address_steps(parameter, argument, a)
             conditions.append(f"not {a} % {argument.alignment:d}")
             for index, extent in enumerate((*(parameter.shape or ()), *(parameter.strides or ()))):
@@ -61,7 +59,7 @@ def make_fast_path(
             return general  # Narrow floats are rounded by numpy.
     for index, source in signature.descriptors.items():
         scope[f"encode{index}"] = encoders[index]
-        steps.append(f"d{index} = encode{index}(a{source}, t{source}.shape, t{source}.stride())")
+        steps.append(f"d{index} = encode{index}(a{source}, a{source}_shape, a{source}_strides)")
     arguments = "".join(f", {'d' if a.descriptor else 'a'}{i}" for i, a in enumerate(signature.arguments))
     lines = [
         "def fast(grid, *values):",
@@ -103,9 +101,12 @@ def _address_steps(parameter: Parameter, argument: Argument, a: str) -> list[str
     if parameter.shape is not None and parameter.strides is not None:
         extents = (*parameter.shape, *parameter.strides)
         names, rank = [_extent_name(a, i, extent) for i, extent in enumerate(extents)], len(parameter.shape)
-        steps.append(f"    [{', '.join(names[:rank])}] = {a}.shape")
-        steps.append(f"    [{', '.join(names[rank:])}] = {a}.stride()")
+        steps.append(f"    [{', '.join(names[:rank])}] = {a}_shape = {a}.shape")
+        steps.append(f"    [{', '.join(names[rank:])}] = {a}_strides = {a}.stride()")
         return [*steps, f"    {a} = {a}.data_ptr()", "else: raise ValueError"]
+    if argument.descriptor:
+        steps.append(f"    {a}_shape, {a}_strides, {a} = {a}.shape, {a}.stride(), {a}.data_ptr()")
+        return [*steps, "else: raise ValueError"]
     return [
         *steps,
         f"    {a} = {a}.data_ptr()",
