@@ -106,8 +106,8 @@ static LogicalResult checkOwnIndex(hopper::TeamOpenOp open, const Divergence &di
 
 LogicalResult checkUniformity(tile::KernelOp kernel) {
   Divergence divergence(kernel);
-  bool hasPtx =
-      kernel.walk([](tile::InlinePtxOp) { return WalkResult::interrupt(); }).wasInterrupted();
+  bool hasPtx = false;
+  kernel.walk([&](tile::InlinePtxOp op) { hasPtx |= !op.getText().starts_with("// tw.expect."); });
   WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
     if (isLeadersWork(op))
       return checkLeadersWork(op, divergence);

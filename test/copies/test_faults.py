@@ -1,5 +1,7 @@
 """Each mistake that the simulator reports, beside the same kernel with it corrected."""
 
+import linecache
+
 import numpy as np
 import pytest
 
@@ -195,7 +197,7 @@ def a_slot_past_the_last(x, out, faulty):
         (bulk_size_off_16_bytes, tw.sim.AccessError, "multiple of 16, not 1020"),
         (bulk_copy_past_the_array, tw.sim.AccessError, "out of bounds"),
         (a_stage_that_is_never_filled, tw.sim.DeadlockError, "0 of 1 arrivals"),
-        (a_slot_past_the_last, tw.sim.AccessError, "Check the index of the slot"),
+        (a_slot_past_the_last, tw.sim.AccessError, "takes slot 2 of a buffer"),
     ],
     ids=lambda value: value.__name__ if isinstance(value, tw.KernelFunction) else "",
 )
@@ -233,3 +235,54 @@ def test_a_missing_proxy_fence():
         run(kernel.asm["ptx"].replace("fence.proxy.async.shared::cta;", ""))
     run(kernel.asm["ptx"])
     np.testing.assert_array_equal(out, x)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "layout", "found"),
+    [
+        (np.int32, SHAPE, row_major(2), r"s32 boxes of \[8, 32\] with no swizzle"),
+        (np.float32, (16, 16), row_major(2), r"f32 boxes of \[16, 16\] with no swizzle"),
+        (np.float32, SHAPE, None, r"f32 boxes of \[8, 32\] with a swizzle of 128 bytes"),
+    ],
+)
+def test_a_table_that_was_made_for_another_buffer(dtype, shape, layout, found):
+    @tw.kernel
+    def copy(table, out):
+        buffer, landed = staging(), tw.Mbarrier()
+        landed.arrive(expect=buffer.nbytes)
+        tw.tma_load(tw.Descriptor(table[0].ptr, buffer), (0, 0), buffer, landed)
+        landed.wait(0)
+        out.store((0, 0), buffer.load())
+
+    x = np.ones((32, 32), dtype)
+    with pytest.raises(
+        tw.sim.AccessError, match=rf"{found}, but the buffer needs f32 boxes of \[8, 32\] with no"
+    ):
+        copy.simulate[1](tw.descriptors([x], shape, layout=layout), np.zeros(SHAPE, np.float32))
+
+
+@pytest.mark.parametrize(
+    ("slot", "row", "fault"),
+    [
+        (1, 24, None),
+        (1, 4, "position 4 of a buffer; choose a multiple of 8 from 0 to 24"),
+        (0, 32, "position 32"),
+        (0, -8, "position -8"),
+        (2, 0, "slot 2 of a buffer; choose one from 0 to 1"),
+    ],
+)
+def test_run_time_positions_in_a_buffer(slot, row, fault):
+    @tw.kernel
+    def pick(x, out, slot, row):
+        buffers = tw.shared((32, 32), x.dtype, slots=2)
+        buffers[0] = buffers[1] = x.load((0, 0), (32, 32))
+        out[:] = buffers[slot].slice((row, 0), SHAPE).load()
+
+    x, out = np.arange(1024, dtype=np.float32).reshape(32, 32), np.zeros(SHAPE, np.float32)
+    if fault is None:
+        pick.simulate[1](x, out, slot, row)
+        assert (out == x[row:]).all()
+        return
+    with pytest.raises(tw.sim.AccessError, match=fault) as caught:
+        pick.simulate[1](x, out, slot, row)
+    assert "buffers[slot].slice" in linecache.getline(*caught.value.line)

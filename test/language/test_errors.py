@@ -44,6 +44,11 @@ def method_of_numpy(x, t, n):
 
 
 @mistake
+def arguments_of_a_nested_function(x, t, n):
+    (lambda a: a)(t, t)  # nested_function.<locals>.<lambda>.. takes 1 positional
+
+
+@mistake
 def run_time_extent(x, t, n):
     x.load((0, 0), (n, 8))  # known at compile time.*tw.constexpr
 

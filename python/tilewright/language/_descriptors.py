@@ -9,11 +9,12 @@ from tilewright.dialects import hopper
 from tilewright.language import _dtypes as types
 from tilewright.language._arithmetic import where
 from tilewright.language._convert import as_constant, cast, describe
+from tilewright.language._expectations import expect
 from tilewright.language._shared import SharedBuffer
 from tilewright.language._tensor import Position, Tensor, _is, _plus, _sequence, _signed
 from tilewright.language._tile import Index, Tile
 from tilewright.language._trace import KernelError, Value, choice, current, op
-from tilewright.runtime._descriptors import UNIT
+from tilewright.runtime._descriptors import UNIT, data_type
 
 
 class Descriptor(Value):
@@ -33,7 +34,11 @@ class Descriptor(Value):
                 f"a descriptor lies at one pointer, but got {describe(pointer)}; use table[i].ptr"
             )
         buffer = as_buffer(buffer[0] if getattr(buffer, "slots", 0) else buffer)
-        kind = descriptor_type(buffer, len(buffer.shape) if rank is None else as_constant(rank, "the rank"))
+        rank = len(buffer.shape) if rank is None else as_constant(rank, "the rank")
+        kind, dtype = descriptor_type(buffer, rank), buffer.dtype
+        boxes, element = boxes_of(kind), data_type(dtype._runtime_name, dtype.kind == "int")
+        box = [boxes.extents[dim] for dim in boxes.order] + [1] * (rank - len(buffer.shape))
+        expect(f"tensormap.{element}", pointer, boxes.swizzle, *box)
         super().__init__(op("hopper.descriptor_at", [pointer], [kind]).result)
 
     def __repr__(self) -> str:

@@ -9,6 +9,7 @@ from tilewright.dialects import tile as dialect
 from tilewright.language import _dtypes as types
 from tilewright.language._convert import as_constant, as_integer, as_shape, cast, conform, make
 from tilewright.language._dtypes import DType
+from tilewright.language._expectations import expect, is_called_by_user
 from tilewright.language._layouts import (
     LayoutLike,
     MmaSharedLayout,
@@ -85,7 +86,10 @@ class SharedBuffer(Value):
         if self.slots:
             slot = as_integer(key, "the index of a slot")
             slot = constant_range(slot, self.slots)[0] if isinstance(slot, int) else slot
-            return _view("index", [self, cast(slot, types.int32)], self.shape, self.dtype, self.layout)
+            index = cast(slot, types.int32)
+            if isinstance(slot, Tile) and is_called_by_user():
+                expect("slot", index, 1, self.slots - 1)
+            return _view("index", [self, index], self.shape, self.dtype, self.layout)
         parts = spell_out(key, len(self.shape), self)
         if not all(isinstance(p, slice) and Tile not in (type(p.start), type(p.stop)) for p in parts):
             raise KernelError(
@@ -105,13 +109,18 @@ class SharedBuffer(Value):
         """The rectangle of this shape that starts at `at`, which may be known only at run time.
 
         A position must be a multiple of the largest power of two that divides both extents along it, and
-        the rectangle must lie inside the buffer.
+        the rectangle must lie inside the buffer. Only the simulator checks a run-time position.
         """
         starts, extents = at if isinstance(at, tuple | list) else (at,), as_shape(shape)
         if not len(starts) == len(extents) == len(self.shape):
             raise KernelError(f"{self} needs a position and an extent for each of its dimensions")
         offsets = [cast(as_integer(start, "a position"), types.int32) for start in starts]
-        return _view("slice", [self._one(), *offsets], extents, self.dtype, self.layout, whole=self._whole)
+        view = _view("slice", [self._one(), *offsets], extents, self.dtype, self.layout, whole=self._whole)
+        for dim, start in enumerate(starts if is_called_by_user() else ()):
+            if isinstance(start, Tile):
+                both = extents[dim] | self._whole[dim]
+                expect("slice", offsets[dim], both & -both, max(self.shape[dim] - extents[dim], 0))
+        return view
 
     @property
     def T(self) -> "SharedBuffer":

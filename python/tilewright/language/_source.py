@@ -100,4 +100,10 @@ def rewritten(code: CodeType, scope: dict[str, Any]) -> CodeType | None:
     with warnings.catch_warnings(action="ignore"):
         compiled = compile(ast.fix_missing_locations(module), code.co_filename, "exec", dont_inherit=True)
     result = next(part for part in nested_code(compiled) if part.co_name in ("_tw_function", "<lambda>"))
-    return result.replace(co_name=code.co_name, co_qualname=code.co_qualname)
+    return _renamed(result, result.co_qualname, code.co_qualname).replace(co_name=code.co_name)
+
+
+def _renamed(code: CodeType, old: str, new: str) -> CodeType:
+    """Gives a function, and those in it, the qualified names that Python's own messages show."""
+    constants = [_renamed(c, old, new) if isinstance(c, CodeType) else c for c in code.co_consts]
+    return code.replace(co_consts=tuple(constants), co_qualname=code.co_qualname.replace(old, new, 1))

@@ -26,6 +26,14 @@ type Extents = tuple[int, ...]
 type Encoder = Callable[[int, Extents, Extents], Any]
 
 
+def data_type(element: str, signed: bool) -> str:
+    """The one of DATA_TYPES that a descriptor of these elements has."""
+    if element in DATA_TYPES and element[0] != "u":
+        return element
+    size = ELEMENTS[element].size
+    return f"{'s' if signed and size >= 4 else 'u'}{8 * size}"
+
+
 class Geometry(NamedTuple):
     """A tensor as the hardware sees it, outermost dimension first. Strides count elements.
 
@@ -82,9 +90,7 @@ class Descriptor(NamedTuple):
 
     @property
     def data_type(self) -> str:
-        if self.element in DATA_TYPES and self.element[0] != "u":
-            return self.element
-        return f"{'s' if self.signed and self.size >= 4 else 'u'}{8 * self.size}"
+        return data_type(self.element, self.signed)
 
     @property
     def spare_byte(self) -> int:

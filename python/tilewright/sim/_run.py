@@ -4,7 +4,19 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 
 # Importing a family of instructions registers its decoders.
-from . import _bits, _bulk, _control, _convert, _integer, _loads, _map_edits, _matrix, _multimem, _warp  # noqa: F401
+from . import (  # noqa: F401
+    _bits,
+    _bulk,
+    _control,
+    _convert,
+    _expectations,
+    _integer,
+    _loads,
+    _map_edits,
+    _matrix,
+    _multimem,
+    _warp,
+)
 from ._decoder import Decoder, choose_entry
 from ._errors import LaunchError
 from ._launch import Rank

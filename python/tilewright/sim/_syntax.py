@@ -86,9 +86,16 @@ def split_operands(text: str) -> list[str]:
     return [operand.strip() for operand in _OPERAND.findall(text)]
 
 
+def _uncomment(match: re.Match[str]) -> str:
+    """Keeps a string, and makes an instruction of an expectation."""
+    if match[0].startswith("// tw.expect."):
+        return f"{match[0][2:]};"
+    return match[0] if match[0][0] == '"' else " " + "\n" * match[0].count("\n")
+
+
 def parse(ptx: str) -> Module:
     """Reads a module. Raises UnsupportedError, with the line, for text that is not PTX."""
-    text = _COMMENT.sub(lambda m: m[0] if m[0][0] == '"' else " " + "\n" * m[0].count("\n"), ptx)
+    text = _COMMENT.sub(_uncomment, ptx)
     module = Module()
     scopes: list[Scope] = []
     function: Function | None = None
