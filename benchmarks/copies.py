@@ -19,7 +19,7 @@ ROW_MAJOR = tw.SwizzledLayout(1, 1, 1, (1, 0))
 
 
 class Config(NamedTuple):
-    """Each block moves `trips` tiles, at least two, through a ring of `stages`."""
+    """Each block moves `trips` tiles through a ring of `stages`. Only the transpose may move just one."""
 
     kind: str
     rows: int
@@ -76,7 +76,7 @@ CHOSEN = [
     Config("cp.async", 1, 1024, 2, 2, 4),
     Config("TMA", 1, 2048, 4, 4, 1),
     Config("bulk", 1, 1024, 2, 2, 1),
-    Config("TMA transpose", 128, 128, 4, 4, 8),
+    Config("TMA transpose", 128, 128, 2, 1, 4),
 ]
 SHAPES = {
     "cp.async": [(1, 1024), (1, 2048), (1, 4096), (1, 8192)],
@@ -90,8 +90,9 @@ def sweep() -> list[Config]:
     return [
         Config(kind, *shape, stages, trips, warps)
         for kind, shapes in SHAPES.items()
-        for shape, (stages, trips) in itertools.product(shapes, [(2, 2), (2, 4), (3, 4), (4, 4), (4, 16)])
+        for shape, (stages, trips) in itertools.product(shapes, [(2, 1), (2, 2), (3, 4), (4, 4), (4, 16)])
         for warps in {"cp.async": (4, 8), "TMA transpose": (4, 8)}.get(kind, (1,))
+        if trips > 1 or kind == "TMA transpose"
     ]
 
 

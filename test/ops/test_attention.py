@@ -10,7 +10,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.ops._attention import launch_arguments
-from tilewright.ops._attention_config import HEAD_DIMENSIONS, Config
+from tilewright.ops._attention_config import _LARGER, HEAD_DIMENSIONS, Config
 from tilewright.ops._attention_kernel import kernel_for
 
 DTYPES = [np.float16, ml_dtypes.bfloat16]
@@ -75,6 +75,14 @@ def test_shortest_lengths(queries, keys, device):
     out = device.call(tw.ops.attention, q, k, v, causal=True, bottom_right=True)
     assert out.shape == q.shape
     assert_close(out, reference(q, k, v, causal_mask(q, k, keys - queries))[0])
+
+
+@pytest.mark.parametrize(("dim", "causal"), _LARGER)
+def test_the_tiles_for_long_sequences(dim, causal, device, monkeypatch):
+    monkeypatch.setitem(_LARGER, (dim, causal), (0, _LARGER[dim, causal][1]))
+    q, k, v = arrays(2, np.float16, 1, 2, 1, *((3000, 3333) if device.is_gpu else (200, 333)), dim)
+    out = device.call(tw.ops.attention, q, k, v, causal=causal)
+    assert_close(out, reference(q, k, v, causal_mask(q, k, 0) if causal else True)[0])
 
 
 def test_a_query_that_sees_no_key_gives_zeros(device):

@@ -37,19 +37,25 @@ class Config:
         return 2 if 2 * self.dim * rows <= _SHARED_BYTES else 1
 
 
-# By head dimension, chosen by timing: without a causal mask, and with one.
-_FASTEST = {
-    64: (Config(64, 128, consumers=3), Config(64, 128, consumers=3)),
-    96: (Config(96, 96, consumers=3), Config(96, 128)),
-    128: (Config(128, 128), Config(128, 128)),
-    192: (Config(192, 96, staged=False), Config(192, 96, staged=False)),
-    256: (Config(256, 64, staged=False), Config(256, 64, staged=False)),
+# Chosen by timing. Larger tiles waste more at the ends and on the diagonal, which only length makes up for.
+_USUAL = {
+    64: Config(64, 128),
+    96: Config(96, 128),
+    128: Config(128, 128),
+    192: Config(192, 96, staged=False),
+    256: Config(256, 64, staged=False),
 }
-# Larger blocks of keys waste more at a tile's end, which only a long sequence makes up for.
-_LONG = 8192
-_FASTEST_IF_LONG = {128: Config(128, 160)}
-HEAD_DIMENSIONS = tuple(_FASTEST)
+# By head dimension and whether it is causal: the least length, and what is faster from there on.
+_LARGER = {
+    (64, False): (512, Config(64, 128, consumers=3)),
+    (64, True): (1536, Config(64, 128, consumers=3)),
+    (96, False): (2048, Config(96, 96, consumers=3)),
+    (128, False): (8192, Config(128, 160)),
+}
+HEAD_DIMENSIONS = tuple(_USUAL)
 
 
-def choose(dim: int, causal: bool, keys: int) -> Config:
-    return _FASTEST_IF_LONG[dim] if keys > _LONG and dim in _FASTEST_IF_LONG else _FASTEST[dim][causal]
+def choose(dim: int, causal: bool, length: int) -> Config:
+    """`length` is that of the queries or of the keys, whichever is less."""
+    least, larger = _LARGER.get((dim, causal), (0, _USUAL[dim]))
+    return larger if length >= least else _USUAL[dim]

@@ -171,6 +171,7 @@ def _examine(
     left, right = a.loading(-1), b.loading(-2)
     is_large = batch * m * n * a.shape[-1] >= _WORK_FOR_A_COPY
     copies = [is_large and not x.by_tma and uses >= _REUSE_FOR_A_COPY for x, uses in ((left, n), (right, m))]
+    result = out.loading(-1) if out else Loading(n * _OUTPUT_BYTES[result_type] % 16 == 0)
     problem = Problem(
         batch,
         m,
@@ -182,6 +183,7 @@ def _examine(
         b=Loading() if copies[1] else right,
         promote=a.dtype.itemsize == 1 and not fast_accumulation,
         multiprocessors=_arrays.multiprocessors_of(a.device if isinstance(a.device, int) else None),
+        stores_by_tma=result.by_tma and not result.is_flipped,
     )
     return shape, result_type, problem, copies, regions
 

@@ -37,6 +37,7 @@ class Problem(NamedTuple):
     promote: bool
     multiprocessors: int
     epilogue_registers: int = 0  # Those that its inputs take for each chunk.
+    stores_by_tma: bool = True
 
 
 class Plan(NamedTuple):
@@ -80,7 +81,8 @@ def candidates(problem: Problem) -> Iterator[Config]:
         defer = is_light and problem.output_bytes <= 2
         widths = (256, 224, 192, 160, 128) if is_light else (256, 192, 128)
         tiles = [*(Config(64, n, defer=defer) for n in widths), Config(64, 64)]
-        tiles += [Config(128, 192)] * (problem.epilogue_registers == 0)
+        tiles += [Config(64, 128, consumers=3)] * (is_light and problem.m <= 384)  # It may waste fewer rows.
+        tiles += [Config(128, 192)] * (problem.epilogue_registers == 0 and problem.stores_by_tma)
         if problem.epilogue_registers < _MANY_REGISTERS:  # More rows take more addresses.
             tiles.append(Config(128, 128, defer=defer))
             yield Config(128, 128, ping_pong=True, cluster=(1, 2), band=_BAND_ROWS // 128)
