@@ -166,7 +166,7 @@ def test_a_wait_that_cannot_end_well():
         (np.float32, "max", "u32, s32, u64, s64, f16, bf16"),
         (np.float32, "inc", "u32;"),
         (np.int32, "dec", "u32;"),
-        (np.float16, "xor", "u32, s32, u64, s64;"),
+        (np.float16, "xor", "u32, s32, u64;"),
     ],
 )
 def test_a_reduction_lists_the_types_allowed(dtype, kind, allowed):

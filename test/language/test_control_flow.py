@@ -103,6 +103,11 @@ def boolean_operators(a, b):
 
 
 @case
+def any_and_all(a, b):
+    return any(a == v for v in (1, b)) + 2 * all([a, True, b > 1]) + 4 * any([a, 1]) + 8 * all([])
+
+
+@case
 def conditional_expressions(a, b):
     low, high = (a, b) if a < b else (b, a)
     return high * 100 + (low if low > 0 else 0) + min(a, b, 3) + max([a, b]) + abs(a)
@@ -475,6 +480,28 @@ def test_loop_to_the_largest_integer_ends(device):
     out = np.zeros(1, np.int32)
     device.run(count, 1, out, 2**31 - 1)
     assert out[0] == 4
+
+
+@pytest.mark.parametrize(
+    "bounds",
+    [
+        (0, 2**31 - 1, 2**30),
+        (-(2**31), 2**31 - 1, 2**30),
+        (2**31 - 1, -(2**31), -(2**31)),
+        (2**31 - 1, -5, 2),
+    ],
+)
+def test_ranges_as_wide_as_their_type(device, bounds):
+    @tw.kernel(num_warps=1)
+    def walk(out, given):
+        for row, numbers in enumerate([bounds, given, (*given[:2], bounds[2])]):
+            trips = 0
+            for i in range(*numbers):
+                out[row, trips], trips = i, trips + 1
+
+    out, expected = np.ones((3, 5), np.int32), [*range(*bounds), 1, 1, 1, 1, 1][:5]
+    device.run(walk, 1, out, bounds)
+    assert out.tolist() == [expected] * 3
 
 
 def test_and_does_not_evaluate_its_right_side(device):

@@ -49,6 +49,81 @@ def arguments_of_a_nested_function(x, t, n):
 
 
 @mistake
+def huge_promise(x, t, n):
+    tw.multiple_of(n, 2**63)  # the divisor is 9223372036854775808, which does not fit in int64
+
+
+@mistake
+def huge_position(x, t, n):
+    x.load((2**63, 0), (8, 16))  # a position is 9223372036854775808, which does not fit
+
+
+@mistake
+def huge_layout(x, t, n):
+    tw.pin(t, tw.BlockedLayout([2**63, 1], [4, 8], [4, 1]))  # is 9223372036854775808, which does not fit
+
+
+@mistake
+def huge_float(x, t, n):
+    t * 10**400  # too large for any float
+
+
+@mistake
+def layout_of_numbers(x, t, n):
+    tw.pin(t[0], tw.BlockedLayout(1, 32, 4))  # a number in place of a list
+
+
+@mistake
+def keyword_of_torch(x, t, n):
+    tw.sum(t, dim=1)  # its parameters are .x, axis=None, ., keepdims=False
+
+
+@mistake
+def keyword_of_triton(x, t, n):
+    x.load((0, 0), (8, 16), mask=t > 0)  # its parameters are .at=.., shape=.., other=0
+
+
+@mistake
+def stride_of_torch(x, t, n):
+    x.stride(0)  # use x.strides
+
+
+@mistake
+def function_of_libdevice(x, t, n):
+    tw.log1p(t)  # write tw.libdevice."log1p"
+
+
+@mistake
+def max_of_two(x, t, n):
+    tw.max(t, 0.0)  # use tw.maximum
+
+
+@mistake
+def where_of_numpy(x, t, n):
+    np.where(t > 0, t, 0)  # numpy's functions do not run
+
+
+@mistake
+def array_of_the_host(x, t, n):
+    t * np.ones(16)  # a numpy array is no tile.*as an argument
+
+
+@mistake
+def gather_without_a_shape(x, t, n):
+    x[0].load(tw.arange(8))  # needs the result's shape
+
+
+@mistake
+def name_as_combiner(x, t, n):
+    tw.reduce(t, 0, "add")  # give a function
+
+
+@mistake
+def filter_at_run_time(x, t, n):
+    sum(v for v in (1, 9) if v < n)  # cannot branch.*use tw.where
+
+
+@mistake
 def run_time_extent(x, t, n):
     x.load((0, 0), (n, 8))  # known at compile time.*tw.constexpr
 
@@ -204,7 +279,7 @@ def returns_differ(x, t, n):
 
 @mistake
 def unrolled_too_often(x, t, n):
-    for _ in tw.static_range(10**30):  # 1000000000000000000000000000000 copies.*4096
+    for _ in tw.static_range(10**18):  # 1000000000000000000 copies.*4096
         t += 1
 
 
@@ -476,6 +551,11 @@ def test_bad_launches():
         (TypeError, "no parameter or option 'num_stages'", lambda: fill.simulate[1](x, num_stages=2)),
         (TypeError, "'x' has the dtype complex64", lambda: fill.simulate[1](x.astype(np.complex64))),
         (ValueError, "holds -128 to 127", lambda: fill.simulate[1](x, 300)),
+        (
+            ValueError,
+            "max_registers is 9223372036854775808",
+            lambda: fill.simulate[1](x, max_registers=2**63),
+        ),
         (ValueError, "1 to 32 warps", lambda: fill.simulate[1](x, num_warps=0)),
         (
             tw.CompileError,

@@ -103,6 +103,14 @@ def test_a_literal_keeps_its_precision_beside_float64(device):
     assert results(device, [lambda a, b: a * 0.1], x)[0, 0] == 0.1
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16])
+def test_cdiv_of_narrow_types_does_not_overflow(device, dtype):
+    x = np.array([0, 1, 16, np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+    expected = [-(-number // 16) for number in x.tolist()]
+    assert results(device, [lambda a, b: tw.cdiv(a, 16)], x)[0].tolist() == expected
+    assert [tw.cdiv(number, 16) for number in x] == expected
+
+
 def test_casts(device):
     x = np.array([-1e10, -300.7, -2.5, -0.5, 0, 0.5, 1.5, 2.5, 255.9, 1000, np.inf], np.float32)
     casts = {

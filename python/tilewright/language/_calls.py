@@ -3,6 +3,7 @@
 import builtins
 import contextlib
 import functools
+import operator
 import sys
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType, MethodType
@@ -89,7 +90,7 @@ def _constructor(kind: Any) -> Any:
 @functools.cache
 def _builtins() -> dict[int, Callable[..., Any]]:
     """The stand-ins for built-in functions, by the id of the original."""
-    from tilewright.language import _arithmetic, _debug, _dtypes, _loops
+    from tilewright.language import _arithmetic, _branches, _debug, _dtypes, _loops
     from tilewright.language._tensor import Tensor
     from tilewright.language._tile import Tile
 
@@ -117,6 +118,19 @@ def _builtins() -> dict[int, Callable[..., Any]]:
 
         return refuse
 
+    def quantifier(reduction: str, combine: Callable[[Any, Any], Any], decisive: bool) -> Callable[..., Any]:
+        def call(items: Any) -> Any:
+            if isinstance(items, Tile | Tensor):
+                reduce_instead(reduction)()
+            unknown = []
+            for value in map(_branches.truth, items):
+                if value is decisive:
+                    return decisive
+                unknown += [value] * isinstance(value, Tile)
+            return functools.reduce(combine, unknown) if unknown else not decisive
+
+        return call
+
     def to_int(x: Tile) -> Tile:
         return x if x.dtype._is_integer else x.to(_dtypes.int64 if x.dtype.bits == 64 else _dtypes.int32)
 
@@ -135,8 +149,6 @@ def _builtins() -> dict[int, Callable[..., Any]]:
         int: to_int,
         float: lambda x: x if x.dtype.kind == "float" else x.to(_dtypes.float32),
         bool: lambda x: x.to(_dtypes.bool_),
-        any: reduce_instead("max"),
-        all: reduce_instead("min"),
     }
     return {
         **{id(original): on_tiles(original, stand_in) for original, stand_in in stand_ins.items()},
@@ -145,6 +157,8 @@ def _builtins() -> dict[int, Callable[..., Any]]:
         ),
         id(max): extreme(max, _arithmetic.maximum),
         id(min): extreme(min, _arithmetic.minimum),
+        id(any): quantifier("max", operator.or_, True),
+        id(all): quantifier("min", operator.and_, False),
         id(next): advance,
         id(builtins.print): _debug.device_print,
     }
@@ -160,7 +174,7 @@ def why_no_truth(value: "Tile") -> str:
     while frame.f_back and not is_users(frame):
         frame = frame.f_back
     code = frame.f_code
-    if "_tw_" in code.co_freevars:
+    if "_tw_" in code.co_freevars or code.co_name.startswith("<"):  # As a lambda or a comprehension is named.
         remedy = "write it as an if statement, or use tw.where"
     elif _rewritten.get((code, code.co_filename), code) is None:
         remedy = f"that needs the source of {code.co_name}, which is missing or has changed; put it in a file"

@@ -38,7 +38,8 @@ def describe(value: Any) -> str:
     if value is None or isinstance(value, int | float | str | DType):
         return f"{value!r:.60}"
     count = f" of {len(value)}" if isinstance(value, tuple | list) else ""
-    return f"a {type(value).__name__}{count}"
+    name = "numpy array" if isinstance(value, np.ndarray) else type(value).__name__
+    return f"{'an' if name[0] in 'aeiouAEIOU' else 'a'} {name}{count}"
 
 
 def operand(value: Any) -> Operand:
@@ -50,6 +51,8 @@ def operand(value: Any) -> Operand:
     if isinstance(value, np.generic):
         return constant(value.item(), types.as_dtype(value.dtype))
     remedy = getattr(value, "_remedy", "pass a tile or a number")
+    if isinstance(value, np.ndarray) or hasattr(value, "data_ptr"):
+        remedy = "pass the array to the kernel as an argument, and read it with .load(at, shape)"
     raise KernelError(f"{describe(value)} is no tile or number; {remedy}")
 
 
@@ -77,6 +80,8 @@ def as_constant(value: Any, what: str) -> int:
         )
     if not isinstance(value, int | np.integer):
         raise KernelError(f"{what} must be an integer, but is {describe(value)}")
+    if not -(2**63) <= value < 2**63:
+        raise KernelError(f"{what} is {value}, which does not fit in int64; choose a smaller number")
     return operator.index(value)
 
 
@@ -102,6 +107,8 @@ def constant(number: int | float, dtype: DType) -> Tile:
     if dtype.element:
         return make("tile.int_to_ptr", [constant(number, types.uint64)], dtype, ())
     if dtype.kind == "float":
+        if isinstance(number, int) and abs(number) > types.float64.max:
+            raise KernelError("this integer is too large for any float; use math.inf")
         if dtype.bits == 8 and not math.isnan(number):
             number = min(max(number, dtype.min), dtype.max)
         return make("arith.constant", [], dtype, (), value=ir.FloatAttr.get(dtype._ir(), float(number)))

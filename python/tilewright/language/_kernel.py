@@ -131,6 +131,8 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
             if isinstance(options[name], bool) or not hasattr(options[name], "__index__"):
                 raise TypeError(f"{name} must be an integer, but is {options[name]!r}")
             options[name] = int(options[name])
+            if abs(options[name]) >= 2**31:
+                raise ValueError(f"{name} is {options[name]}; choose a positive number below 2**31")
     if not 1 <= options["num_warps"] <= 32 or options["cluster_size"] < 1:
         raise ValueError(
             f"num_warps is {options['num_warps']} and cluster_size is {options['cluster_size']}; a block has "

@@ -1,7 +1,6 @@
 """Layouts by name, and the two ways to ask for one."""
 
 import math
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -11,7 +10,7 @@ from tilewright._errors import CompileError
 from tilewright._mlir import ir
 from tilewright.compiler import Layout
 from tilewright.compiler._layout import NamedLayout
-from tilewright.language._convert import as_tile, describe, make
+from tilewright.language._convert import as_constant, as_tile, describe, make
 from tilewright.language._dtypes import DType, as_dtype
 from tilewright.language._tile import Tile
 from tilewright.language._trace import KernelError, current
@@ -25,7 +24,7 @@ def _spell(value: Any) -> str:
         return f"[{', '.join(map(_spell, value))}]"
     if isinstance(value, NamedLayout | Layout | str):
         return spelling(value)
-    return str(value).lower() if isinstance(value, bool) else str(operator.index(value))
+    return str(value).lower() if isinstance(value, bool) else str(as_constant(value, "an entry of a layout"))
 
 
 def _attribute(name: str, **fields: Any) -> str:
@@ -173,7 +172,12 @@ class SharedLinearLayout(NamedLayout):
 def spelling(layout: Any) -> str:
     if not isinstance(layout, NamedLayout | Layout | str):
         raise KernelError(f"{describe(layout)} is no layout; use one such as tw.BlockedLayout(...)")
-    return layout.attribute if isinstance(layout, Layout) else str(layout)
+    try:
+        return layout.attribute if isinstance(layout, Layout) else str(layout)
+    except TypeError:
+        raise KernelError(
+            f"{layout!r} has a number in place of a list; give an entry for each dimension"
+        ) from None
 
 
 @lru_cache(maxsize=1024)

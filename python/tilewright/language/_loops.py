@@ -19,7 +19,16 @@ from tilewright.language._merge import Outcome
 from tilewright.language._objects import MISSING
 from tilewright.language._state import Slot, Snapshot, check_aliases
 from tilewright.language._tile import Index, Tile
-from tilewright.language._trace import KernelError, NeedsRunTime, Scope, current, inside, new_scope, op
+from tilewright.language._trace import (
+    KernelError,
+    NeedsRunTime,
+    Scope,
+    current,
+    inside,
+    is_packaged,
+    new_scope,
+    op,
+)
 from tilewright.language._unrolling import length_of, watched
 
 _MOST_TRACINGS = 32
@@ -49,15 +58,20 @@ class Range:
 
     def count(self) -> Tile:
         """The number of trips. A step of 0 gives none."""
-        distance, step = as_tile(self.stop - self.start), self.step
+        dtype, step = common_type(self.start, self.stop, self.step), self.step
+        start, stop = cast(self.start, dtype), cast(self.stop, dtype)
+        distance = stop - start
         if isinstance(step, int):
-            distance, size = distance if step > 0 else -distance, as_tile(abs(step))
+            distance = distance if step > 0 else -distance
         else:
-            distance, size = where(step > 0, distance, where(step < 0, -distance, 0)), maximum(abs(step), 1)
-        dtype = common_type(distance, size)
-        unsigned = types.BY_NAME[f"u{dtype}"]
+            distance = where(step > 0, distance, where(step < 0, -distance, 0))
+        # The distance and the step's size may fit only in the unsigned type.
+        unsigned, is_short = types.BY_NAME[f"u{dtype}"], is_packaged()
+        magnitude: Any = abs(step)
+        size = maximum(magnitude if is_short else cast(magnitude, unsigned), 1)
         whole = cast(cast(distance - 1, unsigned) // cast(size, unsigned), dtype)
-        return where(distance > 0, whole + 1, 0)
+        runs = distance > 0 if is_short else where(step > 0, start < stop, (step < 0) & (stop < start))
+        return where(runs, whole + 1, 0)
 
 
 def range(start: Index, stop: Index | None = None, step: Index = 1, *, unroll: int = 1) -> Iterable[Tile]:
@@ -285,7 +299,7 @@ class ForLoop(Loop):
         dtype = common_type(start, stop, step)
         if self._stops:
             yield from self._stoppable(numbers, dtype)
-        elif isinstance(step, int) and step > 0 and unroll == 1 and (step == 1 or isinstance(stop, int)):
+        elif isinstance(step, int) and step > 0 and unroll == 1 and (step == 1 or _fits(stop, step, dtype)):
             bounds = [cast(n, dtype) for n in (start, stop, step)]
             yield from self._trace_body(lambda index: iter([index]), bounds, self._target)
         else:
@@ -353,6 +367,11 @@ class WhileLoop(Loop):
         if runs := self._branch.then():
             self._clear_stops()
         return runs
+
+
+def _fits(stop: Index, step: int, dtype: types.DType) -> bool:
+    """Whether an index is sure not to overflow when it passes `stop`."""
+    return isinstance(stop, int) and stop + step - 1 <= dtype.max
 
 
 def _is_index(value: Any) -> bool:

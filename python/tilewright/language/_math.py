@@ -143,7 +143,12 @@ def cdiv(a: int, b: int) -> int: ...  # type: ignore[overload-overlap]
 @overload
 def cdiv(a: Index, b: Index) -> Tile: ...
 def cdiv(a: Any, b: Any) -> Any:
-    """`a / b` rounded up, for a positive `b`. It works on the host too, as for sizing a grid."""
+    """`a / b` rounded up, for a positive `b`. It works on the host too, as for sizing a grid.
+
+    With values of 32 or 64 bits, `a + b - 1` must fit in their type.
+    """
+    if any(x.dtype.itemsize < 4 for x in (a, b) if isinstance(x, Tile | np.integer)):
+        return a // b + (a % b != 0)
     return (a + (b - 1)) // b
 
 

@@ -29,7 +29,9 @@ _KINDS = ("add", "min", "max", "umin", "umax", "and", "or", "xor", "exchange")
 def _access(pointers: Any, mask: Any, *values: Any) -> tuple[Tile, Tile | None, DType]:
     """Broadcasts the pointers and the mask of an access to one shape, which the values must fit."""
     if not isinstance(pointers, Tile) or pointers.dtype.element is None:
-        remedy = getattr(pointers, "_remedy", "add offsets to a tensor's .ptr")
+        remedy = getattr(
+            pointers, "_remedy", "add offsets to x.ptr, or write pointers, mask = x.pointers(at, shape)"
+        )
         raise KernelError(f"this takes pointers, but got {describe(pointers)}; {remedy}")
     shape = common_shape(pointers, mask)
     if common_shape(pointers, mask, *values) != shape:

@@ -38,6 +38,8 @@ def _sources(x: Any) -> list[Tile]:
 def _combined(
     name: str, tiles: list[Tile], shape: tuple[int, ...], combine: _Combiner, is_tuple: bool, **fields: Any
 ) -> list[Tile]:
+    if not callable(combine):
+        raise KernelError(f"the combiner is {describe(combine)}; give a function, such as lambda a, b: a + b")
     dtypes = [tile.dtype for tile in tiles]
     owner = op(name, tiles, [dtype._ir(shape) for dtype in dtypes], regions=1, **fields)
     before = None if getattr(combine, "__module__", "").startswith("tilewright.language") else Snapshot()
@@ -81,6 +83,11 @@ def reduce(x: Any, axis: Axes, combine: _Combiner, *, keepdims: bool = False) ->
     """
     tiles, is_tuple = _sources(x), isinstance(x, tuple | list)
     rank = tiles[0].ndim
+    if isinstance(axis, float) or (isinstance(axis, Tile) and (axis.shape or not axis.dtype._is_integer)):
+        raise KernelError(
+            f"a reduction takes an axis second, but got {describe(axis)}; to compare two values, use "
+            "tw.maximum or tw.minimum"
+        )
     given = range(rank) if axis is None else axis if isinstance(axis, tuple | list) else [axis]
     axes = sorted({as_axis(one, rank) for one in given})
     for one in reversed(axes):

@@ -9,7 +9,16 @@ from typing import Any, NamedTuple, NoReturn
 from tilewright.language import _dtypes as types
 from tilewright.language import _memory
 from tilewright.language._arithmetic import below, maximum, minimum
-from tilewright.language._convert import as_integer, as_shape, as_tile, broadcast_to, cast, describe, operand
+from tilewright.language._convert import (
+    as_constant,
+    as_integer,
+    as_shape,
+    as_tile,
+    broadcast_to,
+    cast,
+    describe,
+    operand,
+)
 from tilewright.language._dtypes import DType
 from tilewright.language._layouts import LayoutLike
 from tilewright.language._shapes import along, arange, as_order, spell_out, swap_last
@@ -169,6 +178,10 @@ class Tensor:
             )
         lead = self.ndim - len(extents)
         picked = [dim >= lead and isinstance(s, Tile) and bool(s.shape) for dim, s in enumerate(starts)]
+        if not extents and any(getattr(start, "shape", ()) and isinstance(start, Tile) for start in starts):
+            raise KernelError(
+                "a tile of positions needs the result's shape too, as in x.load(rows, rows.shape)"
+            )
         scalars = [0 if pick else _signed(s, "a position") for s, pick in zip(starts, picked, strict=True)]
         pointers, mask = _advance(self.ptr, scalars, self.strides), self._valid
         for dim in range(lead):
@@ -249,7 +262,7 @@ def _as_position(tile: Tile) -> Tile:
 
 def _signed(value: Any, what: str) -> Index:
     number = as_integer(value, what)
-    return number if isinstance(number, int) else _as_position(number)
+    return as_constant(number, what) if isinstance(number, int) else _as_position(number)
 
 
 def _subscript(value: Any) -> Index:
@@ -262,7 +275,8 @@ def _subscript(value: Any) -> Index:
 def _indices(tile: Any, extent: int) -> Tile:
     if tile.shape != (extent,) or not tile.dtype._is_integer:
         raise KernelError(
-            f"the positions along an extent of {extent} must be {extent} integers, but are {tile}"
+            f"the positions along an extent of {extent} must be {extent} integers, but are {tile}; give a "
+            "tile of one dimension, or use raw pointers"
         )
     return _as_position(tile)
 

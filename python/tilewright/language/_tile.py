@@ -101,6 +101,11 @@ class Tile(Value):
     def __float__(self) -> NoReturn:
         raise KernelError(f"this needs a Python number, but got a run-time {self}; use tw.exp and the like")
 
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise KernelError(
+            "numpy's functions do not run on the device; use those of tw, such as tw.where or tw.cast"
+        )
+
     def __neg__(self) -> "Tile":
         return _arithmetic.negative(self)
 
