@@ -92,12 +92,23 @@ def paths(value, path=()):
             yield from paths(value[key], (*path, key))
 
 
-def test_a_wrong_description_with_a_right_checksum_raises_only_value_error(saved, tmp_path):
-    data = saved.read_bytes()
+@tw.kernel
+def fetch(x, out):
+    buffer, arrived = tw.shared((8, 32), tw.float32), tw.Mbarrier()
+    arrived.arrive(expect=buffer.nbytes)
+    tw.tma_load(x, (0, 0), buffer, arrived)
+    arrived.wait(0)
+    out.store((0, 0), tw.convert_layout(buffer.load(), tw.BlockedLayout([1, 1], [8, 4], [1, 4])))
+
+
+def test_a_wrong_description_with_a_right_checksum_raises_only_value_error(tmp_path):
+    x = np.zeros((8, 32), np.float32)
+    fetch.compile(x, x).save(tmp_path / "fetch.twk")
+    data = (tmp_path / "fetch.twk").read_bytes()
     original = data[28 : 28 + struct.unpack_from("<Q", data, 12)[0]]
     refused = 0
     for *way, key in list(paths(json.loads(original)))[1:]:
-        for wrong in (None, -1, 2.5, "x", [], [[]], {}):
+        for wrong in (None, -1, 7, 10**400, 2.5, "\ud800", [], [[]], {}):
             parent = record = json.loads(original)
             for step in way:
                 parent = parent[step]
@@ -109,7 +120,7 @@ def test_a_wrong_description_with_a_right_checksum_raises_only_value_error(saved
             except ValueError:
                 refused += 1
             else:
-                assert kernel.name in f"{kernel!r}{kernel.explain()}"
+                assert kernel.target.encode() in f"{kernel!r}{kernel.explain()}".encode()
     assert refused > 100
 
 

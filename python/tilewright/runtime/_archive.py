@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tilewright.runtime._ptxas import Binary
-from tilewright.runtime._signature import typed
+from tilewright.runtime._signature import require, typed
 
 VERSION = 1
 LARGEST_FILE = 256 << 20
@@ -35,6 +35,11 @@ def pack(ptx: str, info: Mapping[str, Any], binary: Binary | None) -> bytes:
     return body + hashlib.sha256(body).digest()
 
 
+def _integer(text: str) -> int:
+    require(abs(number := int(text)) < 2**64, "a number has more than 64 bits")
+    return number
+
+
 def unpack(data: bytes) -> tuple[str, dict[str, Any], Binary | None]:
     """The inverse of `pack`. Raises ValueError, with the cause and the remedy, for any other data."""
     if not data or not _MAGIC.startswith(data[: len(_MAGIC)]):
@@ -55,7 +60,7 @@ def unpack(data: bytes) -> tuple[str, dict[str, Any], Binary | None]:
         )
     if data[end:] != hashlib.sha256(data[:end]).digest():
         raise ValueError("it was altered or damaged, for its checksum is wrong; save the kernel again")
-    record = json.loads(data[_HEAD.size : text_end])
+    record = json.loads(data[_HEAD.size : text_end], parse_int=_integer)
     binary = None
     if report := record["ptxas"]:
         binary = Binary(

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
+from tilewright._errors import printable
 from tilewright._files import write_atomically
 from tilewright.runtime import _archive, _ptxas, _rehearsal
 from tilewright.runtime._arrays import Array, host_array
@@ -55,7 +56,7 @@ class Kernel:
         self._gpu = Launcher(self)
 
     def __repr__(self) -> str:
-        return f"<Kernel {self.name}({self._signature}), {self.num_warps} warps, {self.target}>"
+        return printable(f"<Kernel {self.name}({self._signature}), {self.num_warps} warps, {self.target}>")
 
     def __getitem__(self, grid: int | tuple[int, ...]) -> Callable[..., None]:
         if _rehearsal.threads and _rehearsal.is_on():
@@ -128,7 +129,7 @@ class Kernel:
     def _from_bytes(cls, data: bytes) -> "Kernel":
         try:
             return cls(*_archive.unpack(data))
-        except (AttributeError, KeyError, RecursionError, TypeError) as error:
+        except (AttributeError, LookupError, RecursionError, TypeError) as error:
             raise ValueError(f"the kernel's description is invalid: {error!r}") from None
 
     def _assemble(self) -> _ptxas.Binary:

@@ -84,6 +84,9 @@ class Signature:
             if argument.descriptor
         }
         require(-1 not in self.descriptors.values(), "a descriptor names no tensor")
+        for pair in self.descriptors.items():
+            sizes = {ELEMENTS[name].size if (name := self.arguments[i].element) else 0 for i in pair}
+            require(len(sizes) == 1, "a descriptor and its tensor have elements of two sizes")
 
     def __str__(self) -> str:
         return ", ".join(f"{parameter.name}: {self._describe(parameter)}" for parameter in self.parameters)
