@@ -163,9 +163,10 @@ def test_gelu_is_as_good_as_float32(device):
         (Config(128, 128, ping_pong=True), 1),
         (Config(64, 256, cluster=(2, 1)), 1),
         (Config(64, 48, consumers=1), 1),
+        (Config(64, 160, defer=True), 1),
         (Config(64, 64, consumers=1), 3),
     ],
-    ids=["tall", "wide", "narrow chunks", "split"],
+    ids=["tall", "wide", "narrow chunks", "deferred", "split"],
 )
 def test_every_shape_of_tile(device, monkeypatch, config, parts):
     monkeypatch.setattr(_gemm, "choose", lambda problem: Plan.of(problem, config, parts))

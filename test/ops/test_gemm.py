@@ -137,11 +137,15 @@ def test_no_configuration_spills(by_tma, promote):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("flip_b", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "flipped"), [(BF16, False), (np.float16, True), (E4M3, None)], ids=["bf16", "flipped", "fp8"]
+)
 @pytest.mark.parametrize("config", [*candidates(problem(1, 1, 1))])
-def test_every_candidate(monkeypatch, config, flip_b):
+def test_every_candidate(monkeypatch, config, dtype, flipped):
     force(monkeypatch, config)
-    check(Device(is_gpu=True), matrix((2504, 328), BF16, 1), matrix((328, 4104), BF16, 2, transposed=flip_b))
+    a = matrix((2504, 328), dtype, 1, transposed=bool(flipped))
+    b = matrix((328, 4104), dtype, 2, transposed=flipped is not False)
+    check(Device(is_gpu=True), a, b, fast_accumulation=dtype is E4M3)
 
 
 @pytest.mark.parametrize(("m", "consumers"), [(1, 1), (9, 1), (32, 2), (90, 2)])
