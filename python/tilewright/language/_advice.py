@@ -60,7 +60,7 @@ _METHODS = _SPELLINGS | {
 _OF_TENSORS = {
     "data_ptr": "x.ptr",
     "dim": "x.ndim",
-    "numel": "math.prod(x.shape)",
+    "numel": "math.prod(tw.cast(n, tw.int64) for n in x.shape)",
     "reshape": "tw.Tensor(x.ptr, shape, strides)",
     "size": "x.shape",
     "stride": "x.strides",
