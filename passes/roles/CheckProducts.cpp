@@ -41,7 +41,8 @@ static bool onlyRenames(Operation *op) {
            tile::layoutOf(convert.getType()).threads() ==
                tile::layoutOf(convert.getSource().getType()).threads();
   return isa<tile::RegistersOp, tile::ReshapeOp, tile::TransposeOp, tile::ExpandDimsOp,
-             tile::BroadcastOp, tile::PinOp, arith::BitcastOp, arith::ConstantOp>(op);
+             tile::BroadcastOp, tile::ExtractOp, tile::ConcatOp, tile::AssumeOp, tile::PinOp,
+             arith::BitcastOp, arith::ConstantOp>(op);
 }
 
 /// The ops that write the registers of `tile`.

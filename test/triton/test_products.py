@@ -150,3 +150,20 @@ def test_persistent_loop_with_an_operand_in_registers(run, rows, columns, warps)
     b, c = small_integers(96, columns, dtype=np.float16, seed=6), np.zeros((3 * rows, columns), np.float32)
     run(persistent, 2, a, b, c, 3, 96, rows=rows, columns=columns, num_warps=warps, uses=["warp_group_dot"])
     np.testing.assert_array_equal(c, (a + 1).astype(np.float32) @ b)
+
+
+@triton.jit
+def widened(a, b, c, k):
+    i, j = tl.arange(0, 64), tl.arange(0, 32)
+    acc = tl.zeros((64, 64), tl.float32)
+    for start in range(0, k, 32):
+        left = tl.load(a + i[:, None] * k + start + j[None, :]).to(tl.float16)
+        acc = tl.dot(left, tl.load(b + (start + j[:, None]) * 64 + i[None, :]), acc)
+    tl.store(c + i[:, None] * 64 + i[None, :], acc)
+
+
+def test_halves_of_a_register_operand_outlive_their_products(run):
+    a, b = small_integers(64, 96, dtype=np.int8, seed=1), small_integers(96, 64, dtype=np.float16, seed=2)
+    c = np.zeros((64, 64), np.float32)
+    run(widened, 1, a, b, c, 96, num_stages=3, uses=["tt.split", "pendings = 1"])
+    np.testing.assert_array_equal(c, a.astype(np.float32) @ b)
