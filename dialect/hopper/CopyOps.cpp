@@ -62,6 +62,17 @@ static LogicalResult verifyDelivery(Op op) {
   return verifyIndex(op, op.getBarriers(), op.getIndex());
 }
 
+/// The same boxes for a buffer that has leading dimensions of extent 1, up to `rank` in all.
+static Boxes withRank(Boxes boxes, int64_t rank) {
+  while (int64_t(boxes.order.size()) < rank) {
+    for (int64_t &dim : boxes.order)
+      ++dim;
+    boxes.order.push_back(0);
+    boxes.extents.insert(boxes.extents.begin(), 1);
+  }
+  return boxes;
+}
+
 template <typename Op>
 static LogicalResult verifyTensorCopy(Op op) {
   DescriptorType descriptor = op.getDescriptor().getType();
@@ -74,9 +85,12 @@ static LogicalResult verifyTensorCopy(Op op) {
   Expected<Boxes> boxes = planBoxes(buffer.getWholeLayout(), buffer.getShape(), size);
   if (!boxes)
     return tile::report(boxes.takeError(), [&] { return op.emitOpError(); });
-  if (buffer.getElementType() != described.getElementType() ||
-      !boxes->sharesDescriptorWith(
-          llvm::cantFail(planBoxes(described.getWholeLayout(), described.getShape(), size))))
+  auto fits = [&] {
+    Boxes made = llvm::cantFail(planBoxes(described.getWholeLayout(), described.getShape(), size));
+    return withRank(*boxes, descriptor.getRank())
+        .sharesDescriptorWith(withRank(made, descriptor.getRank()));
+  };
+  if (buffer.getElementType() != described.getElementType() || !fits())
     return op.emitOpError() << "moves " << buffer << " with a descriptor made for " << described
                             << "; make the two agree";
   Value inner = op.getCoordinates().take_back(buffer.getShape().size())[boxes->order.front()];

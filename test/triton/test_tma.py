@@ -56,6 +56,20 @@ def test_reduction_knows_the_sign(run, dtype, name):
     np.testing.assert_array_equal(least, np.minimum(x.min(0), 2))
 
 
+@triton.jit
+def double_planes(x):
+    plane = x.load([tl.program_id(0), 1, 0, 0]).reshape(16, 32)
+    x.store([tl.program_id(0), 0, 0, 0], (2 * plane).reshape(1, 1, 16, 32))
+
+
+def test_one_descriptor_serves_buffers_of_two_ranks(run):
+    x = small_integers(3, 2, 12, 32, dtype=np.float16)
+    expected = np.stack([2 * x[:, 1], x[:, 1]], 1)
+    types = {"x": "tensordesc<fp16[1,1,16,32]>"}
+    run(double_planes, 3, x, types=types, uses=["memdesc<16x32xf16", "memdesc<1x1x16x32xf16"])
+    np.testing.assert_array_equal(x, expected)
+
+
 @gluon.jit
 def swap_halves(x, out):
     layout: gl.constexpr = gl.BlockedLayout([1, 4], [4, 8], [4, 1], [1, 0])
