@@ -19,16 +19,7 @@ from tilewright.language._merge import Outcome
 from tilewright.language._objects import MISSING
 from tilewright.language._state import Slot, Snapshot, check_aliases
 from tilewright.language._tile import Index, Tile
-from tilewright.language._trace import (
-    KernelError,
-    NeedsRunTime,
-    Scope,
-    current,
-    inside,
-    is_packaged,
-    new_scope,
-    op,
-)
+from tilewright.language._trace import KernelError, NeedsRunTime, Scope, current, inside, new_scope, op
 from tilewright.language._unrolling import length_of, watched
 
 _MOST_TRACINGS = 32
@@ -61,16 +52,14 @@ class Range:
         dtype, step = common_type(self.start, self.stop, self.step), self.step
         start, stop = cast(self.start, dtype), cast(self.stop, dtype)
         distance = stop - start
-        if isinstance(step, int):
-            distance = distance if step > 0 else -distance
-        else:
-            distance = where(step > 0, distance, where(step < 0, -distance, 0))
         # The distance and the step's size may fit only in the unsigned type.
-        unsigned, is_short = types.BY_NAME[f"u{dtype}"], is_packaged()
-        magnitude: Any = abs(step)
-        size = maximum(magnitude if is_short else cast(magnitude, unsigned), 1)
-        whole = cast(cast(distance - 1, unsigned) // cast(size, unsigned), dtype)
-        runs = distance > 0 if is_short else where(step > 0, start < stop, (step < 0) & (stop < start))
+        unsigned = types.BY_NAME[f"u{dtype}"]
+        if isinstance(step, int):
+            distance, size = distance if step > 0 else -distance, cast(abs(step), unsigned)
+        else:
+            distance, size = where(step > 0, distance, -distance), maximum(cast(abs(step), unsigned), 1)
+        whole = cast(cast(distance - 1, unsigned) // size, dtype)
+        runs = where(step > 0, start < stop, (step < 0) & (stop < start))
         return where(runs, whole + 1, 0)
 
 

@@ -47,14 +47,6 @@ def is_users(frame: FrameType) -> bool:
     return holds_kernel_code(module) and not is_generated
 
 
-def is_packaged() -> bool:
-    """Whether the kernel code that is running is this package's own, whose ranges never overflow."""
-    frame = sys._getframe(1)
-    while frame.f_back and not is_users(frame):
-        frame = frame.f_back
-    return str(frame.f_globals.get("__name__")).startswith("tilewright.")
-
-
 @cache
 def position(code: CodeType, file: str, offset: int) -> tuple[str, int, int]:
     """The file, line and column of an instruction. Code from different files may compare equal."""
