@@ -46,13 +46,35 @@ std::optional<int64_t> promotionLength(WarpGroupDotOp op, Value a) {
   return fits ? std::optional(length) : std::nullopt;
 }
 
+/// Whether anything but a wait or a further product meets `sum`, or the next trip of a loop drops
+/// it, and so takes its registers for another.
+bool mustBeComplete(Value sum) {
+  llvm::SetVector<Value> carried;
+  carried.insert(sum);
+  for (size_t i = 0; i < carried.size(); ++i) {
+    if (isa<BlockArgument>(carried[i]) && carried[i].use_empty())
+      return true;
+    for (OpOperand &use : Value(carried[i]).getUses()) {
+      Operation *user = use.getOwner();
+      auto product = dyn_cast<WarpGroupDotOp>(user);
+      if (isa_and_present<scf::SCFDialect>(user->getDialect()))
+        for (Value next : successorsOf(use))
+          carried.insert(next);
+      else if (product ? &use != &product.getCMutable() : !isa<WarpGroupWaitOp>(user))
+        return true;
+    }
+  }
+  return false;
+}
+
 LogicalResult importProduct(Importer &b, WarpGroupDotOp op) {
   Type type = b.typeOf(op);
   Value left = b.get(op.getA()), right = b.get(op.getB()), sum = b.get(op.getC());
   std::optional<int64_t> length = promotionLength(op, left);
   if (!length) {
     sum = b.create<hopper::WgmmaOp>(type, left, right, sum, b.get(op.getUseC()));
-    return b.replace(op, op.getIsAsync() ? sum : waitForProduct(b, sum));
+    // In a flattened loop with several products, Triton may read a sum with no wait at all.
+    return b.replace(op, op.getIsAsync() && !mustBeComplete(op) ? sum : waitForProduct(b, sum));
   }
   if (op.getUseC())
     sum = b.create<arith::SelectOp>(b.get(op.getUseC()), sum,
@@ -75,21 +97,19 @@ int64_t productsSince(Value value, WarpGroupWaitOp wait) {
   return count;
 }
 
-/// Whether anything but a wait or a further product meets `sum`.
-bool isSumRead(Value sum) {
-  llvm::SetVector<Value> carried;
-  carried.insert(sum);
-  for (size_t i = 0; i < carried.size(); ++i)
-    for (OpOperand &use : Value(carried[i]).getUses()) {
-      Operation *user = use.getOwner();
-      auto product = dyn_cast<WarpGroupDotOp>(user);
-      if (isa_and_present<scf::SCFDialect>(user->getDialect()))
-        for (Value next : successorsOf(use))
-          carried.insert(next);
-      else if (product ? &use != &product.getCMutable() : !isa<WarpGroupWaitOp>(user))
-        return true;
-    }
-  return false;
+/// Whether `view` is part of a ring whose slots are all filled before `loop`. Each trip then
+/// refills the slot that it has just read.
+bool lacksSpareSlot(Value view, Operation *loop) {
+  while (isa_and_present<MemDescSubsliceOp, MemDescTransOp, MemDescReshapeOp>(view.getDefiningOp()))
+    view = view.getDefiningOp()->getOperand(0);
+  auto slot = view.getDefiningOp<MemDescIndexOp>();
+  if (!slot || !loop)
+    return false;
+  int64_t filled = 0;
+  for (Operation *index : slot.getSource().getUsers())
+    for (Operation *user : index->getUsers())
+      filled += int64_t(isa<AsyncCopyOp, TmaLoadOp>(user) && !loop->isAncestor(user));
+  return filled >= slot.getSource().getType().getShape().front();
 }
 
 bool isSum(Value value) {
@@ -103,8 +123,12 @@ LogicalResult importProductWait(Importer &b, WarpGroupWaitOp op) {
   int64_t pending = op.getPendingsAttr().getInt();
   // In a flattened loop Triton may read a sum that its wait leaves in flight. We wait for it.
   for (auto [input, output] : llvm::zip(op.getInputs(), op.getOutputs()))
-    if (isSum(input) && productsSince(input, op) < pending && isSumRead(output))
+    if (isSum(input) && productsSince(input, op) < pending && mustBeComplete(output))
       pending = productsSince(input, op);
+  // Triton may leave a product in flight and refill its operand, if other ops read that too.
+  for (Value input : op.getInputs())
+    if (lacksSpareSlot(input, op->getParentOfType<scf::ForOp>()))
+      pending = 0;
 
   SmallVector<Value> results = b.get(op.getInputs()), done;
   SmallVector<Value *> places;

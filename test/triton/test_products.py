@@ -6,6 +6,8 @@ import pytest
 import triton
 import triton.language as tl
 
+import tilewright as tw
+
 
 def small_integers(*shape, dtype, seed):
     """Values whose products are exact in every type."""
@@ -167,3 +169,55 @@ def test_halves_of_a_register_operand_outlive_their_products(run):
     c = np.zeros((64, 64), np.float32)
     run(widened, 1, a, b, c, 96, num_stages=3, uses=["tt.split", "pendings = 1"])
     np.testing.assert_array_equal(c, a.astype(np.float32) @ b)
+
+
+@triton.jit
+def with_row_sums(a, b, c, k, restart: tl.constexpr):
+    i, j = tl.arange(0, 64), tl.arange(0, 32)
+    acc, sums = tl.zeros((64, 64), tl.float32), tl.zeros((64,), tl.float32)
+    for start in range(0, k, 32):
+        left = tl.load(a + i[:, None] * k + start + j[None, :])
+        right = tl.load(b + (start + j[:, None]) * 64 + i[None, :])
+        if restart:
+            acc = tl.dot(left, right)
+        else:
+            acc = tl.dot(left, right, acc)
+            sums += tl.sum(left.to(tl.float32), 1)
+    tl.store(c + i[:, None] * 64 + i[None, :], acc + sums[:, None])
+
+
+@pytest.mark.parametrize(("restart", "stages"), [(False, 2), (False, 3), (True, 3)])
+def test_a_product_ends_before_its_slot_or_its_registers_are_reused(run, restart, stages):
+    a, b = (
+        small_integers(64, 128, dtype=np.float16, seed=1),
+        small_integers(128, 64, dtype=np.float16, seed=2),
+    )
+    c = np.zeros((64, 64), np.float32)
+    run(with_row_sums, 1, a, b, c, 128, restart=restart, num_stages=stages, uses=["pendings = 1"])
+    np.testing.assert_array_equal(c, a[:, 96:] @ b[96:] if restart else a @ b + a.sum(1)[:, None])
+
+
+def test_an_ordinary_pipeline_keeps_a_product_in_flight(ttgir):
+    a, c = np.zeros((64, 64), np.float16), np.zeros((64, 64), np.float32)
+    text = ttgir(matmul, a, a, c, 64, 64, 64, size=64, precision=None, b_by_rows=True, num_stages=3)
+    assert "wgmma.wait_group.sync.aligned 1" in tw.compile(text, assemble=False).asm["ptx"]
+
+
+@triton.jit
+def gated(a, b, c, tiles, k):
+    i, j = tl.arange(0, 64), tl.arange(0, 32)
+    for tile in tl.range(tiles, flatten=True):
+        plain, scaled = tl.zeros((64, 64), tl.float32), tl.zeros((64, 64), tl.float32)
+        for start in range(0, k, 32):
+            at = i[:, None] * k + start + j[None, :]
+            left, right = tl.load(a + tile * 64 * k + at), tl.load(b + at).T
+            plain = tl.dot(left, right, plain)
+            scaled += tl.dot(tl.load(a + at), right) * 2
+        tl.store(c + (tile * 64 + i[:, None]) * 64 + i[None, :], plain + scaled)
+
+
+def test_a_sum_that_triton_reads_with_no_wait(run):
+    a, b = small_integers(128, 96, dtype=np.float16, seed=1), small_integers(64, 96, dtype=np.float16, seed=2)
+    c = np.zeros((128, 64), np.float32)
+    run(gated, 1, a, b, c, 2, 96, num_stages=3, uses=["isAsync = true"])
+    np.testing.assert_array_equal(c, (a + 2 * np.tile(a[:64], (2, 1))) @ b.T)
