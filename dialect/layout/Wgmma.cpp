@@ -193,6 +193,13 @@ Expected<WgmmaPlan> planWgmma(const WgmmaOperands &operands) {
   unsigned size = operands.elementBytes;
   if (Error error = checkAccumulator(accumulator))
     return error;
+  // A plan grows with the tile, whose size is checked later. Odd extents leave some registers
+  // unused.
+  constexpr size_t kMostRegisterBits = 10;
+  if (accumulator.registers.size() > kMostRegisterBits + 1)
+    return problem("the accumulator has over {0} elements in each thread; use a smaller tile, or "
+                   "more warps",
+                   1 << kMostRegisterBits);
 
   WgmmaPlan plan;
   plan.k = kWgmmaDepthBytes / size;

@@ -31,7 +31,8 @@ public:
       if (signalOf(op).barriers || isa<hopper::ScalarStoreOp>(op))
         return;
       for (Value written : buffersAccessedBy(op, /*writes=*/true))
-        if (llvm::any_of(buffers.rootsOf(written), [&](unsigned at) { return held.contains(at); })) {
+        if (llvm::any_of(buffers.rootsOf(written),
+                         [&](unsigned at) { return held.contains(at); })) {
           writers.insert(scopeOf(op));
           usesCopies |= isa<hopper::AsyncCopyOp>(op);
         }

@@ -21,8 +21,9 @@ namespace tilewright {
 static std::string printableName(StringRef name) {
   std::string text;
   for (char c : name)
-    text += llvm::isPrint(c) && c != '"' && c != '\\' ? std::string(1, c)
-                                                      : "%" + llvm::toHex(StringRef(&c, 1));
+    text += llvm::isPrint(c) && !StringRef("\"\\%").contains(c)
+                ? std::string(1, c)
+                : "%" + llvm::toHex(StringRef(&c, 1));
   return text.empty() ? "<unknown>" : text;
 }
 

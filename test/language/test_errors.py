@@ -7,6 +7,7 @@ The line that must be shown ends in a comment, which is a pattern for the messag
 import inspect
 import math
 import re
+import runpy
 import traceback
 
 import numpy as np
@@ -568,3 +569,10 @@ def test_bad_launches():
     ]:
         with pytest.raises(kind, match=pattern):
             launch()
+
+
+def test_the_simulator_names_a_file_with_other_letters(tmp_path):
+    path = tmp_path / "noyau é 100%41.py"
+    path.write_text("import tilewright as tw\n@tw.kernel\ndef past(x):\n    tw.store(x.ptr + 9, 1)\n")
+    with pytest.raises(tw.sim.AccessError, match=re.escape(f"{path}:4")):
+        runpy.run_path(str(path))["past"].simulate[1](np.zeros(4, np.int32))

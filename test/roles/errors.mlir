@@ -198,3 +198,15 @@ tile.kernel @k() attributes {num_warps = 8} {
   }
   tile.return
 }
+
+// -----
+
+#k = #tile.mma_shared<swizzlingByteWidth = 128, elementBitWidth = 16>
+#acc = #tile.mma<version = 3, warpsPerCTA = [4, 1], instrShape = [16, 64, 16]>
+!huge = !tile.shared<4096x4096xf16, #k>
+tile.kernel @k() attributes {num_warps = 4} {
+  %a = tile.shared_alloc : !huge
+  // expected-error @below {{has over 1024 elements in each thread}}
+  %d = hopper.wgmma %a, %a : !huge, !huge -> tensor<4096x4096xf32, #acc>
+  tile.return
+}

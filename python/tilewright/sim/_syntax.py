@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from math import prod
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from ._errors import UnsupportedError
 from ._types import SIZES
@@ -137,7 +138,8 @@ def parse(ptx: str) -> Module:
             function, positions = _function(match[kind], line), ()
             module.functions.setdefault(function.name, function)
         elif kind == "file":
-            module.files[int(match["number"])] = "/".join(re.findall(r'"([^"]*)"', match["path"]))
+            path = "/".join(re.findall(r'"([^"]*)"', match["path"]))
+            module.files[int(match["number"])] = unquote(path)  # The compiler encodes what ptxas refuses.
         elif kind == "address_size":
             if not match[kind].endswith("64"):
                 raise UnsupportedError(f"PTX line {line}: only `.address_size 64` is simulated")
