@@ -53,7 +53,7 @@ def teraflops(
     for name, call in contenders.items():
         torch.testing.assert_close(call(), expected, atol=2e-2, rtol=2e-2, msg=f"{name} gave a wrong result")
     operations = 4 * TOKENS * HIDDEN * length / (2 if causal else 1)
-    seconds = gpu_seconds(contenders, rounds=7, calls=max(2, 32768 // length))
+    seconds = gpu_seconds(contenders, rounds=25, calls=max(2, 32768 // length))
     return {name: operations / time / 1e12 for name, time in seconds.items()}
 
 

@@ -87,7 +87,8 @@ def candidates(problem: Problem) -> Iterator[Config]:
             tiles.append(Config(128, 128, defer=defer))
             yield Config(128, 128, ping_pong=True, cluster=(1, 2), band=_BAND_ROWS // 128)
     for tile, cluster in itertools.product(tiles, ((1, 1), (2, 1), (1, 2))):
-        yield replace(tile, cluster=cluster, band=_BAND_ROWS // (tile.tile_rows * cluster[0]))
+        if tile.columns > CHUNK or cluster != (1, 2):
+            yield replace(tile, cluster=cluster, band=_BAND_ROWS // (tile.tile_rows * cluster[0]))
     yield Config(64, 128, consumers=1)
     # The shortest steps are bound by their barriers. A promoted sum must still move on every 128 products.
     yield Config(64, 64, consumers=1, step_bytes=ROW_BYTES if problem.promote else 2 * ROW_BYTES)
@@ -95,15 +96,21 @@ def candidates(problem: Problem) -> Iterator[Config]:
 
 def _step_cycles(problem: Problem, config: Config) -> float:
     """The time for 128 bytes of K: a soft maximum of the tensor cores', TMA's and the barriers'."""
-    overhead = 10 if config.ping_pong else 15.5  # In columns. Each product reads its A again.
-    multiplying = config.tile_rows * (config.columns + overhead) / 32 + 120 * problem.promote
+    overhead = 13 if config.ping_pong else 15.5  # In columns. Each product reads its A again.
+    multiplying = config.tile_rows * (config.columns + overhead) / 32
+    if problem.promote:  # The additions, which another consumer's product would partly hide.
+        multiplying += 240 if config.consumers == 1 else 120
     # TMA's time goes by its requests: one for each aligned row of 128 bytes, and more for any other.
     down, across = config.cluster
     left = (config.loaded_rows or config.tile_rows) / across * (2.5 if problem.a.is_staggered else 1)
+    if not config.loaded_rows:  # Rows of zeros take longer still.
+        tall = down * config.tile_rows
+        left += 4 * (-problem.m % tall) / (-(-problem.m // tall) * down * across)
     right = config.columns / down * (2.5 if problem.b.is_staggered else 1)
     if problem.b.is_flipped and config.columns % CHUNK:
         right *= 2
-    return sum(cycles**4.5 for cycles in (multiplying, 1.45 * (left + right), 185)) ** (1 / 4.5)
+    loading = (left + right) * (1.8 if config.consumers == 1 else 1.45)
+    return sum(cycles**4.5 for cycles in (multiplying, loading, 185)) ** (1 / 4.5)
 
 
 def _cycles(problem: Problem, plan: Plan) -> float:
@@ -114,11 +121,12 @@ def _cycles(problem: Problem, plan: Plan) -> float:
     )
     row_bytes, area = problem.k * problem.input_bytes, config.tile_rows * config.columns
     steps = -(-row_bytes // (ROW_BYTES * parts))
+    working = waves * steps * _step_cycles(problem, config)
     reading = (problem.m + problem.n) * row_bytes / (16.6 * problem.multiprocessors)
     epilogue = area * (0.06 if problem.epilogue_registers <= _FEW_REGISTERS else 0.25)
     between_tiles = 0 if config.ping_pong else 0.034 * area if config.defer else epilogue
     return (
-        max(waves * steps * _step_cycles(problem, config), reading)
+        max(working, 0.85 * reading + 0.15 * working)
         + (waves - 1) * between_tiles
         + epilogue
         + 940 * (config.cluster_size > 1)
