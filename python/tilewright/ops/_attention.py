@@ -70,7 +70,8 @@ def attention(
             lse[...] = -math.inf
     elif 0 not in q.shape:
         diagonal = (k.shape[2] - q.shape[2] if bottom_right else 0) if causal else None
-        config = choose(q.shape[3], bool(causal), min(q.shape[2], k.shape[2]))
+        # The tiles for long sequences leave no registers for a score function.
+        config = choose(q.shape[3], bool(causal), min(q.shape[2], k.shape[2]) if score is None else 0)
         run(config, q, k, v, out, lse, scale, diagonal, score)
     return (out, lse) if return_lse else out
 

@@ -41,7 +41,7 @@ class Config:
 _USUAL = {
     64: Config(64, 128),
     96: Config(96, 128),
-    128: Config(128, 128),
+    128: Config(128, 128, turns=False),
     192: Config(192, 96, staged=False),
     256: Config(256, 64, staged=False),
 }
@@ -50,7 +50,8 @@ _LARGER = {
     (64, False): (512, Config(64, 128, consumers=3)),
     (64, True): (1536, Config(64, 128, consumers=3)),
     (96, False): (2048, Config(96, 96, consumers=3)),
-    (128, False): (8192, Config(128, 160)),
+    (128, False): (8192, Config(128, 160, turns=False)),
+    (256, True): (16384, Config(256, 64, turns=False, staged=False)),
 }
 HEAD_DIMENSIONS = tuple(_USUAL)
 
