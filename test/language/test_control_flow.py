@@ -574,3 +574,17 @@ def test_loops_that_mostly_compute_in_python_are_not_counted_as_unrolled(device)
     out = np.zeros(3, np.int32)
     device.run(kernel, 1, out)
     assert out.tolist() == [99_999, 6, 0]
+
+
+def test_each_recursion_has_its_own_limit(device):
+    def tree(x, depth):
+        return tree(x, depth - 1) + tree(x, depth - 1) if depth else x
+
+    @tw.kernel(num_warps=1)
+    def kernel(out):
+        constant = sum(tree(1, 14) for _ in tw.static_range(3))  # Over the limit together, but not alone.
+        out[0] = tree(out[0], 5) + constant
+
+    out = np.array([7], np.int32)
+    device.run(kernel, 1, out)
+    assert out[0] == 7 * 2**5 + 3 * 2**14

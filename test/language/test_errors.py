@@ -336,6 +336,22 @@ def recursion(x, t, n):
 
 
 @mistake
+def branching_recursion(x, t, n):
+    def tree(k):  # over 4096 copies.*run-time loop
+        return tree(k - 1) + tree(k - 1) if k else t
+
+    tree(40)
+
+
+@mistake
+def branching_recursion_on_constants(x, t, n):
+    def fibonacci(k):  # over 65536 calls.*outside the kernel
+        return fibonacci(k - 1) + fibonacci(k - 2) if k > 1 else k
+
+    fibonacci(100)
+
+
+@mistake
 def raise_at_run_time(x, t, n):
     if n < 0:
         raise ValueError("negative")  # cannot raise.*assert

@@ -13,6 +13,7 @@ from tilewright.language._objects import MISSING, fields_of
 from tilewright.language._state import Slot, Snapshot, check_aliases
 from tilewright.language._tile import Tile
 from tilewright.language._trace import KernelError, Scope, current, inside, new_scope, op
+from tilewright.language._unrolling import Recursion
 
 FLAG = "_tw_flag"  # Starts the name of a variable that stands for a return, a break or a continue.
 
@@ -24,16 +25,20 @@ class Frame:
         self.cells: dict[str, CellType] = dict(
             zip(closure.__code__.co_freevars, closure.__closure__ or (), strict=True)
         )
-        self._trace = current()
-        self._lasting = ("_tw_result", *sys._getframe(1).f_code.co_freevars)
+        self._trace, code = current(), sys._getframe(1).f_code
+        self._lasting = ("_tw_result", *code.co_freevars)
+        self._recursion = self._trace.recursions.setdefault(code, Recursion())
+        self._ops_before = self._trace.op_count
         self.loops: list[Any] = []
 
     def __enter__(self) -> "Frame":
+        self._recursion.enter()
         self._trace.frames.append(self)
         return self
 
     def __exit__(self, *exception: Any) -> None:
         self._trace.frames.remove(self)
+        self._recursion.leave(made_ops=self._trace.op_count > self._ops_before)
 
     def get(self, name: str) -> Any:
         return (fields_of(self.cells[name]) or {}).get(None, MISSING)

@@ -20,11 +20,10 @@ from tilewright.language._objects import MISSING
 from tilewright.language._state import Slot, Snapshot, check_aliases
 from tilewright.language._tile import Index, Tile
 from tilewright.language._trace import KernelError, NeedsRunTime, Scope, current, inside, new_scope, op
-from tilewright.language._unrolling import length_of, watched
+from tilewright.language._unrolling import MOST_COPIES, length_of, watched
 
 _MOST_TRACINGS = 32
 _MOST_PYTHON_TRIPS = 1_000_000
-_MOST_UNROLLED = 4096
 
 
 @dataclass(frozen=True)
@@ -69,8 +68,8 @@ def range(start: Index, stop: Index | None = None, step: Index = 1, *, unroll: i
     bounds.append(as_integer(step, "the step of a range"))
     if isinstance(bounds[2], int) and bounds[2] == 0:
         raise KernelError("the step of a range is 0; give another")
-    if not 1 <= as_constant(unroll, "unroll") <= _MOST_UNROLLED:
-        raise KernelError(f"unroll is {unroll}; choose 1 to {_MOST_UNROLLED}")
+    if not 1 <= as_constant(unroll, "unroll") <= MOST_COPIES:
+        raise KernelError(f"unroll is {unroll}; choose 1 to {MOST_COPIES}")
     dtype = (
         types.promote(common_type(*bounds), types.int32)
         if common_type(*bounds) != types.uint64
@@ -84,9 +83,9 @@ def static_range(start: int, stop: int | None = None, step: int = 1) -> Sequence
     """Like `range` with constant bounds, but the loop is unrolled, and its index is a Python integer."""
     bounds = ((0, start) if stop is None else (start, stop), (step,))
     numbers = builtins.range(*(as_constant(n, "a bound of static_range") for group in bounds for n in group))
-    if (copies := length_of(numbers)) > _MOST_UNROLLED:
+    if (copies := length_of(numbers)) > MOST_COPIES:
         raise KernelError(
-            f"this would make {copies} copies of the loop's body, and the limit is {_MOST_UNROLLED}; "
+            f"this would make {copies} copies of the loop's body, and the limit is {MOST_COPIES}; "
             "use range(...)"
         )
     return tuple(numbers)
@@ -276,7 +275,7 @@ class ForLoop(Loop):
                 raise KernelError(
                     "break and return cannot leave a generator's run-time loop; use continue, or a while loop"
                 )
-            if trips >= (_MOST_PYTHON_TRIPS if trace.attempts else 16 * _MOST_UNROLLED):
+            if trips >= (_MOST_PYTHON_TRIPS if trace.attempts else 16 * MOST_COPIES):
                 raise KernelError(f"this loop is unrolled, and has not ended after {trips} trips; use range")
             self.scope = None if trace.scope is outer else trace.scope
             yield from self._only_if(self._goes_on(), item)

@@ -81,6 +81,7 @@ class Trace:
         self.scopes: list[Scope] = []
         self.arguments: list[dict[str, Any]] = []
         self.frames: list[Any] = []  # The calls in progress, whose variables control flow must carry.
+        self.recursions: dict[CodeType, Any] = {}  # For each function that was called, its counts.
         self.roots: list[tuple[str, Any]] = []  # Other objects that kernel code can reach, with their names.
         self.attempts: list[Any] = []  # Loops that are trying to run in Python alone.
         self.driven: FrameType | None = None  # The generator that a `for` statement is advancing.

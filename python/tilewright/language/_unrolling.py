@@ -1,4 +1,4 @@
-"""Refuses a loop that would unroll into too much code, long before it has done so."""
+"""Refuses a loop or a recursion that would unroll into too much code, long before it has done so."""
 
 import operator
 from collections.abc import Iterable, Iterator
@@ -7,6 +7,8 @@ from typing import Any
 from tilewright.language._tile import Tile
 from tilewright.language._trace import MOST_OPS, KernelError, current, is_tracing
 
+MOST_COPIES = 4096  # Of a loop's body, or of a function's in one recursion.
+_MOST_CALLS = 1 << 16  # In one recursion, with those that make no op.
 _TELLING_OPS = 1 << 12  # A loop is judged once it has made so many, in two trips or more.
 
 
@@ -43,3 +45,30 @@ def _judged[T](items: Iterator[T], trips: int) -> Iterator[T]:
                 f"{trips} copies of this body would make {least * trips} operations, and a kernel has at "
                 f"most {MOST_OPS}; use a run-time loop, `for i in range(...):`"
             )
+
+
+class Recursion:
+    """Counts the calls of one function since the outermost of them began."""
+
+    def __init__(self) -> None:
+        self._depth = self._calls = self._copies = 0
+
+    def enter(self) -> None:
+        if not self._depth:
+            self._calls = self._copies = 0
+        if self._copies >= MOST_COPIES:
+            raise KernelError(
+                f"this recursion makes over {MOST_COPIES} copies of the function's body; "
+                "use a run-time loop, `for i in range(...):`"
+            )
+        if self._calls >= _MOST_CALLS:
+            raise KernelError(
+                f"this recursion makes over {_MOST_CALLS} calls at compile time; "
+                "compute the value outside the kernel and pass it in"
+            )
+        self._depth += 1
+        self._calls += 1
+
+    def leave(self, made_ops: bool) -> None:
+        self._depth -= 1
+        self._copies += made_ops
