@@ -126,7 +126,8 @@ def _builtins() -> dict[int, Callable[..., Any]]:
             for value in map(_branches.truth, items):
                 if value is decisive:
                     return decisive
-                unknown += [value] * isinstance(value, Tile)
+                if isinstance(value, Tile):
+                    unknown.append(value)
             return functools.reduce(combine, unknown) if unknown else not decisive
 
         return call

@@ -75,7 +75,7 @@ def check_element(source: types.DType, buffer: SharedBuffer) -> None:
 
 
 def descriptor_type(buffer: SharedBuffer, rank: int, nan: bool = False, as_bits: bool = False) -> ir.Type:
-    is_signed = buffer.dtype._is_integer and buffer.dtype.min < 0 and not as_bits
+    is_signed = buffer.dtype.kind == "int" and not as_bits
     try:
         return hopper.DescriptorType.get(buffer._type, rank, is_signed, nan)
     except CompileError as error:

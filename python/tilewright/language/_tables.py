@@ -54,7 +54,7 @@ def descriptors(
         dtype, rank = _element_type(arrays[0].dtype), len(arrays[0].shape)
     except TypeError as error:
         raise TypeError(f"tensor 0 {error}") from None
-    is_signed = dtype._is_integer and dtype.min < 0
+    is_signed = dtype.kind == "int"
     try:
         if not (extents := as_shape(shape)):
             raise KernelError("a buffer has at least one dimension; give it the shape (1,)")

@@ -190,8 +190,7 @@ def barrier_at(x: Lanes, space: str, address: int) -> MBarrier:
             AccessError,
             f"no mbarrier is initialised at {block.shared.name(offset)} of {block}. Run `mbarrier.init`, and "
             "then a barrier (a cluster barrier, for another block's), before any use"
-            + ". A tw.Mbarrier does so with cluster=True"
-            * (block is not x.block),
+            + ("" if block is x.block else ". A tw.Mbarrier does so with cluster=True"),
         )
     for stamp in {block.shared.last_write(offset + i) for i in (0, 4)} - {barrier.created}:
         writer = x.machine.sites[(stamp & SITE) >> SITE_SHIFT].op
