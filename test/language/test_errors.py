@@ -3,7 +3,7 @@
 The line that must be shown ends in a comment, which is a pattern for the message.
 """
 
-# ruff: noqa: B018, F841
+# ruff: noqa: B018, E731, F841
 import inspect
 import math
 import re
@@ -349,6 +349,18 @@ def branching_recursion_on_constants(x, t, n):
         return fibonacci(k - 1) + fibonacci(k - 2) if k > 1 else k
 
     fibonacci(100)
+
+
+@mistake
+def branching_lambda(x, t, n):
+    tree = lambda k: tree(k - 1) + tree(k - 1) if k else t  # over 4096 copies.*run-time loop
+    tree(40)
+
+
+@mistake
+def branching_lambda_on_constants(x, t, n):
+    count = lambda k: count(k - 1) + count(k - 1) if k else 1  # over 65536 calls.*outside the kernel
+    count(100)
 
 
 @mistake

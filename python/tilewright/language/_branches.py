@@ -13,7 +13,7 @@ from tilewright.language._objects import MISSING, fields_of
 from tilewright.language._state import Slot, Snapshot, check_aliases
 from tilewright.language._tile import Tile
 from tilewright.language._trace import KernelError, Scope, current, inside, new_scope, op
-from tilewright.language._unrolling import Recursion
+from tilewright.language._unrolling import Call
 
 FLAG = "_tw_flag"  # Starts the name of a variable that stands for a return, a break or a continue.
 
@@ -27,18 +27,17 @@ class Frame:
         )
         self._trace, code = current(), sys._getframe(1).f_code
         self._lasting = ("_tw_result", *code.co_freevars)
-        self._recursion = self._trace.recursions.setdefault(code, Recursion())
-        self._ops_before = self._trace.op_count
+        self._call = Call(code)
         self.loops: list[Any] = []
 
     def __enter__(self) -> "Frame":
-        self._recursion.enter()
+        self._call.__enter__()
         self._trace.frames.append(self)
         return self
 
     def __exit__(self, *exception: Any) -> None:
         self._trace.frames.remove(self)
-        self._recursion.leave(made_ops=self._trace.op_count > self._ops_before)
+        self._call.__exit__()
 
     def get(self, name: str) -> Any:
         return (fields_of(self.cells[name]) or {}).get(None, MISSING)

@@ -10,6 +10,7 @@ from types import CellType, CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from tilewright.language._trace import KernelError, holds_kernel_code, is_tracing, is_users
+from tilewright.language._unrolling import counted
 
 if TYPE_CHECKING:
     from tilewright.language._tile import Tile
@@ -55,7 +56,10 @@ def callee(target: Any) -> Any:
     if isinstance(target, FunctionType):
         if target.__code__ is _CONTEXT_MANAGER:
             return contextlib.contextmanager(callee(target.__wrapped__))  # type: ignore[attr-defined]
-        return rewrite(target) if holds_kernel_code(target.__globals__.get("__name__")) else target
+        if not holds_kernel_code(target.__globals__.get("__name__")):
+            return target
+        is_lambda = target.__code__.co_name == "<lambda>"
+        return counted(rewrite(target)) if is_lambda and is_tracing() else rewrite(target)
     if isinstance(target, MethodType):
         return MethodType(callee(target.__func__), target.__self__)
     if isinstance(target, functools.partial):

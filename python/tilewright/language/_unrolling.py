@@ -1,7 +1,9 @@
 """Refuses a loop or a recursion that would unroll into too much code, long before it has done so."""
 
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from types import CodeType
 from typing import Any
 
 from tilewright.language._tile import Tile
@@ -47,28 +49,50 @@ def _judged[T](items: Iterator[T], trips: int) -> Iterator[T]:
             )
 
 
-class Recursion:
-    """Counts the calls of one function since the outermost of them began."""
+@dataclass
+class _Recursion:
+    """The calls of one function since the outermost of them began."""
 
-    def __init__(self) -> None:
-        self._depth = self._calls = self._copies = 0
+    depth: int = 0
+    calls: int = 0
+    copies: int = 0
 
-    def enter(self) -> None:
-        if not self._depth:
-            self._calls = self._copies = 0
-        if self._copies >= MOST_COPIES:
+
+class Call:
+    """Surrounds one call of a function, and counts it towards the limits on recursion."""
+
+    def __init__(self, code: CodeType) -> None:
+        self._trace = current()
+        self._counts: _Recursion = self._trace.recursions.setdefault(code, _Recursion())
+        self._ops_before = self._trace.op_count
+
+    def __enter__(self) -> None:
+        counts = self._counts
+        if not counts.depth:
+            counts.calls = counts.copies = 0
+        if counts.copies >= MOST_COPIES:
             raise KernelError(
                 f"this recursion makes over {MOST_COPIES} copies of the function's body; "
                 "use a run-time loop, `for i in range(...):`"
             )
-        if self._calls >= _MOST_CALLS:
+        if counts.calls >= _MOST_CALLS:
             raise KernelError(
                 f"this recursion makes over {_MOST_CALLS} calls at compile time; "
                 "compute the value outside the kernel and pass it in"
             )
-        self._depth += 1
-        self._calls += 1
+        counts.depth += 1
+        counts.calls += 1
 
-    def leave(self, made_ops: bool) -> None:
-        self._depth -= 1
-        self._copies += made_ops
+    def __exit__(self, *exception: Any) -> None:
+        self._counts.depth -= 1
+        self._counts.copies += self._trace.op_count > self._ops_before
+
+
+def counted(function: Any) -> Callable[..., Any]:
+    """Counts the calls of a lambda, which has no statements to do so itself."""
+
+    def call(*args: Any, **keywords: Any) -> Any:
+        with Call(function.__code__):
+            return function(*args, **keywords)
+
+    return call
