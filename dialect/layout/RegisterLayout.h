@@ -11,6 +11,7 @@ namespace tilewright {
 constexpr unsigned kLaneBits = 5;
 constexpr unsigned kWarpSize = 32;
 constexpr unsigned kMaxWarps = 32;
+constexpr int64_t kMaxElementsInThread = 1024;
 
 /// A linear map from register, lane and warp bits to a tile's index (see `Shape`). With
 ///

@@ -1,6 +1,7 @@
 #include "dialect/layout/Wgmma.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/MathExtras.h"
 
 namespace tilewright {
 namespace {
@@ -195,11 +196,10 @@ Expected<WgmmaPlan> planWgmma(const WgmmaOperands &operands) {
     return error;
   // A plan grows with the tile, whose size is checked later. Odd extents leave some registers
   // unused.
-  constexpr size_t kMostRegisterBits = 10;
-  if (accumulator.registers.size() > kMostRegisterBits + 1)
+  if (accumulator.registers.size() > llvm::Log2_64(kMaxElementsInThread) + 1)
     return problem("the accumulator has over {0} elements in each thread; use a smaller tile, or "
                    "more warps",
-                   1 << kMostRegisterBits);
+                   kMaxElementsInThread);
 
   WgmmaPlan plan;
   plan.k = kWgmmaDepthBytes / size;

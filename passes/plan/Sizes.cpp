@@ -8,7 +8,7 @@ namespace tilewright {
 #define GEN_PASS_DEF_CHECKTILESIZES
 #include "passes/plan/Passes.h.inc"
 
-constexpr int64_t kMaxElementsInThread = 1024, kMaxElementsComputed = 1 << 21;
+constexpr int64_t kMaxElementsComputed = 1 << 21;
 
 static int64_t warpsAround(Operation *op) {
   return op->getParentOfType<tile::WarpScope>().getScopeWarps();
