@@ -7,6 +7,7 @@ Times are the processor's, ptxas included, so that other work on the machine doe
 """
 
 import argparse
+import functools
 import os
 import resource
 import statistics
@@ -29,21 +30,35 @@ def seconds(compile_text: Callable[[str], object], text: str) -> float:
     return processor_seconds() - start
 
 
-def cost(times: int) -> list[object]:
-    """A row on a kernel that does the first pair's work so many times. Run it in a new process."""
-    text, before = repeated_kernel(PAIRS[0], times), resource.getrusage(resource.RUSAGE_SELF)
+def branching_kernel(times: int) -> str:
+    """Branches that many times in a row, each time on another condition."""
+    lines = ["tile.kernel @branches(%p: !llvm.ptr, %n: i32) attributes {num_warps = 1} {"]
+    for i in range(times):
+        lines += [f"%k{i} = arith.constant {i} : i32", f"%v{i} = tile.load %p : i32"]
+        lines += [f"%c{i} = arith.cmpi sgt, %v{i}, %n : i32", f"scf.if %c{i} {{"]
+        lines += [f"tile.store %p, %k{i} : i32", "}"]
+    return "\n".join([*lines, "tile.return", "}\n"])
+
+
+def cost(text: str) -> list[object]:
+    """A row on one kernel. Run it in a new process."""
+    before = resource.getrusage(resource.RUSAGE_SELF)
     kernel = tw.compile(text, assemble=False)
     after = resource.getrusage(resource.RUSAGE_SELF)
     kernel.asm["cubin"]
     ptxas = resource.getrusage(resource.RUSAGE_CHILDREN)
     times_taken = [after.ru_utime - before.ru_utime, ptxas.ru_utime]
-    return [times, text.count("\n"), *times_taken, after.ru_maxrss >> 10, ptxas.ru_maxrss >> 10]
+    return [text.count("\n"), *times_taken, after.ru_maxrss >> 10, ptxas.ru_maxrss >> 10]
 
 
 def growth() -> None:
     tw.compile(repeated_kernel(PAIRS[0], 1))
-    rows = [in_processes(cost, [times])[0] for times in (1, 3, 10, 30, 100)]
-    print_table(["conversions", "lines", "to PTX, s", "ptxas, s", "peak MiB", "ptxas, peak MiB"], rows)
+    for title, text_of, counts in (
+        ("conversions", functools.partial(repeated_kernel, PAIRS[0]), (1, 3, 10, 30, 100)),
+        ("branches", branching_kernel, (10, 100, 1000)),
+    ):
+        rows = [[times, *in_processes(cost, [text_of(times)])[0]] for times in counts]
+        print_table([title, "lines", "to PTX, s", "ptxas, s", "peak MiB", "ptxas, peak MiB"], rows)
 
 
 def main() -> None:

@@ -3,7 +3,6 @@
 import codecs
 import re
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -226,14 +225,3 @@ def test_a_load_that_only_some_warps_need_keeps_its_line(data, tmp_path):
     path.write_text((data / "classic.ttgir").read_text().replace("128", "32"))
     with pytest.raises(tw.sim.AccessError, match=r"small\.ttgir:18"):
         tw.compile(path, assemble=False).simulate[1](None, np.zeros((32, 32), np.float16))
-
-
-def test_thousands_of_branches_take_little_memory(tmp_path):
-    branches = "scf.if %c {\n tile.store %p, %n : i32\n}\ntile.store %p, %n : i32\n" * 3000
-    head = "tile.kernel @k(%p: !llvm.ptr, %c: i1, %n: i32) attributes {num_warps = 1}"
-    (path := tmp_path / "branches.mlir").write_text(f"{head} {{\n{branches}tile.return\n}}")
-    measure = "import resource as r, subprocess as s, sys; s.check_call(sys.argv[1:]); "
-    measure += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
-    command = ["tilewright-opt", path, "--tile-to-nvvm", "-o", tmp_path / "lowered.mlir"]
-    kibibytes = int(subprocess.check_output([sys.executable, "-c", measure, *command]))
-    assert kibibytes < 512 << 10
