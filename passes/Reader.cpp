@@ -65,6 +65,27 @@ std::vector<Token> tokenize(StringRef text) {
   return tokens;
 }
 
+/// MLIR finds the end of `#name<...>` and `!name<...>` by counting brackets and quotes, even those
+/// in comments. So the comments in there become spaces.
+void blankInnerComments(std::string &text) {
+  std::vector<Token> tokens = tokenize(text);
+  size_t open = 0, depth = 0;
+  for (size_t i = 1; i < tokens.size(); ++i) {
+    StringRef token = tokens[i].text, previous = tokens[i - 1].text;
+    if (tokens[i].startsPart)
+      depth = 0;
+    if (token == "<" && (depth || StringRef("#!").contains(previous.front())) && !depth++)
+      open = i;
+    if (token != ">" || previous == "-" || !depth || --depth)
+      continue;
+    for (; open < i; ++open)
+      std::replace_if(
+          &text[tokens[open].text.end() - text.data()],
+          &text[tokens[open + 1].text.begin() - text.data()], [](char c) { return c != '\n'; },
+          ' ');
+  }
+}
+
 class Rewriter {
 public:
   explicit Rewriter(StringRef text) : text(text), tokens(tokenize(text)) {}
@@ -222,6 +243,7 @@ std::string normalizeSource(StringRef text, StringRef fileName) {
   for (size_t at = 0; at < lines.size(); ++at)
     if (lines[at] == '\r' && lines[at + 1] != '\n') // A carriage return alone ends a line too.
       lines[at] = '\n';
+  blankInnerComments(lines);
   Rewriter rewriter(lines);
   rewriter.respell();
   if (!fileName.empty())

@@ -9,7 +9,7 @@
 namespace tilewright {
 
 /// Rewrites IR text so that MLIR 19 can parse it: Triton's is older or newer than that. Every line
-/// keeps its number, and comments and strings stay as they are.
+/// keeps its number. Strings stay as they are, and so do comments outside attributes and types.
 ///
 /// A `loc(...)` would hide where an op stands in the text. So with a `fileName`, each one in a
 /// Triton function is fused with that place, which comes first.

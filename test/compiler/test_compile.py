@@ -40,10 +40,13 @@ def imported(data):
         lambda text: text.encode("utf-16"),
         lambda text: text.replace(" ", "\t").encode(),
         lambda text: text.replace("\n", ' // caf\xe9 } func " <\n').encode("latin-1"),
+        lambda text: (
+            text.replace("], ", '], // [0, 2") > 1 <- a)\n').replace("x32xf16, ", "x32xf16, // >\n").encode()
+        ),
         lambda text: text.rstrip().encode(),
         lambda text: re.sub(r"(?m)^(    %.*)$", r'\1 loc("é.py":3:4)', text).encode(),
     ],
-    ids=["crlf", "cr", "bom", "utf16", "tabs", "comments", "no-final-newline", "locations"],
+    ids=["crlf", "cr", "bom", "utf16", "tabs", "comments", "inner-comments", "no-final-newline", "locations"],
 )
 def test_ir_as_people_save_it_gives_the_same_kernel(save, tmp_path):
     (path := tmp_path / "my kérnel.ttgir").write_bytes(save(COPY))
@@ -191,7 +194,7 @@ def test_a_faulty_pass_is_reported(module):
     with pytest.raises(tw.CompileError, match="terminator"):
         tw.compile(module, passes=[drop_the_end])
     with pytest.raises(tw.CompileError, match="'no-such-pass' does not refer to a registered pass"):
-        tw.compile(module, passes=["no-such-pass"])
+        tw.compile(module, passes=iter(["no-such-pass"]))
 
 
 def test_attribute_classes():

@@ -3,7 +3,7 @@
 import json
 import operator
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tilewright._errors import CompileError
@@ -78,7 +78,8 @@ def lower(
     """
     options = _options(target, shared_budget)
     sources = sources or {}
-    if isinstance(passes, str) or not all(isinstance(step, str) or callable(step) for step in passes):
+    passes = list(passes) if isinstance(passes, Iterable) and not isinstance(passes, str) else passes
+    if not isinstance(passes, list) or not all(isinstance(step, str) or callable(step) for step in passes):
         raise TypeError("passes must be a list of functions and pipeline strings")
     for step in ("import-triton", *passes) if passes else ():
         if isinstance(step, str):
