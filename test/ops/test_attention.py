@@ -150,6 +150,16 @@ def test_a_large_finite_score_hides_a_key(hidden, device):
     assert_close(out, reference(q, k, v, causal_mask(q, k, 0))[0])
 
 
+def test_a_score_function_may_reduce_the_positions():
+    def mask(scores, batch, head, queries, keys):
+        if tw.max(keys) > tw.min(queries):
+            scores = tw.where(keys <= queries, scores, -math.inf)
+        return scores
+
+    q, k, v = arrays(7, np.float16, 1, 1, 1, 200, 200, 64)
+    assert_close(tw.ops.attention(q, k, v, score=mask), reference(q, k, v, causal_mask(q, k, 0))[0])
+
+
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(("consumers", "turns"), [(2, True), (3, True), (2, False)])
 def test_order_of_turns(consumers, turns, seed):
@@ -186,6 +196,14 @@ def test_order_of_turns(consumers, turns, seed):
         ([(1, 1, 8, 64)] * 3, np.float16, {"scale": 1e39}, ValueError, "that float32 holds"),
         ([(1, 1, 8, 64)] * 3, np.float16, {"scale": np.ones(2)}, TypeError, "pass one number"),
         ([(1, 1, 8, 64)] * 3, np.float16, {"causal": np.eye(8)}, TypeError, "in a score function"),
+        ([(1, 1, 8, 64)] * 3, np.float16, {"causal": [[True] * 8] * 8}, TypeError, "in a score function"),
+        (
+            [(1, 1, 8, 64)] * 3,
+            np.float16,
+            {"score": lambda s, *_: s - tw.max(s)},
+            tw.CompileError,
+            "elementwise",
+        ),
         ([(1, 1, 8, 64)] * 3, np.float16, {"score": lambda *_: None}, tw.CompileError, "the new scores"),
         ([(1, 1, 8, 64)] * 3, np.float16, {"score": lambda s, *_: s > 0}, tw.CompileError, "returns a mask"),
     ],

@@ -88,6 +88,7 @@ class Trace:
         self.lost: dict[str, str] = {}  # Why a variable has no value.
         self.formatted: list[tuple[Any, str]] = []  # The run-time values in strings, with their formats.
         self.aliases: list[Any] = []  # Objects that must not change any more.
+        self.watchers: list[Callable[[Any], None]] = []  # Each sees every new op, and may refuse it.
         self.op_count = 0  # Those of a body that was traced again count too.
         self._root = root
         self._locations: dict[Any, ir.Location] = {}
@@ -295,7 +296,7 @@ def op(
     trace.op_count += 1
     if trace.op_count > MOST_OPS:
         raise KernelError(f"the kernel has more than {MOST_OPS} operations; use run-time loops")
-    return ir.Operation.create(
+    new = ir.Operation.create(
         name,
         list(results),
         [x._ir if isinstance(x, Value) else x for x in operands if x is not None],
@@ -304,6 +305,9 @@ def op(
         loc=trace.location(),
         ip=trace.scope.point,
     )
+    for watch in trace.watchers:
+        watch(new)
+    return new
 
 
 def new_scope(

@@ -1,13 +1,14 @@
 """`tw.ops.attention`: checks the arguments, and launches the kernel."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 import tilewright as tw
+from tilewright.language._elementwise import elementwise
 from tilewright.ops import _arrays
 from tilewright.ops._attention_config import HEAD_DIMENSIONS, Config, choose
 from tilewright.ops._attention_kernel import Problem, kernel_for
@@ -52,9 +53,10 @@ def attention(
         raise ValueError("bottom_right aligns the causal mask, but there is none; pass causal=True too")
     if score is not None and not callable(score):
         raise TypeError(f"score is a {type(score).__name__}; pass a function of the scores and their place")
-    if math.prod(getattr(causal, "shape", ())) != 1:
+    if isinstance(causal, Sequence) or callable(causal) or math.prod(getattr(causal, "shape", ())) != 1:
         raise TypeError(
-            "causal is an array; pass True or False, and apply any other mask in a score function"
+            f"causal is a {type(causal).__name__}; pass True or False, and apply any other mask in a score "
+            "function"
         )
     scale = q.shape[3] ** -0.5 if scale is None else _checked_scale(scale)
     if scale < 1e-30 and score is None:
@@ -114,7 +116,8 @@ class _CheckedScore:
     function: Any
 
     def __call__(self, scores: tw.Tile, *place: Any) -> Any:
-        result = self.function(scores, *place)
+        with elementwise("the score function", "a block of the scores", *place):
+            result = self.function(scores, *place)
         assert isinstance(result, tw.Tile | int | float), "the score function must return the new scores"
         assert not isinstance(result, tw.Tile) or result.dtype != tw.bool_, (
             "the score function returns a mask; return tw.where(mask, scores, -math.inf)"

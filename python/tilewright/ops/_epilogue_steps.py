@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tilewright as tw
+from tilewright.language._elementwise import elementwise
 
 type Index = Any  # A Python or a run-time integer.
 
@@ -195,10 +196,13 @@ class Chunk:
         tiles = [tw.cast(tile, compute) for tile in inputs]
         if function == "drelu":
             tiles[1] = inputs[1]  # Bits need not pass through floats.
-        result = (_FUNCTIONS[function] if isinstance(function, str) else function)(*tiles)
+        if isinstance(function, str):
+            return _FUNCTIONS[function](*tiles)
+        name = getattr(function, "__name__", type(function).__name__)
+        with elementwise(f"the epilogue's function {name}", "a chunk of the matrix"):
+            result = function(*tiles)
         if isinstance(result, int | float):
             return tw.cast(result, compute)
-        name = getattr(function, "__name__", type(function).__name__)
         assert isinstance(result, tw.Tile), f"the epilogue's function {name} must return one tile"
         shapes = [tile.shape for tile in tiles]
         assert result.shape in ((), np.broadcast_shapes(*shapes), *shapes), (
