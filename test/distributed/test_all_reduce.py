@@ -145,3 +145,12 @@ def test_large_tensors_in_a_replayed_graph(size):
             expected = functools.reduce(torch.add, [x.float() for x in xs]).bfloat16()
             assert all(torch.equal(total, expected) for total in sums)
     team.check()
+
+
+def test_autograd_learns_that_an_output_changed():
+    torch = pytest.importorskip("torch")
+    terms = [torch.ones(4), torch.ones(4)]
+    loss = (torch.ones(4, requires_grad=True) * terms[1]).sum()
+    all_reduce(terms, SimulatedTeam(2), out=terms)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

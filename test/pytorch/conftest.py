@@ -1,6 +1,7 @@
 """With no GPU, the ops' torch side is tested on CPU tensors, and the kernels under it are simulated."""
 
 import dataclasses
+import functools
 
 import pytest
 
@@ -12,6 +13,7 @@ def on_numpy(function):
     from tilewright.ops import epilogue as ep
     from tilewright.runtime._arrays import host_array
 
+    @functools.wraps(function)
     def call(*args, **keywords):
         nodes = {}
 
@@ -24,7 +26,7 @@ def on_numpy(function):
                 return dataclasses.replace(
                     value, **{name: down(field) for name, field in vars(value).items()}
                 )
-            return tuple(map(down, value)) if type(value) is tuple else value
+            return tuple.__new__(type(value), map(down, value)) if isinstance(value, tuple) else value
 
         return up(function(*map(down, args), **{name: down(value) for name, value in keywords.items()}))
 
@@ -48,6 +50,14 @@ def where(device, monkeypatch):
     for module, name in [(_gemm, "gemm"), (_attention, "attention"), (_arrays, "launch")]:
         monkeypatch.setattr(module, name, on_numpy(getattr(module, name)))
     return "cpu"
+
+
+@pytest.fixture
+def eager_gemm(where):
+    """`tw.ops.gemm`, with the stand-in under its calls that skip the dispatcher too."""
+    from tilewright.ops import _frameworks, _gemm
+
+    return _frameworks.adapted(_gemm.gemm)
 
 
 @pytest.fixture

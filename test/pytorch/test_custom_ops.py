@@ -3,6 +3,7 @@
 import importlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -112,14 +113,74 @@ def test_linear_relu_has_torchs_gradients(where, compiled, with_compiler):
     [
         ("gemm", lambda x: tw.ops.gemm(x, x.T)),
         ("gemm", lambda x: tw.ops.gemm(x.detach(), x.detach().T, epilogue=ep.acc + ep.row(x[0, :16]))),
+        ("gemm", lambda x: tw.ops.gemm(x.detach(), x.detach().T, epilogue=(ep.acc + ep.row(x[0, :16]),))),
+        ("gemm", lambda x: tw.ops.gemm(x.detach(), x.detach().T, epilogue=lambda y: y + ep.row(x[0, :16]))),
         ("attention", lambda x: tw.ops.attention(x[None, None], x[None, None], x[None, None])),
+        ("attention", lambda x: tw.ops.attention(*[x.detach()[None, None]] * 3, score=Sharpen(x[0]))),
     ],
-    ids=["gemm", "epilogue", "attention"],
+    ids=["gemm", "epilogue", "tuple", "function", "attention", "score"],
 )
 def test_an_op_with_no_backward_says_so(where, compiled, with_compiler, name, function):
     out = (compiled(function) if with_compiler else function)(randn(where, 16, 64, grad=True))
     with pytest.raises(NotImplementedError, match=rf"tw\.ops\.{name} has no backward"):
         out.sum().backward()
+
+
+OUTPUTS = {
+    "out": lambda y: {"out": y},
+    "store": lambda y: {"epilogue": ep.store(ep.acc, y)},
+    "tuple": lambda y: {"epilogue": (ep.acc, ep.store(ep.acc, y))},
+    "function": lambda y: {"epilogue": lambda acc: ep.store(acc, y)},
+}
+
+
+@pytest.mark.parametrize("write", OUTPUTS.values(), ids=OUTPUTS)
+def test_autograd_learns_that_a_saved_tensor_was_overwritten(where, eager_gemm, write):
+    x, y = randn(where, 16, 64), randn(where, 16, 16)
+    loss = (randn(where, 16, 16, grad=True) * y).sum()
+    with torch.no_grad():
+        eager_gemm(x, x.T, **write(y))
+    assert_near(y, x.float() @ x.float().T)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():  # Its tensors count no changes.
+        eager_gemm(x, x.T, **write(y.clone()))
+
+
+@pytest.mark.parametrize("write", OUTPUTS.values(), ids=OUTPUTS)
+def test_a_written_tensor_cannot_lose_a_gradient(where, write):
+    plain, needy = randn(where, 16, 16), randn(where, 16, 16, grad=True)
+    for x, y in [(needy, plain), (plain, needy * 2)]:
+        with pytest.raises(NotImplementedError, match=r"would lose its gradient.*no_grad"):
+            tw.ops.gemm(x, x, **write(y))
+
+
+def test_linear_relu_refuses_a_bias_that_it_has_no_gradient_for(where):
+    with pytest.raises(ValueError, match=r"bias is \(1, 16\), but it must be \(16,\)"):
+        tw.ops.linear_relu(randn(where, 8, 64), randn(where, 16, 64), randn(where, 1, 16))
+
+
+class Window(NamedTuple):
+    size: int
+
+    def __call__(self, scores, batch, head, queries, keys):
+        return tw.where(abs(queries - keys) < self.size, scores, -np.inf)
+
+
+def test_integers_and_flags_may_follow_from_shapes(where, compiled):
+    @compiled
+    def layer(q):
+        length = q.shape[2]
+        out = tw.ops.attention(q, q, q, causal=length > 7, score=Window(length // 2))[0, 0]
+        return out, tw.ops.gemm(out, out.T, alpha=length, epilogue=ep.relu, out_dtype=torch.float32)
+
+    for length in (4, 6, 8, 10):
+        q, distance = randn(where, 1, 1, length, 64), torch.arange(length)[:, None] - torch.arange(length)
+        with torch.compiler.set_stance("fail_on_recompile" if length == 10 else "default"):
+            out, product = layer(q)
+        visible = (distance.abs() < length // 2) & (distance >= 0 if length > 7 else True)
+        assert_near(out, functional.scaled_dot_product_attention(*[q.float()] * 3, visible.to(where))[0, 0])
+        assert_near(product, (length * out.float() @ out.float().T).relu())
 
 
 def test_the_ops_pass_torchs_own_checks(where):
@@ -139,9 +200,11 @@ def test_ops_take_arrays_through_dlpack(where):
             self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
 
     x, w = randn(where, 16, 64), randn(where, 64, 32)
-    out = tw.ops.gemm(Foreign(x), Foreign(w))
+    shift, factor = randn(where, 32), randn(where)
+    tree = (ep.acc + ep.row(Foreign(shift))) * ep.scalar(Foreign(factor))
+    out = tw.ops.gemm(Foreign(x), Foreign(w), epilogue=tree)
     assert isinstance(out, np.ndarray if where == "cpu" else torch.Tensor)
-    assert_near(torch.as_tensor(out), x.float() @ w.float())
+    assert_near(torch.as_tensor(out), (x.float() @ w.float() + shift) * factor)
 
 
 @tw.kernel

@@ -12,7 +12,7 @@ from tilewright.distributed._gpu import GpuTeam, TorchTeam, world
 from tilewright.distributed._reduce_kernel import SLOT_BYTES, TILE_BYTES
 from tilewright.distributed._simulated import SimulatedTeam
 from tilewright.distributed._team import Team, dtype_name
-from tilewright.runtime._arrays import host_array, is_array
+from tilewright.runtime._arrays import host_array, is_array, note_write
 from tilewright.runtime._gpu import _torch
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
@@ -76,6 +76,8 @@ def all_reduce(x: Any, team: Team | None = None, *, out: Any = None, algorithm: 
     terms = _arrays(team, x, "x")
     sums = [_empty_like(term) for term in terms] if out is None else _arrays(team, out, "out")
     _check(terms, sums)
+    for total in out if isinstance(out, list | tuple) else [out]:
+        note_write(total)
     if terms[0].nbytes:
         shots = _SHOTS.get(algorithm) or (1 if terms[0].nbytes <= _LARGEST_ONE_SHOT else 2)
         _launch(team, [_flat(term) for term in terms], [total.reshape(-1) for total in sums], shots)

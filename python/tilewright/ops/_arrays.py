@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 
 import tilewright as tw
+from tilewright.runtime._arrays import gpu_array, host_array, is_on_host
 
 # The simulator runs blocks one after the other. A few of them still walk through a persistent loop.
 _SIMULATED_MULTIPROCESSORS = 4
@@ -24,6 +25,18 @@ def on_gpu(**arrays: Any) -> bool:
         for name, array in arrays.items()
     )
     raise TypeError(f"{', '.join(kinds)}; pass CUDA tensors for the GPU, or numpy arrays for the simulator")
+
+
+def is_foreign(value: Any) -> bool:
+    """Whether a value is an array of another framework than numpy and torch."""
+    return (
+        hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray) and not hasattr(value, "is_cuda")
+    )
+
+
+def known(value: Any) -> Any:
+    """Views a foreign array, through DLPack, as a numpy array or a CUDA tensor. All else stays as it is."""
+    return (host_array if is_on_host(value) else gpu_array)(value).data if is_foreign(value) else value
 
 
 def dtype_name(dtype: Any) -> str:

@@ -3,15 +3,18 @@
 torch is optional, so nothing here imports it: a program that has not imported it holds no tensor.
 """
 
+import dataclasses
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
+from tilewright.ops._arrays import known
+from tilewright.ops._fused import tree_of
+from tilewright.ops.epilogue import _WRITES, Expression
+from tilewright.runtime._arrays import note_write
 
-from tilewright.ops.epilogue import Expression
-from tilewright.runtime._arrays import gpu_array, host_array, is_on_host
+_SIMPLE = frozenset([type(None), bool, int, float, str])
 
 
 def adapted[**P, R](function: Callable[P, R]) -> Callable[P, R]:
@@ -23,41 +26,45 @@ def adapted[**P, R](function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
+        if callable(keywords.get("epilogue")):
+            keywords["epilogue"] = tree_of(keywords["epilogue"])
         torch = sys.modules.get("torch")
-        if torch is not None and (
-            torch.compiler.is_compiling() or _concerns(torch, *args, *keywords.values())
-        ):
+        if torch is not None and (torch.compiler.is_compiling() or not _may_bypass(torch, args, keywords)):
             from tilewright.ops import _torch
 
             return getattr(_torch, name)(*args, **keywords)
-        return function(*map(_known, args), **{key: _known(value) for key, value in keywords.items()})
+        return function(*map(known, args), **{key: known(value) for key, value in keywords.items()})
 
     return call
 
 
-def _concerns(torch: Any, *values: Any) -> bool:
-    """Whether some tensor needs a gradient or only stands in for one, or torch is watching its ops."""
-    pending, seen, wants_gradients = list(values), set(), torch.is_grad_enabled()
+def _may_bypass(torch: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+    """False if some tensor needs a gradient or only stands in for one, or torch is watching its ops.
+
+    Otherwise it does the one thing that the dispatcher would: it tells autograd which tensors will change.
+    """
+    pending, outputs, seen = [*args, *keywords.values()], [keywords.get("out")], set()
+    wants_gradients, tensor = torch.is_grad_enabled(), torch.Tensor
     for value in pending:
-        if isinstance(value, torch.Tensor):
-            is_plain = type(value) in (torch.Tensor, torch.nn.Parameter)
-            if (
-                not is_plain
-                or (wants_gradients and value.requires_grad)
-                or torch._C._len_torch_dispatch_stack()
-            ):
-                return True
-        elif wants_gradients and isinstance(value, Expression) and id(value) not in seen:
+        kind = type(value)
+        if kind is tensor or kind is torch.nn.Parameter:
+            if (wants_gradients and value.requires_grad) or torch._C._len_torch_dispatch_stack():
+                return False
+        elif kind not in _SIMPLE and id(value) not in seen:
             seen.add(id(value))
-            pending += value._arguments
-    return False
-
-
-def _known(value: Any) -> Any:
-    """Views a foreign array, through DLPack, as a numpy array or a CUDA tensor."""
-    if not hasattr(value, "__dlpack__") or isinstance(value, np.ndarray) or hasattr(value, "is_cuda"):
-        return value
-    return (host_array if is_on_host(value) else gpu_array)(value).data
+            if kind is Expression:
+                pending += value._arguments
+                outputs += value._arguments[: value._step in _WRITES]
+            elif isinstance(value, tensor):
+                return False
+            elif isinstance(value, (tuple, list)):
+                pending += value
+            elif dataclasses.is_dataclass(kind):
+                pending += [getattr(value, field.name, None) for field in dataclasses.fields(kind)]
+    for output in outputs:
+        if output is not None:
+            note_write(output)
+    return True
 
 
 def linear_relu(x: Any, weight: Any, bias: Any = None, residual: Any = None) -> Any:

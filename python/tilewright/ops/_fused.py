@@ -19,7 +19,6 @@ from tilewright.ops.epilogue import Expression
 _MOST_NODES = 256
 _LONG_STEPS = ("call $", "call =gelu", "call =silu", "store ")  # These need room for their working.
 _WORKING_REGISTERS = 12
-_WRITES = ("store", "store_mask")
 _NAMES = {"store": "a stored output", "store_mask": "a stored mask"}
 
 
@@ -46,9 +45,11 @@ class _Walk:
         """The fields of an `_Operand`."""
         if value is None:
             return None
-        place = len(self.operands)
+        place, is_cuda = len(self.operands), getattr(value, "is_cuda", False)
+        if not is_cuda and _arrays.is_foreign(value):
+            return self.operand(_arrays.known(value))
         self.operands.append(value)
-        if getattr(value, "is_cuda", False):
+        if is_cuda:
             return place, value.dtype, value.shape, value.stride(), value.get_device()
         if isinstance(value, np.ndarray):
             return place, value.dtype, value.shape, _arrays.strides_of(value)
@@ -67,6 +68,16 @@ class _Walk:
         return number
 
 
+def tree_of(epilogue: Any) -> Any:
+    """An epilogue may be given as a function of the accumulator."""
+    try:
+        return epilogue(ep.acc) if callable(epilogue) else epilogue
+    except KernelError:
+        raise TypeError(
+            "the epilogue is a function in the kernel language; pass ep.apply(function, ep.acc)"
+        ) from None
+
+
 def make_epilogue(
     out: Any, *, c: Any, alpha: Any, beta: Any, bias: Any, epilogue: Any, a: Any, b: Any
 ) -> Fused:
@@ -76,12 +87,7 @@ def make_epilogue(
         TypeError: Something is no array of the right kind, or no expression.
         ValueError: A shape does not fit, or an output overlaps another array.
     """
-    try:
-        tree = ep.acc if epilogue is None else epilogue(ep.acc) if callable(epilogue) else epilogue
-    except KernelError:
-        raise TypeError(
-            "the epilogue is a function in the kernel language; pass ep.apply(function, ep.acc)"
-        ) from None
+    tree = ep.acc if epilogue is None else tree_of(epilogue)
     roots = tree if isinstance(tree, (tuple, list)) and tree else (tree,)
     if any(type(root) is not Expression for root in roots):
         raise TypeError(
@@ -185,7 +191,7 @@ class _Program:
                 )
             if step not in ("number", "call", "convert", "zero"):
                 self._check(step, arguments[0], name)
-                (self._writes if step in _WRITES else self._reads).append(arguments[0].place)
+                (self._writes if step in ep._WRITES else self._reads).append(arguments[0].place)
                 self.regions[arguments[0].place] = Region(name, arguments[0])
                 self.registers += registers_for(step, arguments[0].dtype.itemsize, arguments[0].strides)
             names = [self._add(x) for x in (*arguments, *[self._columns] * (step == "store_mask"))]
@@ -207,8 +213,8 @@ class _Program:
             raise TypeError(f"{name} has the dtype {array.dtype}; make it uint8, with a byte for 8 columns")
         inner = {"scalar": (), "row": (n,), "column": (m,)}.get(step, (m, -(-n // 8) if is_mask else n))
         is_shared = shape in (inner, (1, *inner))
-        if shape != (batch, *inner) and not (is_shared and (batch == 1 or step not in _WRITES)):
-            wanted = f"{inner} or " * (batch == 1 or step not in _WRITES) + f"{(batch, *inner)}"
+        if shape != (batch, *inner) and not (is_shared and (batch == 1 or step not in ep._WRITES)):
+            wanted = f"{inner} or " * (batch == 1 or step not in ep._WRITES) + f"{(batch, *inner)}"
             raise ValueError(
                 f"{name} has the shape {shape}, but for a product of {m} x {n} it must be {wanted}"
             )

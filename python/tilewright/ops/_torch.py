@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from tilewright.ops import _arrays, _attention, _gemm
-from tilewright.ops import epilogue as ep
-from tilewright.ops._torch_recipes import Parts, assemble
+from tilewright.ops._torch_recipes import Parts, assemble, fixed
 from tilewright.runtime._rehearsal import rehearsing
 
 
@@ -41,16 +40,22 @@ def gemm(
 ) -> Tensor:
     if out_dtype is not None and not isinstance(out_dtype, torch.dtype):
         out_dtype = getattr(torch, _arrays.dtype_name(out_dtype))
+    fast_accumulation = fixed(fast_accumulation)
     if epilogue is None and out is None and not isinstance(alpha, Tensor) and not isinstance(beta, Tensor):
         with torch.no_grad():
             result = _gemm_op(a, b, c, bias, float(alpha), float(beta), out_dtype, fast_accumulation)
         return _without_backward("gemm", result, [a, b, c, bias])
     parts = Parts()
-    tree = epilogue(ep.acc) if callable(epilogue) else epilogue
-    recipe = parts.recipe((a, b, c, alpha, beta, bias, tree, out_dtype, fast_accumulation))
+    recipe = parts.recipe((a, b, c, alpha, beta, bias, epilogue, out_dtype, fast_accumulation))
+    outputs = [x for x in (out, *parts.writes) if x is not None and x.is_floating_point()]
+    if outputs and torch.is_grad_enabled() and any(x.requires_grad for x in (*parts.reads, *outputs)):
+        raise NotImplementedError(
+            "tw.ops.gemm has no backward, so a tensor that it writes through out= or ep.store would lose "
+            "its gradient. Call it under torch.no_grad() or on detached tensors"
+        )
     result = _new_product(a, b, out_dtype) if out is None else out
     with torch.no_grad():
-        _gemm_into(result, recipe, parts.reads, parts.writes, parts.floats)
+        _gemm_into(result, recipe, parts.reads, parts.writes, parts.floats, parts.integers)
     return _without_backward("gemm", result, parts.reads)
 
 
@@ -93,18 +98,23 @@ def _(
 
 @torch.library.custom_op("tilewright::gemm_into", mutates_args=("out", "writes"))
 def _gemm_into(
-    out: Tensor, recipe: int, reads: list[Tensor], writes: list[Tensor], floats: list[float]
+    out: Tensor,
+    recipe: int,
+    reads: list[Tensor],
+    writes: list[Tensor],
+    floats: list[float],
+    integers: list[int],
 ) -> None:
-    a, b, *values = assemble(recipe, reads, writes, floats)
+    a, b, *values = assemble(recipe, reads, writes, floats, integers)
     names = ("c", "alpha", "beta", "bias", "epilogue", "out_dtype", "fast_accumulation")
     _gemm.gemm(a, b, out=out, **dict(zip(names, values, strict=True)))
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, *, return_lse: bool = False, **options: Any) -> Any:
-    parts = Parts()
+    parts, return_lse = Parts(), fixed(return_lse)
     recipe = parts.recipe(list(options.items()))
     with torch.no_grad():
-        out, lse = _attention_op(q, k, v, return_lse, recipe, parts.reads, parts.floats)
+        out, lse = _attention_op(q, k, v, return_lse, recipe, parts.reads, parts.floats, parts.integers)
     inputs = [q, k, v, *parts.reads]
     out = _without_backward("attention", out, inputs)
     return (out, _without_backward("attention", lse, inputs)) if return_lse else out
@@ -112,9 +122,17 @@ def attention(q: Tensor, k: Tensor, v: Tensor, *, return_lse: bool = False, **op
 
 @torch.library.custom_op("tilewright::attention", mutates_args=())
 def _attention_op(
-    q: Tensor, k: Tensor, v: Tensor, return_lse: bool, recipe: int, reads: list[Tensor], floats: list[float]
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    return_lse: bool,
+    recipe: int,
+    reads: list[Tensor],
+    floats: list[float],
+    integers: list[int],
 ) -> tuple[Tensor, Tensor]:
-    result = _attention.attention(q, k, v, return_lse=return_lse, **dict(assemble(recipe, reads, (), floats)))
+    options = dict(assemble(recipe, reads, (), floats, integers))
+    result = _attention.attention(q, k, v, return_lse=return_lse, **options)
     return result if return_lse else (result, q.new_empty(0, dtype=torch.float32))
 
 

@@ -13,11 +13,17 @@ _ROWS, _COLUMNS = 16, 256  # Of the gradient, for each block.
 
 
 def linear_relu(x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None) -> Tensor:
-    if not all(isinstance(tensor, Tensor) for tensor in (x, weight)):
+    if not all(
+        isinstance(tensor, Tensor) for tensor in (x, weight, *[t for t in (bias, residual) if t is not None])
+    ):
         raise TypeError("linear_relu takes torch tensors; for numpy arrays, give tw.ops.gemm an epilogue")
     if x.ndim == 0 or weight.ndim != 2 or x.shape[-1] != weight.shape[1]:
         raise ValueError(f"x is {tuple(x.shape)} and weight {tuple(weight.shape)}; pass [..., K] and [N, K]")
     shape = (*x.shape[:-1], weight.shape[0])
+    if bias is not None and tuple(bias.shape) != shape[-1:]:
+        raise ValueError(
+            f"bias is {tuple(bias.shape)}, but it must be {shape[-1:]}; pass one for each output"
+        )
     if residual is not None and tuple(residual.shape) != shape:
         raise ValueError(f"residual is {tuple(residual.shape)}, but the result is {shape}; make them equal")
     out, _bits = _forward(_as_rows(x), weight, bias, None if residual is None else _as_rows(residual))

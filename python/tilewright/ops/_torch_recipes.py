@@ -1,11 +1,12 @@
 """Carries Python objects, such as an epilogue or a score function, through a torch op.
 
-An op takes only tensors and plain values. So an object is taken apart into its tensors, its floats and a
+An op takes only tensors and plain values. So an object is taken apart into its tensors, its numbers and a
 description of the rest, the recipe. The op gets the recipe's number, and puts the object together again.
 `Parts` must stay within the Python that `torch.compile` can trace.
 """
 
 import dataclasses
+import enum
 import threading
 from collections.abc import Sequence
 from types import FunctionType
@@ -20,6 +21,11 @@ _numbers: dict[Any, int] = {}
 _lock = threading.Lock()
 
 
+def fixed(flag: Any) -> bool:
+    """A flag that follows from a shape is symbolic. A branch on it makes `torch.compile` fix it."""
+    return True if flag else False  # noqa: SIM210
+
+
 class Parts:
     """Objects taken apart. `recipe(value)` adds one, and returns the number of its recipe."""
 
@@ -27,6 +33,7 @@ class Parts:
         self.reads: list[torch.Tensor] = []
         self.writes: list[torch.Tensor] = []
         self.floats: list[float] = []
+        self.integers: list[int] = []
         self._nodes: list[ep.Expression] = []
 
     def recipe(self, value: Any) -> int:
@@ -40,15 +47,21 @@ class Parts:
         if isinstance(value, float):
             self.floats.append(value)
             return "float", len(self.floats) - 1
+        if isinstance(value, bool):
+            return "constant", True, fixed(value)
+        if isinstance(value, int) and not isinstance(value, enum.Enum):
+            self.integers.append(value)
+            return "integer", len(self.integers) - 1
         if isinstance(value, ep.Expression):
             return self._describe_node(value)
         if isinstance(value, (tuple, list)):
-            return "tuple", *[self._describe(item) for item in value]
+            kind = type(value) if hasattr(value, "_fields") else None
+            return "tuple", kind, *[self._describe(item) for item in value]
         is_plain = value is None or isinstance(value, (int, str, torch.dtype, FunctionType))
         if not is_plain and dataclasses.is_dataclass(value):
             fields = [(f.name, self._describe(getattr(value, f.name))) for f in dataclasses.fields(value)]
             return "object", type(value), *fields
-        return "constant", type(value) is bool, value  # True and 1 are equal as keys.
+        return "constant", False, value  # With a flag, for True equals 1 and an enum's member as a key.
 
     def _describe_node(self, node: ep.Expression) -> tuple[Any, ...]:
         if not node._arguments:
@@ -56,7 +69,7 @@ class Parts:
         for index, earlier in enumerate(self._nodes):
             if earlier is node:
                 return "again", index
-        stores = node._step in ("store", "store_mask")
+        stores = node._step in ep._WRITES
         arguments = [self._describe(value, stores) for value in node._arguments]
         self._nodes.append(node)
         return "node", node._step, *arguments
@@ -71,9 +84,18 @@ def _number_of(recipe: Any) -> int:
         return _numbers[recipe]
 
 
-def assemble(number: int, reads: Sequence[Any], writes: Sequence[Any], floats: Sequence[float]) -> Any:
+def assemble(
+    number: int, reads: Sequence[Any], writes: Sequence[Any], floats: Sequence[float], integers: Sequence[int]
+) -> Any:
     """The object that `Parts.recipe` took apart."""
-    leaves = {"read": reads, "write": writes, "float": floats, "again": (nodes := [])}
+    nodes: list[ep.Expression] = []
+    leaves: dict[str, Sequence[Any]] = {
+        "read": reads,
+        "write": writes,
+        "float": floats,
+        "integer": integers,
+        "again": nodes,
+    }
 
     def build(kind: str, *rest: Any) -> Any:
         match kind:
@@ -82,7 +104,7 @@ def assemble(number: int, reads: Sequence[Any], writes: Sequence[Any], floats: S
             case "leaf":
                 return getattr(ep, rest[0])
             case "tuple":
-                return tuple(build(*item) for item in rest)
+                return tuple.__new__(rest[0] or tuple, [build(*item) for item in rest[1:]])
             case "node":
                 nodes.append(ep.Expression(rest[0], *[build(*argument) for argument in rest[1:]]))
                 return nodes[-1]

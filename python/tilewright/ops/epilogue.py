@@ -36,6 +36,7 @@ __all__ = [
 type _Input = Expression | float
 
 _ROUNDINGS = ("nearest_even", "toward_zero", "down", "up")
+_WRITES = ("store", "store_mask")  # The steps whose first argument is an output.
 
 
 class _Types(TypedDict, total=False):
@@ -132,11 +133,8 @@ def _rounded(value: Expression, dtype: Any, rounding: str | None) -> Expression:
 
 def scalar(value: Any) -> Expression:
     """A number; or an array with one element, or one for each of the batch, that the kernel reads."""
-    return (
-        Expression("scalar", value)
-        if hasattr(value, "shape") and hasattr(value, "__dlpack__")
-        else _input(value)
-    )
+    is_array = not isinstance(value, (int, float)) and hasattr(value, "__dlpack__")
+    return Expression("scalar", value) if is_array else _input(value)
 
 
 def row(values: Any) -> Expression:

@@ -54,6 +54,13 @@ def host_array(value: Any) -> Array:
     return Array(value, value.ctypes.data, value.dtype.name, value.shape, strides)
 
 
+def note_write(value: Any) -> None:
+    """If a value is torch's tensor, makes a backward pass that saved it fail, not use the new contents."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        torch.autograd.graph.increment_version(value)
+
+
 def numpy_dtype(name: str) -> np.dtype[Any]:
     import ml_dtypes
 
