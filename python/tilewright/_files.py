@@ -7,16 +7,20 @@ from pathlib import Path
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
     """Replaces the file at `path` in one step. If that fails, the old file stays and OSError is raised."""
-    if os.path.exists(path) and not os.path.isfile(path):
-        Path(path).write_bytes(data)  # A pipe or a device, such as /dev/stdout, must not be replaced.
-        return
-    target = Path(os.path.realpath(path))
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            Path(path).write_bytes(data)  # A pipe or a device, such as /dev/stdout, must not be replaced.
+        else:
+            _replace(Path(os.path.realpath(path)), data)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+
+
+def _replace(target: Path, data: bytes) -> None:
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         draft.write_bytes(data)
         draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
         if draft.exists():
             draft.unlink()

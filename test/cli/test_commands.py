@@ -53,6 +53,12 @@ def test_missing_files(run, tmp_path):
     )
 
 
+def test_a_full_disk(run):
+    assert "/dev/full: No space left" in run(
+        "layout", MMA, "--shape", "16x16", "--svg", "/dev/full", status=1
+    )
+
+
 def test_standard_input():
     command = [sys.executable, "-m", "tilewright", "compile", "-"]
     done = subprocess.run(command, input=CLASSIC.read_bytes(), capture_output=True, check=True)

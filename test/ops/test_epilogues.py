@@ -338,3 +338,49 @@ def test_bad_epilogues():
             tw.ops.gemm(a, b, epilogue=tree())
     tw.ops.gemm(a, b, epilogue=ep.store(ep.matrix(wide[:, :24]) + 1, wide[:, 24:]))
     assert (wide[:, 24:] == 1).all()
+
+
+def in_a_loop(x, count):
+    for _ in range(count.to(tw.int32)):
+        x = x - tw.max(x)
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "what"),
+    [
+        (lambda x, _: x / tw.sum(x, axis=1, keepdims=True), "a reduction"),
+        (in_a_loop, "a reduction"),
+        (lambda x, _: tw.cumsum(2 * x), "a scan"),
+        (lambda x, _: x.T, "a transpose"),
+        (lambda x, _: x - x[:, :1], "a slice"),
+        (lambda x, _: tw.dot(x, tw.full(x.shape, 1.0)), "a product"),
+        (lambda x, _: tw.gather(x, tw.zeros(x.shape, tw.int32), 1), "a gather"),
+    ],
+)
+def test_a_function_cannot_mix_the_elements_of_a_chunk(function, what):
+    a, b = integers(8, 16, dtype=np.float16), integers(16, 128, dtype=np.float16)
+    with pytest.raises(tw.CompileError, match=rf"^\S*test_epilogues.py.*{what} would give wrong results"):
+        tw.ops.gemm(a, b, epilogue=ep.apply(function, ep.acc, 2))
+
+
+def test_a_function_may_use_a_table_of_its_own():
+    def look_up(x):
+        table = tw.broadcast_to(tw.cumsum(tw.arange(8))[None, :], (x.shape[0], 8))
+        return tw.gather(table, x.to(tw.int32) & 7, 1)
+
+    a, b = integers(8, 16, dtype=np.float16), integers(16, 128, dtype=np.float16)
+    out = tw.ops.gemm(a, b, epilogue=ep.apply(look_up, ep.acc))
+    assert (out == np.arange(8).cumsum()[(a @ b).astype(int) & 7]).all()
+
+
+def test_outputs_with_rows_under_16_bytes(device):
+    a, b = integers(8, 16, dtype=np.float16), integers(16, 3, dtype=np.float16)
+    out, before = (np.full((8, 16), GUARD, np.float16) for _ in range(2))
+
+    def gemm(a, b, out, before):
+        tw.ops.gemm(a, b, out=out[:, :3], epilogue=ep.relu(ep.store(ep.acc, before[:, :3])))
+
+    device.call(gemm, a, b, out, before)
+    assert (before[:, :3] == a @ b).all() and (out[:, :3] == np.maximum(a @ b, 0)).all()
+    assert (before[:, 3:] == GUARD).all() and (out[:, 3:] == GUARD).all()

@@ -127,6 +127,8 @@ def check_refusals():
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             kernel[1](*arguments)
+    with pytest.raises(TypeError, match="takes no keyword such as 'num_warps'"):
+        kernel[1](Tensor(4096), x, num_warps=4)
     for message, info in [
         ("gives a block 232448", {"shared_bytes": 300_000}),
         ("compile it with target='sm_90a'", {"target": "sm_100a"}),

@@ -63,6 +63,10 @@ def test_wrong_argument_is_named(out, argument, value, error, message):
 def test_wrong_count_shows_the_signature(out):
     with pytest.raises(TypeError, match=r"echo\(out: \*i64, x: f32\[\?, \?\]\) takes 2 arguments, but got 1"):
         matrix_kernel().simulate[1](out)
+    with pytest.raises(
+        TypeError, match=r"echo\(out.* takes no keyword such as 'x'; pass its arguments in order"
+    ):
+        matrix_kernel().simulate[1](out, x=out)
 
 
 @pytest.mark.parametrize("grid", [(), (1, 1, 1, 1), 1.5, (2.0,), "4", None, lambda meta: 1])

@@ -29,7 +29,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(error, file=sys.stderr)
         return 1
     except (ImportError, OSError, RuntimeError, ValueError) as error:
-        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else error
+        cause = (
+            f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+        )
         print(f"tilewright: error: {cause}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

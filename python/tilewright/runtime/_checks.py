@@ -2,7 +2,7 @@
 
 import numbers
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,14 @@ def check_grid(grid: Any, cluster_size: int = 1) -> Grid:
             f"round it up to {x + -x % cluster_size}"
         )
     return x, y, z
+
+
+def refuse_keywords(kernel: str, signature: Signature, keywords: Iterable[str]) -> None:
+    for name in keywords:
+        raise TypeError(
+            f"{kernel}({signature}) is compiled, so it takes no keyword such as '{name}'; pass its "
+            "arguments in order"
+        )
 
 
 def check_values(

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -24,6 +25,8 @@ _NO_INTERLEAVE, _PROMOTE_128_BYTES = 0, 2  # The driver's numbers for what the l
 
 type Extents = tuple[int, ...]
 type Encoder = Callable[[int, Extents, Extents], Any]
+
+_host_spares: dict[tuple[int, int, bool, int], np.ndarray[Any, Any]] = {}
 
 
 def data_type(element: str, signed: bool) -> str:
@@ -145,7 +148,7 @@ class Descriptor(NamedTuple):
         strides = [stride // self.size for stride in array.strides]
         geometry = self.geometry(array.ctypes.data, array.shape, strides)
         return sim.TensorMap(
-            _host_spare(self.use == "load", self.spare_byte) if geometry.is_spare else array,
+            self._host_spare(array) if geometry.is_spare else array,
             geometry.box,
             swizzle=self.swizzle,
             fill="nan" if self.nan else "zero",
@@ -153,6 +156,15 @@ class Descriptor(NamedTuple):
             shape=geometry.shape,
             strides=[stride * self.size for stride in geometry.strides],
         )
+
+    def _host_spare(self, array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        """Each array has its own, or two stores would race. It lives as long as the array's memory."""
+        owner = array.base if isinstance(array.base, np.ndarray) else array
+        key = id(owner), array.ctypes.data, self.use == "load", self.spare_byte
+        if key not in _host_spares:
+            _host_spares[key] = _aligned_bytes(UNIT, self.spare_byte)
+            weakref.finalize(owner, _host_spares.pop, key, None)
+        return _host_spares[key]
 
     def gpu_address(self, device: int, address: int, geometry: Geometry) -> int:
         if not geometry.is_spare:
@@ -221,11 +233,6 @@ def _encode_into(row: np.ndarray[Any, Any], descriptor: Descriptor, array: Array
 def _aligned_bytes(count: int, byte: int = 0) -> np.ndarray[Any, Any]:
     memory = np.full(count + BYTES, byte, np.uint8)
     return memory[-memory.ctypes.data % BYTES :][:count]
-
-
-@functools.cache
-def _host_spare(is_read_only: bool, byte: int) -> np.ndarray[Any, Any]:
-    return _aligned_bytes(UNIT, byte)
 
 
 @functools.cache

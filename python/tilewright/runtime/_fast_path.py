@@ -62,14 +62,14 @@ def make_fast_path(
         steps.append(f"d{index} = encode{index}(a{source}, a{source}_shape, a{source}_strides)")
     arguments = "".join(f", {'d' if a.descriptor else 'a'}{i}" for i, a in enumerate(signature.arguments))
     lines = [
-        "def fast(grid, *values):",
+        "def fast(grid, /, *values, **keywords):",
         "    try:",
         *(f"        {step}" for step in steps),
         f"        usual = {' and '.join(conditions) or True}",
         "    except (AttributeError, TypeError, ValueError, RuntimeError):",
         "        usual = False",
-        "    if not usual:",
-        "        return general(grid, *values)",
+        "    if keywords or not usual:",
+        "        return general(grid, *values, **keywords)",
         "    x, y, z = grid",
         f"    launch(x, y, z{arguments})",
     ]

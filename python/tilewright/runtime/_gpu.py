@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.runtime import _triton
 from tilewright.runtime._arrays import Array, gpu_array
-from tilewright.runtime._checks import Grid, check_values
+from tilewright.runtime._checks import Grid, check_values, refuse_keywords
 from tilewright.runtime._descriptors import Encoder
 from tilewright.runtime._fast_path import make_fast_path, with_descriptors
 from tilewright.runtime._signature import Argument
@@ -110,8 +110,9 @@ class Launcher:
         vars(launch)["arrays"] = checked
         return launch
 
-    def _launch_any(self, grid: Grid, *values: Any) -> None:
+    def _launch_any(self, grid: Grid, /, *values: Any, **keywords: Any) -> None:
         """The general path, which takes every kind of value and explains every refusal."""
+        refuse_keywords(self._kernel.name, self._kernel._signature, keywords)
         torch = _torch()
         device, _alive, arguments = self._prepare(values)
         function = self.function(device)

@@ -9,7 +9,7 @@ from tilewright._errors import printable
 from tilewright._files import write_atomically
 from tilewright.runtime import _archive, _ptxas, _rehearsal
 from tilewright.runtime._arrays import Array, host_array
-from tilewright.runtime._checks import Grid, check_grid, check_values
+from tilewright.runtime._checks import Grid, check_grid, check_values, refuse_keywords
 from tilewright.runtime._explain import Explanation, check_remarks, shared_buffers
 from tilewright.runtime._gpu import Launcher
 from tilewright.runtime._signature import Signature, require, typed
@@ -182,10 +182,11 @@ class _Simulation:
     def __getitem__(self, grid: int | tuple[int, ...]) -> Callable[..., Any]:
         return partial(self._run, check_grid(grid, self._kernel.cluster_size))
 
-    def _run(self, grid: Grid, *values: Any) -> Any:
+    def _run(self, grid: Grid, /, *values: Any, **keywords: Any) -> Any:
         from tilewright import sim
 
         kernel = self._kernel
+        refuse_keywords(kernel.name, kernel._signature, keywords)
         options = simulator_options(kernel) | self._options
         return sim.run(kernel._ptx, grid, simulator_arguments(kernel, values), **options)
 
