@@ -1,5 +1,7 @@
 """Races between warps, lanes and blocks. Each faulty kernel has a corrected twin."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -158,8 +160,32 @@ def test_global_memory_between_warps():
 
 
 def test_update_in_place_of_a_replicated_element_is_no_race():
-    out, _ = run("ld.global.b32 r0, [out]; add.u32 r0, r0, 5; @first st.global.b32 [out], r0;")
-    assert out[0] == 5
+    for seed in range(100):  # Only a few schedules let the store overtake a warp's load.
+        out, _ = run("ld.global.b32 r0, [out]; add.u32 r0, r0, 5; @first st.global.b32 [out], r0;", seed=seed)
+        assert out[0] == 5
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "st.global.b32 [mine], r0;",
+        "mad.wide.u32 x0, r0, 4, mine; st.global.b32 [x0], 1;",
+        only("eq r0, 0", "st.global.b32 [mine], 1;"),
+        "setp.eq.u32 p0, r0, 0; @p0 red.global.add.u32 [mine], 1;",
+    ],
+    ids=["value", "address", "branch", "guard"],
+)
+@pytest.mark.parametrize("order", ["{use} FIX {update}", "FIX {update} {use}"])
+def test_update_in_place_races_if_another_warp_uses_its_load(use, order):
+    body = order.format(use=use, update="add.u32 r1, r0, 1; @first st.global.b32 [count], r1;")
+    for seed in range(20):
+        for fix in ("", SYNC):
+            count = np.zeros(1, np.int32)
+            with contextlib.nullcontext() if fix else pytest.raises(sim.RaceError, match="two warps"):
+                run(
+                    f"ld.global.b32 r0, [count]; {body.replace('FIX', fix)}", args={"count": count}, seed=seed
+                )
+        assert count[0] == 1
 
 
 @pytest.mark.parametrize("other", ["st.global.b32 [mine], block;", "ld.global.b32 r0, [mine];"])

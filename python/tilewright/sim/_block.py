@@ -236,6 +236,7 @@ class Block:
             self.lanes(bits),
             self.warpgroups,
         )
+        threads_of, first_agent = self.cluster.updates.threads_of, self.first_agent
         while True:
             op = self.op = ops[pc]
             self.steps += 1
@@ -248,6 +249,8 @@ class Block:
             if warpgroups.are_busy and x is not None:
                 warpgroups.check(x, op)
             flow = None if x is None else op.run(x)
+            if not op.is_pure and x is not None:
+                threads_of[pc] = threads_of.get(pc, 0) | x.bits << first_agent
             if flow is None:
                 pc += 1
             else:

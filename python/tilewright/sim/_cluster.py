@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,8 +13,9 @@ from ._decoder import Decoder
 from ._errors import AccessError, DeadlockError, Line, RaceError, SimulationError, StepLimitError
 from ._lanes import Lanes
 from ._ordering import Fences
-from ._program import AWAY, Flow, Modifiers, Run, instruction
+from ._program import AWAY, Flow, Modifiers, Op, Run, instruction
 from ._types import WARP, name_threads
+from ._updates import Updates
 
 if TYPE_CHECKING:
     from ._launch import Launch
@@ -25,7 +27,9 @@ class Cluster:
     def __init__(self, launch: Launch, index: int, serial: int) -> None:
         self.launch, self.index, self.serial = launch, index, serial
         self.clocks = Clocks(launch.agents, History(serial, launch.rank, launch.agents.per_block))
-        self.fences = Fences()
+        self.fences, self.updates = Fences(), Updates(launch.program)
+        # By instruction, thread and mask: what each block has asked for, until the others have too.
+        self.multicasts: dict[tuple[Op, int, int], dict[int, deque[list[int]]]] = {}
         self.blocks = [Block(self, rank) for rank in range(launch.cluster_blocks)]
         self.spins = False  # in this round, a thread polled and saw no change
         self.waits_outside = False  # and what it polled is in global memory
@@ -74,6 +78,8 @@ class Cluster:
                 machine.choose(awaited).land()
             else:
                 break
+        if self.has_ended:
+            self.updates.check()
         self.rounds_waited = self.rounds_waited + 1 if self.waits_outside else 0
         if not self.has_ended and not any(block.yielded for block in self.blocks):
             raise DeadlockError("\n".join(["deadlock: every thread is waiting", *self.describe()]))

@@ -83,6 +83,7 @@ class Program:
     dynamic_align: int = 16
     has_bulk_groups: bool = False
     has_mbarriers: bool = False
+    dependent_writes: dict[Op, list[int]] = field(default_factory=dict)  # found when needed, for a load
 
 
 class Modifiers:

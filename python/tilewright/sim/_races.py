@@ -161,8 +161,8 @@ def _fence_remedy(first: int, second: int) -> str:
             "between them."
         )
     return (
-        "The read goes through the async proxy, and a proxy fence is missing: let the writers run "
-        "`fence.proxy.async`, then synchronise, then issue the read."
+        "The later access goes through the async proxy, and a proxy fence is missing: let the writers run "
+        "`fence.proxy.async`, then synchronise, then issue it."
     )
 
 

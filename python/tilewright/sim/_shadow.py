@@ -9,13 +9,27 @@ race with is still known. When a cluster ends, its log shrinks to one read and o
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from . import _races
 from ._clocks import IN_FLIGHT
-from ._stamps import AGENT, ALIAS, ASYNC, CP_ASYNC, GENERIC, PROXY, SITE, STRONG, TICK_SHIFT, WRITE, Touch
-from ._types import Array
+from ._stamps import (
+    AGENT,
+    ALIAS,
+    ASYNC,
+    CP_ASYNC,
+    GENERIC,
+    PROXY,
+    SITE,
+    SITE_SHIFT,
+    STRONG,
+    TICK_SHIFT,
+    WRITE,
+    Touch,
+)
+from ._types import WARP, Array, unpack
 
 # Marks say what kinds of entries the logs may hold for a cell.
 _PLAIN_READ, _STRONG_READ, _PLAIN_WRITE, _STRONG_WRITE = 1, 2, 4, 8
@@ -241,7 +255,10 @@ class Shadow:
         Returns which stamps are unordered but harmless, if any.
         """
         kind = touch.stamp & (STRONG | WRITE)
-        if not kind & WRITE and self._proxies.intersection(_NEEDS_FENCE[touch.stamp & PROXY]):
+        is_copy_out = self.is_global and touch.stamp & PROXY == ASYNC  # Its writes need the fence too.
+        if (not kind & WRITE or is_copy_out) and self._proxies.intersection(
+            _NEEDS_FENCE[touch.stamp & PROXY]
+        ):
             kinds = stamps & (PROXY | WRITE)
             first, *others = (kinds == proxy | WRITE for proxy in _NEEDS_FENCE[touch.stamp & PROXY])
             fenced = first | others[0] if others else first
@@ -252,7 +269,14 @@ class Shadow:
             late = late & (stamps & kind & STRONG == 0) & ((stamps | kind) & WRITE != 0)
             late = _races.still_unordered(touch, stamps, owners, late)
             if unchanged is not None and np.count_nonzero(late):
-                late &= ~self._are_copies(touch, cells, stamps, owners, unchanged())
+                late &= ~self._are_copies(touch, len(cells), stamps, owners, unchanged())
+            if (
+                owners is not None
+                and touch.threads is not None
+                and not kind & STRONG
+                and np.count_nonzero(late)
+            ):
+                late &= ~self._set_updates_aside(touch, cells, stamps, owners, late)
             if np.count_nonzero(late):
                 i = int(late.argmax())
                 raise _races.between(touch, len(cells), i, stamps, owners, self._title, self.where(cells[i]))
@@ -265,19 +289,43 @@ class Shadow:
             raise _races.between(touch, len(cells), i, stamps, owners, self._title, where, lacks_fence=True)
         return harmless
 
-    def _are_copies(
-        self, touch: Touch, cells: Array, stamps: Array, owners: Array | None, unchanged: Array
+    @staticmethod
+    def _are_copies(touch: Touch, count: int, stamps: Array, owners: Array | None, unchanged: Array) -> Array:
+        """Which pairs are one instruction's writes of one value, from the threads that hold an element."""
+        others = np.zeros(count, np.bool_) if owners is None else owners != touch.x.cluster.serial
+        differs = stamps ^ touch.stamps(count)
+        return (differs & (SITE | WRITE) == 0) & ((differs & AGENT != 0) | others) & unchanged
+
+    def _set_updates_aside(
+        self, touch: Touch, cells: Array, stamps: Array, owners: Array, late: Array
     ) -> Array:
-        """Which pairs with a plain write come only from an element that several threads hold."""
-        ours = np.ones(len(cells), np.bool_) if owners is None else owners == touch.x.cluster.serial
-        differs = stamps ^ touch.stamps(len(cells))
-        harmless = (differs & (SITE | WRITE) == 0) & ((differs & AGENT != 0) | ~ours) & unchanged
-        if self.is_global and touch.threads is not None:
-            # An update in place: the instruction that loaded the copies loaded the writer's too.
+        """Which of the unordered pairs are updates in place. Those are judged when the cluster ends."""
+        assert touch.threads is not None
+        x, agents, ours = touch.x, stamps & AGENT, owners == touch.x.cluster.serial
+        if touch.stamp & WRITE:
+            # The instruction that loaded the copies loaded the writer's too.
             keys = cells << TICK_SHIFT | stamps & (SITE | WRITE)
-            own = ours & (stamps & AGENT == touch.threads) & (stamps & WRITE == 0)
-            harmless |= ours & np.isin(keys, keys[own])
-        return harmless
+            own = ours & (agents == touch.threads) & (stamps & WRITE == 0)
+            updates, readers, loads = late & ours & np.isin(keys, keys[own]), agents, stamps
+        else:
+            # This warp is behind: the writer has run this load, and then a store further on.
+            ahead = unpack(x.cluster.updates.threads_of.get(x.block.op.pc, 0), AGENT + 1)
+            updates = (
+                late & ours & ahead[agents] & (stamps & (PROXY | STRONG) == 0) & (touch.stamp & PROXY == 0)
+            )
+            for site in np.unique(stamps[updates] & SITE).tolist():
+                if x.machine.sites[site >> SITE_SHIFT].op.pc < x.block.op.pc:
+                    updates &= stamps & SITE != site
+            readers, loads = touch.threads, touch.stamps(len(cells))
+        apart = np.flatnonzero(updates & (agents // WARP != touch.threads // WARP))
+        for i in apart[
+            np.unique(loads[apart] & SITE | readers[apart] // WARP, return_index=True)[1]
+        ].tolist():
+            pair = (int(stamps[i]), x.cluster.serial), (int(touch.stamps(len(cells))[i]), x.cluster.serial)
+            load = x.machine.sites[(int(loads[i]) & SITE) >> SITE_SHIFT].op
+            race = partial(_races.race, x, self._title, self.where(cells[i]), *pair)
+            x.cluster.updates.suspect(load, int(readers[i]) // WARP, race)
+        return updates
 
     def forget(self, serial: int, vector: Array) -> None:
         """Drops logged accesses that all who can reach this memory know of."""
