@@ -11,7 +11,7 @@ namespace tilewright {
 mlir::LogicalResult checkCopies(tile::KernelOp kernel);
 
 /// Refuses work that is done once for a scope but depends on the thread, and team barriers that
-/// several groups would share.
+/// several groups would share. Marks the stores and prints of scalars that depend on the thread.
 mlir::LogicalResult checkUniformity(tile::KernelOp kernel);
 
 } // namespace tilewright

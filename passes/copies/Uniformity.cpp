@@ -91,6 +91,10 @@ static LogicalResult checkLeadersWork(Operation *op, const Divergence &divergenc
                             "the warps roles of their own";
 }
 
+static bool isOnScalars(Operation *op) {
+  return llvm::none_of(op->getOperandTypes(), llvm::IsaPred<TensorType>);
+}
+
 /// Groups that run together need barriers of their own.
 static LogicalResult checkOwnIndex(hopper::TeamOpenOp open, const Divergence &divergence) {
   TeamGroup group = open.getOpened().getType().getGroup();
@@ -111,6 +115,14 @@ LogicalResult checkUniformity(tile::KernelOp kernel) {
   WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
     if (isLeadersWork(op))
       return checkLeadersWork(op, divergence);
+    if (isa<tile::StoreOp, tile::PrintOp, tile::AtomicRmwOp, tile::AtomicCasOp>(op) &&
+        isOnScalars(op) && (divergence.isSteered(op) || divergence.hasVaryingOperand(op))) {
+      if (!isa<tile::StoreOp, tile::PrintOp>(op))
+        return op->emitError() << "an atomic on a scalar runs once for all threads, but this "
+                                  "depends on the warp or the lane; let all threads make the same "
+                                  "call, or use a tile of pointers and a mask";
+      op->setAttr(tile::kInEachThread, UnitAttr::get(op->getContext()));
+    }
     if (teamGroupOf(op) == TeamGroup::Scope && divergence.isSteered(op))
       return op->emitError() << "all threads of the barrier's group must get here, but that "
                                 "depends on the warp or the lane; move it out of the branch or "

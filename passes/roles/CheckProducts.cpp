@@ -12,6 +12,10 @@ namespace tilewright {
 #include "passes/roles/Passes.h.inc"
 
 static LogicalResult checkInFlight(hopper::WgmmaOp product) {
+  if (product.getAcc() && product->use_empty())
+    return product.emitError()
+           << "the result of this product is never used, and it does not change "
+              "its accumulator in place; write acc = wgmma(a, b, acc)";
   llvm::SetVector<Value> inFlight;
   inFlight.insert(product);
   for (size_t i = 0; i < inFlight.size(); ++i)

@@ -13,7 +13,8 @@ def CheckProducts : Pass<"hopper-check-products", "::tilewright::tile::KernelOp"
   let summary = "Refuse to read an accumulator that no wait has returned";
   let description = [{
     Follows the result of each `hopper.wgmma` through loops and branches. It may
-    reach only another product's accumulator, or a `hopper.wgmma_wait`.
+    reach only another product's accumulator, or a `hopper.wgmma_wait`. A product
+    with an accumulator and an unused result is refused.
 
     A product also goes on reading the registers of a tile `a`. Where a loop may
     compute that tile again before the product has ended, this adds a wait.

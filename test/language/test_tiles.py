@@ -254,3 +254,58 @@ def test_print_and_assert():
     assert "4294967295 is" in output and "ffffffff" in output
     with pytest.raises(tw.sim.TrapError, match="too large"):
         inspect.simulate[1](x, 4)
+
+
+def test_each_thread_stores_a_scalar_that_depends_on_it(device):
+    @tw.kernel
+    def kernel(by_warp, by_thread, once):
+        if tw.lane_id() == 3:
+            by_warp[tw.warp_id()] = 10 + tw.warp_id()
+        by_thread[tw.warp_id(), tw.lane_id()] = 32 * tw.warp_id() + tw.lane_id()
+        if tw.warp_id() == 2:
+            once[0] = 5
+
+    by_warp, by_thread, once = (np.zeros(shape, np.int32) for shape in (4, (4, 32), 1))
+    device.run(kernel, 1, by_warp, by_thread, once)
+    assert (by_warp.tolist(), by_thread.ravel().tolist(), once[0]) == ([10, 11, 12, 13], [*range(128)], 5)
+
+
+def test_each_thread_prints_a_scalar_that_depends_on_it():
+    @tw.kernel
+    def kernel():
+        if tw.lane_id() == 0:
+            print("warp", tw.warp_id())
+
+    assert sorted(kernel.simulate[1]().output.splitlines()) == [
+        f"block (0, 0, 0): warp {w}" for w in range(4)
+    ]
+
+
+def test_a_scalar_that_all_warps_use_is_overwritten_only_after_a_barrier(device):
+    @tw.kernel
+    def append(length, rows, waits: tw.constexpr[bool]):
+        row = length[0]
+        if waits:
+            tw.barrier()
+        length[0] = row + 1
+        rows.store((row, 0), tw.full(512, 1.0))
+
+    length, rows = np.zeros(1, np.int32), np.zeros((2, 512), np.float32)
+    with pytest.raises(tw.sim.RaceError, match="argument `length`"):
+        append.simulate(seed=device.seed)[1](length.copy(), rows.copy(), False)
+    device.run(append, 1, length, rows, True)
+    assert (length[0], rows.sum(1).tolist()) == (1, [512, 0])
+
+
+@pytest.mark.parametrize(("shape", "new"), [((8, 24, 64), (192, 64)), ((96, 32), (4, 24, 32))])
+def test_reshaping_a_swizzled_buffer_across_an_odd_factor(device, shape, new):
+    @tw.kernel
+    def kernel(x, out):
+        buffer = tw.shared(shape, x.dtype)
+        buffer.store(x.load((0,) * len(shape), shape))
+        out.store((0,) * len(new), buffer.reshape(new).load())
+
+    x = np.arange(np.prod(shape), dtype=np.int16).reshape(shape)
+    out = np.zeros(new, np.int16)
+    device.run(kernel, 1, x, out)
+    assert (out == x.reshape(new)).all()

@@ -210,3 +210,15 @@ tile.kernel @k() attributes {num_warps = 4} {
   %d = hopper.wgmma %a, %a : !huge, !huge -> tensor<4096x4096xf32, #acc>
   tile.return
 }
+
+// -----
+
+#k = #tile.mma_shared<swizzlingByteWidth = 128, elementBitWidth = 16>
+!b = !tile.shared<64x64xf16, #k>
+tile.kernel @k() attributes {num_warps = 4} {
+  %b = tile.shared_alloc : !b
+  %zeros = arith.constant dense<0.0> : tensor<64x64xf32>
+  // expected-error @below {{the result of this product is never used}}
+  %d = hopper.wgmma %b, %b, %zeros : !b, !b -> tensor<64x64xf32>
+  tile.return
+}

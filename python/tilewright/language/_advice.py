@@ -98,6 +98,8 @@ def message(error: Exception, trace: Trace) -> str:
         return f"there is no tw.{error.name}; " + (
             f"did you mean tw.{close[0]}?" if close else "see docs/language.md"
         )
+    if isinstance(error, AttributeError) and type(error.obj).__module__ == "contextlib":
+        return f"this has no '{error.name}' until it is entered; write `with ... as name:`"
     if isinstance(error, AttributeError) and isinstance(error.obj, Tile) and error.name in _METHODS:
         return f"{error.obj} has no attribute '{error.name}'; write {_METHODS[error.name]}"
     if isinstance(error, AttributeError) and isinstance(error.obj, Tensor) and error.name in _OF_TENSORS:

@@ -44,7 +44,8 @@ def lane_id() -> Tile:
     """The number of each thread in its warp.
 
     Added to a tile, it shows which lane holds each element. All threads must reach every operation on
-    tiles, so keep those out of branches on it.
+    tiles, so keep those out of branches on it. If the store or the print of a scalar depends on it, each
+    thread that gets there does its own.
     """
     return _thread_id() & 31
 

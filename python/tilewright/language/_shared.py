@@ -3,6 +3,8 @@
 import math
 from typing import Any, NoReturn
 
+import numpy as np
+
 from tilewright._errors import CompileError
 from tilewright._mlir import ir
 from tilewright.dialects import tile as dialect
@@ -131,7 +133,9 @@ class SharedBuffer(Value):
         """Dimension `i` of the result is dimension `order[i]` of this buffer. No data moves."""
         axes = as_order(order[0] if len(order) == 1 else order, len(self.shape))
         shape, whole = (tuple(extents[axis] for axis in axes) for extents in (self.shape, self._whole))
-        layout: LayoutLike = SharedLinearLayout([[b[axis] for axis in axes] for b, _ in self._digits()])
+        layout: LayoutLike = SharedLinearLayout(
+            [[b[axis] for axis in axes] for b, _ in _digits(self.layout, self._whole)]
+        )
         if isinstance(self.layout, MmaSharedLayout):  # It keeps its name where it can.
             named = MmaSharedLayout(
                 self.layout.swizzle_bytes, self.layout.element_bits, not self.layout.transposed
@@ -144,12 +148,14 @@ class SharedBuffer(Value):
         extents = resolve_shape(shape[0] if len(shape) == 1 else shape, math.prod(self.shape))
         layout: LayoutLike = _row_major(len(extents))
         if not _are_equal(self._one(whole=True).layout, _row_major(len(self.shape)), self.shape):
-            numbers = [_number(basis, self.shape) for basis, _ in self._digits()]
+            numbers = [_number(basis, self.shape) for basis, _ in _digits(self.layout, self._whole)]
             layout = SharedLinearLayout([_coordinates(number, extents) for number in numbers])
             if not _are_equal(layout, layout, extents):
+                if _places_alike(self.layout, self.shape, extents):
+                    return self.reinterpret(extents, self.dtype, layout=self.layout)
                 raise KernelError(
-                    f"reshaping {self} to {list(extents)} moves an odd factor, which only a row-major buffer "
-                    "allows; give it a tw.SwizzledLayout with max_phase=1"
+                    f"reshaping {self} to {list(extents)} moves an odd factor across the swizzle; give the "
+                    "buffer a tw.SwizzledLayout with max_phase=1, or rows no wider than its swizzle"
                 )
         return _view("reshape", [self], extents, self.dtype, layout)
 
@@ -172,16 +178,30 @@ class SharedBuffer(Value):
             )
         return view
 
-    def _digits(self) -> list[tuple[list[int], int]]:
-        """The coordinates and the radix of each digit of the offset, fastest first."""
-        bases = resolve(self.layout, self._whole, shared=True).bases
-        digits = [(basis, 2) for basis in bases["offset"]]
-        for odd in sorted(bases.get("repeat", ()), key=lambda entry: entry["stride"]):
-            at = next(
-                i for i in range(len(digits) + 1) if math.prod(r for _, r in digits[:i]) == odd["stride"]
+
+def _digits(layout: LayoutLike, shape: _Extents) -> list[tuple[list[int], int]]:
+    """The coordinates and the radix of each digit of the offset, fastest first."""
+    bases = resolve(layout, shape, shared=True).bases
+    digits = [(basis, 2) for basis in bases["offset"]]
+    for odd in sorted(bases.get("repeat", ()), key=lambda entry: entry["stride"]):
+        at = next(i for i in range(len(digits) + 1) if math.prod(r for _, r in digits[:i]) == odd["stride"])
+        digits.insert(at, (odd["basis"], odd["count"]))
+    return digits
+
+
+def _places_alike(layout: LayoutLike, source: _Extents, result: _Extents) -> bool:
+    """Whether a layout fits both shapes, and puts the same row-major element at each offset in them."""
+
+    def elements(shape: _Extents) -> Any:
+        found = np.zeros((1, len(shape)), np.int64)
+        for basis, radix in _digits(layout, shape):
+            steps = (
+                [found ^ basis] if radix == 2 else [found + np.multiply(basis, i) for i in range(1, radix)]
             )
-            digits.insert(at, (odd["basis"], odd["count"]))
-        return digits
+            found = np.concatenate([found, *steps])
+        return np.ravel_multi_index(tuple(found.T), shape)
+
+    return _are_equal(layout, layout, result) and np.array_equal(elements(source), elements(result))
 
 
 def _row_major(rank: int) -> SwizzledLayout:
