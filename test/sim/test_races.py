@@ -169,16 +169,18 @@ def test_update_in_place_of_a_replicated_element_is_no_race():
     "use",
     [
         "st.global.b32 [mine], r0;",
-        "mad.wide.u32 x0, r0, 4, mine; st.global.b32 [x0], 1;",
+        "mad.wide.u32 x0, r0, 4, out; st.global.b32 [x0], 1;",
         only("eq r0, 0", "st.global.b32 [mine], 1;"),
         "setp.eq.u32 p0, r0, 0; @p0 red.global.add.u32 [mine], 1;",
+        "setp.eq.u32 p0, r0, 0; @p0 bra yes; bra done; yes: st.global.b32 [mine], 1; done:",
+        "setp.ne.u32 p0, r0, 0; @p0 ret; st.global.b32 [mine], 1;",
     ],
-    ids=["value", "address", "branch", "guard"],
+    ids=["value", "address", "branch", "guard", "two branches", "return"],
 )
 @pytest.mark.parametrize("order", ["{use} FIX {update}", "FIX {update} {use}"])
 def test_update_in_place_races_if_another_warp_uses_its_load(use, order):
     body = order.format(use=use, update="add.u32 r1, r0, 1; @first st.global.b32 [count], r1;")
-    for seed in range(20):
+    for seed in range(100):
         for fix in ("", SYNC):
             count = np.zeros(1, np.int32)
             with contextlib.nullcontext() if fix else pytest.raises(sim.RaceError, match="two warps"):

@@ -26,7 +26,7 @@ class Cluster:
     def __init__(self, launch: Launch, index: int, serial: int) -> None:
         self.launch, self.index, self.serial = launch, index, serial
         self.clocks = Clocks(launch.agents, History(serial, launch.rank, launch.agents.per_block))
-        self.fences, self.updates = Fences(), Updates(launch.program)
+        self.fences, self.updates = Fences(), Updates(launch.dependence)
         self.blocks = [Block(self, rank) for rank in range(launch.cluster_blocks)]
         self.spins = False  # in this round, a thread polled and saw no change
         self.waits_outside = False  # and what it polled is in global memory

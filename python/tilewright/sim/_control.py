@@ -26,6 +26,7 @@ _LONGEST_SLEEP_NS = 1_000_000
 def _branch(decoder: Decoder, modifiers: Modifiers) -> Run:
     modifiers.take("uni")
     target = decoder.op.target = decoder.target(decoder.take(1)[0])
+    decoder.op.jumps = [target]
     return lambda x: (x.bits, target.pc)
 
 
@@ -34,7 +35,7 @@ def _indexed_branch(decoder: Decoder, modifiers: Modifiers) -> Run:
     modifiers.take("uni")
     operand, table = decoder.take(2)
     index = decoder.source(operand, "u32")
-    targets = [decoder.target(name) for name in decoder.target(table).choices]
+    targets = decoder.op.jumps = [decoder.target(name) for name in decoder.target(table).choices]
 
     def run(x: Lanes) -> Flow:
         groups = x.by_value(x.known("u32", index, "a branch"))
@@ -52,7 +53,9 @@ def _indexed_branch(decoder: Decoder, modifiers: Modifiers) -> Run:
 def _leave(decoder: Decoder, modifiers: Modifiers) -> Run:
     modifiers.take("uni")
     if modifiers.name == "ret" and (target := decoder.return_target):
+        decoder.op.jumps = [target]
         return lambda x: (x.bits, target.pc)
+    decoder.op.jumps = []
 
     def run(x: Lanes) -> Flow:
         x.block.exit(x)
@@ -63,6 +66,8 @@ def _leave(decoder: Decoder, modifiers: Modifiers) -> Run:
 
 @instruction("trap", "brkpt")
 def _trap(decoder: Decoder, modifiers: Modifiers) -> Run:
+    decoder.op.jumps = []
+
     def run(x: Lanes) -> None:
         raise x.error(TrapError, "the kernel trapped")
 

@@ -14,6 +14,7 @@ from ._arguments import Multicast, aligned, scalar_bytes
 from ._clocks import Agents
 from ._cluster import Cluster
 from ._decoder import literal
+from ._dependence import Dependence
 from ._errors import LaunchError, UnsupportedError
 from ._memory import FIRST_SHARED, MAX_SHARED_BYTES, RANK_SHIFT, Memory, Window
 from ._program import Program, Symbol
@@ -73,6 +74,7 @@ def _coordinates(index: int, sizes: Triple) -> Triple:
 class Launch:
     def __init__(self, machine: Machine, rank: int, given: Rank, program: Program) -> None:
         self.machine, self.rank, self.given, self.program = machine, rank, given, program
+        self.dependence = Dependence(program.ops)
         self.report = Report()
         self.printed: list[str] = []
         self.resident: list[Cluster] = []

@@ -27,8 +27,8 @@ class Op:
     """One decoded instruction."""
 
     __slots__ = (
-        "callers", "gathers", "guard", "is_move", "is_pure", "is_target", "line", "members", "negated",
-        "opcode", "pc", "ptx_line", "reads", "run", "target", "text", "writes",
+        "callers", "gathers", "guard", "is_move", "is_pure", "is_target", "jumps", "line", "members",
+        "negated", "opcode", "pc", "ptx_line", "reads", "run", "target", "text", "writes",
     )  # fmt: skip
     run: Run
 
@@ -42,6 +42,7 @@ class Op:
         self.reads: list[int] = []
         self.writes: list[int] = []
         self.target: Target | None = None  # of a plain branch
+        self.jumps: list[Target] | None = None  # of any jump; empty if it ends the thread
         self.is_target = False  # of a branch, so diverged threads may meet here
         self.is_pure = False  # touches registers alone
         self.is_move = False  # copies registers, which ptxas does by renaming
@@ -83,7 +84,6 @@ class Program:
     dynamic_align: int = 16
     has_bulk_groups: bool = False
     has_mbarriers: bool = False
-    dependent_writes: dict[Op, list[int]] = field(default_factory=dict)  # found when needed, for a load
 
 
 class Modifiers:

@@ -15,6 +15,8 @@ import numpy as np
 
 from . import _races
 from ._clocks import IN_FLIGHT
+from ._errors import RaceError
+from ._lanes import Lanes
 from ._stamps import (
     AGENT,
     ALIAS,
@@ -23,13 +25,12 @@ from ._stamps import (
     GENERIC,
     PROXY,
     SITE,
-    SITE_SHIFT,
     STRONG,
     TICK_SHIFT,
     WRITE,
     Touch,
 )
-from ._types import WARP, Array, unpack
+from ._types import Array
 
 # Marks say what kinds of entries the logs may hold for a cell.
 _PLAIN_READ, _STRONG_READ, _PLAIN_WRITE, _STRONG_WRITE = 1, 2, 4, 8
@@ -276,7 +277,11 @@ class Shadow:
                 and not kind & STRONG
                 and np.count_nonzero(late)
             ):
-                late &= ~self._set_updates_aside(touch, cells, stamps, owners, late)
+                ours, report = (
+                    owners == touch.x.cluster.serial,
+                    partial(self._race_within, touch.x, self._shift),
+                )
+                late &= ~touch.x.cluster.updates.set_aside(touch, cells, stamps, ours, late, report)
             if np.count_nonzero(late):
                 i = int(late.argmax())
                 raise _races.between(touch, len(cells), i, stamps, owners, self._title, self.where(cells[i]))
@@ -296,36 +301,10 @@ class Shadow:
         differs = stamps ^ touch.stamps(count)
         return (differs & (SITE | WRITE) == 0) & ((differs & AGENT != 0) | others) & unchanged
 
-    def _set_updates_aside(
-        self, touch: Touch, cells: Array, stamps: Array, owners: Array, late: Array
-    ) -> Array:
-        """Which of the unordered pairs are updates in place. Those are judged when the cluster ends."""
-        assert touch.threads is not None
-        x, agents, ours = touch.x, stamps & AGENT, owners == touch.x.cluster.serial
-        if touch.stamp & WRITE:
-            # The instruction that loaded the copies loaded the writer's too.
-            keys = cells << TICK_SHIFT | stamps & (SITE | WRITE)
-            own = ours & (agents == touch.threads) & (stamps & WRITE == 0)
-            updates, readers, loads = late & ours & np.isin(keys, keys[own]), agents, stamps
-        else:
-            # This warp is behind: the writer has run this load, and then a store further on.
-            ahead = unpack(x.cluster.updates.threads_of.get(x.block.op.pc, 0), AGENT + 1)
-            updates = (
-                late & ours & ahead[agents] & (stamps & (PROXY | STRONG) == 0) & (touch.stamp & PROXY == 0)
-            )
-            for site in np.unique(stamps[updates] & SITE).tolist():
-                if x.machine.sites[site >> SITE_SHIFT].op.pc < x.block.op.pc:
-                    updates &= stamps & SITE != site
-            readers, loads = touch.threads, touch.stamps(len(cells))
-        apart = np.flatnonzero(updates & (agents // WARP != touch.threads // WARP))
-        for i in apart[
-            np.unique(loads[apart] & SITE | readers[apart] // WARP, return_index=True)[1]
-        ].tolist():
-            pair = (int(stamps[i]), x.cluster.serial), (int(touch.stamps(len(cells))[i]), x.cluster.serial)
-            load = x.machine.sites[(int(loads[i]) & SITE) >> SITE_SHIFT].op
-            race = partial(_races.race, x, self._title, self.where(cells[i]), *pair)
-            x.cluster.updates.suspect(load, int(readers[i]) // WARP, race)
-        return updates
+    def _race_within(self, x: Lanes, cell_shift: int, cell: int, first: int, second: int) -> RaceError:
+        """The race between two stamps of one cluster. Cells may have become finer since."""
+        where, serial = self._place(cell << cell_shift), x.cluster.serial
+        return _races.race(x, self._title, where, (first, serial), (second, serial))
 
     def forget(self, serial: int, vector: Array) -> None:
         """Drops logged accesses that all who can reach this memory know of."""

@@ -1,60 +1,72 @@
 """Judges updates in place: several warps load one element of global memory, and one thread then stores it.
 
 The other warps may see either value. That does no harm if they only hold copies, which they drop. It is a
-race if one of them goes on to write something that depends on its load.
+race if one of them writes something that depends on its load, or is kept from a write by the new value.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
+import numpy as np
+
+from ._dependence import Dependence
 from ._errors import RaceError
-from ._program import Op, Program
-from ._types import warp_bits
+from ._program import Op
+from ._stamps import AGENT, PROXY, SITE, SITE_SHIFT, STRONG, TICK_SHIFT, WRITE, Touch
+from ._types import WARP, Array, unpack, warp_bits
 
-_WRITERS = ("st", "stmatrix", "atom", "red", "cp", "multimem")
+# Words the race at a cell, between an earlier and a later stamp.
+type Report = Callable[[int, int, int], RaceError]
 
 
 class Updates:
-    """What one cluster needs to remember for that."""
+    """The updates of one cluster."""
 
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, dependence: Dependence) -> None:
+        self._dependence = dependence
         self.threads_of: dict[int, int] = {}  # For each impure instruction, who has run it so far.
-        self._suspects: dict[tuple[Op, int], Callable[[], RaceError]] = {}
+        self._suspects: dict[tuple[Op, int], Callable[[], RaceError]] = {}  # By load and warp.
 
-    def suspect(self, load: Op, warp: int, race: Callable[[], RaceError]) -> None:
-        """Notes that a warp's load was not ordered against the store."""
-        self._suspects.setdefault((load, warp), race)
+    def set_aside(
+        self, touch: Touch, cells: Array, stamps: Array, ours: Array, late: Array, report: Report
+    ) -> Array:
+        """Which of the unordered pairs, `late`, are updates. `ours` tells the stamps of this cluster."""
+        assert touch.threads is not None
+        sites, agents, later = touch.x.machine.sites, stamps & AGENT, touch.stamps(len(cells))
+        if touch.stamp & WRITE:
+            # The instruction that loaded the copies loaded the writer's too. Its own warp did so with it.
+            keys = cells << TICK_SHIFT | stamps & (SITE | WRITE)
+            own = ours & (agents == touch.threads) & (stamps & WRITE == 0)
+            updates, loads = late & ours & np.isin(keys, keys[own]), stamps
+            doubtful = np.flatnonzero(updates & (agents // WARP != touch.threads // WARP))
+        else:
+            updates, loads = self._overtaken(touch, stamps, late & ours), later
+            doubtful = np.flatnonzero(updates)
+        kinds = loads[doubtful] & SITE | (loads[doubtful] & AGENT) // WARP
+        for i in doubtful[np.unique(kinds, return_index=True)[1]].tolist():
+            load, warp = sites[(loads[i] & SITE) >> SITE_SHIFT].op, int(loads[i] & AGENT) // WARP
+            self._suspects.setdefault(
+                (load, warp), partial(report, *(int(x[i]) for x in (cells, stamps, later)))
+            )
+        return updates
+
+    def _overtaken(self, touch: Touch, stamps: Array, late: Array) -> Array:
+        """Which writes are by a thread that ran this load, and then a plain store further on."""
+        load = touch.x.block.op
+        ahead = unpack(self.threads_of.get(load.pc, 0), AGENT + 1)
+        found = late & ahead[stamps & AGENT] & ((stamps | touch.stamp) & (PROXY | STRONG) == 0)
+        for site in np.unique(stamps[found] & SITE).tolist():
+            if (
+                touch.x.machine.sites[site >> SITE_SHIFT].op.pc < load.pc
+                or self._dependence.of(load).is_steering
+            ):
+                found &= stamps & SITE != site
+        return found
 
     def check(self) -> None:
         """Call this when the cluster has ended."""
-        known = self._program.dependent_writes
         for (load, warp), race in self._suspects.items():
-            if load not in known:
-                known[load] = _dependent_writes(self._program.ops, load)
-            if any(self.threads_of.get(pc, 0) & warp_bits(warp) for pc in known[load]):
+            if any(self.threads_of.get(pc, 0) & warp_bits(warp) for pc in self._dependence.of(load).writes):
                 raise race()
-
-
-def _dependent_writes(ops: list[Op], load: Op) -> list[int]:
-    """The writes to shared and global memory that a load's result may reach, by data or by a branch."""
-    registers, reached, is_in_local = set(load.writes), set[int](), False
-    count = -1
-    while count < len(reached):  # Again, for what loops carry back.
-        count, skipped_to = len(reached), 0
-        for op in ops:
-            reloads = is_in_local and op.opcode.startswith("ld.local")
-            if op.pc in reached or op.pc < skipped_to or reloads or not registers.isdisjoint(op.reads):
-                reached.add(op.pc)
-                registers.update(op.writes)
-                is_in_local |= op.opcode.startswith("st.local")
-                if op.target is not None and not registers.isdisjoint(op.reads):
-                    skipped_to = max(skipped_to, op.target.pc)
-                    reached.update(range(op.target.pc, op.pc))
-    return [pc for pc in reached if _is_visible_write(ops[pc])]
-
-
-def _is_visible_write(op: Op) -> bool:
-    name, *words = op.opcode.split(".")
-    return name in _WRITERS and {"local", "param", "commit_group", "wait_group"}.isdisjoint(words)
