@@ -330,6 +330,7 @@ def test_bad_epilogues():
         (TypeError, "no option 'round'", lambda: ep.relu(ep.acc, mask=bits, round="up")),
         (TypeError, r"pass ep.apply\(function", lambda: tw.exp),
         (tw.CompileError, "keep it elementwise", lambda: ep.apply(lambda x: tw.sum(x, axis=1), ep.acc)),
+        (TypeError, "returns nothing", lambda: lambda acc: None),
         (ValueError, "over 256 nodes", lambda: sum([ep.acc] * 2000)),
         (tw.CompileError, "test_epilogues.py.*tw.exp", lambda: ep.apply(lambda x: math.exp(x), ep.acc)),
         (tw.CompileError, "must return one tile", lambda: ep.apply(lambda x: (x, x), ep.acc)),
@@ -360,7 +361,7 @@ def in_a_loop(x, count):
 )
 def test_a_function_cannot_mix_the_elements_of_a_chunk(function, what):
     a, b = integers(8, 16, dtype=np.float16), integers(16, 128, dtype=np.float16)
-    with pytest.raises(tw.CompileError, match=rf"^\S*test_epilogues.py.*{what} would give wrong results"):
+    with pytest.raises(tw.CompileError, match=rf"^\S*test_epilogues.py.*cannot use {what}"):
         tw.ops.gemm(a, b, epilogue=ep.apply(function, ep.acc, 2))
 
 

@@ -1,5 +1,6 @@
 """With no GPU, the ops' torch side is tested on CPU tensors, and the kernels under it are simulated."""
 
+import copy
 import dataclasses
 import functools
 
@@ -22,10 +23,11 @@ def on_numpy(function):
                 return host_array(value).data
             if isinstance(value, ep.Expression) and value._arguments:
                 return nodes.setdefault(id(value), ep.Expression(value._step, *map(down, value._arguments)))
+            if isinstance(value, dict):
+                return {key: down(item) for key, item in value.items()}
             if dataclasses.is_dataclass(value):
-                return dataclasses.replace(
-                    value, **{name: down(field) for name, field in vars(value).items()}
-                )
+                vars(twin := copy.copy(value)).update(down(vars(value)))
+                return twin
             return tuple.__new__(type(value), map(down, value)) if isinstance(value, tuple) else value
 
         return up(function(*map(down, args), **{name: down(value) for name, value in keywords.items()}))

@@ -167,6 +167,26 @@ class Window(NamedTuple):
         return tw.where(abs(queries - keys) < self.size, scores, -np.inf)
 
 
+@dataclass
+class Learned:
+    parts: dict
+    seed: int = 0x9E3779B97F4A7C15
+
+    def __post_init__(self):
+        self.factor = 2.0
+
+    def __call__(self, scores, batch, head, queries, keys):
+        return scores * self.factor * self.parts["gain"][head]
+
+
+def test_a_score_object_that_needs_gradients_keeps_all_its_state(where):
+    q, gain = randn(where, 1, 1, 8, 64), torch.full((1,), 0.25, device=where, requires_grad=True)
+    out = tw.ops.attention(q, q, q, score=Learned({"gain": gain}))
+    assert_near(out, functional.scaled_dot_product_attention(*[q.float()] * 3, scale=1 / 16))
+    with pytest.raises(NotImplementedError, match="has no backward"):
+        out.sum().backward()
+
+
 def test_integers_and_flags_may_follow_from_shapes(where, compiled):
     @compiled
     def layer(q):

@@ -34,8 +34,8 @@ def elementwise(what: str, piece: str, *free: Tile) -> Iterator[None]:
         name, mixed = _MIXING.get(new.operation.name, ("", slice(0)))
         if not are_known(operands[mixed]):
             raise KernelError(
-                f"{what} sees only {piece} at a time, so {name} would give wrong results; keep it "
-                "elementwise, and do the rest in a kernel of its own"
+                f"{what} sees only {piece} at a time, so it cannot use {name} on a tile that may come "
+                "from that; keep it elementwise, and do the rest in a kernel of its own"
             )
         is_control_flow = len(new.regions) and not name  # Its body may use any tile.
         (known.update if are_known(operands) and not is_control_flow else known.difference_update)(

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tilewright.language._objects import fields_of
 from tilewright.ops._arrays import known
 from tilewright.ops._fused import tree_of
 from tilewright.ops.epilogue import _WRITES, Expression
@@ -59,8 +60,10 @@ def _may_bypass(torch: Any, args: Sequence[Any], keywords: Mapping[str, Any]) ->
                 return False
             elif isinstance(value, (tuple, list)):
                 pending += value
+            elif isinstance(value, dict):
+                pending += value.values()
             elif dataclasses.is_dataclass(kind):
-                pending += [getattr(value, field.name, None) for field in dataclasses.fields(kind)]
+                pending += (fields_of(value) or {}).values()
     for output in outputs:
         if output is not None:
             note_write(output)

@@ -70,12 +70,17 @@ class _Walk:
 
 def tree_of(epilogue: Any) -> Any:
     """An epilogue may be given as a function of the accumulator."""
+    if not callable(epilogue):
+        return epilogue
     try:
-        return epilogue(ep.acc) if callable(epilogue) else epilogue
+        tree = epilogue(ep.acc)
     except KernelError:
         raise TypeError(
             "the epilogue is a function in the kernel language; pass ep.apply(function, ep.acc)"
         ) from None
+    if tree is None:
+        raise TypeError("the epilogue's function returns nothing; return an expression, such as ep.relu(acc)")
+    return tree
 
 
 def make_epilogue(

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from tilewright.language._objects import fields_of
 from tilewright.ops import epilogue as ep
 
 _recipes: list[Any] = []
@@ -49,7 +50,7 @@ class Parts:
             return "float", len(self.floats) - 1
         if isinstance(value, bool):
             return "constant", True, fixed(value)
-        if isinstance(value, int) and not isinstance(value, enum.Enum):
+        if isinstance(value, int) and not isinstance(value, enum.Enum) and -(2**62) < value < 2**62:
             self.integers.append(value)
             return "integer", len(self.integers) - 1
         if isinstance(value, ep.Expression):
@@ -57,9 +58,14 @@ class Parts:
         if isinstance(value, (tuple, list)):
             kind = type(value) if hasattr(value, "_fields") else None
             return "tuple", kind, *[self._describe(item) for item in value]
+        if isinstance(value, dict):
+            return "dict", *[(key, self._describe(item)) for key, item in value.items()]
         is_plain = value is None or isinstance(value, (int, str, torch.dtype, FunctionType))
         if not is_plain and dataclasses.is_dataclass(value):
-            fields = [(f.name, self._describe(getattr(value, f.name))) for f in dataclasses.fields(value)]
+            names = [field.name for field in dataclasses.fields(value)]
+            if not torch.compiler.is_compiling():  # It cannot list the other attributes.
+                names = list(fields_of(value) or names)
+            fields = [(name, self._describe(getattr(value, name))) for name in names]
             return "object", type(value), *fields
         return "constant", False, value  # With a flag, for True equals 1 and an enum's member as a key.
 
@@ -105,6 +111,8 @@ def assemble(
                 return getattr(ep, rest[0])
             case "tuple":
                 return tuple.__new__(rest[0] or tuple, [build(*item) for item in rest[1:]])
+            case "dict":
+                return {key: build(*item) for key, item in rest}
             case "node":
                 nodes.append(ep.Expression(rest[0], *[build(*argument) for argument in rest[1:]]))
                 return nodes[-1]
