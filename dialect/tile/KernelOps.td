@@ -69,7 +69,8 @@ def Tile_ThreadIdOp : Tile_Op<"thread_id", [NoMemoryEffect]> {
     This is the one scalar that differs between threads. All threads of a scope
     must still reach each op on tiles, so keep those out of branches on it.
     A store or a print of scalars that depends on it runs in each thread that
-    gets there. An atomic on a scalar must not depend on it.
+    gets there; in each warp, if it sees only the number shifted right by 5 or
+    more. An atomic on a scalar must not depend on it.
 
         %t = tile.thread_id
   }];

@@ -34,8 +34,9 @@ struct SharedMemory : mlir::SideEffects::Resource::Base<SharedMemory> {
 
 namespace tilewright::tile {
 
-/// Marks a store or a print of scalars that differs between threads, so that each does its own.
-constexpr llvm::StringLiteral kInEachThread = "tile.in_each_thread";
+/// These mark a store or a print of scalars that each thread, or each warp, does for itself.
+constexpr llvm::StringLiteral kInEachThread = "tile.in_each_thread",
+                              kInEachWarp = "tile.in_each_warp";
 
 /// Checks every tile in the regions of `scope`, down to nested scopes: its type is valid, and its
 /// layout spans the scope's warps.

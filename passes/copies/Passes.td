@@ -20,6 +20,6 @@ def CompleteCopies : Pass<"hopper-complete-copies", "::tilewright::tile::KernelO
     Refuses a wait that straight-line code shows to expect the wrong bytes, work for a
     whole scope that depends on `tile.thread_id`, and a team barrier of a warp or a
     thread that does not. A store or a print of scalars that depends on it is marked
-    `tile.in_each_thread`.
+    `tile.in_each_thread` or `tile.in_each_warp`.
   }];
 }

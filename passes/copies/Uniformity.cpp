@@ -2,7 +2,9 @@
 #include "passes/copies/Checks.h"
 #include "passes/shared/Buffers.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -28,16 +30,25 @@ static std::optional<TeamGroup> teamGroupOf(Operation *op) {
       .Default(std::optional<TeamGroup>());
 }
 
+static bool dropsTheLane(OpOperand &use) {
+  APInt shift;
+  return use.get().getDefiningOp<tile::ThreadIdOp>() &&
+         isa<arith::ShRSIOp, arith::ShRUIOp>(use.getOwner()) &&
+         matchPattern(use.getOwner()->getOperand(1), m_ConstantInt(&shift)) && shift.uge(kLaneBits);
+}
+
 namespace {
 
-/// What depends on `tile.thread_id`. Inline PTX hides what it does, and is not followed.
+/// What depends on `tile.thread_id` or, with `withinWarps`, on its lane. Inline PTX hides what it
+/// does, and is not followed.
 class Divergence {
 public:
-  explicit Divergence(tile::KernelOp kernel) {
+  explicit Divergence(tile::KernelOp kernel, bool withinWarps = false) {
     kernel.walk([&](tile::ThreadIdOp op) { varying.insert(op.getResult()); });
     for (size_t next = 0; next < varying.size(); ++next)
       for (OpOperand &use : varying[next].getUses())
-        follow(use);
+        if (!withinWarps || !dropsTheLane(use))
+          follow(use);
   }
 
   bool hasVaryingOperand(Operation *op) const {
@@ -48,6 +59,8 @@ public:
   bool isSteered(Operation *op) const {
     return op && (steered.contains(op->getParentOp()) || isSteered(op->getParentOp()));
   }
+
+  bool affects(Operation *op) const { return isSteered(op) || hasVaryingOperand(op); }
 
 private:
   void spread(ValueRange values) {
@@ -101,7 +114,7 @@ static LogicalResult checkOwnIndex(hopper::TeamOpenOp open, const Divergence &di
   bool isAlone =
       group == TeamGroup::Scope ||
       (group == TeamGroup::Warp && open->getParentOfType<tile::WarpScope>().getScopeWarps() == 1);
-  if (isAlone || divergence.isSteered(open) || divergence.hasVaryingOperand(open))
+  if (isAlone || divergence.affects(open))
     return success();
   return open.emitError() << "every " << stringifyEnum(group)
                           << " here opens the barrier of the same index; give each its own, from "
@@ -109,19 +122,20 @@ static LogicalResult checkOwnIndex(hopper::TeamOpenOp open, const Divergence &di
 }
 
 LogicalResult checkUniformity(tile::KernelOp kernel) {
-  Divergence divergence(kernel);
+  Divergence divergence(kernel), lanes(kernel, /*withinWarps=*/true);
   bool hasPtx = false;
   kernel.walk([&](tile::InlinePtxOp op) { hasPtx |= !op.getText().starts_with("// tw.expect."); });
   WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
     if (isLeadersWork(op))
       return checkLeadersWork(op, divergence);
     if (isa<tile::StoreOp, tile::PrintOp, tile::AtomicRmwOp, tile::AtomicCasOp>(op) &&
-        isOnScalars(op) && (divergence.isSteered(op) || divergence.hasVaryingOperand(op))) {
+        isOnScalars(op) && divergence.affects(op)) {
       if (!isa<tile::StoreOp, tile::PrintOp>(op))
         return op->emitError() << "an atomic on a scalar runs once for all threads, but this "
                                   "depends on the warp or the lane; let all threads make the same "
                                   "call, or use a tile of pointers and a mask";
-      op->setAttr(tile::kInEachThread, UnitAttr::get(op->getContext()));
+      op->setAttr(lanes.affects(op) ? tile::kInEachThread : tile::kInEachWarp,
+                  UnitAttr::get(op->getContext()));
     }
     if (teamGroupOf(op) == TeamGroup::Scope && divergence.isSteered(op))
       return op->emitError() << "all threads of the barrier's group must get here, but that "

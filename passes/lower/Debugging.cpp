@@ -64,7 +64,7 @@ static LogicalResult lowerPrint(tile::PrintOp op, Lowering &b) {
     prefix += " [" + llvm::join(SmallVector<StringRef>(tile.getRank(), "%d"), ", ") + "]";
   }
 
-  b.when(op->hasAttr(tile::kInEachThread) ? Value() : b.holdsFirstCopy(shaped), [&] {
+  b.when(b.actsIn(op, shaped), [&] {
     Type i32 = b.getI32Type();
     Value slot;
     for (size_t reg = 0; reg < (coordinates.empty() ? 1 : coordinates[0].size()); ++reg) {

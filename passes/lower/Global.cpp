@@ -181,7 +181,7 @@ static LogicalResult lowerLoad(tile::LoadOp op, Lowering &b) {
 static LogicalResult lowerStore(tile::StoreOp op, Lowering &b) {
   Type type = op.getValue().getType();
   Access access(op, type, b);
-  Value isFirstCopy = op->hasAttr(tile::kInEachThread) ? Value() : b.holdsFirstCopy(type);
+  Value isFirstCopy = b.actsIn(op, type);
   for (ArrayRef<unsigned> run : access.runs) {
     SmallVector<Value> words = access.wordsIn(op.getValue(), run);
     Value condition = b.both(isFirstCopy, access.condition(run[0]));

@@ -161,6 +161,12 @@ Value Lowering::holdsFirstCopy(Type type) {
   return isa<TensorType>(type) ? threadLacks(tile::layoutOf(type).copyBits()) : isZero(thread());
 }
 
+Value Lowering::actsIn(Operation *op, Type type) {
+  if (op->hasAttr(tile::kInEachThread))
+    return {};
+  return op->hasAttr(tile::kInEachWarp) ? threadLacks(kWarpSize - 1) : holdsFirstCopy(type);
+}
+
 Elements Lowering::coordinates(const RegisterLayout &layout, unsigned dim) {
   Basis columns;
   for (Bits index : layout.threads())

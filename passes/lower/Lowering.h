@@ -100,6 +100,8 @@ public:
   /// An i1: whether the thread holds the first copy of the elements of a scalar or tile of `type`.
   /// Null if all threads do.
   Value holdsFirstCopy(Type type);
+  /// The same for the operands of an op that may differ between warps or threads.
+  Value actsIn(mlir::Operation *op, Type type);
   /// The i32 coordinate along `dim` of the element in each register.
   Elements coordinates(const RegisterLayout &layout, unsigned dim);
   void scopeBarrier();

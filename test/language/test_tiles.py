@@ -263,7 +263,8 @@ def test_each_thread_stores_a_scalar_that_depends_on_it(device):
             by_warp[tw.warp_id()] = 10 + tw.warp_id()
         by_thread[tw.warp_id(), tw.lane_id()] = 32 * tw.warp_id() + tw.lane_id()
         if tw.warp_id() == 2:
-            once[0] = 5
+            for i in range(by_warp.shape[0] + 2):  # One lane stores, so they stay in order.
+                once[0] = i
 
     by_warp, by_thread, once = (np.zeros(shape, np.int32) for shape in (4, (4, 32), 1))
     device.run(kernel, 1, by_warp, by_thread, once)
@@ -309,3 +310,22 @@ def test_reshaping_a_swizzled_buffer_across_an_odd_factor(device, shape, new):
     out = np.zeros(new, np.int16)
     device.run(kernel, 1, x, out)
     assert (out == x.reshape(new)).all()
+
+
+def test_updates_in_place_beside_unrelated_stores_are_no_race():
+    @tw.kernel
+    def kernel(x, small, y):
+        small.store(0, tw.sin(small.load(0, 32)))
+        for i in range(x.shape[0]):
+            if x[i] > 1:
+                x[i] = 1
+            y.store(i * 256, tw.sin(y.load(i * 256, 256)))
+        tw.barrier()
+        for i in range(x.shape[0]):
+            largest = tw.max(y.load(i * 256, 256))
+            if largest > x[i]:
+                x[i] = largest
+
+    x, small, y = np.float32([0, 3, 2]), np.ones(32, np.float32), np.ones(768, np.float32)
+    kernel.simulate[1](x, small, y)
+    assert np.allclose(x, [np.sin(1), 1, 1]) and np.allclose([*small, *y], np.sin(1))

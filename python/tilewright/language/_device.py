@@ -45,7 +45,7 @@ def lane_id() -> Tile:
 
     Added to a tile, it shows which lane holds each element. All threads must reach every operation on
     tiles, so keep those out of branches on it. If the store or the print of a scalar depends on it, each
-    thread that gets there does its own.
+    thread that gets there does its own; if only on `warp_id`, each warp.
     """
     return _thread_id() & 31
 

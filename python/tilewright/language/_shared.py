@@ -155,7 +155,7 @@ class SharedBuffer(Value):
                     return self.reinterpret(extents, self.dtype, layout=self.layout)
                 raise KernelError(
                     f"reshaping {self} to {list(extents)} moves an odd factor across the swizzle; give the "
-                    "buffer a tw.SwizzledLayout with max_phase=1, or rows no wider than its swizzle"
+                    "buffer a tw.SwizzledLayout with max_phase=1, or load it and reshape the tile"
                 )
         return _view("reshape", [self], extents, self.dtype, layout)
 
