@@ -17,19 +17,7 @@ from . import _races
 from ._clocks import IN_FLIGHT
 from ._errors import RaceError
 from ._lanes import Lanes
-from ._stamps import (
-    AGENT,
-    ALIAS,
-    ASYNC,
-    CP_ASYNC,
-    GENERIC,
-    PROXY,
-    SITE,
-    STRONG,
-    TICK_SHIFT,
-    WRITE,
-    Touch,
-)
+from ._stamps import AGENT, ALIAS, ASYNC, CP_ASYNC, GENERIC, PROXY, SITE, STRONG, TICK_SHIFT, WRITE, Touch
 from ._types import Array
 
 # Marks say what kinds of entries the logs may hold for a cell.
@@ -257,11 +245,10 @@ class Shadow:
         """
         kind = touch.stamp & (STRONG | WRITE)
         is_copy_out = self.is_global and touch.stamp & PROXY == ASYNC  # Its writes need the fence too.
-        if (not kind & WRITE or is_copy_out) and self._proxies.intersection(
-            _NEEDS_FENCE[touch.stamp & PROXY]
-        ):
+        earlier = _NEEDS_FENCE[touch.stamp & PROXY] if is_copy_out or not kind & WRITE else ()
+        if self._proxies.intersection(earlier):
             kinds = stamps & (PROXY | WRITE)
-            first, *others = (kinds == proxy | WRITE for proxy in _NEEDS_FENCE[touch.stamp & PROXY])
+            first, *others = (kinds == proxy | WRITE for proxy in earlier)
             fenced = first | others[0] if others else first
         else:
             fenced = None
@@ -271,16 +258,10 @@ class Shadow:
             late = _races.still_unordered(touch, stamps, owners, late)
             if unchanged is not None and np.count_nonzero(late):
                 late &= ~self._are_copies(touch, len(cells), stamps, owners, unchanged())
-            if (
-                owners is not None
-                and touch.threads is not None
-                and not kind & STRONG
-                and np.count_nonzero(late)
-            ):
-                ours, report = (
-                    owners == touch.x.cluster.serial,
-                    partial(self._race_within, touch.x, self._shift),
-                )
+            is_plain = touch.threads is not None and not kind & STRONG
+            if owners is not None and is_plain and np.count_nonzero(late):
+                ours = owners == touch.x.cluster.serial
+                report = partial(self._race_within, touch.x, self._shift)
                 late &= ~touch.x.cluster.updates.set_aside(touch, cells, stamps, ours, late, report)
             if np.count_nonzero(late):
                 i = int(late.argmax())
