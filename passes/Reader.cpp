@@ -1,5 +1,6 @@
 #include "passes/Reader.h"
 
+#include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/SmallVector.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
@@ -67,8 +68,7 @@ std::vector<Token> tokenize(StringRef text) {
 
 /// MLIR finds the end of `#name<...>` and `!name<...>` by counting brackets and quotes, even those
 /// in comments. So the comments in there become spaces.
-void blankInnerComments(std::string &text) {
-  std::vector<Token> tokens = tokenize(text);
+void blankInnerComments(std::string &text, llvm::ArrayRef<Token> tokens) {
   size_t open = 0, depth = 0;
   for (size_t i = 1; i < tokens.size(); ++i) {
     StringRef token = tokens[i].text, previous = tokens[i - 1].text;
@@ -88,7 +88,7 @@ void blankInnerComments(std::string &text) {
 
 class Rewriter {
 public:
-  explicit Rewriter(StringRef text) : text(text), tokens(tokenize(text)) {}
+  Rewriter(StringRef text, std::vector<Token> tokens) : text(text), tokens(std::move(tokens)) {}
 
   /// Respells the ops that our MLIR knows under another name, or without some newer flag.
   void respell() {
@@ -243,8 +243,9 @@ std::string normalizeSource(StringRef text, StringRef fileName) {
   for (size_t at = 0; at < lines.size(); ++at)
     if (lines[at] == '\r' && lines[at + 1] != '\n') // A carriage return alone ends a line too.
       lines[at] = '\n';
-  blankInnerComments(lines);
-  Rewriter rewriter(lines);
+  std::vector<Token> tokens = tokenize(lines);
+  blankInnerComments(lines, tokens);
+  Rewriter rewriter(lines, std::move(tokens));
   rewriter.respell();
   if (!fileName.empty())
     rewriter.locate(fileName);

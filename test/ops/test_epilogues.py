@@ -330,6 +330,7 @@ def test_bad_epilogues():
         (TypeError, "no option 'round'", lambda: ep.relu(ep.acc, mask=bits, round="up")),
         (TypeError, r"pass ep.apply\(function", lambda: tw.exp),
         (tw.CompileError, "keep it elementwise", lambda: ep.apply(lambda x: tw.sum(x, axis=1), ep.acc)),
+        (tw.CompileError, "from the shapes", lambda: ep.apply(lambda x: x.reshape(-1), ep.acc)),
         (TypeError, "returns nothing", lambda: lambda acc: None),
         (ValueError, "over 256 nodes", lambda: sum([ep.acc] * 2000)),
         (tw.CompileError, "test_epilogues.py.*tw.exp", lambda: ep.apply(lambda x: math.exp(x), ep.acc)),

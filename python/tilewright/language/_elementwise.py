@@ -38,9 +38,10 @@ def elementwise(what: str, piece: str, *free: Tile) -> Iterator[None]:
                 "from that; keep it elementwise, and do the rest in a kernel of its own"
             )
         is_control_flow = len(new.regions) and not name  # Its body may use any tile.
-        (known.update if are_known(operands) and not is_control_flow else known.difference_update)(
-            new.results
-        )
+        if are_known(operands) and not is_control_flow:
+            known.update(new.results)
+        else:
+            known.difference_update(new.results)  # An erased value may have had the same address.
 
     watchers = current().watchers
     watchers.append(watch)

@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tilewright.language._objects import fields_of
+from tilewright.language._trace import KernelError
 from tilewright.ops._arrays import known
-from tilewright.ops._fused import tree_of
-from tilewright.ops.epilogue import _WRITES, Expression
+from tilewright.ops.epilogue import _WRITES, Expression, acc
 from tilewright.runtime._arrays import note_write
 
 _SIMPLE = frozenset([type(None), bool, int, float, str])
@@ -28,7 +28,7 @@ def adapted[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
         if callable(keywords.get("epilogue")):
-            keywords["epilogue"] = tree_of(keywords["epilogue"])
+            keywords["epilogue"] = _tree_of(keywords["epilogue"])
         torch = sys.modules.get("torch")
         if torch is not None and (torch.compiler.is_compiling() or not _may_bypass(torch, args, keywords)):
             from tilewright.ops import _torch
@@ -37,6 +37,19 @@ def adapted[**P, R](function: Callable[P, R]) -> Callable[P, R]:
         return function(*map(known, args), **{key: known(value) for key, value in keywords.items()})
 
     return call
+
+
+def _tree_of(epilogue: Callable[[Expression], Any]) -> Any:
+    """An epilogue may be given as a function of the accumulator."""
+    try:
+        tree = epilogue(acc)
+    except KernelError:
+        raise TypeError(
+            "the epilogue is a function in the kernel language; pass ep.apply(function, ep.acc)"
+        ) from None
+    if tree is None:
+        raise TypeError("the epilogue's function returns nothing; return an expression, such as ep.relu(acc)")
+    return tree
 
 
 def _may_bypass(torch: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.language._trace import KernelError
 from tilewright.ops import _arrays
 from tilewright.ops import epilogue as ep
 from tilewright.ops._epilogue_steps import Fused, registers_for
@@ -68,31 +67,16 @@ class _Walk:
         return number
 
 
-def tree_of(epilogue: Any) -> Any:
-    """An epilogue may be given as a function of the accumulator."""
-    if not callable(epilogue):
-        return epilogue
-    try:
-        tree = epilogue(ep.acc)
-    except KernelError:
-        raise TypeError(
-            "the epilogue is a function in the kernel language; pass ep.apply(function, ep.acc)"
-        ) from None
-    if tree is None:
-        raise TypeError("the epilogue's function returns nothing; return an expression, such as ep.relu(acc)")
-    return tree
-
-
 def make_epilogue(
     out: Any, *, c: Any, alpha: Any, beta: Any, bias: Any, epilogue: Any, a: Any, b: Any
 ) -> Fused:
-    """The arguments are those of `gemm`.
+    """The arguments are those of `gemm`, with an epilogue's function already called.
 
     Raises:
         TypeError: Something is no array of the right kind, or no expression.
         ValueError: A shape does not fit, or an output overlaps another array.
     """
-    tree = ep.acc if epilogue is None else tree_of(epilogue)
+    tree = ep.acc if epilogue is None else epilogue
     roots = tree if isinstance(tree, (tuple, list)) and tree else (tree,)
     if any(type(root) is not Expression for root in roots):
         raise TypeError(

@@ -159,7 +159,9 @@ class Descriptor(NamedTuple):
 
     def _host_spare(self, array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
         """Each array has its own, or two stores would race. It lives as long as the array's memory."""
-        owner = array.base if isinstance(array.base, np.ndarray) else array
+        from tilewright.sim._arguments import owner_of
+
+        owner = owner_of(array)
         key = id(owner), array.ctypes.data, self.use == "load", self.spare_byte
         if key not in _host_spares:
             _host_spares[key] = _aligned_bytes(UNIT, self.spare_byte)

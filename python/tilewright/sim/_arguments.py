@@ -20,7 +20,7 @@ _addressed: dict[tuple[int, int, bool], weakref.ref[Array]] = {}
 _multicasts: weakref.WeakSet[Multicast] = weakref.WeakSet()
 
 
-def _owner(array: Array) -> Array:
+def owner_of(array: Array) -> Array:
     while isinstance(array.base, np.ndarray):
         array = array.base
     return array
@@ -31,12 +31,12 @@ def span(array: Array, overhang: int = 0) -> tuple[int, int]:
     if not array.size:
         return array.ctypes.data, array.ctypes.data
     low, high = np.lib.array_utils.byte_bounds(array)
-    return low, max(high, min(high + overhang, np.lib.array_utils.byte_bounds(_owner(array))[1]))
+    return low, max(high, min(high + overhang, np.lib.array_utils.byte_bounds(owner_of(array))[1]))
 
 
 def expose(array: Array, overhang: int = 0) -> None:
     key = (*span(array, overhang), bool(array.flags.writeable))
-    _addressed[key] = weakref.ref(_owner(array), lambda _: _addressed.pop(key, None))
+    _addressed[key] = weakref.ref(owner_of(array), lambda _: _addressed.pop(key, None))
 
 
 def address(array: Array | Multicast) -> int:

@@ -25,7 +25,7 @@ _LONGEST_SLEEP_NS = 1_000_000
 @instruction("bra")
 def _branch(decoder: Decoder, modifiers: Modifiers) -> Run:
     modifiers.take("uni")
-    target = decoder.op.target = decoder.target(decoder.take(1)[0])
+    target = decoder.target(decoder.take(1)[0])
     decoder.op.jumps = [target]
     return lambda x: (x.bits, target.pc)
 

@@ -304,9 +304,9 @@ def _only_retries(ops: list[Op], wait: Op) -> bool:
     pc = wait.pc + 1
     for _ in range(3):
         op = ops[pc]
-        if op.target is None or op.guard not in (None, wait.writes[0]):
+        if not (op.jumps and op.opcode.startswith("bra")) or op.guard not in (None, wait.writes[0]):
             break
-        pc = op.target.pc if op.guard is None or op.negated else pc + 1
+        pc = op.jumps[0].pc if op.guard is None or op.negated else pc + 1
     return pc == wait.pc
 
 

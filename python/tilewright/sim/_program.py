@@ -28,7 +28,7 @@ class Op:
 
     __slots__ = (
         "callers", "gathers", "guard", "is_move", "is_pure", "is_target", "jumps", "line", "members",
-        "negated", "opcode", "pc", "ptx_line", "reads", "run", "target", "text", "writes",
+        "negated", "opcode", "pc", "ptx_line", "reads", "run", "text", "writes",
     )  # fmt: skip
     run: Run
 
@@ -41,8 +41,7 @@ class Op:
         self.negated = False
         self.reads: list[int] = []
         self.writes: list[int] = []
-        self.target: Target | None = None  # of a plain branch
-        self.jumps: list[Target] | None = None  # of any jump; empty if it ends the thread
+        self.jumps: list[Target] | None = None  # where a jump can go; empty if it ends the thread
         self.is_target = False  # of a branch, so diverged threads may meet here
         self.is_pure = False  # touches registers alone
         self.is_move = False  # copies registers, which ptxas does by renaming
