@@ -71,6 +71,24 @@ def reduce_into_unfenced_zeros(x, out, faulty):
     tw.tma_reduce(out, (0, 0), buffer)
 
 
+@tw.kernel(cluster_size=2)
+def multicast_of_different_tiles(x, out, faulty):
+    ring = tw.Pipeline(1, multicast=True, tile=(SHAPE, x.dtype))
+    with ring.produce() as stage:
+        tw.tma_load(x, (tw.program_id() * faulty, 0), stage.tile, multicast=True)
+    with ring.consume() as stage:
+        out.store((0, 0), stage.tile.load())
+
+
+@tw.kernel(cluster_size=2)
+def multicast_of_different_bytes(x, out, faulty):
+    ring = tw.Pipeline(1, multicast=True, tile=(SHAPE, x.dtype, row_major(2)))
+    with ring.produce() as stage:
+        tw.bulk_load(x.ptr + tw.program_id() * faulty * 4, stage.tile, multicast=True)
+    with ring.consume() as stage:
+        out.store((0, 0), stage.tile.load())
+
+
 @tw.kernel(num_warps=8)
 def release_before_the_read(x, out, faulty):
     ring = tw.Pipeline(1, tile=(SHAPE, x.dtype))
@@ -204,6 +222,8 @@ def a_slot_past_the_last(x, out, faulty):
         (signal_a_block_that_exits, tw.sim.AccessError, "exited"),
         (multicast_into_a_slot_in_use, tw.sim.RaceError, "multicast"),
         (reduce_into_unfenced_zeros, tw.sim.RaceError, "proxy fence is missing"),
+        (multicast_of_different_tiles, tw.sim.AccessError, r"ask for \[0, 0\] and \[1, 0\]"),
+        (multicast_of_different_bytes, tw.sim.AccessError, "ask for different addresses"),
         (load_off_16_bytes, tw.sim.AccessError, "multiple of 16 bytes"),
         (store_before_the_tensor, tw.sim.AccessError, "negative coordinates"),
         (bulk_size_off_16_bytes, tw.sim.AccessError, "multiple of 16, not 1020"),

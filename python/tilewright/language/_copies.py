@@ -9,6 +9,7 @@ from tilewright.language import _dtypes as types
 from tilewright.language._arithmetic import clamp, where
 from tilewright.language._convert import as_constant, as_integer, as_mask, broadcast_to, cast, describe
 from tilewright.language._descriptors import Descriptor, as_buffer, check_element, locate, plan
+from tilewright.language._expectations import expect, is_called_by_user
 from tilewright.language._layouts import LayoutLike, pin
 from tilewright.language._mbarriers import Mbarrier, as_int32, cluster_rank, cluster_size
 from tilewright.language._memory import EVICTIONS, _hints
@@ -157,6 +158,13 @@ def _by_first_of(group: _Group) -> Iterator[None]:
         op("scf.yield")
 
 
+def _expect_alike(group: _Group, address: Tile | int, *numbers: Any) -> None:
+    """Has the simulator check that the blocks of a group ask for the same data."""
+    given = [as_integer(number, "a position") for number in (group.mask, *numbers)]
+    mask, *wide = (cast(x, types.int64) if isinstance(x, Tile) else x for x in given)
+    expect("multicast", mask, address, *wide)
+
+
 def _signal(barrier: Mbarrier | None, buffer: SharedBuffer, size: Index, group: _Group) -> list[Any]:
     """The operands that name the barrier of a load. A pipeline's is told to expect the bytes."""
     if barrier is not None:
@@ -228,6 +236,8 @@ def tma_load(
     group = _group(multicast)
     signal = _signal(barrier, as_buffer(buffer), buffer.nbytes, group)
     starts = list(_sequence(at))
+    if group.size > 1 and is_called_by_user():
+        _expect_alike(group, source.ptr if isinstance(source, Tensor) else 0, *starts[:5])
     if group.size > 1 and not isinstance(source, Descriptor) and (share := _share(buffer, group)):
         buffer, offsets = share
         padded = [0] * (len(starts) - len(offsets)) + offsets
@@ -319,6 +329,8 @@ def bulk_load(
     """
     size, group, (policy, named) = _span(pointer, buffer, count), _group(multicast), _policy(evict)
     signal = _signal(barrier, buffer, buffer.nbytes if size is None else size, group)
+    if group.size > 1 and is_called_by_user():
+        _expect_alike(group, pointer, buffer.nbytes if size is None else size)
     with _by_first_of(group):
         _segmented("hopper.bulk_load", [pointer, buffer, *signal, size, group.mask, policy], evict=named)
 

@@ -1,19 +1,18 @@
 """Rules that only run-time values can break. They go into the PTX as comments, which the simulator checks."""
 
+import itertools
 import sys
 
 from tilewright.language._tile import Tile
 from tilewright.language._trace import op
 
 
-def expect(rule: str, value: Tile, *constants: int) -> None:
-    """Adds the comment `// tw.expect.rule value, constants`."""
-    op(
-        "tile.inline_ptx",
-        [value],
-        text=f"// tw.expect.{rule} {', '.join(['$0', *map(str, constants)])}",
-        pack=1,
-    )
+def expect(rule: str, *operands: Tile | int) -> None:
+    """Adds the comment `// tw.expect.rule operands`."""
+    values = [x for x in operands if isinstance(x, Tile)]
+    numbers = itertools.count()
+    words = [f"${next(numbers)}" if isinstance(x, Tile) else str(x) for x in operands]
+    op("tile.inline_ptx", values, text=f"// tw.expect.{rule} {', '.join(words)}", pack=1)
 
 
 def is_called_by_user() -> bool:

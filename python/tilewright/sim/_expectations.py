@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from ._decoder import Decoder
 from ._errors import AccessError
 from ._memory import locate_range
 from ._program import Modifiers, Run, instruction
 from ._tensor_map import BYTES, decode_map
-from ._types import SIZES
+from ._types import SIZES, WARP, members
 
 if TYPE_CHECKING:
     from ._lanes import Lanes
@@ -28,6 +31,32 @@ def _position(decoder: Decoder, modifiers: Modifiers) -> Run:
         if (wrong := (values < 0) | (values > last) | (values % step != 0)).any():
             at = int(wrong.argmax())
             raise x.error(AccessError, f"this {what} {values[at]} of a buffer; choose {allowed}", at)
+
+    return run
+
+
+@instruction("tw.expect.multicast")
+def _same_in_group(decoder: Decoder, modifiers: Modifiers) -> Run:
+    mask, *sources = (decoder.source(text, "s64") for text in decoder.take(2, 8))
+
+    def run(x: Lanes) -> None:
+        masks, *columns = (x.known("s64", register, "an address") for register in (mask, *sources))
+        for at in np.flatnonzero(x.ids % WARP == 0).tolist():
+            key, ranks = (x.block.op, int(x.ids[at]), int(masks[at])), list(members(int(masks[at]) & 0xFFFF))
+            queues = x.cluster.multicasts.setdefault(key, defaultdict(deque))
+            queues[x.block.rank].append([int(column[at]) for column in columns])
+            if not ranks or not all(queues[rank] for rank in ranks):
+                continue
+            first, *others = (queues[rank].popleft() for rank in ranks)
+            for rank, other in zip(ranks[1:], others, strict=True):
+                if other != first:
+                    places = f"{first[1:]} and {other[1:]}" if first[0] == other[0] else "different addresses"
+                    raise x.error(
+                        AccessError,
+                        f"the blocks of ranks {ranks[0]} and {rank} multicast this load, but ask for {places}; "
+                        "multicast only what all blocks of the group load alike",
+                        at,
+                    )
 
     return run
 
