@@ -195,14 +195,32 @@ Expected<SharedLayout> SharedLayout::reshaped(const Shape &result) const {
     });
   };
   if (radix(rowMajor) != radix(plain))
-    return problem("reshaping {0} to {1} moves an odd factor, which only an unswizzled row-major "
-                   "buffer allows; give the buffer that layout",
+    return problem("reshaping {0} to {1} moves an odd factor across the swizzle; give the buffer "
+                   "an unswizzled row-major layout, or load it and reshape the tile",
                    shapeText(shape.extents()), shapeText(result.extents()));
   SharedLayout layout{result, digits};
   for (Digit &digit : layout.digits)
     if (digit.oddOf >= 0)
       digit = plain.digits[llvm::find(rowMajor.digits, digit) - rowMajor.digits.begin()];
   return layout;
+}
+
+/// The address of each element, in row-major order.
+static SmallVector<int64_t> allAddresses(const SharedLayout &layout) {
+  AddressMap map = layout.addresses();
+  SmallVector<int64_t> addresses;
+  Coordinates at(layout.shape.rank());
+  for (int64_t left = layout.shape.elements(); left > 0; --left) {
+    addresses.push_back(map.addressOf(at));
+    for (unsigned dim = at.size(); dim-- > 0 && ++at[dim] == layout.shape.extents()[dim];)
+      at[dim] = 0;
+  }
+  return addresses;
+}
+
+bool SharedLayout::placesAlike(const SharedLayout &other) const {
+  constexpr int64_t kMostElements = 1 << 18; // More than shared memory has bytes.
+  return shape.elements() <= kMostElements && allAddresses(*this) == allAddresses(other);
 }
 
 } // namespace tilewright

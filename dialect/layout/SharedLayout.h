@@ -64,6 +64,10 @@ struct SharedLayout {
   /// The same memory under another shape, elements keeping their row-major number.
   Expected<SharedLayout> reshaped(const Shape &result) const;
 
+  /// Whether both put each row-major element at the same address, whatever their shapes. False
+  /// for layouts too large for shared memory.
+  bool placesAlike(const SharedLayout &other) const;
+
   bool operator==(const SharedLayout &other) const {
     return shape == other.shape && digits == other.digits;
   }

@@ -85,8 +85,14 @@ LogicalResult SharedReshapeOp::verify() {
     return emitOpError() << "turns " << from.elements() << " elements into " << to.elements()
                          << "; keep their number";
   Expected<SharedLayout> layout = source.getWholeLayout().reshaped(to);
-  if (!layout)
-    return report(layout.takeError(), [&] { return emitOpError(); });
+  if (!layout) {
+    // An odd factor may still move among digits that the swizzle leaves alone.
+    if (!source.getWholeLayout().placesAlike(getType().getWholeLayout()))
+      return report(layout.takeError(), [&] { return emitOpError(); });
+    llvm::consumeError(layout.takeError());
+    return verifyResult(
+        *this, SharedType::get(to.extents(), source.getElementType(), getType().getLayout()));
+  }
   return verifyResult(*this, SharedType::get(to.extents(), source.getElementType(),
                                              toAttribute(getContext(), *layout)));
 }

@@ -3,8 +3,6 @@
 import math
 from typing import Any, NoReturn
 
-import numpy as np
-
 from tilewright._errors import CompileError
 from tilewright._mlir import ir
 from tilewright.dialects import tile as dialect
@@ -151,8 +149,8 @@ class SharedBuffer(Value):
             numbers = [_number(basis, self.shape) for basis, _ in _digits(self.layout, self._whole)]
             layout = SharedLinearLayout([_coordinates(number, extents) for number in numbers])
             if not _are_equal(layout, layout, extents):
-                if _places_alike(self.layout, self.shape, extents):
-                    return self.reinterpret(extents, self.dtype, layout=self.layout)
+                layout = self.layout  # An odd factor moves. The op checks that no element does.
+            if not _are_equal(layout, layout, extents):
                 raise KernelError(
                     f"reshaping {self} to {list(extents)} moves an odd factor across the swizzle; give the "
                     "buffer a tw.SwizzledLayout with max_phase=1, or load it and reshape the tile"
@@ -187,21 +185,6 @@ def _digits(layout: LayoutLike, shape: _Extents) -> list[tuple[list[int], int]]:
         at = next(i for i in range(len(digits) + 1) if math.prod(r for _, r in digits[:i]) == odd["stride"])
         digits.insert(at, (odd["basis"], odd["count"]))
     return digits
-
-
-def _places_alike(layout: LayoutLike, source: _Extents, result: _Extents) -> bool:
-    """Whether a layout fits both shapes, and puts the same row-major element at each offset in them."""
-
-    def elements(shape: _Extents) -> Any:
-        found = np.zeros((1, len(shape)), np.int64)
-        for basis, radix in _digits(layout, shape):
-            steps = (
-                [found ^ basis] if radix == 2 else [found + np.multiply(basis, i) for i in range(1, radix)]
-            )
-            found = np.concatenate([found, *steps])
-        return np.ravel_multi_index(tuple(found.T), shape)
-
-    return _are_equal(layout, layout, result) and np.array_equal(elements(source), elements(result))
 
 
 def _row_major(rank: int) -> SwizzledLayout:
