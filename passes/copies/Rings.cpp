@@ -144,6 +144,8 @@ private:
   void rewrite(hopper::RingInitOp op, ImplicitLocOpBuilder &b) {
     auto counts = b.create<hopper::BarrierInitOp>(barriers, fullCount, op.getMulticast());
     counts.setUpperCount(freeCount);
+    if (auto alloc = barriers.getDefiningOp<tile::SharedAllocOp>())
+      nameParts(alloc, {"pipeline's barriers for produce()", "pipeline's barriers for release()"});
   }
 
   void rewrite(hopper::RingAcquireOp op, ImplicitLocOpBuilder &b) {

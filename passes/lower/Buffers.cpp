@@ -13,9 +13,13 @@ static LogicalResult lowerAlloc(tile::SharedAllocOp op, Lowering &b) {
   if (!offset)
     return op.emitOpError() << "has no address; run -tile-allocate-shared first";
   b.define(op, Buffer{b.ownOffset(op, *offset), b.i32(0)});
-  b.remark(op, "buffer",
-           llvm::json::Object{
-               {"offset", *offset}, {"bytes", op.getType().getBytes()}, {"owner", "buffer"}});
+  SmallVector<StringRef> parts = partsOf(op);
+  int64_t bytes = op.getType().getBytes() / int64_t(parts.size());
+  for (auto [i, part] : llvm::enumerate(parts))
+    b.remark(op, "buffer",
+             llvm::json::Object{{"offset", *offset + int64_t(i) * bytes},
+                                {"bytes", bytes},
+                                {"owner", part.str()}});
   return success();
 }
 

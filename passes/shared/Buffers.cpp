@@ -10,7 +10,7 @@ using namespace mlir;
 namespace tilewright {
 
 constexpr StringLiteral kOffsetAttr = "tile.offset", kSharedBytesAttr = "tile.shared_bytes";
-constexpr StringLiteral kCopyStrideAttr = "tile.copy_stride";
+constexpr StringLiteral kCopyStrideAttr = "tile.copy_stride", kPartsAttr = "tile.parts";
 
 static std::optional<int64_t> integerAttribute(Operation *op, StringRef name) {
   auto value = op->getAttrOfType<IntegerAttr>(name);
@@ -37,6 +37,21 @@ void placeCopies(Operation *op, int64_t offset, int64_t stride) {
 }
 
 int64_t copyStrideOf(Operation *op) { return integerAttribute(op, kCopyStrideAttr).value_or(0); }
+
+void nameParts(tile::SharedAllocOp op, ArrayRef<StringRef> names) {
+  op->setAttr(kPartsAttr, Builder(op).getStrArrayAttr(names));
+}
+
+SmallVector<StringRef> partsOf(tile::SharedAllocOp op) {
+  SmallVector<StringRef> names;
+  if (auto parts = op->getAttrOfType<ArrayAttr>(kPartsAttr))
+    for (Attribute part : parts)
+      if (auto name = dyn_cast<StringAttr>(part))
+        names.push_back(name);
+  if (names.empty())
+    names.push_back("buffer");
+  return names;
+}
 
 bool Lifetime::overlaps(const Lifetime &other) const {
   if (begin > end || other.begin > other.end)

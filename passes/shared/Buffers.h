@@ -17,6 +17,10 @@ void placeCopies(mlir::Operation *op, int64_t offset, int64_t stride);
 /// That stride; 0 outside such a role.
 int64_t copyStrideOf(mlir::Operation *op);
 
+/// Names the equal parts of an allocation, for messages. By default it is one "buffer".
+void nameParts(tile::SharedAllocOp op, ArrayRef<llvm::StringRef> names);
+SmallVector<llvm::StringRef> partsOf(tile::SharedAllocOp op);
+
 /// The buffers that an op declares to read, or to write.
 SmallVector<mlir::Value> buffersAccessedBy(mlir::Operation *op, bool writes);
 

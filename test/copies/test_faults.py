@@ -202,6 +202,17 @@ def a_stage_that_is_never_filled(x, out, faulty):
 
 
 @tw.kernel
+def a_stage_that_is_never_released(x, out, faulty):
+    ring = tw.Pipeline(1, tile=(SHAPE, x.dtype))
+    for _ in range(2):
+        with ring.produce() as stage:
+            tw.tma_load(x, (0, 0), stage.tile)
+        out.store((0, 0), ring.wait().tile.load())
+        if not faulty:
+            ring.release()
+
+
+@tw.kernel
 def a_slot_past_the_last(x, out, faulty):
     buffer = tw.shared(SHAPE, x.dtype, slots=2)[tw.where(faulty, 2, 1)]
     buffer.store(x.load((0, 0), SHAPE))
@@ -228,7 +239,12 @@ def a_slot_past_the_last(x, out, faulty):
         (store_before_the_tensor, tw.sim.AccessError, "negative coordinates"),
         (bulk_size_off_16_bytes, tw.sim.AccessError, "multiple of 16, not 1020"),
         (bulk_copy_past_the_array, tw.sim.AccessError, "out of bounds"),
-        (a_stage_that_is_never_filled, tw.sim.DeadlockError, "0 of 1 arrivals"),
+        (a_stage_that_is_never_filled, tw.sim.DeadlockError, r"barriers for produce\(\).* 0 of 1 arrivals"),
+        (
+            a_stage_that_is_never_released,
+            tw.sim.DeadlockError,
+            r"byte 0 of the pipeline's barriers for release",
+        ),
         (a_slot_past_the_last, tw.sim.AccessError, "takes slot 2 of a buffer"),
     ],
     ids=lambda value: value.__name__ if isinstance(value, tw.KernelFunction) else "",
