@@ -36,6 +36,17 @@ def in_a_stage(fill, **options):
     return body
 
 
+def role_as_a_statement(x):
+    tw.Role(load, x)
+
+
+def step_as_a_statement(name, *args):
+    def body(x):
+        getattr(tw.Pipeline(2), name)(*args)
+
+    return body
+
+
 def too_few_consumers(x):
     ring = tw.Pipeline(2, consumers=2)
     ring.release()
@@ -131,6 +142,11 @@ MISTAKES = [
     (lambda x: tw.atomic("add", x.ptr + tw.warp_id(), 1), "an atomic on a scalar runs once for all threads"),
     (lambda x: tw.Pipeline(2, tile=((16, 64), x.dtype)).produce().tile, "until it is entered; write `with"),
     (lambda x: buffer_for(x, (2, 24, 128)).reshape(24, 256), "moves an odd factor across the swizzle"),
+    (lambda x: buffer_for(x, (24, 64)).reshape(64, 24), "moves an odd factor across the swizzle"),
+    (role_as_a_statement, "this role never starts; pass it to tw.roles"),
+    (step_as_a_statement("produce"), "does nothing until it is entered"),
+    (step_as_a_statement("consume"), "does nothing until it is entered"),
+    (step_as_a_statement("stream", 2, print), "does nothing until a loop runs over it"),
     (in_one_warp, "whether it runs depends on the warp"),
     (for_each_lane, "one thread does this for all, but whether"),
     (roles_in_a_loop, "a loop starts this role again"),

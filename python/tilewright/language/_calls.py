@@ -3,6 +3,7 @@
 import builtins
 import contextlib
 import functools
+import inspect
 import operator
 import sys
 from collections.abc import Callable
@@ -51,6 +52,9 @@ def function[F: Callable[..., Any]](helper: F) -> F:
     return call  # type: ignore[return-value]
 
 
+_MARKED = function(callable).__code__
+
+
 def callee(target: Any) -> Any:
     """What kernel code calls in place of `target`."""
     if isinstance(target, FunctionType):
@@ -72,6 +76,20 @@ def callee(target: Any) -> Any:
         return callee(target._inlined)
     call = getattr(type(target), "__call__", None)  # noqa: B004
     return MethodType(callee(call), target) if isinstance(call, FunctionType) else target
+
+
+def check_not_lazy(target: Any) -> None:
+    """Refuses a function whose body runs only when its result is used."""
+    if isinstance(target, MethodType):
+        target = target.__func__
+    if not isinstance(target, FunctionType):
+        return
+    if target.__code__ is _CONTEXT_MANAGER:
+        raise KernelError("this does nothing until it is entered; write `with ... as name:`")
+    if inspect.isgeneratorfunction(target):
+        raise KernelError("this does nothing until a loop runs over it; write `for ... in ...:`")
+    if target.__code__ is _MARKED:
+        check_not_lazy(target.__wrapped__)  # type: ignore[attr-defined]
 
 
 def _constructor(kind: Any) -> Any:

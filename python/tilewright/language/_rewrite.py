@@ -238,9 +238,9 @@ class Rewriter(ast.NodeTransformer):
     def visit_ClassDef(self, node: ast.ClassDef) -> Any:
         return node  # Its methods are rewritten when they are called.
 
-    def visit_Call(self, node: ast.Call) -> Any:
+    def visit_Call(self, node: ast.Call, through: str = "callee") -> Any:
         self.generic_visit(node)
-        node.func = _expression(node.func, "_tw_.callee(FUNCTION)", FUNCTION=node.func)
+        node.func = _expression(node.func, f"_tw_.{through}(FUNCTION)", FUNCTION=node.func)
         return node
 
     def visit_comprehension(self, node: ast.comprehension) -> Any:
@@ -254,6 +254,9 @@ class Rewriter(ast.NodeTransformer):
         return node
 
     def visit_Expr(self, node: ast.Expr) -> Any:
+        if isinstance(node.value, ast.Call):
+            self.visit_Call(node.value, through="for_effect")
+            return node
         if not isinstance(node.value, ast.YieldFrom):
             return self.generic_visit(node)
         loop = _template(node, "for _tw_item in ITEMS:\n    yield _tw_item", ITEMS=node.value.value)[0]

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from tilewright.language._branches import Branch, Frame, both, choose, compare, either, negate
-from tilewright.language._calls import callee
+from tilewright.language._calls import callee, check_not_lazy
 from tilewright.language._convert import describe
 from tilewright.language._debug import device_assert
 from tilewright.language._loops import ForLoop, WhileLoop
 from tilewright.language._merge import ANYTHING
+from tilewright.language._roles import Role
 from tilewright.language._tile import Tile
 from tilewright.language._trace import KernelError
 from tilewright.language._unrolling import watched
@@ -26,6 +27,7 @@ __all__ = [
     "choose",
     "compare",
     "either",
+    "for_effect",
     "negate",
     "raising",
     "refuse",
@@ -60,6 +62,14 @@ def check(condition: Any, message: Callable[[], Any]) -> None:
         device_assert(condition, str(message()))
     elif not condition:
         raise KernelError(f"assertion failed: {message()}")
+
+
+def for_effect(function: Any) -> Any:
+    """`callee`, for a call whose result is dropped. Some calls would then do nothing."""
+    if function is Role:
+        raise KernelError("this role never starts; pass it to tw.roles(...)")
+    check_not_lazy(function)
+    return callee(function)
 
 
 def raising(frame: Frame) -> None:
