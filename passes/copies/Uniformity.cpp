@@ -37,14 +37,25 @@ static bool dropsTheLane(OpOperand &use) {
          matchPattern(use.getOwner()->getOperand(1), m_ConstantInt(&shift)) && shift.uge(kLaneBits);
 }
 
+static bool mentions(tile::InlinePtxOp op, ArrayRef<StringRef> words) {
+  return llvm::any_of(words, [&](StringRef word) { return op.getText().contains(word); });
+}
+
 namespace {
 
-/// What depends on `tile.thread_id` or, with `withinWarps`, on its lane. Inline PTX hides what it
-/// does, and is not followed.
+/// What depends on the thread or, with `withinWarps`, on its lane. Inline PTX hides what it does.
+/// So `throughPtx` finds all that may vary, and without it what surely does.
 class Divergence {
 public:
-  explicit Divergence(tile::KernelOp kernel, bool withinWarps = false) {
+  Divergence(tile::KernelOp kernel, bool throughPtx, bool withinWarps = false)
+      : throughPtx(throughPtx) {
     kernel.walk([&](tile::ThreadIdOp op) { varying.insert(op.getResult()); });
+    if (throughPtx)
+      kernel.walk([&](tile::InlinePtxOp op) {
+        if (mentions(op, {"%tid", "%lane", "elect.", "atom."}) ||
+            (!withinWarps && mentions(op, {"%warpid"})))
+          spread(op.getResults());
+      });
     for (size_t next = 0; next < varying.size(); ++next)
       for (OpOperand &use : varying[next].getUses())
         if (!withinWarps || !dropsTheLane(use))
@@ -83,10 +94,11 @@ private:
       steer(user->getParentOp());
     else if (isa<scf::SCFDialect>(user->getDialect()))
       spread(successorsOf(use));
-    else if (!isa<tile::InlinePtxOp>(user) && teamGroupOf(user) != TeamGroup::Scope)
+    else if ((throughPtx || !isa<tile::InlinePtxOp>(user)) && teamGroupOf(user) != TeamGroup::Scope)
       spread(user->getResults());
   }
 
+  bool throughPtx;
   llvm::SetVector<Value> varying;
   DenseSet<Operation *> steered;
 };
@@ -122,14 +134,15 @@ static LogicalResult checkOwnIndex(hopper::TeamOpenOp open, const Divergence &di
 }
 
 LogicalResult checkUniformity(tile::KernelOp kernel) {
-  Divergence divergence(kernel), lanes(kernel, /*withinWarps=*/true);
+  Divergence divergence(kernel, /*throughPtx=*/false), threads(kernel, /*throughPtx=*/true),
+      lanes(kernel, /*throughPtx=*/true, /*withinWarps=*/true);
   bool hasPtx = false;
   kernel.walk([&](tile::InlinePtxOp op) { hasPtx |= !op.getText().starts_with("// tw.expect."); });
   WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
     if (isLeadersWork(op))
       return checkLeadersWork(op, divergence);
     if (isa<tile::StoreOp, tile::PrintOp, tile::AtomicRmwOp, tile::AtomicCasOp>(op) &&
-        isOnScalars(op) && divergence.affects(op)) {
+        isOnScalars(op) && threads.affects(op)) {
       if (!isa<tile::StoreOp, tile::PrintOp>(op))
         return op->emitError() << "an atomic on a scalar runs once for all threads, but this "
                                   "depends on the warp or the lane; let all threads make the same "

@@ -271,6 +271,18 @@ def test_each_thread_stores_a_scalar_that_depends_on_it(device):
     assert (by_warp.tolist(), by_thread.ravel().tolist(), once[0]) == ([10, 11, 12, 13], [*range(128)], 5)
 
 
+def test_a_scalar_store_may_depend_on_the_thread_through_inline_ptx(device):
+    @tw.kernel
+    def kernel(by_argument, by_register):
+        if tw.inline_ptx("popc.b32 $0, $1;", tw.lane_id(), dtype=tw.int32) == 5:
+            by_argument[tw.warp_id()] = 1
+        by_register[tw.inline_ptx("mov.u32 $0, %tid.x;", dtype=tw.int32)] = 1
+
+    by_argument, by_register = np.zeros(4, np.int32), np.zeros(128, np.int32)
+    device.run(kernel, 1, by_argument, by_register)
+    assert by_argument.all() and by_register.all()
+
+
 def test_each_thread_prints_a_scalar_that_depends_on_it():
     @tw.kernel
     def kernel():
