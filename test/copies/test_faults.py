@@ -81,6 +81,25 @@ def multicast_of_different_tiles(x, out, faulty):
 
 
 @tw.kernel(cluster_size=2)
+def multicast_from_two_branches(x, out, faulty):
+    ring = tw.Pipeline(1, multicast=True, tile=(SHAPE, x.dtype))
+
+    def fetch(row):
+        with ring.produce() as stage:
+            tw.tma_load(x, (row, 0), stage.tile, multicast=True)
+        with ring.consume() as stage:
+            return stage.tile.load()
+
+    for trip in range(2):  # The blocks reach each branch on different trips.
+        if trip == tw.cluster_rank():
+            tile = fetch(1 - trip)
+            if trip == 1:
+                out.store((0, 0), tile)
+        else:
+            fetch(1 - trip + faulty)
+
+
+@tw.kernel(cluster_size=2)
 def multicast_of_different_bytes(x, out, faulty):
     ring = tw.Pipeline(1, multicast=True, tile=(SHAPE, x.dtype, row_major(2)))
     with ring.produce() as stage:
@@ -234,6 +253,7 @@ def a_slot_past_the_last(x, out, faulty):
         (multicast_into_a_slot_in_use, tw.sim.RaceError, "multicast"),
         (reduce_into_unfenced_zeros, tw.sim.RaceError, "proxy fence is missing"),
         (multicast_of_different_tiles, tw.sim.AccessError, r"ask for \[0, 0\] and \[1, 0\]"),
+        (multicast_from_two_branches, tw.sim.AccessError, r"ask for \[1, 0\] and \[2, 0\]"),
         (multicast_of_different_bytes, tw.sim.AccessError, "ask for different addresses"),
         (load_off_16_bytes, tw.sim.AccessError, "multiple of 16 bytes"),
         (store_before_the_tensor, tw.sim.AccessError, "negative coordinates"),

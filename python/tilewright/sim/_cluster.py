@@ -13,7 +13,7 @@ from ._decoder import Decoder
 from ._errors import AccessError, DeadlockError, Line, RaceError, SimulationError, StepLimitError
 from ._lanes import Lanes
 from ._ordering import Fences
-from ._program import AWAY, Flow, Modifiers, Op, Run, instruction
+from ._program import AWAY, Flow, Modifiers, Run, instruction
 from ._types import WARP, name_threads
 from ._updates import Updates
 
@@ -28,8 +28,8 @@ class Cluster:
         self.launch, self.index, self.serial = launch, index, serial
         self.clocks = Clocks(launch.agents, History(serial, launch.rank, launch.agents.per_block))
         self.fences, self.updates = Fences(), Updates(launch.dependence)
-        # By instruction, thread and mask: what each block has asked for, until the others have too.
-        self.multicasts: dict[tuple[Op, int, int], dict[int, deque[list[int]]]] = {}
+        # By thread and mask: what each block has asked for, until the others have too.
+        self.multicasts: dict[tuple[int, int], dict[int, deque[list[int]]]] = {}
         self.blocks = [Block(self, rank) for rank in range(launch.cluster_blocks)]
         self.spins = False  # in this round, a thread polled and saw no change
         self.waits_outside = False  # and what it polled is in global memory

@@ -42,7 +42,7 @@ def _same_in_group(decoder: Decoder, modifiers: Modifiers) -> Run:
     def run(x: Lanes) -> None:
         masks, *columns = (x.known("s64", register, "an address") for register in (mask, *sources))
         for at in np.flatnonzero(x.ids % WARP == 0).tolist():
-            key, ranks = (x.block.op, int(x.ids[at]), int(masks[at])), list(members(int(masks[at]) & 0xFFFF))
+            key, ranks = (int(x.ids[at]), int(masks[at])), list(members(int(masks[at]) & 0xFFFF))
             queues = x.cluster.multicasts.setdefault(key, defaultdict(deque))
             queues[x.block.rank].append([int(column[at]) for column in columns])
             if not ranks or not all(queues[rank] for rank in ranks):
@@ -54,7 +54,7 @@ def _same_in_group(decoder: Decoder, modifiers: Modifiers) -> Run:
                     raise x.error(
                         AccessError,
                         f"the blocks of ranks {ranks[0]} and {rank} multicast this load, but ask for {places}; "
-                        "multicast only what all blocks of the group load alike",
+                        "all blocks of the group must multicast the same tiles, in the same order",
                         at,
                     )
 
