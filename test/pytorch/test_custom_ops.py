@@ -171,6 +171,7 @@ class Window(NamedTuple):
 class Learned:
     parts: dict
     seed: int = 0x9E3779B97F4A7C15
+    factor = 1.0
 
     def __post_init__(self):
         self.factor = 2.0
@@ -179,12 +180,26 @@ class Learned:
         return scores * self.factor * self.parts["gain"][head]
 
 
-def test_a_score_object_that_needs_gradients_keeps_all_its_state(where):
+@pytest.mark.parametrize("how", ["eager", "compiled", "made inside"])
+def test_a_score_object_keeps_all_its_state(where, compiled, how):
     q, gain = randn(where, 1, 1, 8, 64), torch.full((1,), 0.25, device=where, requires_grad=True)
-    out = tw.ops.attention(q, q, q, score=Learned({"gain": gain}))
+    score = Learned({"gain": gain})
+    score.unhashable = {1, 2}
+
+    def attend(q):
+        return tw.ops.attention(q, q, q, score=Learned({"gain": gain}) if how == "made inside" else score)
+
+    out = (attend if how == "eager" else compiled(attend))(q)
     assert_near(out, functional.scaled_dot_product_attention(*[q.float()] * 3, scale=1 / 16))
     with pytest.raises(NotImplementedError, match="has no backward"):
         out.sum().backward()
+
+
+def test_a_score_object_that_contains_itself_is_refused(where):
+    q, score = randn(where, 1, 1, 8, 64, grad=True), Learned({})
+    score.parts["again"] = score
+    with pytest.raises(ValueError, match="contains itself"):
+        tw.ops.attention(q, q, q, score=score)
 
 
 def test_integers_and_flags_may_follow_from_shapes(where, compiled):

@@ -8,8 +8,8 @@ description of the rest, the recipe. The op gets the recipe's number, and puts t
 import dataclasses
 import enum
 import threading
-from collections.abc import Sequence
-from types import FunctionType
+from collections.abc import Hashable, Sequence
+from types import CodeType, FunctionType
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ import torch
 from tilewright.language._objects import fields_of
 from tilewright.ops import epilogue as ep
 
+_DEEPEST = 64  # Objects within objects.
 _recipes: list[Any] = []
 _numbers: dict[Any, int] = {}
 _lock = threading.Lock()
@@ -40,7 +41,11 @@ class Parts:
     def recipe(self, value: Any) -> int:
         return _number_of(self._describe(value))
 
-    def _describe(self, value: Any, written: bool = False) -> tuple[Any, ...]:
+    def _describe(self, value: Any, written: bool = False, depth: int = 0) -> tuple[Any, ...]:
+        if depth > _DEEPEST:
+            raise ValueError(
+                "a score object or an epilogue's argument contains itself; remove that reference"
+            )
         if isinstance(value, torch.Tensor):
             tensors = self.writes if written else self.reads
             tensors.append(value)
@@ -57,16 +62,15 @@ class Parts:
             return self._describe_node(value)
         if isinstance(value, (tuple, list)):
             kind = type(value) if hasattr(value, "_fields") else None
-            return "tuple", kind, *[self._describe(item) for item in value]
+            return "tuple", kind, *[self._describe(item, depth=depth + 1) for item in value]
         if isinstance(value, dict):
-            return "dict", *[(key, self._describe(item)) for key, item in value.items()]
+            return "dict", *[(key, self._describe(item, depth=depth + 1)) for key, item in value.items()]
         is_plain = value is None or isinstance(value, (int, str, torch.dtype, FunctionType))
         if not is_plain and dataclasses.is_dataclass(value):
-            names = [field.name for field in dataclasses.fields(value)]
-            if not torch.compiler.is_compiling():  # It cannot list the other attributes.
-                names = list(fields_of(value) or names)
-            fields = [(name, self._describe(getattr(value, name))) for name in names]
+            fields = [(name, self._describe(getattr(value, name), depth=depth + 1)) for name in _state(value)]
             return "object", type(value), *fields
+        if not is_plain and not torch.compiler.is_compiling() and not isinstance(value, Hashable):
+            return "held", _Held(value)
         return "constant", False, value  # With a flag, for True equals 1 and an enum's member as a key.
 
     def _describe_node(self, node: ep.Expression) -> tuple[Any, ...]:
@@ -79,6 +83,50 @@ class Parts:
         arguments = [self._describe(value, stores) for value in node._arguments]
         self._nodes.append(node)
         return "node", node._step, *arguments
+
+
+@dataclasses.dataclass(eq=False)
+class _Held:
+    """Lets an unhashable value be part of a recipe, by its identity."""
+
+    value: Any
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Held) and other.value is self.value
+
+
+def _state(value: Any) -> list[str]:
+    """The names of a dataclass object's attributes."""
+    names = [field.name for field in dataclasses.fields(value)]
+    if not torch.compiler.is_compiling():
+        return list(fields_of(value) or names)
+    # torch.compile cannot list the others, but it can look for a given one.
+    return names + [name for name in _other_names(type(value)) if name in value.__dict__]
+
+
+@torch.compiler.assume_constant_result
+def _other_names(kind: Any) -> tuple[str, ...]:
+    """The names that a dataclass or its code mentions, but for those of its fields."""
+    if not kind.__dictoffset__:
+        return ()
+    names, pending = (
+        set(),
+        [item for base in kind.__mro__[:-1] for pair in vars(base).items() for item in pair],
+    )
+    for item in pending:
+        if isinstance(item, str):
+            names.add(item)
+        elif isinstance(item, CodeType):
+            pending += [*item.co_names, *item.co_consts]
+        elif isinstance(item, FunctionType):
+            pending += [item.__code__, getattr(item, "__wrapped__", None)]
+        elif isinstance(item, property):
+            pending.append(item.fget)
+    names -= {field.name for field in dataclasses.fields(kind)}
+    return tuple(sorted(name for name in names if name.isidentifier() and not name.startswith("__")))
 
 
 @torch.compiler.assume_constant_result
@@ -107,6 +155,8 @@ def assemble(
         match kind:
             case "constant":
                 return rest[1]
+            case "held":
+                return rest[0].value
             case "leaf":
                 return getattr(ep, rest[0])
             case "tuple":
