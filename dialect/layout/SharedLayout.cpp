@@ -195,8 +195,8 @@ Expected<SharedLayout> SharedLayout::reshaped(const Shape &result) const {
     });
   };
   if (radix(rowMajor) != radix(plain))
-    return problem("reshaping {0} to {1} moves an odd factor across the swizzle; give the buffer "
-                   "an unswizzled row-major layout, or load it and reshape the tile",
+    return problem("reshaping {0} to {1} moves an odd factor, which this layout does not allow; "
+                   "give the buffer an unswizzled row-major one, or load it and reshape the tile",
                    shapeText(shape.extents()), shapeText(result.extents()));
   SharedLayout layout{result, digits};
   for (Digit &digit : layout.digits)

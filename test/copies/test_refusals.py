@@ -1,5 +1,7 @@
 """What TMA and cp.async cannot do is refused when the kernel is compiled, or else before it is launched."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -45,6 +47,15 @@ def step_as_a_statement(name, *args):
         getattr(tw.Pipeline(2), name)(*args)
 
     return body
+
+
+class Steps:
+    def __call__(self, x):
+        yield load(x)
+
+
+def object_as_a_statement(x):
+    functools.partial(Steps(), x)()
 
 
 def too_few_consumers(x):
@@ -141,9 +152,16 @@ MISTAKES = [
     (lambda x: load(x, at=(x[tw.lane_id(), 0].to(tw.int32), 0)), "does this for all, but its arguments"),
     (lambda x: tw.atomic("add", x.ptr + tw.warp_id(), 1), "an atomic on a scalar runs once for all threads"),
     (lambda x: tw.Pipeline(2, tile=((16, 64), x.dtype)).produce().tile, "until it is entered; write `with"),
-    (lambda x: buffer_for(x, (2, 24, 128)).reshape(24, 256), "moves an odd factor across the swizzle"),
-    (lambda x: buffer_for(x, (24, 64)).reshape(64, 24), "moves an odd factor across the swizzle"),
+    (
+        lambda x: buffer_for(x, (2, 24, 128)).reshape(24, 256),
+        "moves an odd factor, which this layout does not allow",
+    ),
+    (
+        lambda x: buffer_for(x, (24, 64)).reshape(64, 24),
+        "moves an odd factor, which this layout does not allow",
+    ),
     (role_as_a_statement, "this role never starts; pass it to tw.roles"),
+    (object_as_a_statement, "does nothing until a loop"),
     (step_as_a_statement("produce"), "does nothing until it is entered"),
     (step_as_a_statement("consume"), "does nothing until it is entered"),
     (step_as_a_statement("stream", 2, print), "does nothing until a loop runs over it"),

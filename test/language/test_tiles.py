@@ -310,11 +310,18 @@ def test_a_scalar_that_all_warps_use_is_overwritten_only_after_a_barrier(device)
     assert (length[0], rows.sum(1).tolist()) == (1, [512, 0])
 
 
-@pytest.mark.parametrize(("shape", "new"), [((8, 24, 64), (192, 64)), ((96, 32), (4, 24, 32))])
-def test_reshaping_a_swizzled_buffer_across_an_odd_factor(device, shape, new):
+@pytest.mark.parametrize(
+    ("shape", "new", "layout"),
+    [
+        ((8, 24, 64), (192, 64), None),
+        ((96, 32), (4, 24, 32), None),
+        ((48, 64), (2, 24, 64), tw.SwizzledLayout(8, 1, 8)),
+    ],
+)
+def test_reshaping_a_swizzled_buffer_across_an_odd_factor(device, shape, new, layout):
     @tw.kernel
     def kernel(x, out):
-        buffer = tw.shared(shape, x.dtype)
+        buffer = tw.shared(shape, x.dtype, layout=layout)
         buffer.store(x.load((0,) * len(shape), shape))
         out.store((0,) * len(new), buffer.reshape(new).load())
 

@@ -163,7 +163,7 @@ func.func @f(%a: !tile.shared<8x8xf32, #s>) {
 #s = #tile.swizzled<vec = 1, perPhase = 1, maxPhase = 1, order = [1, 0]>
 #w = #tile.mma_shared<swizzlingByteWidth = 128, elementBitWidth = 16>
 func.func @f(%a: !tile.shared<24x64xf16, #w>) {
-  // expected-error @below {{'tile.shared_reshape' op reshaping 24x64 to 64x24 moves an odd factor across the swizzle; give the buffer an unswizzled row-major layout, or load it and reshape the tile}}
+  // expected-error @below {{'tile.shared_reshape' op reshaping 24x64 to 64x24 moves an odd factor, which this layout does not allow; give the buffer an unswizzled row-major one, or load it and reshape the tile}}
   %b = tile.shared_reshape %a : !tile.shared<24x64xf16, #w> to !tile.shared<64x24xf16, #s>
   return
 }

@@ -22,7 +22,7 @@ func.func @another_type(%a: !tile.shared<8x24x64xf16, #w>) {
 // The layout fits both shapes, but orders the columns differently in them.
 #w = #tile.mma_shared<swizzlingByteWidth = 128, elementBitWidth = 16>
 func.func @columns(%a: !tile.shared<2x24x128xf16, #w>) {
-  // expected-error @below {{reshaping 2x24x128 to 24x256 moves an odd factor across the swizzle}}
+  // expected-error @below {{reshaping 2x24x128 to 24x256 moves an odd factor, which this layout does not allow}}
   %b = tile.shared_reshape %a : !tile.shared<2x24x128xf16, #w> to !tile.shared<24x256xf16, #w>
   return
 }

@@ -80,8 +80,10 @@ def callee(target: Any) -> Any:
 
 def check_not_lazy(target: Any) -> None:
     """Refuses a function whose body runs only when its result is used."""
-    if isinstance(target, MethodType):
-        target = target.__func__
+    while isinstance(target, MethodType | functools.partial):
+        target = target.__func__ if isinstance(target, MethodType) else target.func
+    if not isinstance(target, FunctionType):
+        target = getattr(type(target), "__call__", None)  # noqa: B004
     if not isinstance(target, FunctionType):
         return
     if target.__code__ is _CONTEXT_MANAGER:

@@ -1,6 +1,7 @@
 """Buffers in shared memory, and their views."""
 
 import math
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from tilewright._errors import CompileError
@@ -150,10 +151,12 @@ class SharedBuffer(Value):
             layout = SharedLinearLayout([_coordinates(number, extents) for number in numbers])
             if not _are_equal(layout, layout, extents):
                 layout = self.layout  # An odd factor moves. The op checks that no element does.
+                if isinstance(layout, SwizzledLayout):
+                    layout = replace(layout, order=_row_major(len(extents)).order)
             if not _are_equal(layout, layout, extents):
                 raise KernelError(
-                    f"reshaping {self} to {list(extents)} moves an odd factor across the swizzle; give the "
-                    "buffer a tw.SwizzledLayout with max_phase=1, or load it and reshape the tile"
+                    f"reshaping {self} to {list(extents)} moves an odd factor, which this layout does not "
+                    "allow; give the buffer an unswizzled row-major one, or load it and reshape the tile"
                 )
         return _view("reshape", [self], extents, self.dtype, layout)
 
