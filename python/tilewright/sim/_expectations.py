@@ -53,8 +53,8 @@ def _same_in_group(decoder: Decoder, modifiers: Modifiers) -> Run:
                     places = f"{first[1:]} and {other[1:]}" if first[0] == other[0] else "different addresses"
                     raise x.error(
                         AccessError,
-                        f"the blocks of ranks {ranks[0]} and {rank} multicast this load, but ask for {places}; "
-                        "all blocks of the group must multicast the same tiles, in the same order",
+                        f"the blocks of ranks {ranks[0]} and {rank} multicast this load, but ask for "
+                        f"{places}; all blocks of the group must multicast the same tiles, in the same order",
                         at,
                     )
 
