@@ -1,12 +1,13 @@
 """tw.ops.gemm beside cuBLAS, a persistent Triton matmul and, in fp8, torch._scaled_mm.
 
-    python benchmarks/gemm.py [--peers cublas triton fp8] [--transposed] [--json OUT]
+    python benchmarks/gemm.py [--peers cublas triton fp8] [--transposed] [--irregular] [--json OUT]
 
 The data is random, each result is checked first, and the contenders take turns.
 """
 
 import argparse
 import json
+import random
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,13 @@ SHAPES = [
 ]
 
 type Contenders = dict[str, Callable[[], Any]]
+
+
+def irregular_shapes() -> list[tuple[int, int, int]]:
+    """Any M from 8 to 8192, with N and K from 512 to 16384 in steps of 64, all uniform in the logarithm."""
+    uniform = random.Random(0).uniform
+    draws = [[int(2 ** uniform(3, top)) for top in (13, 8, 8)] for _ in range(40)]
+    return sorted((m, 64 * n, 64 * k) for m, n, k in draws)
 
 
 def operands(m: int, n: int, k: int, transposed: bool, dtype: torch.dtype) -> tuple[Any, Any]:
@@ -62,7 +70,7 @@ def teraflops(a: Any, b: Any, contenders: Contenders) -> dict[str, float]:
         if not error < 1e-2:
             raise SystemExit(f"{name} is wrong on {tuple(a.shape)} x {tuple(b.shape)}: its error is {error}")
     operations = 2 * a.shape[0] * a.shape[1] * b.shape[1]
-    return {name: operations / seconds / 1e12 for name, seconds in gpu_seconds(contenders).items()}
+    return {name: operations / seconds / 1e12 for name, seconds in gpu_seconds(contenders, lead=2).items()}
 
 
 def report(title: str, rates: dict[str, dict[str, float]]) -> None:
@@ -83,15 +91,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--peers", nargs="+", default=["cublas", "triton", "fp8"])
     parser.add_argument("--transposed", action="store_true", help="store B as [N, K], like a layer's weights")
+    parser.add_argument("--irregular", action="store_true", help="take 40 random shapes")
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
     print(card(), "\n")
     tables: dict[str, dict[str, dict[str, float]]] = {}
-    for m, n, k in SHAPES if {"cublas", "triton"} & {*options.peers} else []:
+    shapes = irregular_shapes() if options.irregular else SHAPES
+    for m, n, k in shapes if {"cublas", "triton"} & {*options.peers} else []:
         a, b = operands(m, n, k, options.transposed, torch.bfloat16)
         rates = teraflops(a, b, in_bf16(a, b, "triton" in options.peers))
         tables.setdefault("bf16", {})[f"{m} x {n} x {k}"] = rates
-    for m, n, k in SHAPES if "fp8" in options.peers else []:
+    for m, n, k in shapes if "fp8" in options.peers else []:
         n, k = n - n % 16, k - k % 16  # torch._scaled_mm takes only multiples of 16.
         a, b = operands(m, n, k, True, torch.float8_e4m3fn)
         for title, fast in (("fp8", False), ("fp8 with fast accumulation", True)):

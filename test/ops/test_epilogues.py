@@ -164,9 +164,10 @@ def test_gelu_is_as_good_as_float32(device):
         (Config(64, 256, cluster=(2, 1)), 1),
         (Config(64, 48, consumers=1), 1),
         (Config(64, 160, defer=True), 1),
+        (Config(64, 112, consumers=1), 1),
         (Config(64, 64, consumers=1), 3),
     ],
-    ids=["tall", "wide", "narrow chunks", "deferred", "split"],
+    ids=["tall", "wide", "narrow chunks", "deferred", "unequal chunks", "split"],
 )
 def test_every_shape_of_tile(device, monkeypatch, config, parts):
     monkeypatch.setattr(_gemm, "choose", lambda problem: Plan.of(problem, config, parts))
@@ -183,7 +184,37 @@ def test_every_shape_of_tile(device, monkeypatch, config, parts):
     np.testing.assert_array_equal(contents(), pack(x >= 0))
 
 
-@pytest.mark.parametrize("case", ["residual", "layer", "gelu", "transposed", "odd rows"])
+@pytest.mark.parametrize("dtype", [bf16, np.float32, ml_dtypes.float8_e4m3fn])
+def test_the_transposed_product(device, monkeypatch, dtype):
+    def swapped(problem):
+        assert problem.may_swap
+        return Plan.of(problem, Config(64, 120, consumers=1, swap=True))
+
+    monkeypatch.setattr(_gemm, "choose", swapped)
+    a, b, product = problem(130, 80, batch=(2,))
+    c, bias, column = integers(2, 130, 80, dtype=dtype), integers(80), integers(2, 130, seed=2)
+    before, contents = guarded((2, 130, 80), np.float16)
+
+    def build(column, before, other):
+        return ep.relu(ep.store(ep.acc, before)) * ep.column(column) + ep.matrix(other)
+
+    x = product + c.astype(float) + bias
+    out = run(device, a, b, build, column, before, c[1], c=c, beta=1.0, bias=bias)
+    np.testing.assert_array_equal(out, np.maximum(x, 0) * column[..., None] + c[1].astype(float))
+    np.testing.assert_array_equal(contents(), x)
+
+
+def test_masks_and_unaligned_matrices_rule_out_the_transposed_product(monkeypatch):
+    problems = []
+    monkeypatch.setattr(_gemm, "choose", problems.append)
+    monkeypatch.setattr(_gemm, "_run", lambda *arguments: None)
+    x, bits = np.empty((64, 64), bf16), np.empty((64, 8), np.uint8)
+    for epilogue in (ep.relu(ep.acc, mask=bits), ep.mask(bits), ep.matrix(np.empty((64, 65), bf16)[:, 1:])):
+        tw.ops.gemm(x, x, epilogue=epilogue)
+    assert [problem.may_swap for problem in problems] == [False] * 3
+
+
+@pytest.mark.parametrize("case", ["residual", "layer", "gelu", "transposed", "odd rows", "odd width"])
 def test_usual_epilogues_do_not_spill(monkeypatch, case):
     kernels = []
     monkeypatch.setattr(_arrays, "launch", lambda kernel, grid, *args: kernels.append(kernel.compile(*args)))
@@ -193,9 +224,10 @@ def test_usual_epilogues_do_not_spill(monkeypatch, case):
         "layer": {"c": x, "beta": 1.0, "bias": x[0], "epilogue": ep.relu(ep.acc, mask=bits)},
         "transposed": {"c": x.T, "beta": 1.0},
         "odd rows": {"c": np.empty((4096, 4097), bf16)[:, :-1], "beta": 1.0, "bias": x[0]},
+        "odd width": {"c": x[:, :-1], "beta": 1.0, "bias": x[0, :-1], "out": np.empty_like(x)[:, :-1]},
         "gelu": {"bias": x[0], "epilogue": ep.gelu(ep.store(ep.acc, np.empty_like(x)))},
     }
-    tw.ops.gemm(x, x, **keywords[case])
+    tw.ops.gemm(x, x[:, :-1] if case == "odd width" else x, **keywords[case])
     assert kernels[0].spill_bytes == 0
 
 
@@ -356,7 +388,7 @@ def in_a_loop(x, count):
         (lambda x, _: tw.cumsum(2 * x), "a scan"),
         (lambda x, _: x.T, "a transpose"),
         (lambda x, _: x - x[:, :1], "a slice"),
-        (lambda x, _: tw.dot(x, tw.full(x.shape, 1.0)), "a product"),
+        (lambda x, _: tw.dot(x, tw.full((x.shape[1], 64), 1.0)), "a product"),
         (lambda x, _: tw.gather(x, tw.zeros(x.shape, tw.int32), 1), "a gather"),
     ],
 )

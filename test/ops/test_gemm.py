@@ -9,9 +9,10 @@ from numpy.lib.stride_tricks import as_strided
 
 import tilewright as tw
 from tilewright.ops import _gemm
+from tilewright.ops._gemm_choice import candidates, choose, usual_candidates
 from tilewright.ops._gemm_config import Config
 from tilewright.ops._gemm_kernel import kernel_for
-from tilewright.ops._gemm_plan import Loading, Plan, Problem, candidates, choose
+from tilewright.ops._gemm_plan import Loading, Plan, Problem
 from tilewright.testing import Device
 
 BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
@@ -56,18 +57,42 @@ def force(monkeypatch, config, parts=1):
         (Config(64, 64, consumers=3, ping_pong=True), (200, 264, 72)),
         (Config(64, 64, consumers=1, band=2), (296, 136, 648)),
         (Config(64, 160, cluster=(2, 1), defer=True), (136, 200, 136)),
+        (Config(64, 120, cluster=(1, 2)), (136, 264, 72)),
+        (Config(64, 104, consumers=1, cluster=(1, 2), swap=True), (201, 136, 136)),
+        (Config(64, 48, consumers=3, cluster=(2, 1), swap=True), (90, 392, 72)),
     ],
-    ids=["deferred", "deferred and long", "tall", "ping-pong", "three in turns", "bands", "narrow chunks"],
+    ids=[
+        *("deferred", "deferred and long", "tall", "ping-pong", "three in turns", "bands", "narrow chunks"),
+        *("unequal chunks", "swapped", "swapped in three"),
+    ],
 )
 def test_each_schedule(device, monkeypatch, config, shape):
     force(monkeypatch, config)
     m, n, k = shape
-    check(device, matrix((m, k), BF16, 1), matrix((k, n), BF16, 2))
+    check(device, matrix((m, k), BF16, 1), matrix((k, n), BF16, 2, transposed=config.columns % 16 > 0))
 
 
+@pytest.mark.parametrize("swap", [False, True])
+@pytest.mark.parametrize("dtype", [BF16, np.float32, E4M3])
+def test_a_column_major_result(device, monkeypatch, dtype, swap):
+    force(monkeypatch, Config(64, 88, consumers=1, swap=swap))
+    a, b = matrix((2, 100, 40), BF16, 1), matrix((40, 120), BF16, 2, transposed=True)
+    whole = np.full((2, 122, 128), GUARD, dtype)
+    out = whole[:, 1:-1, :100].swapaxes(1, 2)
+    device.call(tw.ops.gemm, a, b, out=out)
+    rounding = float(ml_dtypes.finfo(dtype).eps)
+    np.testing.assert_allclose(
+        out.astype(float), a.astype(float) @ b.astype(float), rounding, 1e-4 + rounding / 64
+    )
+    out[...] = GUARD
+    assert (whole == GUARD).all()
+
+
+@pytest.mark.parametrize("swap", [False, True])
 @pytest.mark.parametrize("flip_b", [False, True])
 @pytest.mark.parametrize("flip_a", [False, True])
-def test_transposed_operands(device, flip_a, flip_b):
+def test_transposed_operands(device, monkeypatch, flip_a, flip_b, swap):
+    force(monkeypatch, Config(64, 64, swap=swap))
     a = matrix((72, 88), np.float16, 1, transposed=flip_a)
     check(device, a, matrix((88, 104), np.float16, 2, transposed=flip_b))
 
@@ -129,7 +154,7 @@ def test_no_configuration_spills(by_tma, promote):
     """ptxas's warnings about spills and serialised products become errors."""
     size, case = 255 + by_tma, problem(4096, 4096, 4096, by_tma, promote)
     x, out = (matrix((size, size), dtype, 1, padding=0) for dtype in (E4M3 if promote else BF16, BF16))
-    for config in candidates(case):
+    for config in usual_candidates(case) if by_tma else candidates(case):
         if config.cluster == ((1, 2) if by_tma else (1, 1)):
             with warnings.catch_warnings(action="error"):
                 kernel = kernel_for(Plan.of(case, config).config).compile(x, x.T, out, _gemm._PLAIN)
@@ -140,12 +165,21 @@ def test_no_configuration_spills(by_tma, promote):
 @pytest.mark.parametrize(
     ("dtype", "flipped"), [(BF16, False), (np.float16, True), (E4M3, None)], ids=["bf16", "flipped", "fp8"]
 )
-@pytest.mark.parametrize("config", [*candidates(problem(1, 1, 1))])
-def test_every_candidate(monkeypatch, config, dtype, flipped):
+@pytest.mark.parametrize("config", [*usual_candidates(problem(1, 1, 1))])
+def test_every_usual_candidate(monkeypatch, config, dtype, flipped):
     force(monkeypatch, config)
     a = matrix((2504, 328), dtype, 1, transposed=bool(flipped))
     b = matrix((328, 4104), dtype, 2, transposed=flipped is not False)
     check(Device(is_gpu=True), a, b, fast_accumulation=dtype is E4M3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("swap", [False, True])
+@pytest.mark.parametrize("width", range(32, 257, 8))
+def test_every_fitted_width(monkeypatch, width, swap):
+    consumers = 1 + width // 8 % (3 if width <= 128 else 2)
+    force(monkeypatch, Config(64, width, consumers, cluster=(1, 2) if width % 16 else (2, 1), swap=swap))
+    check(Device(is_gpu=True), matrix((1501, 328), BF16, 1), matrix((328, 2104), BF16, 2, transposed=True))
 
 
 @pytest.mark.parametrize(("m", "consumers"), [(1, 1), (9, 1), (32, 2), (90, 2)])
@@ -156,8 +190,10 @@ def test_a_short_a_is_loaded_only_as_far_as_it_goes(device, monkeypatch, m, cons
     check(device, matrix((2, m, 200), BF16, 1), matrix((200, 72), BF16, 2))
 
 
-def test_split_k(device, monkeypatch):
-    force(monkeypatch, Config(64, 64, consumers=1), parts=3)
+@pytest.mark.parametrize(("width", "swap"), [(8, False), (32, True), (64, False)])
+def test_split_k(device, monkeypatch, width, swap):
+    force(monkeypatch, Config(64, 64, consumers=1, swap=swap), parts=3)
+    monkeypatch.setattr(_gemm, "summed_width", lambda *shape: width)
     check(device, matrix((2, 9, 264), BF16, 1), matrix((264, 70), BF16, 2))
 
 
@@ -198,6 +234,12 @@ def test_few_tiles_with_a_long_k_are_split():
 
     assert parts(16, 512, 16384) > 1
     assert parts(4096, 4096, 4096) == 1
+
+
+def test_tiles_fit_a_ragged_m_unless_the_epilogue_forbids_it():
+    config = choose(problem(200, 8192, 8192)).config
+    assert config.swap and -200 % config.columns < 16
+    assert not any(config.swap for config in candidates(problem(200, 8192, 8192, may_swap=False)))
 
 
 SQUARE = np.zeros((8, 8), np.float16)

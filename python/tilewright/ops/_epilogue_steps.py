@@ -6,7 +6,6 @@ in layouts that make wide loads, and move to the accumulator's layout only when 
 """
 
 import functools
-import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -16,6 +15,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.language._elementwise import elementwise
+from tilewright.ops._gemm_parts import is_contiguous
 
 type Index = Any  # A Python or a run-time integer.
 
@@ -61,6 +61,13 @@ def registers_for(step: str, itemsize: int, strides: tuple[int, ...]) -> int:
     return {"matrix": 8 * itemsize, "mask": 8}.get(step, 2 * (step in _LOADS))
 
 
+def may_transpose(step: str, itemsize: int, strides: tuple[int, ...]) -> bool:
+    """Masks pack their columns. A matrix has to be read and written 16 bytes at a time."""
+    if step in ("matrix", "store"):
+        return strides[-1] == 1 and all(stride * itemsize % 16 == 0 for stride in strides[:-1])
+    return not step.endswith("mask")
+
+
 class Fused(NamedTuple):
     """An epilogue as an argument of the kernel. Its strings and functions are compiled in.
 
@@ -69,35 +76,42 @@ class Fused(NamedTuple):
             `$i` for operand i, and `=word` for a word. With none, the result is the accumulator.
         operands: Arrays, numbers and functions.
         registers: About how many registers of a thread the inputs and the working of one chunk take.
+        may_transpose: Whether `transposed` works, and is about as fast.
     """
 
     steps: str
     operands: tuple[Any, ...]
     registers: tw.constexpr[int] = 0
+    may_transpose: tw.constexpr[bool] = True
 
-    def begin(self, chunk_shape: tuple[int, int]) -> "Run":
-        return Run(self, chunk_shape)
+    def begin(self) -> "Run":
+        return Run(self)
+
+    def transposed(self) -> "Fused":
+        """The same epilogue for the transposed product."""
+        lines, operands = [], list(self.operands)
+        for name, *arguments in map(str.split, self.steps.splitlines()):
+            if name in ("matrix", "store"):
+                operands[int(arguments[0][1:])] = operands[int(arguments[0][1:])].T
+            lines.append(" ".join([{"row": "column", "column": "row"}.get(name, name), *arguments]))
+        return self._replace(steps="\n".join(lines), operands=tuple(operands))
 
 
 class Run:
-    """One warpgroup's epilogue. For each tile, call `start_tile` and then `apply` on its chunks, by rows."""
+    """One warpgroup's epilogue. For each tile, call `start_tile` and then `apply` on its chunks, in order."""
 
-    def __init__(self, fused: Fused, chunk_shape: tuple[int, int]) -> None:
-        self._fused, self._shape = fused, chunk_shape
+    def __init__(self, fused: Fused) -> None:
+        self._fused = fused
         self._chunks: list[Chunk] = []  # What is left of the tile. It is empty between tiles.
         self._ahead = _READ_AHEAD // max(fused.registers, 1)
 
-    def start_tile(self, batch: Index, row: Index, column: Index, shape: tuple[int, int]) -> None:
-        corners = itertools.product(
-            *(tw.static_range(0, n, step) for n, step in zip(shape, self._shape, strict=True))
-        )
-        self._chunks += [Chunk(self._fused, batch, row + i, column + j, self._shape) for i, j in corners]
+    def start_tile(self, batch: Index, places: list[tuple[Index, Index, tuple[int, int]]]) -> None:
+        """`places` has the row, column and shape of each chunk."""
+        self._chunks += [Chunk(self._fused, batch, *place) for place in places]
         for chunk in self._chunks[: self._ahead]:
             chunk.read()
 
-    def apply(
-        self, acc: tw.Tile, batch: Index, row: Index, column: Index, store: Callable[..., None]
-    ) -> tw.Tile:
+    def apply(self, acc: tw.Tile, store: Callable[..., None]) -> tw.Tile:
         """Returns the result for the next chunk. `store(tensor, at, tile)` writes any other output."""
         chunk = self._chunks.pop(0)
         result = chunk.compute(acc, store)
@@ -177,7 +191,10 @@ class Chunk:
         pointers, inside = tensor.pointers(self._at(tensor, self._row, self._column), self._shape)
         # 16 bytes for each of the four lanes of a row, unless two elements are as good.
         is_narrow = self._is_square and tensor.dtype.itemsize < 4 and tensor.alignment == 16
-        layout = _wide_layout(tensor.dtype.itemsize) if is_narrow else self._layout
+        layout: Any = _wide_layout(tensor.dtype.itemsize) if is_narrow else self._layout
+        if is_contiguous(tensor, -2) and tensor.alignment == 16:  # 16 bytes of the warp's rows for a lane.
+            run = 16 // tensor.dtype.itemsize
+            layout = tw.BlockedLayout([run, 1], [16 // run, 2 * run], [4, 1], order=[0, 1])
         return tw.load(pointers, inside if factor is None else inside & (factor != 0), layout=layout)
 
     def matrix(self, values: tw.Tile) -> tw.Tile:

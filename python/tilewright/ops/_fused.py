@@ -11,7 +11,7 @@ import numpy as np
 
 from tilewright.ops import _arrays
 from tilewright.ops import epilogue as ep
-from tilewright.ops._epilogue_steps import Fused, registers_for
+from tilewright.ops._epilogue_steps import Fused, may_transpose, registers_for
 from tilewright.ops._regions import Region
 from tilewright.ops.epilogue import Expression
 
@@ -95,7 +95,8 @@ def make_epilogue(
     for first, second, may_be_same in program.pairs:
         gap = addresses[second] - addresses[first]
         program.regions[first].check_apart(program.regions[second], gap, may_be_same)
-    return Fused(program.steps, tuple([operands[place] for place in program.places]), program.registers)
+    taken = tuple([operands[place] for place in program.places])
+    return Fused(program.steps, taken, program.registers, program.may_transpose)
 
 
 def _factor(name: str, value: Any, idle: int) -> Expression | None:
@@ -111,7 +112,7 @@ class _Program:
     """A tree as a list of steps, in which shared nodes come once; see `Fused`.
 
     Attributes:
-        steps, registers: Those of the `Fused`.
+        steps, registers, may_transpose: Those of the `Fused`.
         places: Which of the walk's operands it takes.
         regions: The arrays that are read or written, by their places.
         pairs: Two of those that must not overlap, and whether they may be the same view.
@@ -122,7 +123,7 @@ class _Program:
         self._out, self._c = out, c
         self._steps: list[str] = []
         self.places: list[int] = []
-        self.registers = 0
+        self.registers, self.may_transpose = 0, True
         self.regions = {out.place: Region("the result", out)}
         self._reads: list[int] = []
         self._writes = [out.place]
@@ -182,7 +183,9 @@ class _Program:
                 self._check(step, arguments[0], name)
                 (self._writes if step in ep._WRITES else self._reads).append(arguments[0].place)
                 self.regions[arguments[0].place] = Region(name, arguments[0])
-                self.registers += registers_for(step, arguments[0].dtype.itemsize, arguments[0].strides)
+                access = step, arguments[0].dtype.itemsize, arguments[0].strides
+                self.registers += registers_for(*access)
+                self.may_transpose &= may_transpose(*access)
             names = [self._add(x) for x in (*arguments, *[self._columns] * (step == "store_mask"))]
             self._steps.append(" ".join([step, *names]))
             self._known[id(node)] = f"%{len(self._steps) - 1}"

@@ -9,9 +9,10 @@ import numpy as np
 from tilewright.ops import _arrays
 from tilewright.ops._epilogue_steps import Fused
 from tilewright.ops._fused import make_epilogue
+from tilewright.ops._gemm_choice import choose
 from tilewright.ops._gemm_config import CHUNK, ROW_BYTES
 from tilewright.ops._gemm_kernel import copy_matrices, kernel_for, sum_parts
-from tilewright.ops._gemm_plan import Loading, Plan, Problem, choose
+from tilewright.ops._gemm_plan import Loading, Plan, Problem, summed_width
 from tilewright.ops._regions import Region
 
 _FP8 = ("float8_e4m3fn", "float8_e5m2")
@@ -76,7 +77,7 @@ def gemm(
     fused = _PLAIN
     if not (c is bias is epilogue is None and type(alpha) is float and alpha == 1):
         fused = make_epilogue(out, c=c, alpha=alpha, beta=beta, bias=bias, epilogue=epilogue, a=a, b=b)
-        problem = _with_epilogue(problem, fused.registers)
+        problem = _with_epilogue(problem, fused.registers, fused.may_transpose)
     if 0 in shape:
         return out
     if copies[0]:
@@ -88,8 +89,8 @@ def gemm(
 
 
 @functools.lru_cache(maxsize=4096)
-def _with_epilogue(problem: Problem, registers: int) -> Problem:
-    return problem._replace(epilogue_registers=registers)
+def _with_epilogue(problem: Problem, registers: int, may_swap: bool) -> Problem:
+    return problem._replace(epilogue_registers=registers, may_swap=may_swap)
 
 
 def _aligned_copy(x: Any) -> Any:
@@ -108,7 +109,8 @@ def _run(a: Any, b: Any, out: Any, fused: Fused, plan: Plan) -> None:
     batch, m, n = (1, *out.shape)[-3:]
     sums = _arrays.empty((batch * plan.parts, m, n + -n % 4), "float32", out)
     _arrays.launch(kernel_for(plan.config), plan.blocks, a, b, sums, _PLAIN)
-    _arrays.launch(sum_parts, batch * -(-m // CHUNK) * -(-n // CHUNK), sums, out, fused)
+    width = summed_width(batch, m, n)
+    _arrays.launch(sum_parts, batch * -(-m // CHUNK) * -(-n // width), sums, out, fused, width)
 
 
 class _Array(NamedTuple):
@@ -183,7 +185,7 @@ def _examine(
         b=Loading() if copies[1] else right,
         promote=a.dtype.itemsize == 1 and not fast_accumulation,
         multiprocessors=_arrays.multiprocessors_of(a.device if isinstance(a.device, int) else None),
-        stores_by_tma=result.by_tma and not result.is_flipped,
+        stores_by_tma=result.by_tma,
     )
     return shape, result_type, problem, copies, regions
 

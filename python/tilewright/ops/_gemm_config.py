@@ -27,6 +27,8 @@ class Config:
         step_bytes: The bytes along K in one stage.
         loaded_rows: The rows of a tile of A that are loaded, if M is less than the tile has.
         evict: The L2 policy of the stores.
+        swap: Whether the kernel makes the transposed product, `b.T @ a.T`, which all the above then describe.
+            A tile's rows come in steps of 64 and its columns in steps of 8, so this fits M more closely.
     """
 
     rows: int
@@ -42,6 +44,7 @@ class Config:
     step_bytes: int = ROW_BYTES
     loaded_rows: int | None = None
     evict: str | None = None
+    swap: bool = False
 
     @property
     def tile_rows(self) -> int:
@@ -52,8 +55,10 @@ class Config:
         return math.prod(self.cluster)
 
     @property
-    def chunk_shape(self) -> tuple[int, int]:
-        return CHUNK, math.gcd(self.columns, CHUNK)
+    def widths(self) -> list[int]:
+        """Of the chunks across a tile: powers of two, and all alike if they are deferred."""
+        widest = math.gcd(self.columns, CHUNK) if self.defer else CHUNK
+        return [widest] * (self.columns // widest) + [n for n in (32, 16, 8) if self.columns % widest & n]
 
     @property
     def num_warps(self) -> int:

@@ -19,6 +19,8 @@ def kernel_for(config: Config) -> tw.KernelFunction:
 
 def multiply_tiles(a: tw.Tensor, b: tw.Tensor, out: tw.Tensor, epilogue: Any, config: Config) -> None:
     """`out = epilogue(a @ b)`, on tensors of [M, K], [K, N] and [M, N], each with a batch or not."""
+    if config.swap:
+        a, b, out, epilogue = b.T, a.T, out.T, epilogue.transposed()
     order = TileOrder(out, config)
     left = Operand(a, config.tile_rows, config.step_bytes, order.same_rows, config.loaded_rows)
     right = Operand(b.T, config.columns, config.step_bytes, order.same_columns)
@@ -97,18 +99,21 @@ def multiply_tiles(a: tw.Tensor, b: tw.Tensor, out: tw.Tensor, epilogue: Any, co
 
 
 @tw.kernel(dependent_launch=True)
-def sum_parts(sums: tw.Tensor, out: tw.Tensor, epilogue: Any) -> None:
+def sum_parts(sums: tw.Tensor, out: tw.Tensor, epilogue: Any, width: tw.constexpr[int]) -> None:
     """Finishes a product whose K was split. Each block adds up one chunk, and applies the epilogue."""
-    config = Config(CHUNK, CHUNK, consumers=1)
+    config = Config(CHUNK, width, consumers=1)
     batch, row, column = TileOrder(out, config).locate(tw.program_id())
     parts = sums.shape[0] // batch_of(out)
     output = Output(out, epilogue, config)
     tw.dependency_wait()
     tw.dependency_trigger()
     output.start_tile(batch, row, column)
-    acc = tw.zeros((CHUNK, CHUNK), tw.float32, layout=tw.MmaLayout((4, 1), 3, (16, CHUNK, 16)))
-    for part in tw.range(parts, unroll=4):
-        acc += sums.load((batch * parts + part, row, column), (CHUNK, CHUNK))
+    layout = tw.MmaLayout((4, 1), 3, (16, width, 16))
+    acc, together = tw.zeros((CHUNK, width), tw.float32, layout=layout), 128 // width
+    own = sums[batch * parts : (batch + 1) * parts]  # Past its end, loads give zeros.
+    for first in range(0, parts, together):
+        for tile in [own.load((first + i, row, column), acc.shape, layout=layout) for i in range(together)]:
+            acc += tile
     output.finish_tile(acc, batch, row, column)
 
 

@@ -1,6 +1,7 @@
 """What the matrix product's kernel is built from: its order of tiles, its operands and its output."""
 
 import itertools
+import math
 from typing import Any
 
 import tilewright as tw
@@ -9,7 +10,7 @@ from tilewright.ops._gemm_config import CHUNK, ROW_BYTES, STAGING_SLOTS, Config
 type Index = Any  # A Python or a run-time integer.
 
 
-def _is_contiguous(tensor: tw.Tensor, axis: int) -> bool:
+def is_contiguous(tensor: tw.Tensor, axis: int) -> bool:
     stride = tensor.strides[axis]
     return isinstance(stride, int) and stride == 1
 
@@ -75,8 +76,8 @@ class Operand:
         self._tensor, self._sharers, self._loaded = tensor, sharers, loaded
         self.depth = step_bytes // tensor.dtype.itemsize
         # Only 16-bit operands may keep an order in which K is not contiguous.
-        self._is_flipped = _is_contiguous(tensor, -2) and tensor.dtype.itemsize == 2
-        self.by_tma = tensor.alignment == 16 and (self._is_flipped or _is_contiguous(tensor, -1))
+        self._is_flipped = is_contiguous(tensor, -2) and tensor.dtype.itemsize == 2
+        self.by_tma = tensor.alignment == 16 and (self._is_flipped or is_contiguous(tensor, -1))
         shape = rows, self.depth
         layout = tw.MmaSharedLayout.widest(shape, tensor.dtype, transposed=self._is_flipped)
         self.buffer = shape, tensor.dtype, layout
@@ -103,14 +104,18 @@ class Operand:
 class Stager:
     """Writes a warpgroup's tiles to global memory: through shared memory and TMA, if the strides allow."""
 
-    def __init__(self, evict: str | None) -> None:
-        self._evict = evict
+    def __init__(self, config: Config) -> None:
+        self._evict = config.evict
+        self._column_step = math.gcd(config.columns, CHUNK)  # All tiles start and end at its multiples.
         self._buffers = tw.shared((CHUNK, ROW_BYTES), tw.uint8, slots=STAGING_SLOTS)
         self._next = tw.cast(0, tw.int32)
 
     def store(self, tensor: tw.Tensor, at: tuple[Index, Index, Index], tile: tw.Tile) -> None:
+        step = self._column_step
+        if is_contiguous(tensor, -2) and not is_contiguous(tensor, -1):
+            tensor, at, tile, step = tensor.T, (at[0], at[2], at[1]), tile.T, CHUNK
         (batch, row, column), (rows, columns) = at, tile.shape
-        if tensor.alignment < 16 or not _is_contiguous(tensor, -1) or columns * tensor.dtype.itemsize % 16:
+        if tensor.alignment < 16 or not is_contiguous(tensor, -1) or step * tensor.dtype.itemsize % 16:
             tensor.store(at[-tensor.ndim :], tile)
             return
         width = min(columns, ROW_BYTES // tensor.dtype.itemsize)
@@ -131,26 +136,24 @@ class Output:
 
     def __init__(self, out: tw.Tensor, epilogue: Any, config: Config) -> None:
         self._out, self._config = out, config
-        self._width = config.chunk_shape[1]
-        self._corners = list(
-            itertools.product(range(0, config.rows, CHUNK), range(0, config.columns, self._width))
-        )
-        self._epilogue = epilogue.begin(config.chunk_shape)
-        self._stager = Stager(config.evict)
+        columns = list(zip(itertools.accumulate(config.widths, initial=0), config.widths, strict=False))
+        self._chunks = [(down, *column) for down in range(0, config.rows, CHUNK) for column in columns]
+        self._epilogue = epilogue.begin()
+        self._stager = Stager(config)
         if config.defer:
-            self._held = [tw.zeros(config.chunk_shape, out.dtype) for _ in self._corners]
+            self._held = [tw.zeros((CHUNK, width), out.dtype) for *_, width in self._chunks]
             self._stored: Index = len(self._held)
             self._at: tuple[Index, Index, Index] = 0, 0, 0
 
     def start_tile(self, batch: Index, row: Index, column: Index) -> None:
-        self._epilogue.start_tile(batch, row, column, (self._config.rows, self._config.columns))
+        self._epilogue.start_tile(batch, [(row + i, column + j, (CHUNK, n)) for i, j, n in self._chunks])
 
     def finish_tile(self, acc: tw.Tile, batch: Index, row: Index, column: Index) -> None:
         if self._config.loaded_rows:  # The other rows are never stored, but the epilogue sees them.
             acc = tw.where(row + tw.arange(acc.shape[0])[:, None] < self._config.loaded_rows, acc, 0.0)
-        for index, (down, across) in enumerate(self._corners):
-            chunk, at = acc[down : down + CHUNK, across : across + self._width], (row + down, column + across)
-            value = self._epilogue.apply(chunk, batch, *at, self._stager.store).to(self._out.dtype)
+        for index, (down, across, width) in enumerate(self._chunks):
+            chunk, at = acc[down : down + CHUNK, across : across + width], (row + down, column + across)
+            value = self._epilogue.apply(chunk, self._stager.store).to(self._out.dtype)
             if self._config.defer:
                 self._held[index] = value
             else:
@@ -162,11 +165,11 @@ class Output:
         """Stores what is left of the previous tile, or at most so many chunks of it."""
         if not self._config.defer:
             return
-        batch, row, column = self._at
+        (batch, row, column), widths = self._at, self._config.widths
         stop = len(self._held) if most is None else min(self._stored + most, len(self._held))
         for index in range(self._stored, stop):
-            down, across = divmod(index, self._config.columns // self._width)
-            at = batch, row + down * CHUNK, column + across * self._width
+            down, across = divmod(index, len(widths))
+            at = batch, row + down * CHUNK, column + across * widths[0]
             self._stager.store(self._out, at, self._held[0])
             # Registers cannot be indexed at run time, so the chunks move up.
             self._held = [*self._held[1:], self._held[-1]]
