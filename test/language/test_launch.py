@@ -1,5 +1,7 @@
 """Repeated launches on the GPU, which take the generated path, and the autotuner."""
 
+import gc
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -147,3 +149,23 @@ def test_a_repeated_launch_passes_what_the_first_did(launches, monkeypatch):
         kernel[(3, 2)](a=2, y=base, x=base, BLOCK=128, num_warps=2)
         monkeypatch.setattr(_kernel, "Launch", None)  # The general path is closed from here on.
     assert launches[: len(cases) + 1] == launches[len(cases) + 1 :]
+
+
+def test_compiling_keeps_nothing_of_the_caller_alive():
+    """What only the cycle collector frees holds memory meanwhile, and may die during a graph's capture."""
+
+    @tw.kernel
+    def count(x):
+        for i in range(x.shape[0]):
+            x[i] = i
+
+    def caller():
+        argument, bystander = np.zeros(8, np.int32), np.zeros(1)
+        count.compile(argument)
+        return weakref.ref(argument), weakref.ref(bystander)
+
+    gc.disable()
+    try:
+        assert [reference() is None for reference in caller()] == [True, True]
+    finally:
+        gc.enable()

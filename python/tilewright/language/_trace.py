@@ -90,7 +90,7 @@ class Trace:
         self.aliases: list[Any] = []  # Objects that must not change any more.
         self.watchers: list[Callable[[Any], None]] = []  # Each sees every new op, and may refuse it.
         self.op_count = 0  # Those of a body that was traced again count too.
-        self._root = root
+        self._root = id(root)  # The frame itself would keep its callers' variables alive.
         self._locations: dict[Any, ir.Location] = {}
         self._once: dict[Hashable, Any] = {}
         self._attributes: list[ir.Attribute] = []
@@ -122,7 +122,7 @@ class Trace:
         """The user's lines that are running, innermost first."""
         found = []
         frame: FrameType | None = sys._getframe(1)
-        while frame is not None and frame is not self._root:
+        while frame is not None and id(frame) != self._root:
             if is_users(frame):
                 found.append(position(frame.f_code, frame.f_code.co_filename, frame.f_lasti))
             frame = frame.f_back
