@@ -12,6 +12,7 @@ from tilewright.ops import _gemm
 from tilewright.ops._gemm_choice import candidates, choose, usual_candidates
 from tilewright.ops._gemm_config import Config
 from tilewright.ops._gemm_kernel import kernel_for
+from tilewright.ops._gemm_parts import Operand
 from tilewright.ops._gemm_plan import Loading, Plan, Problem
 from tilewright.testing import Device
 
@@ -234,6 +235,20 @@ def test_few_tiles_with_a_long_k_are_split():
 
     assert parts(16, 512, 16384) > 1
     assert parts(4096, 4096, 4096) == 1
+
+
+@pytest.mark.parametrize("dtype", [BF16, E4M3])
+def test_the_plan_and_the_kernel_agree_on_how_an_operand_lies(dtype):
+    @tw.kernel
+    def look(x, expected: tw.constexpr):
+        operand = Operand(x, 64, 128, [[0]])
+        assert (operand.by_tma, operand.by_tma and operand.buffer[2].transposed) == expected
+
+    memory = np.zeros(2**14, dtype)
+    for shape in [(0, 48), (48, 0), (1, 48), (48, 1), (1, 1), (48, 48)]:
+        for strides in [(0, 0), (1, 1), (1, 64), (64, 1), (3, 64), (64, 3)]:
+            x = as_strided(memory, shape, [stride * memory.itemsize for stride in strides])
+            look.compile(x, _gemm._Array.of(x).loading(-1)[:2])
 
 
 def test_tiles_fit_a_ragged_m_unless_the_epilogue_forbids_it():

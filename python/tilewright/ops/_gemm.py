@@ -133,12 +133,15 @@ class _Array(NamedTuple):
 
     def loading(self, depth_axis: int) -> Loading:
         """How the kernel will find this operand. The axis of K is -1 or -2."""
-        size = self.dtype.itemsize
-        steps = {axis: self.strides[axis] for axis in range(-len(self.shape), 0) if self.shape[axis] > 1}
-        for unit in (depth_axis, -3 - depth_axis)[:size]:  # Only 16-bit operands may be flipped.
-            pitches = [step * size for axis, step in steps.items() if axis != unit]
-            if self.is_aligned and steps.get(unit, 1) == 1 and all(pitch % 16 == 0 for pitch in pitches):
-                return Loading(True, unit != depth_axis, any(pitch % 32 for pitch in pitches))
+        size, axes, is_empty = self.dtype.itemsize, range(-len(self.shape), 0), 0 in self.shape
+        steps = {axis: self.strides[axis] for axis in axes if self.shape[axis] > 1 and not is_empty}
+        # The contiguous axis, as `TensorKind` chooses it: a stride that is never taken counts as 1.
+        units = [axis for axis in steps if steps[axis] == 1] or [axis for axis in axes if axis not in steps]
+        unit = max(units, default=None)
+        pitches = [step * size for axis, step in steps.items() if axis != unit]
+        is_aligned = (self.is_aligned or is_empty) and all(pitch % 16 == 0 for pitch in pitches)
+        if is_aligned and unit in (depth_axis, -3 - depth_axis)[:size]:  # fp8 may not be flipped.
+            return Loading(True, unit != depth_axis, any(pitch % 32 for pitch in pitches))
         return Loading(by_tma=False)
 
 
