@@ -59,7 +59,7 @@ def teraflops(m: int, n: int, k: int, with_compile: bool, with_parts: bool) -> d
     if (m, n, k) == SHAPES[0]:
         times = host_seconds(contenders, rounds=5, calls=50)
         print("The host's microseconds a call:", {name: round(1e6 * time) for name, time in times.items()})
-    seconds = gpu_seconds(contenders, lead=4)
+    seconds = gpu_seconds(contenders)
     return {name: 2 * m * n * k / time / 1e12 for name, time in seconds.items()}
 
 

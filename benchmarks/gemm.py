@@ -70,7 +70,7 @@ def teraflops(a: Any, b: Any, contenders: Contenders) -> dict[str, float]:
         if not error < 1e-2:
             raise SystemExit(f"{name} is wrong on {tuple(a.shape)} x {tuple(b.shape)}: its error is {error}")
     operations = 2 * a.shape[0] * a.shape[1] * b.shape[1]
-    return {name: operations / seconds / 1e12 for name, seconds in gpu_seconds(contenders, lead=2).items()}
+    return {name: operations / seconds / 1e12 for name, seconds in gpu_seconds(contenders).items()}
 
 
 def report(title: str, rates: dict[str, dict[str, float]]) -> None:

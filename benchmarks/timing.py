@@ -15,6 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 geomean = statistics.geometric_mean
+_LONGEST_LEAD = 1_600_000
 
 
 def card() -> str:
@@ -42,24 +43,27 @@ def interleave[K](measures: Mapping[K, Callable[[], float]], rounds: int) -> dic
 
 
 def gpu_seconds[K](
-    contenders: Mapping[K, Callable[[], object]], *, rounds: int = 9, calls: int = 10, lead: int = 1
+    contenders: Mapping[K, Callable[[], object]], *, rounds: int = 9, calls: int = 10
 ) -> dict[K, float]:
     """The GPU's time for one call of each contender, from `calls` in a row between two events.
 
     The GPU is kept busy while the host queues them, so the host's time is not counted. The cache is not
-    flushed: use data larger than it, or rotate the inputs. Raise `lead` if a call takes the host over 50
-    microseconds.
+    flushed: use data larger than it, or rotate the inputs.
     """
     import torch
 
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    lead = 100_000  # Cycles of waiting for each call: about 50 microseconds. A slow host doubles it.
 
     def measure(call: Callable[[], object]) -> float:
-        torch.cuda._sleep(100_000 * lead * (calls + 1))  # Cycles: about 50 microseconds a call.
+        nonlocal lead
+        torch.cuda._sleep(lead * (calls + 1))
         start.record()
         for _ in range(calls):
             call()
         end.record()
+        if start.query():  # The GPU did not wait for the host. The median drops these few samples.
+            lead = min(2 * lead, _LONGEST_LEAD)
         end.synchronize()
         return start.elapsed_time(end) * 1e-3 / calls
 
