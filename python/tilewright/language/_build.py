@@ -1,11 +1,12 @@
 """Runs a kernel's Python to get a module, and compiles that unless the cache has the result."""
 
+import contextlib
 import itertools
 import linecache
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tilewright._errors import CompileError, Diagnostic, render
@@ -55,7 +56,8 @@ class Traced:
         self._file = code.co_filename
         with thread_context(), ir.Location.file(self._file, code.co_firstlineno, 0):
             self.module = ir.Module.create()
-            with trace.building(_kernel_op(self.module, function.__name__, options)):
+            kernel = _kernel_op(self.module, function.__name__, options)
+            with _forgetting_ops(self.module), trace.building(kernel):
                 args, keywords = declare()
                 trace.start_body()
                 try:
@@ -91,6 +93,19 @@ class Traced:
 
 def remember(key: str, kernel: Kernel) -> None:
     _cache.write(f"{key}.kernel", kernel._to_bytes())
+
+
+@contextlib.contextmanager
+def _forgetting_ops(module: ir.Module) -> Iterator[None]:
+    """At the end, detaches the bindings' wrappers from the module's ops.
+
+    The bindings know an op by its address. A wrapper that outlived the module would, when it is collected,
+    invalidate whichever op of a later kernel has that address.
+    """
+    try:
+        yield
+    finally:
+        module.context._clear_live_operations_inside(module.operation)
 
 
 def _kernel_op(module: ir.Module, name: str, options: Mapping[str, Any]) -> Any:
