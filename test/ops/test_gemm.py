@@ -155,7 +155,7 @@ def test_no_configuration_spills(by_tma, promote):
     """ptxas's warnings about spills and serialised products become errors."""
     size, case = 255 + by_tma, problem(4096, 4096, 4096, by_tma, promote)
     x, out = (matrix((size, size), dtype, 1, padding=0) for dtype in (E4M3 if promote else BF16, BF16))
-    for config in usual_candidates(case) if by_tma else candidates(case):
+    for config in candidates(case):
         if config.cluster == ((1, 2) if by_tma else (1, 1)):
             with warnings.catch_warnings(action="error"):
                 kernel = kernel_for(Plan.of(case, config).config).compile(x, x.T, out, _gemm._PLAIN)
