@@ -17,7 +17,7 @@ from tilewright.language._objects import ATOMS, can_rebuild, field_name, fields_
 from tilewright.language._tensor import Root, Tensor
 from tilewright.language._tile import Index, Tile
 from tilewright.language._trace import KernelError, current
-from tilewright.runtime._arrays import Array, is_array
+from tilewright.runtime._arrays import Array, contiguous_axis, is_array
 
 type constexpr[T] = T
 """Marks a parameter or a field as known at compile time: `tw.constexpr` or `tw.constexpr[int]`."""
@@ -101,14 +101,9 @@ class TensorKind(NamedTuple):
     @classmethod
     def of(cls, array: Array) -> "TensorKind":
         dtype = _element_type(array.dtype)
-        rank, vector = len(array.shape), WIDEST // dtype.itemsize
-        # The stride of an extent of 1 is arbitrary, and must not cost a specialisation or a wide access.
-        matters = [size > 1 and 0 not in array.shape for size in array.shape]
-        units = [axis for axis in range(rank) if matters[axis] and array.strides[axis] == 1]
-        idle = [axis for axis in range(rank) if not matters[axis]]
-        unit = max(units or idle, default=None)
-        others = [axis for axis in range(rank) if axis != unit]
-        common = math.gcd(vector, *(array.strides[axis] for axis in others if matters[axis]))
+        vector = WIDEST // dtype.itemsize
+        unit, steps = contiguous_axis(array.shape, array.strides)
+        common = math.gcd(vector, *steps)
         index = types.int64 if max(array.shape, default=0) >= _LARGE else types.int32
         step = types.int64 if max(map(abs, array.strides), default=0) >= 2**31 else types.int32
         return cls(

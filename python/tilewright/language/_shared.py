@@ -132,9 +132,7 @@ class SharedBuffer(Value):
         """Dimension `i` of the result is dimension `order[i]` of this buffer. No data moves."""
         axes = as_order(order[0] if len(order) == 1 else order, len(self.shape))
         shape, whole = (tuple(extents[axis] for axis in axes) for extents in (self.shape, self._whole))
-        layout: LayoutLike = SharedLinearLayout(
-            [[b[axis] for axis in axes] for b, _ in _digits(self.layout, self._whole)]
-        )
+        layout: LayoutLike = SharedLinearLayout([[b[axis] for axis in axes] for b, _ in self._digits()])
         if isinstance(self.layout, MmaSharedLayout):  # It keeps its name where it can.
             named = MmaSharedLayout(
                 self.layout.swizzle_bytes, self.layout.element_bits, not self.layout.transposed
@@ -147,7 +145,7 @@ class SharedBuffer(Value):
         extents = resolve_shape(shape[0] if len(shape) == 1 else shape, math.prod(self.shape))
         layout: LayoutLike = _row_major(len(extents))
         if not _are_equal(self._one(whole=True).layout, _row_major(len(self.shape)), self.shape):
-            numbers = [_number(basis, self.shape) for basis, _ in _digits(self.layout, self._whole)]
+            numbers = [_number(basis, self.shape) for basis, _ in self._digits()]
             layout = SharedLinearLayout([_coordinates(number, extents) for number in numbers])
             if not _are_equal(layout, layout, extents):
                 layout = self.layout  # An odd factor moves. The op checks that no element does.
@@ -179,15 +177,14 @@ class SharedBuffer(Value):
             )
         return view
 
-
-def _digits(layout: LayoutLike, shape: _Extents) -> list[tuple[list[int], int]]:
-    """The coordinates and the radix of each digit of the offset, fastest first."""
-    bases = resolve(layout, shape, shared=True).bases
-    digits = [(basis, 2) for basis in bases["offset"]]
-    for odd in sorted(bases.get("repeat", ()), key=lambda entry: entry["stride"]):
-        at = next(i for i in range(len(digits) + 1) if math.prod(r for _, r in digits[:i]) == odd["stride"])
-        digits.insert(at, (odd["basis"], odd["count"]))
-    return digits
+    def _digits(self) -> list[tuple[list[int], int]]:
+        """The coordinates and the radix of each digit of the offset, fastest first."""
+        bases = resolve(self.layout, self._whole, shared=True).bases
+        digits = [(basis, 2) for basis in bases["offset"]]
+        for odd in sorted(bases.get("repeat", ()), key=lambda entry: entry["stride"]):
+            strides = [math.prod(radix for _, radix in digits[:i]) for i in range(len(digits) + 1)]
+            digits.insert(strides.index(odd["stride"]), (odd["basis"], odd["count"]))
+        return digits
 
 
 def _row_major(rank: int) -> SwizzledLayout:

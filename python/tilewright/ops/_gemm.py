@@ -14,6 +14,7 @@ from tilewright.ops._gemm_config import CHUNK, ROW_BYTES
 from tilewright.ops._gemm_kernel import copy_matrices, kernel_for, sum_parts
 from tilewright.ops._gemm_plan import Loading, Plan, Problem, summed_width
 from tilewright.ops._regions import Region
+from tilewright.runtime._arrays import contiguous_axis
 
 _FP8 = ("float8_e4m3fn", "float8_e5m2")
 _OUTPUT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2} | dict.fromkeys(_FP8, 1)
@@ -133,15 +134,13 @@ class _Array(NamedTuple):
 
     def loading(self, depth_axis: int) -> Loading:
         """How the kernel will find this operand. The axis of K is -1 or -2."""
-        size, axes, is_empty = self.dtype.itemsize, range(-len(self.shape), 0), 0 in self.shape
-        steps = {axis: self.strides[axis] for axis in axes if self.shape[axis] > 1 and not is_empty}
-        # The contiguous axis, as `TensorKind` chooses it: a stride that is never taken counts as 1.
-        units = [axis for axis in steps if steps[axis] == 1] or [axis for axis in axes if axis not in steps]
-        unit = max(units, default=None)
-        pitches = [step * size for axis, step in steps.items() if axis != unit]
-        is_aligned = (self.is_aligned or is_empty) and all(pitch % 16 == 0 for pitch in pitches)
-        if is_aligned and unit in (depth_axis, -3 - depth_axis)[:size]:  # fp8 may not be flipped.
-            return Loading(True, unit != depth_axis, any(pitch % 32 for pitch in pitches))
+        size, rank = self.dtype.itemsize, len(self.shape)
+        unit, steps = contiguous_axis(self.shape, self.strides)
+        pitches = [step * size for step in steps]
+        is_aligned = (self.is_aligned or 0 in self.shape) and all(pitch % 16 == 0 for pitch in pitches)
+        depth, across = rank + depth_axis, rank - 3 - depth_axis
+        if is_aligned and unit in (depth, across)[:size]:  # fp8 may not be flipped.
+            return Loading(True, unit != depth, any(pitch % 32 for pitch in pitches))
         return Loading(by_tma=False)
 
 

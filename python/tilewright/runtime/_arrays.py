@@ -1,6 +1,7 @@
 """One view of the arrays that a kernel can be given: torch's, numpy's, and any other through DLPack."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,19 @@ class Array(NamedTuple):
 
 def is_array(value: Any) -> bool:
     return hasattr(value, "__dlpack__")
+
+
+def contiguous_axis(shape: Sequence[int], strides: Sequence[int]) -> tuple[int | None, list[int]]:
+    """The axis that a kernel takes to have a stride of 1, if any, and the other strides that it can step by.
+
+    The stride of an extent of 1 is arbitrary, as are all those of an empty array. Such a stride counts as 1
+    if no other is, and is otherwise left out, so that it costs neither a specialisation nor a wide access.
+    """
+    axes = range(len(shape))
+    stepped = [] if 0 in shape else [axis for axis in axes if shape[axis] > 1]
+    units = [axis for axis in stepped if strides[axis] == 1] or [axis for axis in axes if axis not in stepped]
+    unit = max(units, default=None)
+    return unit, [strides[axis] for axis in stepped if axis != unit]
 
 
 def is_on_host(value: Any) -> bool:
