@@ -145,17 +145,20 @@ public:
     }
 
     if (token == "{") {
-      regions.push_back({token.data(), {}});
+      regions.push_back({token.data(), {}, {}, false});
     } else if (token == "}" && regions.size() > 1) {
-      for (StringRef name : regions.pop_back_val().names)
-        --visible[name];
+      hide(regions.back().names);
+      hide(regions.back().arguments);
+      regions.pop_back();
+      regions.back().isPastBody |= lists.empty();
     } else if (token == "(") {
-      bool entryBlock = previous.starts_with("^") && beforePrevious == "{";
-      lists.push_back(entryBlock ? BlockArguments : previous.starts_with("\"") ? Uses : Unknown);
+      lists.push_back(kindOfList(rest));
     } else if (token == ")" && !lists.empty()) {
       lists.pop_back();
+    } else if (isOpName(token, rest)) {
+      startOp();
     }
-    beforePrevious = std::exchange(previous, token);
+    previous = token;
     return complaint;
   }
 
@@ -166,7 +169,35 @@ private:
   struct Region {
     const char *start = nullptr;
     llvm::SmallVector<StringRef, 0> names;
+    /// The names that an op in here declares for its own body, and whether that body has ended.
+    llvm::SmallVector<StringRef, 0> arguments;
+    bool isPastBody = false;
   };
+
+  void hide(llvm::SmallVectorImpl<StringRef> &names) {
+    while (!names.empty())
+      --visible[names.pop_back_val()];
+  }
+
+  void startOp() {
+    if (std::exchange(regions.back().isPastBody, false))
+      hide(regions.back().arguments);
+  }
+
+  /// `rest` follows the opening parenthesis. A colon after the list tells a block from a jump to
+  /// it.
+  List kindOfList(StringRef rest) const {
+    if (!previous.starts_with("^"))
+      return previous.starts_with("\"") ? Uses : Unknown;
+    for (size_t depth = 1;;) {
+      StringRef token = firstToken(rest);
+      // To stop at the next block's name keeps the time linear, even if no list is closed.
+      if (token.empty() || token[0] == '^' || (!depth && !token.starts_with("//")))
+        return token == ":" ? BlockArguments : Uses;
+      rest = rest.drop_front(token.end() - rest.begin());
+      depth += size_t(token == "(") - size_t(token == ")");
+    }
+  }
 
   /// A run of names is "%a, %b:2".
   bool continuesRun(StringRef token, StringRef rest) const {
@@ -182,10 +213,13 @@ private:
       for (--defined; defined && between(run[defined - 1], run[defined]).contains(',');)
         --defined;
     StringRef next = firstToken(rest);
-    bool results = token == "=" && isOpName(next, rest.drop_front(next.end() - rest.begin()));
+    // An op's name may lack its dialect.
+    bool results = token == "=" && !next.empty() && (llvm::isAlpha(next[0]) || next[0] == '"');
     if (results)
       lists.clear(); // A region's ops are in no list.
     List list = lists.empty() ? Uses : lists.back();
+    if (list == Unknown && token == ")" && next != "=" && next != "in")
+      list = Uses; // A declaration has a type or a value.
     for (auto [index, name] : llvm::enumerate(run)) {
       if ((index < defined && list == Uses) || (!index && startsWithUse)) {
         if (!visible.lookup(name))
@@ -199,8 +233,10 @@ private:
                          name);
         early.erase(use);
       }
+      startOp(); // An op's name need not look like one, as `func` does not.
       ++visible[name];
-      regions.back().names.push_back(name);
+      bool isOwn = results || list == BlockArguments;
+      (isOwn ? regions.back().names : regions.back().arguments).push_back(name);
     }
     return std::nullopt;
   }
@@ -209,7 +245,7 @@ private:
     return {left.end(), size_t(right.begin() - left.end())};
   }
 
-  StringRef previous, beforePrevious;
+  StringRef previous;
   llvm::SmallVector<StringRef> run;
   bool startsWithUse = false;
   llvm::SmallVector<List> lists;

@@ -171,12 +171,28 @@ def test_unreadable_source(tmp_path):
         "scf.if %true {\n %other, %early:2 = tile.wrong",
         "scf.if %true {\n %early = arith.constant 1 : i32\n wrong",
         '"scf.execute_region"() ({\n ^bb0(%early: i32):\n wrong',
+        '"scf.execute_region"() ({\n scf.yield\n ^bb1(%early: i32 loc("a")) // A later block.\n :\n })\n wrong',
     ],
 )
 def test_a_use_before_the_region_that_defines_it(region):
     """MLIR's parser would corrupt the heap."""
     message = refusal(f"%true = arith.constant true\n%a = arith.addi %early, %early : i32\n{region}")
     assert message.startswith("<string>:2:17: error: %early is defined only inside a later region")
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "tt.call @f(%i) : (i32) -> ()",
+        "cf.br ^bb1(%i : i32)",
+        "scf.for %i = %n to %n step %n : i32 {}\n%a = arith.addi %i, %n : i32",
+    ],
+)
+def test_each_kind_of_use_before_the_region_that_defines_it(use):
+    later = "scf.execute_region {\n %i = arith.constant 1 : i32\n wrong"
+    assert "%i is defined only inside a later region" in refusal(
+        f"%n = arith.constant 1 : i32\n{use}\n{later}"
+    )
 
 
 def test_a_loop_that_starts_from_its_own_bodys_value():
