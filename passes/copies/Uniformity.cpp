@@ -150,6 +150,11 @@ LogicalResult checkUniformity(tile::KernelOp kernel) {
       op->setAttr(lanes.affects(op) ? tile::kInEachThread : tile::kInEachWarp,
                   UnitAttr::get(op->getContext()));
     }
+    if (!isOnScalars(op) && !isa<scf::SCFDialect>(op->getDialect()) && divergence.isSteered(op))
+      return op->emitError()
+             << "all threads hold parts of this tile, but whether this runs depends "
+                "on the warp or the lane; move it out of the branch or loop and "
+                "use a mask, or give the warps roles of their own";
     if (teamGroupOf(op) == TeamGroup::Scope && divergence.isSteered(op))
       return op->emitError() << "all threads of the barrier's group must get here, but that "
                                 "depends on the warp or the lane; move it out of the branch or "

@@ -85,6 +85,7 @@ struct InferLayouts : impl::InferLayoutsBase<InferLayouts> {
       return failure();
     infer::chooseLayouts(graph);
     infer::applyLayouts(kernel, graph);
+    infer::orderUpdates(kernel);
     return success();
   }
 

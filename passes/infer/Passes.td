@@ -14,6 +14,10 @@ def InferLayouts : Pass<"tile-infer-layouts", "::mlir::ModuleOp"> {
     element, and for its loads, stores and loops, up to the next
     `tile.convert_layout`. Two pins that meet there are an error.
 
+    A store gets a barrier before it if a tile of its shape was loaded from the
+    same array in another layout, or in one with copies. So an update in place
+    is right whichever layouts are chosen.
+
     IR in which every tile has a layout is left alone.
   }];
   let dependentDialects = ["::tilewright::tile::TileDialect", "::mlir::arith::ArithDialect"];

@@ -40,6 +40,17 @@ def shapes(x, t, n):
 
 
 @mistake
+def tile_stored_by_one_warp(x, t, n):
+    if tw.warp_id() == 1:
+        tw.store(x.ptr + tw.arange(128), 1.0)  # all threads hold parts of this tile.*use a mask
+
+
+@mistake
+def array_of_one_element_as_a_number(x, t, n):
+    t * tw.Tensor(x.ptr, ())  # read its element with .load..
+
+
+@mistake
 def method_of_numpy(x, t, n):
     t.astype(np.int16)  # no attribute 'astype'; write x.to.dtype
 

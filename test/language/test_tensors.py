@@ -119,6 +119,50 @@ def test_gather_and_scatter_by_position(device):
     np.testing.assert_array_equal(out, expected)
 
 
+def test_a_scalar_is_scattered(device):
+    @tw.kernel
+    def mark(rows, out):
+        out.store((rows.load(0, 4), 1), 5.0)
+        out.store((3, rows.load(0, 4)), 7.0)
+
+    out = np.zeros((5, 4), np.float32)
+    device.run(mark, 1, np.array([2, 0, 100, 4]), out)
+    assert out.tolist() == [[0, 5, 0, 0], [0] * 4, [0, 5, 0, 0], [7, 0, 7, 0], [0, 5, 0, 0]]
+
+
+@tw.kernel
+def decay(x, weights, out, keeps, SHAPE: tw.constexpr):
+    half = weights.load(0, SHAPE[1]) * 0.5
+    if keeps:
+        weights[:] = half
+    out[:] = x.load((0, 0), SHAPE) * half
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("shape", [(1, 16), (4, 96), (32, 64), (32, 256)])
+def test_an_update_in_place_needs_no_barrier(device, shape, order):
+    """The product gives several threads a copy of each weight."""
+    x, weights = np.ones(shape, np.float32, order), np.ones(shape[1], np.float32)
+    out = np.zeros(shape, np.float32)
+    device.run(decay, 1, x, weights, out, True, shape)
+    assert (weights == 0.5).all() and (out == 0.5).all()
+
+
+@pytest.mark.parametrize(("length", "waits", "barriers"), [(512, False, 0), (32, False, 1), (32, True, 1)])
+def test_an_update_gets_a_barrier_only_if_it_lacks_one_that_it_needs(length, waits, barriers):
+    @tw.kernel
+    def double(x):
+        tile = x.load(0, length)
+        if waits:
+            tw.barrier()
+        x[:] = 2 * tile
+
+    assert (
+        len(re.findall(r"bar(?:rier)?\.sync", double.compile(np.ones(length, np.float32)).asm["ptx"]))
+        == barriers
+    )
+
+
 def widest_load(kernel):
     loads = re.findall(r"ld\.global\S*?(?:\.v(\d))?\.[bfsu](\d+)", kernel.asm["ptx"])
     return max(int(count or 1) * int(bits) // 8 for count, bits in loads)

@@ -2,6 +2,8 @@
 
 import copy
 import functools
+import itertools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -55,7 +57,6 @@ class Tensor:
     """
 
     __module__ = "tilewright"
-    _remedy = "read a tile of it with .load(at, shape), or use its pointer .ptr"
 
     def __init__(self, pointer: Tile, shape: Position, strides: Position | None = None) -> None:
         if not isinstance(pointer, Tile) or pointer.shape or not pointer.dtype.element:
@@ -82,6 +83,11 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"a tensor of {self.dtype} with {self.ndim} dimension{'s' * (self.ndim != 1)}"
+
+    @property
+    def _remedy(self) -> str:
+        how = "a tile of it with .load(at, shape)" if self.ndim else "its element with .load()"
+        return f"read {how}, or use its pointer .ptr"
 
     @property
     def dtype(self) -> DType:
@@ -222,7 +228,7 @@ class Tensor:
     ) -> None:
         """Writes a tile or a scalar at a position, converted to the tensor's type; see `load`."""
         value = operand(value)
-        pointers, mask = self.pointers(at, getattr(value, "shape", ()))
+        pointers, mask = self.pointers(at, getattr(value, "shape", ()) or _scattered_shape(at))
         _memory.store(pointers, value, mask, cache=cache, evict=evict)
 
     def _refuse(self, *_: Any) -> NoReturn:
@@ -237,6 +243,12 @@ class Tensor:
 
 def _sequence(value: Any) -> Sequence[Any]:
     return value if isinstance(value, tuple | list) else (value,)
+
+
+def _scattered_shape(at: Position) -> tuple[int, ...]:
+    """The shape that a scalar fills if tiles are among the positions."""
+    shapes = [start.shape if isinstance(start, Tile) else () for start in _sequence(at)]
+    return tuple(math.prod(shape) for shape in itertools.dropwhile(operator.not_, shapes))
 
 
 def _is(value: Index, number: int) -> bool:

@@ -1,0 +1,93 @@
+// Orders the updates in place that the chosen layouts would make a race.
+#include "passes/infer/Graph.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMTypes.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/ADT/SetVector.h"
+
+using namespace mlir;
+
+namespace tilewright::infer {
+namespace {
+
+/// Whether a thread that stores a tile of type `written` may overwrite what another has to read.
+bool mayOvertake(RankedTensorType read, RankedTensorType written) {
+  if (read.getShape() != written.getShape())
+    return false;
+  RegisterLayout layout = tile::layoutOf(read);
+  return layout.copyBits() != 0 || !(layout == tile::layoutOf(written));
+}
+
+class UpdateOrderer {
+public:
+  /// For each array, the types of the tiles that were loaded from it since the last barrier.
+  using Reads = DenseMap<Value, llvm::SmallSetVector<RankedTensorType, 2>>;
+
+  void visit(Region &region, Reads &reads) {
+    for (Operation &op : region.getOps()) {
+      if (auto barrier = dyn_cast<tile::BarrierOp>(op); barrier && !barrier.getWarp())
+        reads.clear();
+      else if (auto load = dyn_cast<tile::LoadOp>(op))
+        noteLoad(load, reads);
+      else if (auto store = dyn_cast<tile::StoreOp>(op))
+        orderStore(store, reads);
+      else if (op.getNumRegions())
+        visitRegions(op, reads);
+      else if (op.getNumResults() == 1 && op.getNumOperands())
+        derive(op.getResult(0), op.getOperand(0));
+    }
+  }
+
+private:
+  Value arrayOf(Value pointers) const {
+    Value array = arrays.lookup(pointers);
+    return array ? array : pointers;
+  }
+
+  void derive(Value pointers, Value source) {
+    if (isa<LLVM::LLVMPointerType>(getElementTypeOrSelf(source)))
+      arrays.try_emplace(pointers, arrayOf(source));
+  }
+
+  void noteLoad(tile::LoadOp load, Reads &reads) const {
+    if (auto type = dyn_cast<RankedTensorType>(load.getType()))
+      reads[arrayOf(load.getPointers())].insert(type);
+  }
+
+  void orderStore(tile::StoreOp store, Reads &reads) const {
+    auto type = dyn_cast<RankedTensorType>(store.getValue().getType());
+    if (!type || llvm::none_of(reads.lookup(arrayOf(store.getPointers())),
+                               [&](RankedTensorType read) { return mayOvertake(read, type); }))
+      return;
+    OpBuilder(store).create<tile::BarrierOp>(store.getLoc());
+    reads.clear();
+  }
+
+  void visitRegions(Operation &op, Reads &reads) {
+    if (auto loop = dyn_cast<LoopLikeOpInterface>(op))
+      for (auto [carried, initial] : llvm::zip(loop.getRegionIterArgs(), loop.getInits()))
+        derive(carried, initial);
+    // A barrier among a role's warps cannot order the loads of any others.
+    bool hasOwnWarps = isa<tile::WarpScope>(op);
+    Reads before = hasOwnWarps ? Reads() : reads;
+    for (Region &region : op.getRegions()) {
+      Reads inner = before;
+      visit(region, inner);
+      if (!hasOwnWarps)
+        for (auto &[array, types] : inner)
+          reads[array].insert(types.begin(), types.end());
+    }
+  }
+
+  /// The pointer from which others were computed.
+  DenseMap<Value, Value> arrays;
+};
+
+} // namespace
+
+void orderUpdates(tile::KernelOp kernel) {
+  UpdateOrderer::Reads reads;
+  UpdateOrderer().visit(kernel->getRegion(0), reads);
+}
+
+} // namespace tilewright::infer
