@@ -17,7 +17,7 @@ from tilewright.language import _build, _cache
 OFFSET = 1
 TABLE = {"sizes": [1, 2]}
 settings = types.ModuleType("settings")
-settings.step = 1
+settings.step, settings.by_name = 1, 0
 
 
 class Limits:
@@ -90,6 +90,7 @@ def test_changes_to_what_a_kernel_reads_are_seen(device, monkeypatch):
             + weights[0]
             + box.value
             + argument[0]
+            + getattr(settings, "by_name", 0)
         )
 
     def change_local():
@@ -109,6 +110,7 @@ def test_changes_to_what_a_kernel_reads_are_seen(device, monkeypatch):
         lambda: weights.fill(2),
         lambda: setattr(box, "value", 2),
         lambda: argument.insert(0, 2),
+        lambda: monkeypatch.setattr(settings, "by_name", 1),
     ]
     for expected, change in enumerate(changes, 8):
         change()

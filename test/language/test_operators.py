@@ -180,3 +180,14 @@ def test_divisor(device, divisor):
     out = np.zeros((4, len(x)), np.int32)
     device.run(divide, 1, x, out, tw.Divisor(divisor), divisor)
     np.testing.assert_array_equal(out, 2 * np.divmod(x, divisor))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16])
+def test_a_narrow_count_does_not_narrow_the_number_that_it_shifts(device, dtype):
+    @tw.kernel
+    def power(counts, out):
+        out[:] = 1 << counts.load(0, 4)
+
+    out = np.zeros(4, np.int32)
+    device.run(power, 1, np.array([0, 7, 10, 30], dtype), out)
+    assert out.tolist() == [1, 2**7, 2**10, 2**30]

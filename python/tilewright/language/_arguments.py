@@ -1,5 +1,6 @@
 """From the values of a launch to what the kernel is specialised on, and to what its Python receives."""
 
+import array
 import enum
 import math
 import sys
@@ -13,7 +14,16 @@ from tilewright.compiler import Layout
 from tilewright.language import _dtypes as types
 from tilewright.language._dtypes import DType
 from tilewright.language._layouts import NamedLayout
-from tilewright.language._objects import ATOMS, can_rebuild, field_name, fields_of, links_of, rebuilt
+from tilewright.language._objects import (
+    ATOMS,
+    attribute_name,
+    can_rebuild,
+    field_name,
+    fields_of,
+    is_foreign,
+    links_of,
+    rebuilt,
+)
 from tilewright.language._tensor import Root, Tensor
 from tilewright.language._tile import Index, Tile
 from tilewright.language._trace import KernelError, current
@@ -48,13 +58,15 @@ def freeze(value: Any, parents: tuple[int, ...] = ()) -> Hashable:
         return type(value), repr(value) if isinstance(value, float | np.floating) else value
     if id(value) in parents:
         return parents.index(id(value))
-    fields = fields_of(value)
+    fields = None if is_foreign(value) else fields_of(value)
     parts = dict(enumerate(link for _, link in links_of("", value))) if fields is None else fields
     own: Any = type(value)
     if isinstance(value, python.FunctionType):
         own = value.__code__, value.__code__.co_filename, id(value.__globals__)
     elif isinstance(value, np.ndarray):
         own = value.dtype, value.shape
+    elif isinstance(value, array.array):
+        own = value.typecode
     elif fields is None and not isinstance(value, python.MethodType) and not hasattr(value, "keywords"):
         return value if isinstance(value, Hashable) and not is_array(value) else _Identity(value)
     return own, *((key, freeze(part, (*parents, id(value)))) for key, part in parts.items())
@@ -165,7 +177,10 @@ def parts_of(value: Any) -> list[tuple[Any, Any, Annotation]] | None:
         return None
     marks = _field_annotations(type(value))
     names = getattr(value, "_fields", None) if isinstance(value, tuple) else None
-    return [(k, field, marks.get(names[k] if names else k)) for k, field in (fields_of(value) or {}).items()]
+    return [
+        (k, field, marks.get(k if type(k) is str else attribute_name(value, k) or (names[k] if names else k)))
+        for k, field in (fields_of(value) or {}).items()
+    ]
 
 
 class Binding:

@@ -56,6 +56,8 @@ def binary(symbol: str, a: Any, b: Any) -> Tile:
     dtype = _computed_in(common_type(a, b), symbol)
     if symbol in ("<<", ">>") and isinstance(a, Tile) and a.dtype._is_integer and dtype._is_integer:
         dtype = a.dtype
+    elif symbol in ("<<", ">>") and dtype._is_integer and dtype.bits < 32:
+        dtype = types.int32  # A narrow count says nothing about the size of the number that it shifts.
     if symbol in ("<<", ">>") and isinstance(b, int) and not 0 <= b < dtype.bits:
         raise KernelError(f"cannot shift {dtype} by {b} bits; widen it first with .to(tw.int64)")
     if symbol == "**":

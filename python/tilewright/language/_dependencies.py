@@ -6,7 +6,15 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tilewright.language._objects import ATOMS, are_same, field_name, fields_of, is_mutable, links_of
+from tilewright.language._objects import (
+    ATOMS,
+    are_same,
+    field_name,
+    fields_of,
+    is_mutable,
+    is_record,
+    links_of,
+)
 from tilewright.language._source import nested_code
 from tilewright.language._trace import is_library
 
@@ -15,12 +23,13 @@ _LONGEST_SPELLED_OUT = 16  # Larger containers are compared in a loop.
 
 @functools.lru_cache(maxsize=4096)
 def _names(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """The globals that code loads, and all names that it mentions."""
+    """The globals that code loads, and all names that it mentions, in strings for `getattr` too."""
     parts = list(nested_code(code))
     loads = (
         i for part in parts for i in dis.get_instructions(part) if i.opname in ("LOAD_GLOBAL", "LOAD_NAME")
     )
-    return frozenset(i.argval for i in loads), frozenset(name for part in parts for name in part.co_names)
+    names = (name for part in parts for name in (*part.co_names, *part.co_consts) if isinstance(name, str))
+    return frozenset(i.argval for i in loads), frozenset(names)
 
 
 def _is_fixed(module: str | None) -> bool:
@@ -46,7 +55,9 @@ class Dependencies:
         seen = set()
         while self._pending:
             path, value = self._pending.pop()
-            if not isinstance(value, ATOMS) and id(value) not in seen:
+            if isinstance(value, str):
+                self._mentioned.add(value)
+            elif not isinstance(value, ATOMS) and id(value) not in seen:
                 seen.add(id(value))
                 self._visit(path, value)
             for module in () if self._pending else self._modules:
@@ -95,9 +106,9 @@ class Dependencies:
             return " and ".join(
                 [f"{members}[{k!r}] is {self._name(v)}" for k, v in fields.items()] or ["True"]
             )
-        if getattr(value, "__dict__", None) is not None and vars(value).keys() == fields.keys():
+        if is_record(value) and type(value).__dictoffset__ and vars(value).keys() == fields.keys():
             holder, value = self._name(vars(value)), vars(value)
-        if isinstance(value, list | dict) and len(fields) <= _LONGEST_SPELLED_OUT:
+        if type(value) in (list, dict) and len(fields) <= _LONGEST_SPELLED_OUT:
             items = (f"{holder}[{self._name(key)}] is {self._name(field)}" for key, field in fields.items())
             return " and ".join([f"len({holder}) == {len(fields)}", *items])
         return f"same({holder}, {self._name(fields)})"

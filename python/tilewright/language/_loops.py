@@ -185,7 +185,7 @@ class Loop:
             del self._frame.cells[target].cell_contents
         before, aliases = Snapshot(), len(trace.aliases)
         paths: list[dict[Slot, Any]] = [{}, self._guess()]
-        plan = Outcome(before, paths, what, ("before", "after a trip"))
+        plan = Outcome(before, paths, what, ("before", "after a trip"), is_loop=True)
         for _ in builtins.range(_MOST_TRACINGS):
             kinds = [leaf.type for leaf in plan.merger.leaves]
             operands = [*(bounds or ()), *(leaf.on_path(0) for leaf in plan.merger.leaves)]
@@ -201,7 +201,7 @@ class Loop:
             self.scope = None
             del trace.aliases[aliases:]
             paths.append(before.restore())
-            assumed, plan = plan, Outcome(before, paths, what, ("before", "after a trip"))
+            assumed, plan = plan, Outcome(before, paths, what, ("before", "after a trip"), is_loop=True)
             if plan.merger.signature == assumed.merger.signature:
                 self._finish(loop, scope, plan, is_for=bool(bounds))
                 return

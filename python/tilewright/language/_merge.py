@@ -57,6 +57,10 @@ class Mismatch(Exception):
     """Carries the name of a part, and descriptions of it on the first path and on another."""
 
 
+class _Widened(Tile):
+    """A Python number that a loop carries in 32 bits. A narrower float may still take its place."""
+
+
 class Leaf(NamedTuple):
     """One value that the IR carries."""
 
@@ -64,6 +68,7 @@ class Leaf(NamedTuple):
     model: Value | None  # Set for values other than tiles.
     dtype: Any = None
     shape: tuple[int, ...] = ()
+    kind: type[Tile] = Tile
 
     @property
     def type(self) -> ir.Type:
@@ -76,7 +81,9 @@ class Leaf(NamedTuple):
         return conform(0 if value is ANYTHING else value, self.dtype, self.shape)
 
     def wrap(self, handle: ir.Value) -> Value:
-        return Tile(handle, self.dtype, self.shape) if self.model is None else self.model._rebound(handle)
+        if self.model is not None:
+            return self.model._rebound(handle)
+        return self.kind(handle, self.dtype, self.shape)
 
 
 class Merger:
@@ -87,7 +94,8 @@ class Merger:
         signature: Equal for two plans that carry the same things in the same way.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, is_loop: bool) -> None:
+        self._is_loop = is_loop
         self.leaves: list[Leaf] = []
         self.signature: list[Any] = []
         self._kept: list[Sample] = []  # Objects are known by their ids, so they must stay alive.
@@ -111,7 +119,7 @@ class Merger:
         ):
             return lambda handles, made: first.value
         if first.fields is None:
-            leaf, at = _leaf(name, [sample.value for sample in samples]), len(self.leaves)
+            leaf, at = _leaf(name, [sample.value for sample in samples], self._is_loop), len(self.leaves)
             self.leaves.append(leaf)
             self.signature.append((name, str(leaf.type), leaf.dtype))
             return lambda handles, made: leaf.wrap(handles[at])
@@ -170,7 +178,7 @@ class Merger:
         return watched
 
 
-def _leaf(name: str, values: list[Any]) -> Leaf:
+def _leaf(name: str, values: list[Any], is_loop: bool) -> Leaf:
     real = [value for value in values if value is not ANYTHING]
     first = real[0]
     if isinstance(first, Value) and not isinstance(first, Tile):
@@ -183,7 +191,13 @@ def _leaf(name: str, values: list[Any]) -> Leaf:
         if joined is None:
             raise Mismatch(name, describe(first), describe(real[-1 if count == 1 else count - 1]))
     assert joined is not None
-    return Leaf(values, None, *joined)
+    dtype, shape = joined
+    if is_loop and isinstance(first, int | float) and not isinstance(first, bool):
+        # In the type of its terms, a sum that starts from 0 would wrap or stall.
+        wide = types.float32 if dtype.kind == "float" else types.int32
+        return Leaf(values, None, wide if dtype.bits < 32 else dtype, shape, _Widened)
+    is_widened = any(isinstance(value, _Widened) for value in real)
+    return Leaf(values, None, dtype, shape, _Widened if is_widened else Tile)
 
 
 def _joined(values: list[Any]) -> tuple[types.DType, tuple[int, ...]] | None:
@@ -196,7 +210,8 @@ def _joined(values: list[Any]) -> tuple[types.DType, tuple[int, ...]] | None:
         dtype, shape = common_type(*values), common_shape(*values)
     except KernelError:
         return None
-    differ = any(t.shape not in ((), shape) or (dtype.kind == "float" and t.dtype != dtype) for t in tiles)
+    is_strict = dtype.kind == "float" and not any(isinstance(t, _Widened) and t.dtype == dtype for t in tiles)
+    differ = any(t.shape not in ((), shape) or (is_strict and t.dtype != dtype) for t in tiles)
     # What starts as a Python number may widen from one tracing of a loop to the next.
     if differ and isinstance(values[0], Tile):
         return None
@@ -211,12 +226,19 @@ class Outcome:
         paths: For each path, the fields that it changed.
         what: Names the loop or branch.
         sides: The words for the first path and for another, in messages.
+        is_loop: Whether the first path leads into a loop, and the others around it.
     """
 
     def __init__(
-        self, before: Snapshot, paths: Sequence[Mapping[Slot, Any]], what: str, sides: tuple[str, str]
+        self,
+        before: Snapshot,
+        paths: Sequence[Mapping[Slot, Any]],
+        what: str,
+        sides: tuple[str, str],
+        *,
+        is_loop: bool = False,
     ) -> None:
-        self.merger, self._before, self._what = Merger(), before, what
+        self.merger, self._before, self._what = Merger(is_loop), before, what
         self._builders: dict[Slot, Builder] = {}
         self._lost: dict[Slot, str] = {}
         for slot in dict.fromkeys(slot for path in paths for slot in path):

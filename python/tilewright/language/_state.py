@@ -5,7 +5,17 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from tilewright.language._objects import ATOMS, MISSING, are_same, field_name, fields_of, links_of, set_fields
+from tilewright.language._objects import (
+    ATOMS,
+    MISSING,
+    are_same,
+    attribute_name,
+    field_name,
+    fields_of,
+    is_mutable,
+    links_of,
+    set_fields,
+)
 from tilewright.language._trace import KernelError, Value, current
 
 type Slot = tuple[int, Any]  # The id of an object, and the key of one of its fields.
@@ -43,7 +53,7 @@ class Snapshot:
                 continue
             seen.add(id(value))
             if (fields := fields_of(value)) is not None:
-                if not isinstance(value, tuple):
+                if not isinstance(value, tuple) or is_mutable(value):
                     self.held[id(value)] = Held(value, path, fields)
                 pending += [(field_name(path, value, key), field) for key, field in fields.items()]
             elif isinstance(value, Iterator):
@@ -83,8 +93,8 @@ class Snapshot:
     def value(self, slot: Slot) -> Any:
         """What a field held when the snapshot was taken. An attribute may come from the class."""
         holder, _, fields = self.held[slot[0]]
-        inherits = isinstance(slot[1], str) and not isinstance(holder, dict)
-        return fields.get(slot[1], getattr(type(holder), slot[1], MISSING) if inherits else MISSING)
+        name = attribute_name(holder, slot[1])
+        return fields.get(slot[1], MISSING if name is None else getattr(type(holder), name, MISSING))
 
     def assign(self, slot: Slot, value: Any) -> None:
         holder = self.held[slot[0]].holder

@@ -20,7 +20,7 @@ class Array(NamedTuple):
 
 
 def is_array(value: Any) -> bool:
-    return hasattr(value, "__dlpack__")
+    return not isinstance(value, dict) and hasattr(value, "__dlpack__")  # A subclass may answer to any name.
 
 
 def contiguous_axis(shape: Sequence[int], strides: Sequence[int]) -> tuple[int | None, list[int]]:
