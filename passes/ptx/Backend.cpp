@@ -81,9 +81,10 @@ Error linkLibdevice(llvm::Module &module, llvm::StringRef path) {
       own.insert(&function);
     else if (isLibdeviceDeclaration(function) &&
              (!defined || defined->getFunctionType() != function.getFunctionType()))
-      return problem("libdevice has no function {0} with these argument and result types; check "
-                     "both against its manual",
-                     function.getName());
+      return problem(
+          "libdevice has no function {0} with these argument and result types; check "
+          "both against its manual. In Python, pass the full name and dtype= if they differ",
+          function.getName());
   }
   library->setTargetTriple(module.getTargetTriple());
   library->setDataLayout(module.getDataLayout());

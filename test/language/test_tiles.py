@@ -246,11 +246,13 @@ def test_print_and_assert():
         tile = x.load(0, 2)
         print("limit", limit, (limit + 1, "{}"))
         print(f"{tile} is {tile:x}")
+        print("as text: " + str(limit), f"{limit!s}")
         assert tile < limit, "too large"
 
     x = np.array([3, 2**32 - 1], np.uint32)
     output = "".join(inspect.simulate[1](x, 2**32).output)
     assert "limit 4294967296 (4294967297, '{}')" in output
+    assert "as text: 4294967296 4294967296" in output
     assert "4294967295 is" in output and "ffffffff" in output
     with pytest.raises(tw.sim.TrapError, match="too large"):
         inspect.simulate[1](x, 4)

@@ -206,6 +206,7 @@ def test_order_of_turns(consumers, turns, seed):
         ),
         ([(1, 1, 8, 64)] * 3, np.float16, {"score": lambda *_: None}, tw.CompileError, "the new scores"),
         ([(1, 1, 8, 64)] * 3, np.float16, {"score": lambda s, *_: s > 0}, tw.CompileError, "returns a mask"),
+        ([(1, 1, 8, 64)] * 3, np.float16, {"score": lambda s: s}, tw.CompileError, "scores, batch, head"),
     ],
 )
 def test_bad_arguments(shapes, dtype, options, error, words):

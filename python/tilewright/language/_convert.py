@@ -76,7 +76,7 @@ def as_constant(value: Any, what: str) -> int:
     if isinstance(value, Tile):
         raise KernelError(
             f"{what} must be known at compile time, but is a run-time {value}; annotate the parameter with "
-            "tw.constexpr, or loop with tw.static_range"
+            "tw.constexpr, pass a tensor's extent as such a parameter, or loop with tw.static_range"
         )
     if not isinstance(value, int | np.integer):
         raise KernelError(f"{what} must be an integer, but is {describe(value)}")

@@ -7,15 +7,15 @@ from typing import Any
 from tilewright.language import _dtypes as types
 from tilewright.language._convert import broadcast_to, cast, common_shape
 from tilewright.language._tile import Tile
-from tilewright.language._trace import KernelError, current, is_users, op
+from tilewright.language._trace import KernelError, current, is_tracing, is_users, op
 
 _PLACEHOLDER = re.compile("\0([0-9]+)\0")
 
 
 def placeholder(value: Tile, style: str) -> str:
-    """Stands for a run-time value in an f-string, until `print` puts the value back."""
-    if not is_users(sys._getframe(2)):
-        return repr(value)  # One of our own messages.
+    """Stands for a run-time value in a string, until `print` puts the value back."""
+    if not is_users(sys._getframe(2)) or not is_tracing():
+        return repr(value)  # As in one of our own messages.
     if style not in ("", "x"):
         raise KernelError(f"the device cannot print with the format {style!r}; use none, or x for the bits")
     current().formatted.append((value, style))

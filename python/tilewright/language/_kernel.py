@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from types import FunctionType
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from tilewright._errors import CompileError
 from tilewright.language import _dtypes as types
@@ -184,6 +184,15 @@ class KernelFunction:
 
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}{self._signature}>"
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            is_compiled = name in ("asm", "explain", "save")
+            remedy = f"; compile it first, as in k.compile(*arguments).{name}" if is_compiled else ""
+            raise AttributeError(
+                f"a @tw.kernel function has no attribute {name!r}{remedy}", name=name, obj=self
+            )
 
     def __reduce__(self) -> str:
         return str(self._inlined.__qualname__)

@@ -48,6 +48,9 @@ class Tile(Value):
     def __format__(self, style: str) -> str:
         return _debug.placeholder(self, style)
 
+    def __str__(self) -> str:
+        return _debug.placeholder(self, "")
+
     @property
     def ndim(self) -> int:
         return len(self.shape)
@@ -103,7 +106,8 @@ class Tile(Value):
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise KernelError(
-            "numpy's functions do not run on the device; use those of tw, such as tw.where or tw.cast"
+            "numpy's functions do not run on the device; use those of tw, such as tw.where or tw.cast. "
+            "To index an array, pass it as an argument or in a field of one"
         )
 
     def __neg__(self) -> "Tile":

@@ -1,5 +1,6 @@
 """`tw.ops.attention`: checks the arguments, and launches the kernel."""
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.language._elementwise import elementwise
+from tilewright.language._trace import KernelError
 from tilewright.ops import _arrays
 from tilewright.ops._attention_config import HEAD_DIMENSIONS, Config, choose
 from tilewright.ops._attention_kernel import Problem, kernel_for
@@ -116,6 +118,7 @@ class _CheckedScore:
     function: Any
 
     def __call__(self, scores: tw.Tile, *place: Any) -> Any:
+        _check_parameters(self.function)
         with elementwise("the score function", "a block of the scores", *place):
             result = self.function(scores, *place)
         assert isinstance(result, tw.Tile | int | float), "the score function must return the new scores"
@@ -123,6 +126,19 @@ class _CheckedScore:
             "the score function returns a mask; return tw.where(mask, scores, -math.inf)"
         )
         return result
+
+
+def _check_parameters(score: Any) -> None:
+    try:
+        inspect.signature(score, follow_wrapped=False).bind(*[None] * 5)
+    except ValueError:
+        pass  # It has no signature.
+    except TypeError:
+        name = getattr(score, "__name__", type(score).__name__)
+        raise KernelError(
+            f"the score function {name} cannot take five arguments; give it the parameters (scores, batch, "
+            "head, queries, keys)"
+        ) from None
 
 
 def _unchanged(scores: Any, *place: Any) -> Any:

@@ -46,7 +46,7 @@ def gemm(
         a: [M, K] or [batch, M, K], in float16, bfloat16 or fp8.
         b: [K, N] or [batch, K, N], of the same type; the two fp8 types may be mixed. If only one operand has
             a batch, the other serves all of it.
-        c: A matrix like the result. It is not read where `beta` is 0.
+        c: A matrix like the result. It is not read where `beta` is 0, as it is by default.
         alpha: A number, or an array with one, or with one for each of the batch.
         beta: Likewise.
         bias: N numbers, added to each row.

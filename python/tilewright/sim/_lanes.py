@@ -67,6 +67,8 @@ class Lanes:
     def require(self, register: int, role: str, shadow: Array) -> None:
         if np.count_nonzero(shadow):
             text = f"a never-written value reaches {role}. It comes from {self.origin(register)}"
+            if role == "a branch":
+                text += ". If that is padding, fill it first: functions such as log branch on their argument"
             self.cluster.suspect(self.error(AccessError, text, int((shadow != 0).argmax())))
 
     def first_unknown(self, registers: Iterable[int]) -> int | None:
