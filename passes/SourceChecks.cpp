@@ -184,8 +184,7 @@ private:
       hide(regions.back().arguments);
   }
 
-  /// `rest` follows the opening parenthesis. A colon after the list tells a block from a jump to
-  /// it.
+  /// `rest` follows the opening parenthesis. A colon after the list tells a block from a jump.
   List kindOfList(StringRef rest) const {
     if (!previous.starts_with("^"))
       return previous.starts_with("\"") ? Uses : Unknown;

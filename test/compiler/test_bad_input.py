@@ -171,7 +171,7 @@ def test_unreadable_source(tmp_path):
         "scf.if %true {\n %other, %early:2 = tile.wrong",
         "scf.if %true {\n %early = arith.constant 1 : i32\n wrong",
         '"scf.execute_region"() ({\n ^bb0(%early: i32):\n wrong',
-        '"scf.execute_region"() ({\n scf.yield\n ^bb1(%early: i32 loc("a")) // A later block.\n :\n })\n wrong',
+        '"scf.execute_region"() ({\n scf.yield\n ^bb1(%early: i32 loc("a")) // Later.\n :\n })\n wrong',
     ],
 )
 def test_a_use_before_the_region_that_defines_it(region):

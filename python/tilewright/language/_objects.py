@@ -184,12 +184,9 @@ def rebuilt(value: Any, fields: dict[Any, Any]) -> Any:
 
 
 def is_mutable(value: Any) -> bool:
-    frozen = getattr(
-        getattr(value if isinstance(value, type) else type(value), "__dataclass_params__", None),
-        "frozen",
-        False,
-    )
-    return not (frozen or (isinstance(value, tuple) and not type(value).__dictoffset__))
+    kind = value if isinstance(value, type) else type(value)
+    frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
+    return not (frozen or (isinstance(value, tuple) and not kind.__dictoffset__))
 
 
 def field_name(path: str, holder: Any, key: Any) -> str:
