@@ -3,6 +3,7 @@
 #include "passes/shared/Buffers.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMTypes.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -120,6 +121,26 @@ static bool isOnScalars(Operation *op) {
   return llvm::none_of(op->getOperandTypes(), llvm::IsaPred<TensorType>);
 }
 
+/// A tile is spread over all threads of its scope, so they must agree on it.
+static LogicalResult checkTileWork(Operation *op, const Divergence &divergence) {
+  bool hasTile = !isOnScalars(op) || llvm::any_of(op->getResultTypes(), llvm::IsaPred<TensorType>);
+  if (!hasTile || isa<scf::SCFDialect>(op->getDialect()) || op->hasTrait<OpTrait::ConstantLike>())
+    return success();
+  if (divergence.isSteered(op))
+    return op->emitError()
+           << "all threads hold parts of this tile, but whether this runs depends on "
+              "the warp or the lane; move it out of the branch or loop and use a "
+              "mask, or give the warps roles of their own";
+  auto splat = dyn_cast<tile::SplatOp>(op);
+  if (splat && isa<LLVM::LLVMPointerType>(splat.getSource().getType()) &&
+      divergence.hasVaryingOperand(op))
+    return op->emitError()
+           << "all threads hold parts of this tile, but where it starts depends on "
+              "the warp or the lane; use one tile with a row for each warp, or give "
+              "the warps roles of their own";
+  return success();
+}
+
 /// Groups that run together need barriers of their own.
 static LogicalResult checkOwnIndex(hopper::TeamOpenOp open, const Divergence &divergence) {
   TeamGroup group = open.getOpened().getType().getGroup();
@@ -135,7 +156,8 @@ static LogicalResult checkOwnIndex(hopper::TeamOpenOp open, const Divergence &di
 
 LogicalResult checkUniformity(tile::KernelOp kernel) {
   Divergence divergence(kernel, /*throughPtx=*/false), threads(kernel, /*throughPtx=*/true),
-      lanes(kernel, /*throughPtx=*/true, /*withinWarps=*/true);
+      lanes(kernel, /*throughPtx=*/true, /*withinWarps=*/true),
+      sureLanes(kernel, /*throughPtx=*/false, /*withinWarps=*/true);
   bool hasPtx = false;
   kernel.walk([&](tile::InlinePtxOp op) { hasPtx |= !op.getText().starts_with("// tw.expect."); });
   WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
@@ -150,11 +172,9 @@ LogicalResult checkUniformity(tile::KernelOp kernel) {
       op->setAttr(lanes.affects(op) ? tile::kInEachThread : tile::kInEachWarp,
                   UnitAttr::get(op->getContext()));
     }
-    if (!isOnScalars(op) && !isa<scf::SCFDialect>(op->getDialect()) && divergence.isSteered(op))
-      return op->emitError()
-             << "all threads hold parts of this tile, but whether this runs depends "
-                "on the warp or the lane; move it out of the branch or loop and "
-                "use a mask, or give the warps roles of their own";
+    auto scope = op->getParentOfType<tile::WarpScope>();
+    if (scope && failed(checkTileWork(op, scope.getScopeWarps() == 1 ? sureLanes : divergence)))
+      return failure();
     if (teamGroupOf(op) == TeamGroup::Scope && divergence.isSteered(op))
       return op->emitError() << "all threads of the barrier's group must get here, but that "
                                 "depends on the warp or the lane; move it out of the branch or "

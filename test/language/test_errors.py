@@ -46,6 +46,26 @@ def tile_stored_by_one_warp(x, t, n):
 
 
 @mistake
+def tile_loaded_by_one_warp(x, t, n):
+    buffer = tw.shared(t.shape, t.dtype)
+    buffer.store(t)
+    if tw.warp_id() == 1:
+        t = buffer.load()  # all threads hold parts of this tile.*whether this runs
+    x.store((0, 0), t)
+
+
+@mistake
+def tile_for_each_warp(x, t, n):
+    x.store((tw.warp_id(), 0), t)  # all threads hold parts of this tile.*where it starts
+
+
+@mistake
+def identity_of_a_number(x, t, n):
+    flag = n > 0
+    x[0, 0] = 1 if flag is True else 0  # `is` cannot see a run-time value.*use ==
+
+
+@mistake
 def array_of_one_element_as_a_number(x, t, n):
     t * tw.Tensor(x.ptr, ())  # read its element with .load..
 

@@ -246,13 +246,13 @@ def test_print_and_assert():
         tile = x.load(0, 2)
         print("limit", limit, (limit + 1, "{}"))
         print(f"{tile} is {tile:x}")
-        print("as text: " + str(limit), f"{limit!s}")
+        print("as text: " + str(limit), f"{limit!s}", {"k": limit})
         assert tile < limit, "too large"
 
     x = np.array([3, 2**32 - 1], np.uint32)
     output = "".join(inspect.simulate[1](x, 2**32).output)
     assert "limit 4294967296 (4294967297, '{}')" in output
-    assert "as text: 4294967296 4294967296" in output
+    assert "as text: 4294967296 4294967296 {'k': 4294967296}" in output
     assert "4294967295 is" in output and "ffffffff" in output
     with pytest.raises(tw.sim.TrapError, match="too large"):
         inspect.simulate[1](x, 4)
@@ -350,3 +350,14 @@ def test_updates_in_place_beside_unrelated_stores_are_no_race():
     x, small, y = np.float32([0, 3, 2]), np.ones(32, np.float32), np.ones(768, np.float32)
     kernel.simulate[1](x, small, y)
     assert np.allclose(x, [np.sin(1), 1, 1]) and np.allclose([*small, *y], np.sin(1))
+
+
+def test_one_warp_may_use_its_number_for_a_tile(device):
+    @tw.kernel(num_warps=1)
+    def fill(out):
+        if tw.warp_id() == 0:
+            out.store((tw.warp_id(), 0), tw.arange(64))
+
+    out = np.zeros((1, 64), np.int32)
+    device.run(fill, 1, out)
+    assert out[0].tolist() == list(range(64))
