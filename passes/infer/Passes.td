@@ -15,8 +15,8 @@ def InferLayouts : Pass<"tile-infer-layouts", "::mlir::ModuleOp"> {
     `tile.convert_layout`. Two pins that meet there are an error.
 
     A store gets a barrier before it if a tile of its shape was loaded from the
-    same array in another layout, or in one with copies. So an update in place
-    is right whichever layouts are chosen.
+    same array in another layout, or in one with copies. So an update in place,
+    through one pointer argument, is right whichever layouts are chosen.
 
     IR in which every tile has a layout is left alone.
   }];

@@ -1,5 +1,6 @@
 """What is compiled again and what is not, in memory and on disk."""
 
+import enum
 import importlib
 import os
 import subprocess
@@ -117,6 +118,41 @@ def test_changes_to_what_a_kernel_reads_are_seen(device, monkeypatch):
         for _ in range(2):
             device.run(total, 1, x, argument)
             assert x[0] == expected
+
+
+def test_changes_behind_an_import_a_base_class_or_an_enum_are_seen(device, monkeypatch, tmp_path):
+    (tmp_path / "late_settings.py").write_text("step = 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "late_settings", None)  # So that it is forgotten after the test.
+    del sys.modules["late_settings"]
+
+    class Derived(Limits):
+        pass
+
+    class Mode(enum.Enum):
+        USUAL = 0
+
+        def offset(self):
+            return OFFSET
+
+    @tw.kernel
+    def total(x, mode):
+        from late_settings import step
+
+        x[0] = step + Derived.top + mode.offset()
+
+    x = np.zeros(1, np.int32)
+    changes = [
+        lambda: None,
+        lambda: setattr(sys.modules["late_settings"], "step", 2),
+        lambda: setattr(sys.modules["late_settings"], "step", 3),
+        lambda: setattr(Derived, "top", 2),
+        lambda: monkeypatch.setitem(globals(), "OFFSET", 2),
+    ]
+    for expected, change in enumerate(changes, 3):
+        change()
+        device.run(total, 1, x, Mode.USUAL)
+        assert x[0] == expected
 
 
 def test_the_disk_serves_a_new_kernel_of_the_same_compiler(lowerings, monkeypatch):

@@ -55,6 +55,54 @@ def test_a_narrow_float_may_replace_a_carried_number(device):
     assert out[0] == np.float32(-1e30)
 
 
+def test_a_narrow_float_may_meet_what_is_computed_from_a_carried_number(device):
+    @tw.kernel
+    def average(x, out):
+        mean = 0.0
+        for i in range(x.shape[0]):
+            mean = x[i] if i == 0 else 0.5 * mean + 0.5 * x[i]
+        out[0] = -mean if x.shape[0] > 1 else x[0]
+
+    out = np.zeros(1, np.float32)
+    device.run(average, 1, np.array([8, 4, 2], np.float16), out)
+    assert out[0] == -4
+
+
+def test_a_numpy_scalar_keeps_its_type(device):
+    @tw.kernel
+    def products(out, n):
+        chosen, counted = np.int64(2**21) if n > 0 else np.int64(0), np.int64(2**20)
+        for _ in range(n >> 19):
+            counted += 1
+        out[0], out[1] = chosen * n, counted * n
+
+    out = np.zeros(2, np.int64)
+    device.run(products, 1, out, 2**20)
+    assert out.tolist() == [2**41, 2**40 + 2**21]
+
+
+def test_a_shape_from_torch_is_an_argument(device):
+    @tw.kernel
+    def area(out, shape):
+        out[0] = shape[0] * shape[1]
+
+    out = np.zeros(1, np.int32)
+    for rows in (3, 4):
+        device.run(area, 1, out, pytest.importorskip("torch").Size([rows, 5]))
+        assert out[0] == rows * 5
+
+
+def test_an_item_cannot_be_removed_on_one_path():
+    @tw.kernel
+    def remove(n):
+        table = {"a": 1}
+        if n > 2:
+            del table["a"]
+
+    with pytest.raises(tw.CompileError, match=r"'table\['a'\]' is removed in"):
+        remove.compile(10)
+
+
 def test_a_sum_that_starts_from_a_tile_keeps_its_type(device):
     @tw.kernel
     def checksum(x, out):

@@ -104,6 +104,8 @@ def test_bad_tuning():
         tw.autotune([{}])(blocks)
     with pytest.raises(ValueError, match="no such parameter"):
         new_tuned(key=["n"])
+    with pytest.raises(TypeError, match="'BLOCK' is tuned"):
+        new_tuned().simulate[1](np.ones(4), np.ones(4), 1, BLOCK=64)
 
 
 @pytest.fixture

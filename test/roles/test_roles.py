@@ -197,3 +197,21 @@ def test_a_tile_cannot_enter_a_role():
 
     with pytest.raises(tw.CompileError, match="pass it through a shared buffer"):
         smuggle.compile(np.zeros(256, np.int32))
+
+
+def test_a_role_keeps_its_changes_to_an_object_that_only_roles_hold(device):
+    def count(state, out, index):
+        state[0] += 1
+        out[index] = state[0]
+
+    def members(out):
+        state = [0]
+        return [tw.Role(count, state, out, index, warps=1) for index in range(2)]
+
+    @tw.kernel
+    def kernel(out):
+        tw.roles(*members(out))
+
+    out = np.zeros(2, np.int32)
+    device.run(kernel, 1, out)
+    assert out.tolist() == [1, 1]

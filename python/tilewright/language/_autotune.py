@@ -55,6 +55,7 @@ class TunedKernel:
         return Simulation(self._simulate, {})
 
     def _simulate(self, grid: Grid, options: Config, args: Any, keywords: Config) -> Any:
+        self._refuse_tuned(dict(zip(self.kernel._annotations, args, strict=False), **keywords))
         errors = []
         for self.best_config in self._configs:  # noqa: B020
             try:
@@ -62,6 +63,10 @@ class TunedKernel:
             except CompileError as error:
                 errors.append(error)
         raise errors[0]
+
+    def _refuse_tuned(self, named: Config) -> None:
+        for name in {name for config in self._configs for name in config} & named.keys():
+            raise TypeError(f"'{name}' is tuned, so it cannot be passed; launch the .kernel to set it")
 
     def _launch(self, grid: Grid, *args: Any, **keywords: Any) -> None:
         named = (*zip(self.kernel._annotations, args, strict=False), *keywords.items())
@@ -89,8 +94,7 @@ class TunedKernel:
 
     def _choose(self, grid: Grid, args: Any, keywords: Config, named: Config) -> Config:
         torch = _torch()
-        for name in {name for config in self._configs for name in config} & named.keys():
-            raise TypeError(f"'{name}' is tuned, so it cannot be passed; launch the .kernel to set it")
+        self._refuse_tuned(named)
         launches = [self.kernel._launch(args, {**keywords, **config}, gpu_array) for config in self._configs]
         device, target = launches[0].device(), launches[0].gpu_target()
         keys = [_attempt(lambda one=one: one.trace(target)[0].key) for one in launches]  # type: ignore[misc]

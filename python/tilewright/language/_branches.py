@@ -187,11 +187,17 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "LtE": operator.le,
     "Gt": operator.gt,
     "GtE": operator.ge,
-    "Is": operator.is_,
-    "IsNot": operator.is_not,
+    "Is": lambda a, b: _is(a, b),
+    "IsNot": lambda a, b: not _is(a, b),
     "In": lambda item, items: _contains(items, item),
     "NotIn": lambda item, items: negate(_contains(items, item)),
 }
+
+
+def _is(a: Any, b: Any) -> bool:
+    if any(isinstance(x, Tile) and not x.shape and isinstance(y, int | float) for x, y in ((a, b), (b, a))):
+        raise KernelError("`is` cannot see a run-time value, which is never a Python number; use == or !=")
+    return a is b
 
 
 def _contains(items: Any, item: Any) -> Any:

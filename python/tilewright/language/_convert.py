@@ -229,12 +229,16 @@ def common_shape(*values: Any) -> tuple[int, ...]:
         ) from None
 
 
-def common_type(*values: Operand) -> DType:
+def _has_type(value: Any) -> bool:
+    return isinstance(value, Tile | np.generic) and not isinstance(value, float)
+
+
+def common_type(*values: Any) -> DType:
     dtype = None
-    for value in sorted(values, key=lambda value: not isinstance(value, Tile)):
+    for value in sorted(values, key=lambda value: not _has_type(value)):
         if dtype is not None and dtype.element and type(value) is int and value == 0:
             continue  # The null pointer.
-        own = value.dtype if isinstance(value, Tile) else types.of_number(value, dtype)
+        own = types.as_dtype(value.dtype) if _has_type(value) else types.of_number(value, dtype)
         dtype = own if dtype is None else types.promote(dtype, own)
     assert dtype is not None
     return dtype

@@ -34,6 +34,8 @@ def _text(value: Any, nested: bool = False) -> str:
     if type(value) in (tuple, list):
         inner = ", ".join(_text(item, nested=True) for item in value)
         return f"[{inner}]" if isinstance(value, list) else f"({inner}{',' * (len(value) == 1)})"
+    if type(value) is dict:
+        return "{" + ", ".join(f"{key!r}: {_text(item, nested=True)}" for key, item in value.items()) + "}"
     return repr(value) if nested else str(value)
 
 

@@ -1,7 +1,9 @@
 """What a kernel can read besides its arguments: globals, closures, helpers, and the objects they hold."""
 
 import dis
+import enum
 import functools
+import sys
 import types
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -32,6 +34,20 @@ def _names(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
     return frozenset(i.argval for i in loads), frozenset(names)
 
 
+@functools.lru_cache(maxsize=4096)
+def _imports(code: types.CodeType, package: str | None) -> frozenset[str]:
+    """The modules that the import statements in code name, with the packages above them."""
+    found = set()
+    for part in nested_code(code):
+        steps = [i for i in dis.get_instructions(part) if i.opname != "EXTENDED_ARG"]
+        for level, step in zip(steps, steps[2:], strict=False):
+            if step.opname == "IMPORT_NAME":
+                base = (package or "").rsplit(".", level.argval - 1)[0] if level.argval else ""
+                words = f"{base}.{step.argval}".strip(".").split(".")
+                found |= {".".join(words[: count + 1]) for count in range(len(words))}
+    return frozenset(found)
+
+
 def _is_fixed(module: str | None) -> bool:
     """Whether a module's contents go with a release, and do not change while a program runs."""
     return is_library(module) or str(module).partition(".")[0] == "tilewright"
@@ -57,6 +73,11 @@ class Dependencies:
             path, value = self._pending.pop()
             if isinstance(value, str):
                 self._mentioned.add(value)
+            elif isinstance(value, enum.Enum):
+                members = vars(type(value)).items()
+                self._pending += [
+                    item for item in members if isinstance(item[1], types.FunctionType | property)
+                ]
             elif not isinstance(value, ATOMS) and id(value) not in seen:
                 seen.add(id(value))
                 self._visit(path, value)
@@ -79,6 +100,13 @@ class Dependencies:
             self._conditions[id(scope), name] = f"{self._name(scope)}[{name!r}] is {self._name(scope[name])}"
             self._pending.append((path, scope[name]))
 
+    def _watch_import(self, name: str) -> None:
+        if _is_fixed(name):
+            return
+        self._watch_name(sys.modules, name, name)
+        if name not in sys.modules:  # The kernel will import it, and the next launch can then look inside.
+            self._conditions["import", name] = f"{name!r} not in {self._name(sys.modules)}"
+
     def _visit(self, path: str, value: Any) -> None:
         if isinstance(value, types.ModuleType):
             self._modules += [] if _is_fixed(value.__name__) else [value]
@@ -88,6 +116,8 @@ class Dependencies:
             self._mentioned |= mentioned
             for name in sorted(loaded):
                 self._watch_name(value.__globals__, name, name)
+            for name in sorted(_imports(value.__code__, value.__globals__.get("__package__"))):
+                self._watch_import(name)
         if hasattr(type(value), "_inlined"):
             self._pending.append((path, value._inlined))
         self._pending += links_of(path, value)
@@ -103,9 +133,9 @@ class Dependencies:
             return f"{holder}.cell_contents is {self._name(fields[None])}"
         if isinstance(value, type):
             members = self._name(vars(value))
-            return " and ".join(
-                [f"{members}[{k!r}] is {self._name(v)}" for k, v in fields.items()] or ["True"]
-            )
+            known = self._name({*vars(value), "__slotnames__", "__annotations__"})  # Python adds these late.
+            items = (f"{members}[{key!r}] is {self._name(field)}" for key, field in fields.items())
+            return " and ".join([f"{known}.issuperset({members})", *items])
         if is_record(value) and type(value).__dictoffset__ and vars(value).keys() == fields.keys():
             holder, value = self._name(vars(value)), vars(value)
         if type(value) in (list, dict) and len(fields) <= _LONGEST_SPELLED_OUT:

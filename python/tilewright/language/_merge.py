@@ -3,11 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tilewright._mlir import ir
 from tilewright.language import _dtypes as types
-from tilewright.language._convert import common_shape, common_type, conform, describe
+from tilewright.language._convert import common_shape, common_type, conform, describe, is_operand
 from tilewright.language._objects import (
     MISSING,
     are_same,
@@ -57,10 +55,6 @@ class Mismatch(Exception):
     """Carries the name of a part, and descriptions of it on the first path and on another."""
 
 
-class _Widened(Tile):
-    """A Python number that a loop carries in 32 bits. A narrower float may still take its place."""
-
-
 class Leaf(NamedTuple):
     """One value that the IR carries."""
 
@@ -68,7 +62,6 @@ class Leaf(NamedTuple):
     model: Value | None  # Set for values other than tiles.
     dtype: Any = None
     shape: tuple[int, ...] = ()
-    kind: type[Tile] = Tile
 
     @property
     def type(self) -> ir.Type:
@@ -81,9 +74,7 @@ class Leaf(NamedTuple):
         return conform(0 if value is ANYTHING else value, self.dtype, self.shape)
 
     def wrap(self, handle: ir.Value) -> Value:
-        if self.model is not None:
-            return self.model._rebound(handle)
-        return self.kind(handle, self.dtype, self.shape)
+        return Tile(handle, self.dtype, self.shape) if self.model is None else self.model._rebound(handle)
 
 
 class Merger:
@@ -192,25 +183,23 @@ def _leaf(name: str, values: list[Any], is_loop: bool) -> Leaf:
             raise Mismatch(name, describe(first), describe(real[-1 if count == 1 else count - 1]))
     assert joined is not None
     dtype, shape = joined
-    if is_loop and isinstance(first, int | float) and not isinstance(first, bool):
+    if is_loop and dtype.bits < 32 and isinstance(first, int | float) and not isinstance(first, bool):
         # In the type of its terms, a sum that starts from 0 would wrap or stall.
-        wide = types.float32 if dtype.kind == "float" else types.int32
-        return Leaf(values, None, wide if dtype.bits < 32 else dtype, shape, _Widened)
-    is_widened = any(isinstance(value, _Widened) for value in real)
-    return Leaf(values, None, dtype, shape, _Widened if is_widened else Tile)
+        dtype = types.float32 if dtype.kind == "float" else types.int32
+        current().has_widened_floats |= dtype.kind == "float"
+    return Leaf(values, None, dtype, shape)
 
 
 def _joined(values: list[Any]) -> tuple[types.DType, tuple[int, ...]] | None:
     """Numbers take the type beside them, integers widen and scalars broadcast. Nothing else changes."""
-    if not all(isinstance(value, Tile | int | float | np.generic) for value in values):
+    if not all(is_operand(value) for value in values):
         return None
-    values = [value.item() if isinstance(value, np.generic) else value for value in values]
     tiles = [value for value in values if isinstance(value, Tile)]
     try:
         dtype, shape = common_type(*values), common_shape(*values)
     except KernelError:
         return None
-    is_strict = dtype.kind == "float" and not any(isinstance(t, _Widened) and t.dtype == dtype for t in tiles)
+    is_strict = dtype.kind == "float" and not (dtype == types.float32 and current().has_widened_floats)
     differ = any(t.shape not in ((), shape) or (is_strict and t.dtype != dtype) for t in tiles)
     # What starts as a Python number may widen from one tracing of a loop to the next.
     if differ and isinstance(values[0], Tile):
@@ -277,6 +266,8 @@ def _explain(
     if any(value is MISSING for value in values):
         if isinstance(slot[1], int) and not isinstance(holder, dict):
             return f"'{path}' changes its length in {what}; keep the length, or loop with tw.static_range"
+        if before.value(slot) is not MISSING and not before.is_variable(slot):
+            return f"'{name}' is removed in {what}; keep it, and set a flag"
         if before.value(slot) is not MISSING:
             return ""  # It was lost further in, for a reason that is on record.
         return f"'{name}' is set only inside {what}; give it a value before that"

@@ -174,9 +174,14 @@ def can_rebuild(value: Any) -> bool:
 
 def rebuilt(value: Any, fields: dict[Any, Any]) -> Any:
     """A new object of the class of `value` with other fields. No constructor runs."""
-    twin = (
-        tuple.__new__(type(value), _items(fields).values()) if isinstance(value, tuple) else copy.copy(value)
-    )
+    twin: Any
+    if not isinstance(value, tuple):
+        twin = copy.copy(value)
+    else:
+        try:
+            twin = tuple.__new__(type(value), _items(fields).values())
+        except TypeError:  # A class written in C, such as torch.Size, which could hold no run-time value.
+            return tuple(_items(fields).values())
     if isinstance(value, dict) and type(value).__dictoffset__ and vars(value) is value:
         object.__setattr__(twin, "__dict__", twin)
     set_fields(twin, fields)

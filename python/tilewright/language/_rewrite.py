@@ -284,7 +284,9 @@ class Rewriter(ast.NodeTransformer):
         return _expression(node, text, TEST=node.test, A=node.body, B=node.orelse) if can_delay else node
 
     def visit_Compare(self, node: ast.Compare) -> Any:
-        is_simple = len(node.ops) == 1 and not isinstance(node.ops[0], ast.In | ast.NotIn)
+        is_simple = len(node.ops) == 1 and not isinstance(
+            node.ops[0], ast.In | ast.NotIn | ast.Is | ast.IsNot
+        )
         can_delay = _can_delay(*node.comparators)
         self.generic_visit(node)
         if is_simple or not can_delay:

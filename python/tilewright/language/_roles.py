@@ -7,7 +7,7 @@ from tilewright._mlir import ir
 from tilewright.language import _dtypes as types
 from tilewright.language._calls import callee
 from tilewright.language._convert import as_constant, describe
-from tilewright.language._state import Snapshot
+from tilewright.language._state import Snapshot, visible_roots
 from tilewright.language._tile import Tile
 from tilewright.language._trace import KernelError, Scope, Value, current, inside, integer_type, new_scope, op
 
@@ -55,7 +55,7 @@ class Role:
         )
         role.attributes["name"] = ir.StringAttr.get(self._name)
         index = [integer_type(32)] if self._copies > 1 else []
-        before = Snapshot()
+        before = Snapshot([*visible_roots(), (self._name, self._function), ("the arguments", self._args)])
         with inside(new_scope(role, 0, index, f"the role '{self._name}'", self._warps)):
             if callee(self._function)(*self._args) is not None:
                 raise KernelError(

@@ -34,20 +34,20 @@ def _progress(iterator: Any) -> Any:
     return repr(iterator), operator.length_hint(iterator)
 
 
+def visible_roots() -> list[tuple[str, Any]]:
+    """The variables of the calls in progress, and the other objects that the kernel reads."""
+    trace = current()
+    return [*(cell for frame in reversed(trace.frames) for cell in frame.cells.items()), *trace.roots]
+
+
 class Snapshot:
     """The fields of every object that kernel code can reach now. A variable is a cell with one field."""
 
     def __init__(self, roots: Iterable[tuple[str, Any]] | None = None) -> None:
-        if roots is None:
-            trace = current()
-            roots = [
-                *(cell for frame in reversed(trace.frames) for cell in frame.cells.items()),
-                *trace.roots,
-            ]
         self.held: dict[int, Held] = {}
         self.iterators: dict[int, Any] = {}
         self._progress: list[tuple[str, Any, Any]] = []
-        seen, pending = set(), list(roots)
+        seen, pending = set(), visible_roots() if roots is None else list(roots)
         for path, value in pending:  # Breadth first, which finds the shortest name.
             if isinstance(value, (*ATOMS, Value)) or id(value) in seen:
                 continue

@@ -89,6 +89,8 @@ class Trace:
         self.formatted: list[tuple[Any, str]] = []  # The run-time values in strings, with their formats.
         self.aliases: list[Any] = []  # Objects that must not change any more.
         self.watchers: list[Callable[[Any], None]] = []  # Each sees every new op, and may refuse it.
+        # Whether a loop carries a Python number as float32 beside narrower floats, which may then meet it.
+        self.has_widened_floats = False
         self.op_count = 0  # Those of a body that was traced again count too.
         self._root = id(root)  # The frame itself would keep its callers' variables alive.
         self._locations: dict[Any, ir.Location] = {}
