@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # The same names as _HOMES, for editors and type checkers.
     from tilewright.compiler import register as register
     from tilewright.language import *  # noqa: F403
     from tilewright.runtime import Kernel as Kernel
+    from tilewright.runtime._modes import simulating as simulating
 
 __version__ = "0.1.0"
 
@@ -30,6 +31,7 @@ _HOMES = {
     "distributed": "distributed",
     "register": "compiler",
     "sim": "sim",
+    "simulating": "runtime._modes",
 }
 
 # The same names as tilewright.language.__all__, which cannot be read without importing MLIR.

@@ -42,6 +42,11 @@ class Tensor:
     def get_device(self):
         return self.device
 
+    def is_neg(self):
+        return False
+
+    is_conj = is_neg
+
 
 @contextlib.contextmanager
 def on_device(index):
@@ -54,7 +59,9 @@ sys.modules["torch"] = SimpleNamespace(
     Tensor=Tensor,
     **{name: name for name in ("int64", "uint64", "float32", "uint32")},
     version=SimpleNamespace(hip=None),
+    autograd=SimpleNamespace(forward_ad=SimpleNamespace(_current_level=-1)),
     _C=SimpleNamespace(
+        _is_tracing=lambda: False,
         _cuda_getDevice=lambda: current.device,
         _cuda_getCurrentRawStream=lambda device: 100 * device + current.stream,
     ),

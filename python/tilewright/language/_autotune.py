@@ -11,9 +11,9 @@ from typing import Any
 from tilewright._errors import CompileError
 from tilewright.language import _cache
 from tilewright.language._arguments import TensorKind, freeze
-from tilewright.language._kernel import Grid, KernelFunction, Launch, Simulation
+from tilewright.language._kernel import Grid, KernelFunction, Launch, Simulation, any_array
 from tilewright.language._objects import can_rebuild, fields_of
-from tilewright.runtime import _rehearsal
+from tilewright.runtime import _modes
 from tilewright.runtime._arrays import gpu_array, is_array
 from tilewright.runtime._gpu import _torch
 
@@ -44,9 +44,12 @@ class TunedKernel:
         self.best_config: Config | None = None
         self._chosen: dict[Hashable, Config] = {}
 
-    def __getitem__(self, grid: Grid) -> Callable[..., None]:
-        if _rehearsal.threads and _rehearsal.is_on():
-            return _rehearsal.skip
+    def __getitem__(self, grid: Grid) -> Callable[..., Any]:
+        if _modes.entered:
+            if _modes.rehearsal.get():
+                return _modes.skip
+            if _modes.is_simulating():
+                return partial(self._launch_where_it_lies, grid)
         return partial(self._launch, grid)
 
     @property
@@ -63,6 +66,12 @@ class TunedKernel:
             except CompileError as error:
                 errors.append(error)
         raise errors[0]
+
+    def _launch_where_it_lies(self, grid: Grid, /, *args: Any, **keywords: Any) -> Any:
+        self._refuse_tuned(dict(zip(self.kernel._annotations, args, strict=False), **keywords))
+        if self.kernel._launch(args, {**keywords, **self._configs[0]}, any_array).is_on_gpu():
+            return self._launch(grid, *args, **keywords)
+        return self._simulate(grid, {}, args, keywords)
 
     def _refuse_tuned(self, named: Config) -> None:
         for name in {name for config in self._configs for name in config} & named.keys():

@@ -15,6 +15,7 @@ import numpy as np
 from tilewright.language._arguments import WIDEST, Annotation, Binding, freeze, parts_of
 from tilewright.runtime._arrays import gpu_array
 from tilewright.runtime._checks import check_grid
+from tilewright.runtime._tensors import watching
 
 _MOST_ENTRIES = 4096
 _INT32 = 2**31
@@ -42,7 +43,14 @@ class _Flattener:
             return value if kind is int else freeze(value)
         if isinstance(value, self._tensor) and (annotation is None or annotation.element):
             encoded.append(address := value.data_ptr())
-            return value.dtype, value.shape, value.stride(), address % WIDEST, value.get_device()
+            return (
+                value.dtype,
+                value.shape,
+                value.stride(),
+                address % WIDEST,
+                value.get_device(),
+                value.is_neg(),
+            )
         if annotation is None:
             if value is None or kind is str:
                 return value
@@ -79,7 +87,8 @@ def _steps(a: str, i: int, annotation: Annotation) -> list[str]:
     return [
         f"if (_tw_t := _tw_type({a})) is _tw_Tensor:",
         f"    _tw_v{i} = (_tw_p := {a}.data_ptr(),)",
-        f"    _tw_k{i} = {a}.dtype, {a}.shape, {a}.stride(), _tw_p & {WIDEST - 1}, {a}.get_device()",
+        f"    _tw_k{i} = {a}.dtype, {a}.shape, {a}.stride(), _tw_p & {WIDEST - 1}, {a}.get_device(), "
+        f"{a}.is_neg()",
         f"elif _tw_t is _tw_int and {-_INT32} <= {a} < {_INT32}:",
         f"    _tw_v{i} = ({a},); _tw_k{i} = not {a} % {WIDEST}",
         f"elif _tw_t is _tw_float: _tw_v{i} = ({a},); _tw_k{i} = _tw_t",
@@ -148,6 +157,7 @@ def make_dispatcher(
     bare = [p.replace(annotation=p.empty, default=p.empty) for p in signature.parameters.values()]
     only = inspect.Parameter("_tw_grid", inspect.Parameter.POSITIONAL_ONLY)
     rest = inspect.Parameter("_tw_options", inspect.Parameter.VAR_KEYWORD)
+    is_watched, scope = watching()
     values = "{" + each("{a!r}: {a}, ") + "**_tw_options}"
     lines = [
         f"def launch{inspect.Signature([only, *bare, rest])}:",
@@ -159,7 +169,7 @@ def make_dispatcher(
         "        _tw_valid = None",
         "    except (TypeError, ValueError, RuntimeError):",
         "        _tw_key = _tw_valid = None",
-        "    if _tw_valid is None or not _tw_valid():",
+        f"    if _tw_valid is None or {is_watched} or not _tw_valid():",
         f"        return _tw_miss(_tw_key, _tw_grid, {values})",
         f"    if _tw_callable(_tw_grid): _tw_grid = _tw_grid({values})",
         f"    if _tw_send is None: return _tw_checked(_tw_repeat, _tw_grid, {values})",
@@ -167,7 +177,7 @@ def make_dispatcher(
     ]
     helpers = {"Tensor": torch.Tensor, "entries": entries, "marks": [annotations[a] for a in names]}
     helpers |= {f.__name__: f for f in (callable, float, int, type, freeze, flatten, miss, checked)}
-    scope = {f"_tw_{key}": helper for key, helper in helpers.items()}
+    scope |= {f"_tw_{key}": helper for key, helper in helpers.items()}
     exec(compile("\n".join(lines), "<tilewright launch>", "exec"), scope)
     launch = scope["launch"]
     defaults = [p for p in signature.parameters.values() if p.default is not p.empty]

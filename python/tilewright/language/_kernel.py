@@ -18,8 +18,8 @@ from tilewright.language._calls import callee
 from tilewright.language._dependencies import Dependencies
 from tilewright.language._dispatch import Repeat, make_dispatcher
 from tilewright.language._trace import is_tracing
-from tilewright.runtime import Kernel, _rehearsal
-from tilewright.runtime._arrays import Array, gpu_array, host_array
+from tilewright.runtime import Kernel, _modes
+from tilewright.runtime._arrays import Array, gpu_array, host_array, is_on_gpu
 from tilewright.runtime._checks import check_grid
 from tilewright.runtime._gpu import _torch, target_of
 
@@ -38,7 +38,7 @@ _USUAL_TARGET = "sm_90a"
 
 
 def any_array(value: Any) -> Array:
-    return gpu_array(value) if getattr(value, "is_cuda", False) else host_array(value)
+    return gpu_array(value) if is_on_gpu(value) else host_array(value)
 
 
 @dataclass
@@ -83,6 +83,9 @@ class Launch:
 
     def grid(self, grid: Grid) -> tuple[int, int, int]:
         return check_grid(grid(dict(self.values)) if callable(grid) else grid, self.options["cluster_size"])
+
+    def is_on_gpu(self) -> bool:
+        return any(map(is_on_gpu, self.inputs))
 
     def device(self) -> int:
         torch = _torch()
@@ -197,9 +200,12 @@ class KernelFunction:
     def __reduce__(self) -> str:
         return str(self._inlined.__qualname__)
 
-    def __getitem__(self, grid: Grid) -> Callable[..., None]:
-        if _rehearsal.threads and _rehearsal.is_on():
-            return _rehearsal.skip
+    def __getitem__(self, grid: Grid) -> Callable[..., Any]:
+        if _modes.entered:
+            if _modes.rehearsal.get():
+                return _modes.skip
+            if _modes.is_simulating():
+                return partial(self._launch_where_it_lies, grid)
         return partial(self._dispatch, grid)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
@@ -223,14 +229,15 @@ class KernelFunction:
         flattened. The target is the card's if a tensor is on one, and otherwise "sm_90a".
         """
         launch = self._launch(args, keywords, any_array)
-        on_gpu = any(getattr(value, "is_cuda", False) for value in launch.inputs)
-        return launch.variant(launch.gpu_target() if on_gpu else _USUAL_TARGET).kernel
+        return launch.variant(launch.gpu_target() if launch.is_on_gpu() else _USUAL_TARGET).kernel
 
-    def bind(self, grid: Grid, /, *args: Any, **keywords: Any) -> Callable[[], None]:
+    def bind(self, grid: Grid, /, *args: Any, **keywords: Any) -> Callable[[], Any]:
         """Compiles and checks once, and returns the cheapest way to launch with these arguments.
 
         See `Kernel.bind`. Later changes to the globals that the kernel reads do not reach the result.
         """
+        if _modes.is_simulating() and not (launch := self._launch(args, keywords, any_array)).is_on_gpu():
+            return launch.variant(_USUAL_TARGET).kernel.bind(launch.grid(grid), *launch.inputs)
         _torch()  # Says so if there is no GPU.
         launch = self._launch(args, keywords, gpu_array)
         return launch.variant(launch.gpu_target()).assembled().bind(launch.grid(grid), *launch.inputs)
@@ -254,6 +261,11 @@ class KernelFunction:
     ) -> Any:
         launch = self._launch(args, keywords, host_array)
         return launch.variant(_USUAL_TARGET).kernel.simulate(**options)[launch.grid(grid)](*launch.inputs)
+
+    def _launch_where_it_lies(self, grid: Grid, /, *args: Any, **keywords: Any) -> Any:
+        if self._launch(args, keywords, any_array).is_on_gpu():
+            return self._dispatch(grid, *args, **keywords)
+        return self._simulate(grid, {}, args, keywords)
 
     def _first_launch(self, grid: Grid, *args: Any, **keywords: Any) -> None:
         if self._dispatch == self._first_launch:

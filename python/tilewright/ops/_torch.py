@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tilewright.ops import _arrays, _attention, _gemm
 from tilewright.ops._torch_recipes import Parts, assemble, fixed
-from tilewright.runtime._rehearsal import rehearsing
+from tilewright.runtime._modes import rehearsing
 
 
 def custom_op(name: str, mutates_args: Sequence[str], function: Callable[..., Any]) -> Any:

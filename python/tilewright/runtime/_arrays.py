@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilewright.runtime._tensors import check_tensor
+
 _DLPACK_HOST = (1, 3)  # DLPack's device types: plain and page-locked host memory.
 
 
@@ -40,6 +42,11 @@ def is_on_host(value: Any) -> bool:
     return value.__dlpack_device__()[0] in _DLPACK_HOST
 
 
+def is_on_gpu(value: Any) -> bool:
+    """False for a host array, and for all that is no array."""
+    return is_array(value) and (value.is_cuda if hasattr(value, "is_cuda") else not is_on_host(value))
+
+
 def gpu_array(value: Any) -> Array:
     """Views an array in GPU memory, without a copy. Raises ValueError if it is anywhere else."""
     import torch
@@ -52,7 +59,7 @@ def gpu_array(value: Any) -> Array:
         value = torch.from_dlpack(value)
     if not value.is_cuda:
         raise ValueError(f"is on device '{value.device}'; move it to the GPU with .cuda()")
-    _require_strided(value)
+    check_tensor(torch, value)
     return Array(value, value.data_ptr(), _torch_dtype(value), tuple(value.shape), value.stride())
 
 
@@ -88,17 +95,12 @@ def _to_numpy(value: Any) -> np.ndarray[Any, Any]:
         raise ValueError("is not in host memory; the simulator takes numpy arrays and CPU tensors")
     if torch is None or not is_tensor:
         return np.from_dlpack(value)
-    _require_strided(value)
+    check_tensor(torch, value)
     if not value.is_floating_point():
         return value.numpy()
     # torch hands bf16 and fp8 to numpy only as integers.
     bits = value.detach().view(getattr(torch, f"int{8 * value.element_size()}"))
     return bits.numpy().view(numpy_dtype(_torch_dtype(value)))
-
-
-def _require_strided(tensor: Any) -> None:
-    if str(tensor.layout) != "torch.strided":
-        raise ValueError(f"has layout {tensor.layout}; make it dense with .to_dense()")
 
 
 def _torch_dtype(tensor: Any) -> str:

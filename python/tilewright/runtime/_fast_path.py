@@ -10,6 +10,7 @@ from typing import Any
 from tilewright.runtime._descriptors import Encoder
 from tilewright.runtime._elements import ELEMENTS, integer_range, is_integer
 from tilewright.runtime._signature import Argument, Extent, Parameter, Signature
+from tilewright.runtime._tensors import watching
 
 
 def make_fast_path(
@@ -32,7 +33,8 @@ def make_fast_path(
         reachable: Returns True for an address in GPU memory, and raises for any other.
         encoders: Make the arguments that are descriptors, and raise for a tensor that TMA cannot use.
     """
-    scope = {
+    is_watched, scope = watching()
+    scope |= {
         "Tensor": torch.Tensor,
         "current_device": torch._C._cuda_getDevice,
         "device": device,
@@ -68,7 +70,7 @@ def make_fast_path(
         f"        usual = {' and '.join(conditions) or True}",
         "    except (AttributeError, TypeError, ValueError, RuntimeError):",
         "        usual = False",
-        "    if keywords or not usual:",
+        f"    if keywords or not usual or {is_watched}:",
         "        return general(grid, *values, **keywords)",
         "    x, y, z = grid",
         f"    launch(x, y, z{arguments})",
@@ -96,8 +98,9 @@ def with_descriptors(
 
 def _address_steps(parameter: Parameter, argument: Argument, a: str) -> list[str]:
     """Replaces the value `a` by its address and unpacks its extents, or raises ValueError."""
-    dtype = f" and {a}.dtype in {a}_dtypes" if argument.element else ""
-    steps = [f"if isinstance({a}, Tensor){dtype} and {a}.is_cuda and {a}.get_device() == device:"]
+    dtype = f" and {a}.dtype in {a}_dtypes" if argument.element else f" and not {a}.is_conj()"
+    place = f"{a}.is_cuda and {a}.get_device() == device"
+    steps = [f"if isinstance({a}, Tensor){dtype} and {place} and not {a}.is_neg():"]
     if parameter.shape is not None and parameter.strides is not None:
         extents = (*parameter.shape, *parameter.strides)
         names, rank = [_extent_name(a, i, extent) for i, extent in enumerate(extents)], len(parameter.shape)

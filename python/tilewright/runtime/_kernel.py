@@ -7,8 +7,8 @@ from typing import Any
 
 from tilewright._errors import printable
 from tilewright._files import write_atomically
-from tilewright.runtime import _archive, _ptxas, _rehearsal
-from tilewright.runtime._arrays import Array, host_array
+from tilewright.runtime import _archive, _modes, _ptxas
+from tilewright.runtime._arrays import Array, host_array, is_on_gpu
 from tilewright.runtime._checks import Grid, check_grid, check_values, refuse_keywords
 from tilewright.runtime._explain import Explanation, check_remarks, shared_buffers
 from tilewright.runtime._gpu import Launcher
@@ -58,20 +58,27 @@ class Kernel:
     def __repr__(self) -> str:
         return printable(f"<Kernel {self.name}({self._signature}), {self.num_warps} warps, {self.target}>")
 
-    def __getitem__(self, grid: int | tuple[int, ...]) -> Callable[..., None]:
-        if _rehearsal.threads and _rehearsal.is_on():
-            return _rehearsal.skip
+    def __getitem__(self, grid: int | tuple[int, ...]) -> Callable[..., Any]:
+        if _modes.entered:
+            if _modes.rehearsal.get():
+                return _modes.skip
+            if _modes.is_simulating():
+                return partial(self._launch_where_it_lies, check_grid(grid, self.cluster_size))
         return partial(self._gpu.launch, check_grid(grid, self.cluster_size))
 
     def __call__(self, *args: Any, **keywords: Any) -> None:
         raise TypeError(f"a kernel needs a grid: write {self.name}[grid](...)")
 
-    def bind(self, grid: int | tuple[int, ...], *args: Any) -> Callable[[], None]:
+    def bind(self, grid: int | tuple[int, ...], *args: Any) -> Callable[[], Any]:
         """Checks the grid and the arguments once, and returns the cheapest way to launch with them.
 
         Each call of the result queues the kernel on the stream that is then current. It holds the tensors'
-        addresses: change their contents freely, but do not resize them.
+        addresses: change their contents freely, but do not resize them. If it is made of host arrays
+        inside `tw.simulating`, it simulates wherever it is called.
         """
+        if _modes.is_simulating() and not any(map(is_on_gpu, args)):
+            simulator_arguments(self, args)
+            return partial(self.simulate(**_modes.simulation.get() or {})[grid], *args)
         return self._gpu.bind(check_grid(grid, self.cluster_size), args)
 
     @property
@@ -120,6 +127,11 @@ class Kernel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Kernel._from_bytes, (self._to_bytes(),)
+
+    def _launch_where_it_lies(self, grid: Grid, /, *values: Any, **keywords: Any) -> Any:
+        if any(map(is_on_gpu, values)):
+            return self._gpu.launch(grid, *values, **keywords)
+        return self.simulate[grid](*values, **keywords)
 
     def _to_bytes(self) -> bytes:
         """The contents of a saved file, with a cubin only if there is one already."""
@@ -187,7 +199,7 @@ class _Simulation:
 
         kernel = self._kernel
         refuse_keywords(kernel.name, kernel._signature, keywords)
-        options = simulator_options(kernel) | self._options
+        options = {**simulator_options(kernel), **(_modes.simulation.get() or {}), **self._options}
         return sim.run(kernel._ptx, grid, simulator_arguments(kernel, values), **options)
 
 
