@@ -142,16 +142,18 @@ class Tensor:
         first: list[Index] = [*self._first]
         for dim, part in enumerate(parts):
             if not isinstance(part, slice):
-                start = _subscript(part)
+                start = self._for_sums(dim, _subscript(part))
                 view._valid = _both(view._valid, self._contains(dim, start))
             elif part.step is not None:
                 raise KernelError("a slice of a tensor cannot have a step; make a tw.Tensor with that stride")
             else:
-                start = 0 if part.start is None else _subscript(part.start)
+                start = 0 if part.start is None else self._for_sums(dim, _subscript(part.start))
                 view._is_sliced |= part.stop is not None or not _is(start, 0)
                 if part.stop is not None:
                     shape[dim] = maximum(minimum(shape[dim], _subscript(part.stop)), 0)
                 if not _is(start, 0):
+                    if not _is(first[dim], 0):  # So that an empty view stays empty if the differences wrap.
+                        first[dim] = minimum(first[dim], shape[dim])
                     shape[dim], first[dim] = (maximum(n - start, 0) for n in (shape[dim], first[dim]))
             origin[self._axes[dim]] = _plus(origin[self._axes[dim]], start)
         view._origin, view._first, view.shape = tuple(origin), tuple(first), tuple(shape)
@@ -165,6 +167,12 @@ class Tensor:
                 f"cannot assign {describe(value)} to {view}; give a tile of that rank, as tw.full makes"
             )
         view.store((0,) * view.ndim, value)
+
+    def _for_sums(self, dim: int, position: Index) -> Index:
+        """Widens a position if the dimension may pass 2^31. In a shorter one, a sum that wraps is outside."""
+        extent = self._root.shape[self._axes[dim]]
+        is_long = extent >= 2**31 if isinstance(extent, int) else extent.dtype == types.int64
+        return _wide(position) if is_long else position
 
     def _contains(self, dim: int, position: Index) -> Tile | bool:
         first, end = self._first[dim], self.shape[dim]
@@ -198,7 +206,7 @@ class Tensor:
             )
             stride = self.strides[dim]
             pointers = pointers + (steps if _is(stride, 1) else _wide(steps) * stride)
-            mask = _both(mask, self._contains(dim, _plus(scalars[dim], steps)))
+            mask = _both(mask, self._contains(dim, _plus(scalars[dim], self._for_sums(dim, steps))))
         return pointers, broadcast_to(mask, extents)
 
     def load(
