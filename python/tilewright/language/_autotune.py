@@ -151,7 +151,8 @@ def _fastest(launches: Sequence[Launch], grid: Grid, target: str) -> int:
         raise outcomes[0]
     flush = torch.empty(_FLUSHED_BYTES, dtype=torch.uint8, device="cuda")
     events: dict[int, list[Any]] = {index: [] for index in calls}
-    with _preserved([gpu_array(x).data for x in launches[0].inputs if is_array(x)]) as restore:
+    arrays = [gpu_array(x) for x in launches[0].inputs if is_array(x)]
+    with _preserved([array.data for array in arrays if not array.is_read_only]) as restore:
         for _ in range(_ROUNDS):
             for index, call in calls.items():
                 start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
