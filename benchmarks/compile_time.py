@@ -16,7 +16,10 @@ from collections.abc import Callable
 
 import tilewright as tw
 from pairs import PAIRS, copy_kernel, kernel_text, repeated_kernel, triton_compile
+from tilewright.runtime import _triton
 from timing import in_processes, print_table
+
+os.environ.setdefault("TRITON_PTXAS_PATH", str(_triton.tool("ptxas")))  # Both compilers honour it.
 
 
 def processor_seconds() -> float:
