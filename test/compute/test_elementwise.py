@@ -15,6 +15,7 @@ from support.compute import Case
 from support.layouts import Blocked
 from support.programs import dtype_of, raw
 from tilewright.runtime._ptxas import disassemble
+from tilewright.runtime._triton import tool
 
 LINE = Blocked([4], [32], [4], [0])
 FLOATS = ["f64", "f32", "bf16", "f16", "f8E5M2", "f8E4M3FN"]
@@ -76,8 +77,9 @@ def test_cast(source, result, device):
 
 @pytest.mark.parametrize("result", FLOATS[-2:])
 @pytest.mark.parametrize("source", ["f32", "f16"])
-def test_ptxas_writes_every_register_of_a_cast_before_it_is_read(source, result):
+def test_ptxas_writes_every_register_of_a_cast_before_it_is_read(source, result, monkeypatch):
     """It fails to when it fuses two conversions to fp8 across a use of the first."""
+    monkeypatch.setenv("TRITON_PTXAS_PATH", str(tool("ptxas")))
     case = Case(warps=4)
     tile = case.given(np.zeros(1024, dtype_of(source)), source, LINE)
     for mode in ("nearest_even", "toward_zero"):
