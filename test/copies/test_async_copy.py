@@ -8,6 +8,7 @@ import pytest
 import tilewright as tw
 from support.copies import distinct, numbers, row_major, window
 from tilewright.runtime._ptxas import disassemble
+from tilewright.runtime._triton import tool
 
 
 @tw.kernel
@@ -83,8 +84,9 @@ def test_cache_modes(device, options, level, policy):
 
 
 @pytest.mark.parametrize("shape", [(32, 32), (1, 4), (64, 96)])
-def test_ptxas_gets_no_uniform_address_beside_a_cache_hint(shape):
+def test_ptxas_gets_no_uniform_address_beside_a_cache_hint(shape, monkeypatch):
     """It would make an illegal instruction of them."""
+    monkeypatch.setenv("TRITON_PTXAS_PATH", str(tool("ptxas")))
     x = np.zeros((20, 32), np.float32)
     sass = disassemble(load.compile(x, (0, 0), x, shape, evict="last").asm["cubin"])
     addresses = re.findall(r"LDGSTS\S* \[(.*?)\]", sass)
