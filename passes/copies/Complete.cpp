@@ -81,7 +81,7 @@ static void fenceReleases(tile::KernelOp kernel, const BufferAnalysis &buffers) 
   DenseMap<Operation *, DenseSet<unsigned>> readBy;
   kernel.walk([&](Operation *op) {
     Value signalled = signalOf(op).barriers;
-    if (!signalled && asynchronyOf(op))
+    if (!signalled && asynchronyOf(op) && !storesEdge(op))
       return;
     for (Value buffer : buffersAccessedBy(op, /*writes=*/bool(signalled)))
       for (unsigned root : buffers.rootsOf(buffer)) {
@@ -103,6 +103,44 @@ static void fenceReleases(tile::KernelOp kernel, const BufferAnalysis &buffers) 
                      [&](unsigned root) { return read.contains(root); }))
       OpBuilder(arrive).create<hopper::FenceOp>(arrive.getLoc(), hopper::Fence::Shared);
   });
+}
+
+/// Whether `init` may meet barriers that are set up already, and that the program never ends.
+static bool repeatsInit(hopper::BarrierInitOp init) {
+  auto users = init.getBarriers().getUsers();
+  return llvm::none_of(users, llvm::IsaPred<hopper::BarrierInvalOp>) &&
+         (init->getParentOfType<LoopLikeOpInterface>() ||
+          llvm::count_if(users, llvm::IsaPred<hopper::BarrierInitOp>) > 1);
+}
+
+/// An mbarrier must be invalidated before it is set up again. Such barriers are set up once more at
+/// the start of their scope, so that every other init can follow an inval.
+static void invalidateBeforeInits(tile::KernelOp kernel, const BufferAnalysis &buffers) {
+  // The allocator refuses a buffer that a loop both makes and carries, so that one stays.
+  DenseSet<Operation *> carried;
+  kernel.walk([&](LoopLikeOpInterface loop) {
+    for (Value argument : loop.getRegionIterArgs())
+      for (unsigned root : buffers.rootsOf(argument))
+        if (Operation *made = buffers.allocations()[root].op; loop->isAncestor(made))
+          carried.insert(made);
+  });
+  llvm::MapVector<tile::SharedAllocOp, SmallVector<hopper::BarrierInitOp>> repeated;
+  kernel.walk([&](hopper::BarrierInitOp init) {
+    auto alloc = init.getBarriers().getDefiningOp<tile::SharedAllocOp>();
+    if (alloc && !carried.contains(alloc) && repeatsInit(init))
+      repeated[alloc].push_back(init);
+  });
+  for (auto &[alloc, inits] : repeated) {
+    Operation *scope = alloc->getParentOfType<tile::WarpScope>();
+    Block &body = scope->getRegion(0).front();
+    alloc->moveBefore(&body, body.begin());
+    ImplicitLocOpBuilder(inits.front().getLoc(), alloc->getNextNode())
+        .create<hopper::BarrierInitOp>(alloc, 1);
+    for (hopper::BarrierInitOp init : inits)
+      OpBuilder(init).create<hopper::BarrierInvalOp>(init.getLoc(), alloc);
+    if (scope->getParentOfType<LoopLikeOpInterface>())
+      atEndOf(scope, alloc.getLoc()).create<hopper::BarrierInvalOp>(alloc);
+  }
 }
 
 /// No block may signal a peer that has yet to set its barriers up, or that has exited.
@@ -139,6 +177,7 @@ struct CompleteCopies : impl::CompleteCopiesBase<CompleteCopies> {
     BufferAnalysis buffers(getOperation());
     awaitEarlierTrips(getOperation(), buffers);
     fenceReleases(getOperation(), buffers);
+    invalidateBeforeInits(getOperation(), buffers);
     awaitStores(getOperation());
     joinCluster(getOperation());
   }

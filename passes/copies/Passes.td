@@ -15,7 +15,8 @@ def CompleteCopies : Pass<"hopper-complete-copies", "::tilewright::tile::KernelO
     Joins the cluster after the mbarriers that it shares are set up, and before the
     kernel ends. Ends each scope with a wait for stores that may still be reading,
     and waits for them before a loop makes their buffer anew. Puts a proxy fence between
-    ordinary reads and the arrival that frees their buffer for TMA.
+    ordinary reads and the arrival that frees their buffer for TMA, and
+    invalidates mbarriers before they are set up again.
 
     Refuses a wait that straight-line code shows to expect the wrong bytes, work for a
     whole scope that depends on `tile.thread_id`, and a team barrier of a warp or a

@@ -178,21 +178,24 @@ static LogicalResult lowerWgmma(hopper::WgmmaOp op, Lowering &b) {
   return success();
 }
 
-/// The accumulators pass through the wait, or LLVM would move their uses above it.
+/// The accumulators pass through the wait, or LLVM would move their uses above it. A tile whose
+/// result is not used is only held until then.
 static LogicalResult lowerWgmmaWait(hopper::WgmmaWaitOp op, Lowering &b) {
   if (failed(requireWgmma(op, b)))
     return failure();
   Ptx code{llvm::formatv("wgmma.wait_group.sync.aligned {0};", op.getPending())};
   SmallVector<size_t> counts;
-  for (Value value : op.getValues()) {
+  for (auto [value, result] : llvm::zip(op.getValues(), op.getResults())) {
     SmallVector<Value> words = fragmentWords(b, b.elements(value), value.getType());
-    llvm::append_range(code.initial, words);
+    llvm::append_range(result.use_empty() ? code.operands : code.initial, words);
     counts.push_back(words.size());
   }
   llvm::append_range(code.results, ValueRange(code.initial).getTypes());
   SmallVector<Value> words = b.ptx(code);
   ValueRange rest = words;
   for (auto [value, result, count] : llvm::zip(op.getValues(), op.getResults(), counts)) {
+    if (result.use_empty())
+      continue;
     b.define(result, fragmentElements(b, rest.take_front(count), value.getType(),
                                       b.elements(value).size()));
     rest = rest.drop_front(count);

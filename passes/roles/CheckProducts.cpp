@@ -1,8 +1,10 @@
 #include "dialect/hopper/Ops.h"
 #include "passes/shared/Buffers.h"
+#include "passes/shared/Waits.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Dominance.h"
 #include "mlir/Pass/Pass.h"
 
 using namespace mlir;
@@ -49,38 +51,69 @@ static bool onlyRenames(Operation *op) {
              arith::BitcastOp, arith::ConstantOp>(op);
 }
 
-/// The ops that write the registers of `tile`.
-static DenseSet<Operation *> writersOf(Value tile) {
-  DenseSet<Operation *> writers;
-  llvm::SetVector<Value> names;
-  names.insert(tile);
-  for (size_t i = 0; i < names.size(); ++i) {
-    Operation *op = Value(names[i]).getDefiningOp();
-    if (op && onlyRenames(op)) {
-      names.insert(op->operand_begin(), op->operand_end());
-    } else if (op) {
-      writers.insert(op);
-    } else {
-      Operation *loop = Value(names[i]).getParentBlock()->getParentOp();
-      writers.insert(loop);
-      for (Region &region : loop->getRegions())
-        writers.insert(&region.front().back());
-    }
-  }
-  return writers;
-}
-
 namespace {
 
-/// Adds waits so that no trip of a loop overwrites the tile A of a product that is still in flight.
-/// ptxas does not see this hazard: it reuses the registers, and says nothing.
+/// The tiles that LLVM may put in the same registers: it merges what a loop or a branch carries
+/// with all that flows into that.
+class SharedRegisters {
+public:
+  explicit SharedRegisters(tile::KernelOp kernel) {
+    kernel.walk([&](Operation *op) {
+      bool carries = isa<scf::SCFDialect>(op->getDialect());
+      for (OpOperand &use : op->getOpOperands()) {
+        if (!isa<TensorType>(use.get().getType()))
+          continue;
+        if (carries)
+          for (Value next : successorsOf(use))
+            link(use.get(), next);
+        // A select renames the elements for which its condition is known.
+        else if (onlyRenames(op) || (isa<arith::SelectOp>(op) && use.getOperandNumber() > 0))
+          link(use.get(), op->getResult(0));
+      }
+    });
+  }
+
+  /// The ops that may write the registers of `tile`.
+  DenseSet<Operation *> writersOf(Value tile) const {
+    DenseSet<Operation *> writers;
+    llvm::SetVector<Value> names;
+    names.insert(tile);
+    for (size_t i = 0; i < names.size(); ++i) {
+      Value name = names[i];
+      for (Value other : neighbours.lookup(name))
+        names.insert(other);
+      Operation *op = name.getDefiningOp();
+      op = op ? op : name.getParentBlock()->getParentOp();
+      if (onlyRenames(op))
+        continue;
+      writers.insert(op);
+      if (isa<scf::SCFDialect>(op->getDialect()))
+        for (Region &region : op->getRegions())
+          writers.insert(&region.front().back());
+    }
+    return writers;
+  }
+
+private:
+  void link(Value a, Value b) {
+    neighbours[a].push_back(b);
+    neighbours[b].push_back(a);
+  }
+
+  DenseMap<Value, SmallVector<Value, 2>> neighbours;
+};
+
+/// Keeps anything from overwriting the tile A of a product that is still in flight. Neither LLVM
+/// nor ptxas sees this hazard: they reuse the registers, and say nothing.
 class OperandGuard {
 public:
-  explicit OperandGuard(hopper::WgmmaOp product)
-      : product(product), writers(writersOf(product.getA())) {}
+  OperandGuard(hopper::WgmmaOp product, const SharedRegisters &registers)
+      : product(product), writers(registers.writersOf(product.getA())) {}
 
   void run(Region &body) {
     visit(body, kEnded);
+    if (waits.empty() || holdUntilWait())
+      return;
     for (auto [writer, newer] : waits)
       OpBuilder(writer).create<hopper::WgmmaWaitOp>(product.getLoc(), TypeRange(), ValueRange(),
                                                     newer);
@@ -90,6 +123,21 @@ private:
   /// The fewest products that may have started after this one while it is still in flight.
   using Newer = uint64_t;
   static constexpr Newer kMostPending = 7, kEnded = kMostPending + 1;
+
+  /// If the wait that ends the product can name A, a use there keeps the registers from all others.
+  bool holdUntilWait() {
+    Operation *wait = flightOf(product).wait;
+    if (!wait || !DominanceInfo().dominates(product.getA(), wait))
+      return false;
+    SmallVector<Value> values(wait->getOperands());
+    values.push_back(product.getA());
+    auto longer = OpBuilder(wait).create<hopper::WgmmaWaitOp>(
+        wait->getLoc(), ValueRange(values).getTypes(), values,
+        cast<hopper::WgmmaWaitOp>(wait).getPending());
+    wait->replaceAllUsesWith(longer.getResults().drop_back());
+    wait->erase();
+    return true;
+  }
 
   Newer visit(Region &region, Newer newer) {
     for (Operation &op : region.getOps()) {
@@ -149,7 +197,7 @@ struct CheckProducts : impl::CheckProductsBase<CheckProducts> {
         fromRegisters.push_back(product);
     });
     for (hopper::WgmmaOp product : fromRegisters)
-      OperandGuard(product).run(getOperation().getBody());
+      OperandGuard(product, SharedRegisters(getOperation())).run(getOperation().getBody());
   }
 };
 } // namespace

@@ -16,7 +16,8 @@ def CheckProducts : Pass<"hopper-check-products", "::tilewright::tile::KernelOp"
     reach only another product's accumulator, or a `hopper.wgmma_wait`. A product
     with an accumulator and an unused result is refused.
 
-    A product also goes on reading the registers of a tile `a`. Where a loop may
-    compute that tile again before the product has ended, this adds a wait.
+    A product also goes on reading the registers of a tile `a`. If a loop or a
+    branch may overwrite them before the product has ended, the tile becomes an
+    operand of the product's wait. Where that is not possible, this adds a wait.
   }];
 }

@@ -31,13 +31,13 @@ public:
       return;
     kernel.walk([&](Operation *op) {
       std::optional<hopper::Asynchrony> async = asynchronyOf(op);
-      if (async && async->queue != hopper::Queue::Copies)
+      if (async && async->queue != hopper::Queue::Copies && !storesEdge(op))
         return;
-      for (const Touch &write : footprintOf(op, buffers).before)
+      for (const Touch &touch : footprintOf(op, buffers).before)
         for (const auto &[later, access] : proxied) {
-          if (!meets(write, access) || !mayPrecede(op, later))
+          if (!meets(touch, access) || !mayPrecede(op, later))
             continue;
-          async ? fenceLandings(later) : fenceAfter(op);
+          isa<hopper::AsyncCopyOp>(op) ? fenceLandings(later) : fenceAfter(op);
         }
     });
     for (auto [position, cause] : fences)
@@ -48,8 +48,19 @@ public:
 
 private:
   /// A buffer is written before it is read, so what was in its bytes earlier is never read.
-  static bool meets(const Touch &write, const Touch &access) {
-    return write.isWrite && write.overlaps(access) && (access.isWrite || write.root == access.root);
+  /// The reads of a pipeline's stage have their fence where the stage is released.
+  static bool meets(const Touch &ordinary, const Touch &access) {
+    if (!ordinary.overlaps(access))
+      return false;
+    if (ordinary.isWrite)
+      return access.isWrite || ordinary.root == access.root;
+    return access.isWrite && !(ordinary.root == access.root && isGuarded(access.view));
+  }
+
+  static bool isGuarded(Value view) {
+    auto derived = view.getDefiningOp<ViewLikeOpInterface>();
+    return llvm::any_of(view.getUsers(), llvm::IsaPred<hopper::BarrierWaitOp>) ||
+           (derived && isGuarded(derived.getViewSource()));
   }
 
   bool mayPrecede(Operation *first, Operation *second) const {
@@ -97,11 +108,11 @@ private:
         .wasInterrupted();
   }
 
-  /// As late as is safe, so that several writes share one fence.
-  void fenceAfter(Operation *write) {
-    if (!writesFenced.insert(write).second)
+  /// As late as is safe, so that several accesses share one fence.
+  void fenceAfter(Operation *access) {
+    if (!accessesFenced.insert(access).second)
       return;
-    Operation *last = write;
+    Operation *last = access;
     while (true) {
       Operation *next = last->getNextNode();
       if (next && !next->hasTrait<OpTrait::IsTerminator>() && !mayRelease(next))
@@ -113,14 +124,14 @@ private:
         break;
     }
     if (!isSharedFence(last->getNextNode()))
-      fences.insert({{last->getBlock(), last->getNextNode()}, write});
+      fences.insert({{last->getBlock(), last->getNextNode()}, access});
   }
 
   tile::KernelOp kernel;
   BufferAnalysis buffers;
   SmallVector<std::pair<Operation *, Touch>> proxied;
-  DenseSet<Operation *> writesFenced, landingsFenced;
-  /// The op that each fence goes before, or null for its block's end; and the write it is for.
+  DenseSet<Operation *> accessesFenced, landingsFenced;
+  /// The op that each fence goes before, or null for its block's end; and the access it is for.
   llvm::MapVector<std::pair<Block *, Operation *>, Operation *> fences;
 };
 
@@ -131,11 +142,10 @@ static bool repeatsFence(Operation *fence) {
   for (Operation *op = fence->getPrevNode(); op; op = op->getPrevNode()) {
     if (isSharedFence(op))
       return true;
-    auto store = dyn_cast<hopper::TmaStoreOp>(op);
     bool computes = isa_and_present<arith::ArithDialect>(op->getDialect());
-    if (store ? bool(store.getEdge())
-              : !computes && !isa<tile::BarrierOp, hopper::BulkStoreOp, hopper::StoreCommitOp,
-                                  hopper::StoreWaitOp>(op))
+    if (storesEdge(op) ||
+        (!computes && !isa<tile::BarrierOp, hopper::TmaStoreOp, hopper::BulkStoreOp,
+                           hopper::StoreCommitOp, hopper::StoreWaitOp>(op)))
       return false;
   }
   return false;

@@ -1,6 +1,7 @@
 #include "passes/shared/Hazards.h"
 
 #include "dialect/hopper/Ops.h"
+#include "dialect/layout/SharedAccess.h"
 #include "passes/plan/Scratch.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -66,6 +67,17 @@ static bool isByLeader(Operation *op) {
              hopper::BarrierInitOp, hopper::BarrierInvalOp>(op);
 }
 
+/// Whether a load or store of `tile` may use ldmatrix or stmatrix.
+static bool movesMatrices(Operation *op, Type tile) {
+  if (!isa<tile::SharedLoadOp, tile::SharedStoreOp>(op))
+    return false;
+  auto buffer = cast<tile::SharedType>(op->getOperands().back().getType());
+  unsigned size = tile::elementBytes(tile);
+  return planAccess(tile::layoutOf(tile), inBytes(buffer.getAddresses(), size), size,
+                    isa<tile::SharedStoreOp>(op), /*matrices=*/true)
+             .form != SharedAccess::Form::Vector;
+}
+
 Footprint footprintOf(Operation *op, const BufferAnalysis &buffers) {
   if (auto barrier = dyn_cast<tile::BarrierOp>(op))
     return {{}, barrier.getWarp() ? Reach::Warp : Reach::Scope, {}};
@@ -86,6 +98,7 @@ Footprint footprintOf(Operation *op, const BufferAnalysis &buffers) {
     declared.getEffectsOnResource(tile::SharedMemory::get(), effects);
   Footprint footprint;
   footprint.barrier = barrierWithin(op);
+  bool byWarp = tile && movesMatrices(op, tile);
   for (const MemoryEffects::EffectInstance &effect : effects) {
     Value view = effect.getValue();
     if (!view || !isa<MemoryEffects::Read, MemoryEffects::Write>(effect.getEffect()))
@@ -96,7 +109,7 @@ Footprint footprintOf(Operation *op, const BufferAnalysis &buffers) {
       int64_t start = placementOf(allocation.op).value_or(0);
       footprint.before.push_back({start + begin, start + end,
                                   isa<MemoryEffects::Write>(effect.getEffect()), view, tile, 0,
-                                  allocation.op, isByLeader(op)});
+                                  allocation.op, isByLeader(op), byWarp});
     }
   }
   return footprint;
@@ -144,7 +157,7 @@ Reach conflict(const Touch &earlier, const Touch &later) {
   RegisterLayout first = tile::layoutOf(earlier.tile), second = tile::layoutOf(later.tile);
   Bits copies = first.copyBits() | second.copyBits();
   ByteLayout from(first, 1), to(second, 1);
-  if (!copies && staysInThreads(from, to))
+  if (!copies && !earlier.byWarp && !later.byWarp && staysInThreads(from, to))
     return Reach::Thread;
   return copies >> kLaneBits == 0 && staysInWarps(from, to) ? Reach::Warp : Reach::Scope;
 }

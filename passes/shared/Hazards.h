@@ -21,13 +21,15 @@ struct Touch {
   mlir::Operation *root = nullptr;
   /// Whether the scope's leader alone makes it.
   bool byLeader = false;
+  /// Whether lanes move each other's elements, as in ldmatrix.
+  bool byWarp = false;
 
   bool overlaps(const Touch &other) const { return begin < other.end && other.begin < end; }
 
   bool operator==(const Touch &other) const {
-    return std::tie(begin, end, isWrite, view, tile, warpStride, root, byLeader) ==
+    return std::tie(begin, end, isWrite, view, tile, warpStride, root, byLeader, byWarp) ==
            std::tie(other.begin, other.end, other.isWrite, other.view, other.tile, other.warpStride,
-                    other.root, other.byLeader);
+                    other.root, other.byLeader, other.byWarp);
   }
 };
 

@@ -27,6 +27,11 @@ bool isMulticast(Operation *op) {
       .Default(false);
 }
 
+bool storesEdge(Operation *op) {
+  auto store = dyn_cast<hopper::TmaStoreOp>(op);
+  return store && store.getEdge();
+}
+
 Flight flightOf(hopper::AsyncOp start) {
   hopper::Queue queue = start.getAsynchrony().queue;
   Signal signal = signalOf(start);

@@ -17,6 +17,9 @@ Signal signalOf(mlir::Operation *op);
 /// Whether an op is a load that writes to other blocks of the cluster.
 bool isMulticast(mlir::Operation *op);
 
+/// Whether an op is a TMA store whose threads read the ends of the rows with ordinary loads.
+bool storesEdge(mlir::Operation *op);
+
 /// The time for which the accesses that an op starts are in flight.
 struct Flight {
   /// The op, or the outermost loop whose next trip may begin before they end.

@@ -250,3 +250,24 @@ def test_a_product_too_wide_for_the_registers():
     with pytest.warns(RuntimeWarning) as caught:
         three_consumers.compile(a, out, 128, 48).asm["cubin"]
     assert any("raise the role's budget" in str(warning.message) for warning in caught)
+
+
+@pytest.mark.parametrize("form", ["added", "branched", "swapped"])
+def test_the_next_tile_is_made_while_a_product_reads_the_last(device, form):
+    @tw.kernel
+    def products(a, b, out):
+        right = staged(b, (64, 128), 128)
+        total, left = tw.zeros((64, 128), tw.float32), a.load((0, 0), (64, 64))
+        other = left + 1
+        for step in range(a.shape[1] // 64):
+            total = tw.wgmma(left, right, total)
+            if form == "swapped":
+                left, other = other, other + 1
+            elif form == "added" or step >= 0:
+                left = left + 1
+            total = tw.wgmma_wait(total)
+        out.store((0, 0), total)
+
+    out = np.zeros((64, 128), np.float32)
+    device.run(products, 1, np.ones((64, 256), np.float16), np.ones((64, 128), np.float16), out)
+    np.testing.assert_array_equal(out, 64 * (1 + 2 + 3 + 4))

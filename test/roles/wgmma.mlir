@@ -18,6 +18,8 @@
 // CHECK-SAME: $63}, a, b, 1, 1, 1, 0, 1;
 // CHECK-SAME: wgmma.commit_group.sync.aligned;
 // CHECK: llvm.inline_asm has_side_effects "wgmma.wait_group.sync.aligned 0;", "=f,{{.*}},63,~{memory}"
+// A tile whose result has no use is only held until the wait.
+// CHECK: llvm.inline_asm has_side_effects "wgmma.wait_group.sync.aligned 0;", "f,{{.*}},f,~{memory}"
 // OLD: error: wgmma exists only on sm_90a, but the target is sm_80
 tile.kernel @product(%later: i1) attributes {num_warps = 4} {
   %a = tile.shared_alloc : !a
@@ -25,5 +27,7 @@ tile.kernel @product(%later: i1) attributes {num_warps = 4} {
   %zero = arith.constant dense<0.0> : tensor<64x128xf32, #mma>
   %sum = hopper.wgmma %a, %b, %zero accumulate %later : !a, !b -> tensor<64x128xf32, #mma>
   %done = hopper.wgmma_wait %sum pending 0 : tensor<64x128xf32, #mma>
+  %again = hopper.wgmma %a, %b, %done : !a, !b -> tensor<64x128xf32, #mma>
+  %last = hopper.wgmma_wait %again pending 0 : tensor<64x128xf32, #mma>
   tile.return
 }
