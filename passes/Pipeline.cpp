@@ -2,6 +2,7 @@
 #include "passes/Pipeline.h"
 
 #include "passes/ptx/Passes.h"
+#include "passes/schedule/Passes.h"
 #include "passes/target/Passes.h"
 
 #include "mlir/Pass/PassManager.h"
@@ -14,9 +15,28 @@ namespace tilewright {
 
 namespace {
 
+constexpr StringLiteral kSchedule = R"(
+  tile.kernel(
+    tile-choose-products,
+    tile-stream-loads,
+    tile-store-tiles,
+    tile-persist-blocks,
+    tile-split-roles,
+    tile-overlap-products
+  )
+)";
+
+constexpr StringLiteral kLeanSchedule = R"(
+  tile.kernel(
+    tile-choose-products,
+    tile-stream-loads{most-stages=2},
+    tile-split-roles,
+    tile-overlap-products
+  )
+)";
+
 constexpr StringLiteral kToNvgpu = R"(
-  import-triton,
-  tile.kernel(tile-check-sizes),
+  tile.kernel(tile-check-sizes, hopper-count-stages),
   tile-infer-layouts,
   tile.kernel(
     tile-locate-constants,
@@ -50,6 +70,11 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   Option<std::string> target{*this, "target", llvm::cl::desc("sm_80, sm_89, sm_90a or sm_100a")};
   Option<int64_t> sharedBudget{*this, "shared-budget", llvm::cl::init(-1),
                                llvm::cl::desc("The most shared memory to use, in bytes")};
+  Option<bool> schedule{*this, "schedule", llvm::cl::init(true),
+                        llvm::cl::desc("False leaves plain loops as they are written")};
+  Option<int64_t> numStages{*this, "num-stages", llvm::cl::init(0),
+                            llvm::cl::desc("The stages of each ring; 0 for what fits")};
+  Option<bool> fp8Wgmma{*this, "fp8-wgmma", llvm::cl::desc("Allow wgmma's shorter sums for fp8")};
   Option<std::string> libdevice{*this, "libdevice", llvm::cl::desc("The path of libdevice.10.bc")};
 };
 
@@ -60,7 +85,8 @@ void append(OpPassManager &manager, StringRef passes) {
 
 void toNvgpu(OpPassManager &manager, const PipelineOptions &options) {
   manager.addPass(createSetTarget({options.target, options.sharedBudget}));
-  append(manager, kToNvgpu);
+  append(manager, "import-triton");
+  manager.addPass(createScheduleAndLower({options.schedule, options.numStages, options.fp8Wgmma}));
 }
 
 void toNvvm(OpPassManager &manager, const PipelineOptions &options) {
@@ -75,7 +101,18 @@ void toPtx(OpPassManager &manager, const PipelineOptions &options) {
 
 } // namespace
 
+void addSchedule(OpPassManager &manager, Effort effort) {
+  if (effort == Effort::Products)
+    append(manager, "tile.kernel(tile-choose-products)");
+  else if (effort != Effort::None)
+    append(manager, effort == Effort::Full ? kSchedule : kLeanSchedule);
+}
+
+void addLowering(OpPassManager &manager) { append(manager, kToNvgpu); }
+
 void registerPipelines() {
+  PassPipelineRegistration<>("tile-schedule", "Give plain loops wgmma, rings and warp roles",
+                             [](OpPassManager &manager) { addSchedule(manager, Effort::Full); });
   using Registration = PassPipelineRegistration<PipelineOptions>;
   Registration("tile-to-nvgpu", "Lower a kernel to one thread's program, with nvgpu ops", toNvgpu);
   Registration("tile-to-nvvm", "Lower a kernel to the llvm and nvvm dialects", toNvvm);

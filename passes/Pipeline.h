@@ -4,6 +4,7 @@
 
 namespace mlir {
 class DialectRegistry;
+class OpPassManager;
 } // namespace mlir
 
 namespace tilewright {
@@ -16,6 +17,13 @@ void registerPasses();
 
 /// The part of `registerPasses` that adds tile-to-nvgpu, tile-to-nvvm and tile-to-ptx.
 void registerPipelines();
+
+/// How much of a schedule a kernel gets. `Lean` takes less shared memory than `Full`.
+enum class Effort { None, Products, Lean, Full };
+
+/// The two halves of tile-schedule-and-lower.
+void addSchedule(mlir::OpPassManager &manager, Effort effort);
+void addLowering(mlir::OpPassManager &manager);
 
 } // namespace tilewright
 

@@ -3,6 +3,7 @@
 #include "passes/import/Passes.h"
 #include "passes/infer/Passes.h"
 #include "passes/ptx/Passes.h"
+#include "passes/schedule/Passes.h"
 #include "passes/target/Passes.h"
 
 #include "mlir/Conversion/NVGPUToNVVM/NVGPUToNVVM.h"
@@ -73,6 +74,7 @@ void registerPasses() {
     register_ptx_Passes();
     register_rematerialize_Passes();
     register_roles_Passes();
+    register_schedule_Passes();
     register_shared_Passes();
     register_target_Passes();
     registerPipelines();

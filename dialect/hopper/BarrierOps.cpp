@@ -105,6 +105,52 @@ LogicalResult RingInitOp::verify() {
                      kMaxWarps);
 }
 
+RingInitOp ringOf(Value barriers) {
+  auto users = barriers.getUsers();
+  auto found = llvm::find_if(users, llvm::IsaPred<RingInitOp>);
+  return found == users.end() ? RingInitOp() : cast<RingInitOp>(*found);
+}
+
+int64_t stagesOf(Value barriers) {
+  return cast<tile::SharedType>(barriers.getType()).getShape()[0] / 2;
+}
+
+static LogicalResult verifyIsRing(Operation *op) {
+  if (ringOf(op->getOperand(0)))
+    return success();
+  return op->emitOpError() << "uses barriers that are no ring; set them up with hopper.ring_init";
+}
+
+static LogicalResult verifySlots(Operation *op, TypeRange slots) {
+  if (failed(verifyIsRing(op)))
+    return failure();
+  auto isSlotOf = [&](Type slot, Type held) {
+    auto all = dyn_cast<tile::SharedType>(held);
+    return all && all.getSlots() == stagesOf(op->getOperand(0)) &&
+           slot == tile::SharedType::get(all.getShape(), all.getElementType(), all.getLayout());
+  };
+  if (llvm::all_of_zip(slots, ringOf(op->getOperand(0)).getHolds().getTypes(), isSlotOf))
+    return success();
+  return op->emitOpError() << "needs one slot of each buffer that its ring holds, in order; give "
+                              "each of those buffers a slot for each stage";
+}
+
+LogicalResult ProduceOp::verify() {
+  TypeRange arguments = getRegion().getArgumentTypes();
+  if (arguments.empty() || !arguments.front().isInteger(32))
+    return emitOpError() << "needs the i32 number of the stage as its region's first argument";
+  return verifySlots(*this, arguments.drop_front());
+}
+
+LogicalResult ConsumeOp::verify() { return verifySlots(*this, getResultTypes()); }
+
+LogicalResult RetireOp::verify() {
+  if (failed(verifyIsRing(*this)))
+    return failure();
+  return verifyRange(*this, "a number of stages to keep of", int64_t(getKeep().value_or(0)), 0,
+                     stagesOf(getBarriers()) - 1);
+}
+
 static LogicalResult verifyScalar(Operation *op, Type scalar, TypedValue<tile::SharedType> buffer,
                                   Value index) {
   if (!isPlainLine(buffer.getType()) || buffer.getType().getElementType() != scalar)

@@ -66,4 +66,12 @@ SmallVector<tile::WarpScope> scopesUsing(mlir::Value value);
 #define GET_OP_CLASSES
 #include "dialect/hopper/Ops.h.inc"
 
+namespace tilewright::hopper {
+
+/// The op that sets these barriers up as a ring, or null; and the stages of such a ring.
+RingInitOp ringOf(mlir::Value barriers);
+int64_t stagesOf(mlir::Value barriers);
+
+} // namespace tilewright::hopper
+
 #endif

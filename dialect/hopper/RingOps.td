@@ -60,6 +60,54 @@ def Hopper_RingReleaseOp : Hopper_RingPassOp<"ring_release"> {
   let summary = "Give a stage back to the producer";
 }
 
+// These three need no positions, so passes can move them. hopper-count-stages rewrites them.
+
+def Hopper_ProduceOp : Hopper_Op<"produce", [NoTerminator, SingleBlock]> {
+  let summary = "Fill a ring's next stage";
+  let description = [{
+    Acquires the stage, runs the region, and commits the stage. The region's
+    arguments are the stage's number and a slot of each buffer that the ring holds.
+
+    `early` says that the op may run in an earlier iteration of its loop, and
+    `anytime` that it may run as soon as the kernel starts. `tile-split-roles` uses these.
+
+        hopper.produce %bars early : !bars {
+        ^bb0(%stage: i32, %slot: !tile.shared<64x64xf16, #s>):
+          hopper.async_copy %p to %slot : tensor<64x64x!llvm.ptr> to !tile.shared<64x64xf16, #s>
+        }
+  }];
+  let arguments = (ins Hopper_Barriers:$barriers, UnitAttr:$early, UnitAttr:$anytime);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $barriers oilist(`early` $early | `anytime` $anytime) attr-dict
+    `:` qualified(type($barriers)) $region
+  }];
+  let hasVerifier = 1;
+}
+
+def Hopper_ConsumeOp : Hopper_Op<"consume"> {
+  let summary = "Wait until a ring's next stage is full, and give its slots";
+  let description = [{ `%slot = hopper.consume %bars : !bars to !tile.shared<64x64xf16, #s>` }];
+  let arguments = (ins Hopper_Barriers:$barriers);
+  let results = (outs Variadic<Tile_OneBuffer>:$slots);
+  let assemblyFormat = [{
+    $barriers attr-dict `:` qualified(type($barriers)) `to` qualified(type($slots))
+  }];
+  let hasVerifier = 1;
+}
+
+def Hopper_RetireOp : Hopper_Op<"retire"> {
+  let summary = "Release the oldest stage that `hopper.consume` has given";
+  let description = [{
+    With `keep`, it does so only if more than that many stages are held.
+
+        hopper.retire %bars keep 1 : !bars
+  }];
+  let arguments = (ins Hopper_Barriers:$barriers, OptionalAttr<I64Attr>:$keep);
+  let assemblyFormat = "$barriers (`keep` $keep^)? attr-dict `:` qualified(type($barriers))";
+  let hasVerifier = 1;
+}
+
 def Hopper_ScalarStoreOp : Hopper_Op<"scalar_store"> {
   let summary = "Have the leader write one element of a one-dimensional buffer";
   let description = [{ `hopper.scalar_store %x, %buffer[%i] : i32, !tile.shared<4xi32, #line>` }];

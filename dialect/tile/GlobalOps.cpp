@@ -55,6 +55,18 @@ LogicalResult AssumeOp::verify() {
   return success();
 }
 
+LogicalResult InArrayOp::verify() {
+  size_t rank = getShape().size();
+  if (getStrides().size() != rank || (!getAt().empty() && getAt().size() != rank))
+    return emitOpError() << "has " << rank << " extents, " << getStrides().size() << " strides and "
+                         << getAt().size() << " positions; give one for each dimension";
+  if (auto tile = dyn_cast<RankedTensorType>(getType());
+      tile && !getAt().empty() && size_t(tile.getRank()) > rank)
+    return emitOpError() << "places a tile of rank " << tile.getRank() << " in an array of rank "
+                         << rank << "; remove 'at'";
+  return success();
+}
+
 void LoadOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
   effects.emplace_back(MemoryEffects::Read::get(), &getPointersMutable(), GlobalMemory::get());
   if (getIsVolatile()) // So that it is neither merged with another nor removed.

@@ -97,3 +97,33 @@ def Tile_StoreOp : Tile_Op<"store", [Tile_PointersLike<"value", "pointers">,
   let hasVerifier = 1;
   let hasCanonicalizeMethod = 1;
 }
+
+def Tile_Address : Type<CPred<"::llvm::isa<::mlir::LLVM::LLVMPointerType>($_self)">, "a pointer">,
+                   BuildableType<"::mlir::LLVM::LLVMPointerType::get($_builder.getContext())">;
+def Tile_Positions : Variadic<AnyTypeOf<[I32, I64]>>;
+
+def Tile_InArrayOp : Tile_Op<"in_array", [Pure, AttrSizedOperandSegments,
+                                          AllTypesMatch<["pointers", "result"]>,
+                                          Tile_MaskLike<"result", "mask">]> {
+  let summary = "Promise that pointers lie in an array, so that the scheduler can use TMA";
+  let description = [{
+    The result is `pointers`. Wherever `mask` is true, they point into the array
+    at `base`, whose strides count elements. The promise covers the accesses that
+    take the result and this same mask. A false promise gives wrong results.
+
+    `at` promises more: the pointers are the rectangle that starts at that position
+    and spans the array's last dimensions, and `mask` is true exactly inside the array.
+
+        %q = tile.in_array %p mask %m of %base shape [%rows, %columns : i32, i32]
+            strides [%stride, %one : i32, i32] at [%i, %j : i32, i32] : tensor<128x64x!llvm.ptr>
+  }];
+  let arguments = (ins Tile_Pointers:$pointers, Optional<Tile_Mask>:$mask, Tile_Address:$base,
+                       Tile_Positions:$shape, Tile_Positions:$strides, Tile_Positions:$at);
+  let results = (outs Tile_Pointers:$result);
+  let assemblyFormat = [{
+    $pointers (`mask` $mask^)? `of` $base (`shape` ` ` `[` $shape^ `:` type($shape) `]`)?
+    (`strides` ` ` `[` $strides^ `:` type($strides) `]`)? (`at` ` ` `[` $at^ `:` type($at) `]`)?
+    attr-dict `:` type($result)
+  }];
+  let hasVerifier = 1;
+}

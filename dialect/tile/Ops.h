@@ -38,6 +38,21 @@ namespace tilewright::tile {
 constexpr llvm::StringLiteral kInEachThread = "tile.in_each_thread",
                               kInEachWarp = "tile.in_each_warp";
 
+/// Marks an `scf.if` whose else region runs so rarely that its speed does not matter.
+constexpr llvm::StringLiteral kLikely = "tile.likely";
+
+/// Marks a `tile.shared_load` that stands for its buffer as the operand of a `tile.dot`.
+constexpr llvm::StringLiteral kBufferOperand = "tile.buffer_operand";
+
+/// The scheduler's options, on a kernel.
+constexpr llvm::StringLiteral kSchedule = "tile.schedule", kNumStages = "tile.num_stages",
+                              kFp8Wgmma = "tile.fp8_wgmma";
+
+/// What the scheduler leaves for the host: on a kernel, its decisions and the pairs of arrays that
+/// must not overlap; on an argument, how the launch derives it from the others.
+constexpr llvm::StringLiteral kRemarks = "tile.remarks", kDisjoint = "tile.disjoint",
+                              kDerived = "tile.derived";
+
 /// Checks every tile in the regions of `scope`, down to nested scopes: its type is valid, and its
 /// layout spans the scope's warps.
 mlir::LogicalResult verifyTilesInScope(WarpScope scope);

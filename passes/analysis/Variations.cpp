@@ -293,7 +293,8 @@ Variation ofResult(Operation *op, ArrayRef<Variation> in) {
   }
   if (isa<tile::SplatOp>(op))
     return {result.steps, in[0].firstTwos, in[0].constant, in[0].nonNegative};
-  if (isa<tile::ConvertLayoutOp, tile::PinOp, tile::PtrToIntOp, tile::IntToPtrOp>(op))
+  if (isa<tile::ConvertLayoutOp, tile::PinOp, tile::PtrToIntOp, tile::IntToPtrOp, tile::InArrayOp>(
+          op))
     return in[0];
   if (auto assume = dyn_cast<tile::AssumeOp>(op))
     return assumed(assume, in[0]);

@@ -31,6 +31,10 @@ int64_t frequencyInside(Operation *op, int64_t outside) {
   return std::min(outside * trips, kMaxFrequency);
 }
 
+bool isRare(Region &region) {
+  return region.getRegionNumber() == 1 && region.getParentOp()->hasAttr(tile::kLikely);
+}
+
 /// Whether an op takes a few instructions for each element, and works in every layout.
 bool isLight(Operation *op) {
   if (op->getNumResults() != 1)
@@ -62,7 +66,7 @@ public:
         for (Value argument : block.getArguments())
           frequencies[argument] = inside;
         for (Operation &inner : block)
-          if (failed(visit(&inner, inside)))
+          if (failed(visit(&inner, isRare(region) ? 0 : inside)))
             return failure();
       }
     return success();

@@ -72,6 +72,11 @@ namespace {
 
 struct InferLayouts : impl::InferLayoutsBase<InferLayouts> {
   static LogicalResult inferIn(tile::KernelOp kernel) {
+    // Only the scheduler reads these promises, and it runs first.
+    kernel.walk([](tile::InArrayOp op) {
+      op.replaceAllUsesWith(op.getPointers());
+      op.erase();
+    });
     auto findWork = [](Operation *op) {
       bool found = isa<tile::PinOp>(op) || llvm::any_of(op->getResultTypes(), infer::lacksLayout);
       return found ? WalkResult::interrupt() : WalkResult::advance();

@@ -136,8 +136,11 @@ static LogicalResult lowerFence(hopper::FenceOp op, Lowering &b) {
                                                     "fence.proxy.async.global;",
                                                     "fence.mbarrier_init.release.cluster;"};
   // The op that a shared fence is there for reports a target that is too old, in its own words.
-  if (b.target.capability >= 90)
-    b.ptx({kFences[unsigned(op.getKind())].str()});
+  if (b.target.capability < 90)
+    return success();
+  StringRef instruction = kFences[unsigned(op.getKind())];
+  b.ptx({instruction.str()});
+  b.remark(op, "fence", llvm::json::Object{{"instruction", instruction.drop_back()}});
   return success();
 }
 

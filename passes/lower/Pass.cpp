@@ -88,6 +88,25 @@ static json::Object describeArgument(tile::KernelOp kernel, unsigned index) {
   return argument;
 }
 
+static json::Value toJson(Attribute attribute) {
+  if (auto number = dyn_cast<IntegerAttr>(attribute))
+    return number.getValue().trySExtValue();
+  if (auto text = dyn_cast<StringAttr>(attribute))
+    return json::fixUTF8(text);
+  if (auto list = dyn_cast<ArrayAttr>(attribute))
+    return json::Array(llvm::map_range(list, toJson));
+  json::Object object;
+  if (auto fields = dyn_cast<DictionaryAttr>(attribute))
+    for (NamedAttribute field : fields)
+      object[json::fixUTF8(field.getName())] = toJson(field.getValue());
+  return object;
+}
+
+static json::Array listOf(tile::KernelOp kernel, StringRef name) {
+  auto list = kernel->getAttrOfType<ArrayAttr>(name);
+  return list ? json::Array(llvm::map_range(list, toJson)) : json::Array();
+}
+
 static std::optional<json::Array> describeArguments(tile::KernelOp kernel) {
   json::Array arguments;
   for (BlockArgument argument : kernel.getArguments()) {
@@ -98,12 +117,16 @@ static std::optional<json::Array> describeArguments(tile::KernelOp kernel) {
                 return kernel.emitOpError() << "argument " << argument.getArgNumber() << ": ";
               })))
       return std::nullopt;
+    if (Attribute how = kernel.getArgAttr(argument.getArgNumber(), tile::kDerived))
+      entry["derived"] = toJson(how);
     arguments.push_back(std::move(entry));
   }
   return arguments;
 }
 
 static std::string describeKernel(tile::KernelOp kernel, json::Array arguments, Lowering &b) {
+  json::Array remarks = listOf(kernel, tile::kRemarks);
+  llvm::append_range(remarks, b.takeRemarks());
   return llvm::formatv("{0}", json::Value(json::Object{
                                   {"name", entryName(kernel)},
                                   {"target", b.target.name},
@@ -112,7 +135,8 @@ static std::string describeKernel(tile::KernelOp kernel, json::Array arguments, 
                                   {"cluster_size", kernel.getClusterSize()},
                                   {"dependent_launch", kernel.getDependentLaunch()},
                                   {"arguments", std::move(arguments)},
-                                  {"remarks", b.takeRemarks()},
+                                  {"disjoint", listOf(kernel, tile::kDisjoint)},
+                                  {"remarks", std::move(remarks)},
                               }));
 }
 
