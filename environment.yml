@@ -22,6 +22,7 @@ dependencies:
       - lit==23.1.8
       - ml_dtypes==0.7.0
       - mypy==2.5.0
+      - nvidia-cuda-nvcc==13.4.92
       - patchelf==0.19.3.0
       - pytest==9.2.0
       - pytest-xdist==3.9.0

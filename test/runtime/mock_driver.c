@@ -9,7 +9,13 @@ unsigned long long parameters[32];
 // Launches so far; grid x, y, z; threads; shared bytes; stream; cluster size; dependent launch.
 unsigned long long lastLaunch[9];
 
+// A thread has no context until one is set or pushed.
+static __thread CUcontext contexts[8];
+static __thread int top;
+
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **values, void **extra) {
+  if (!contexts[top])
+    return CUDA_ERROR_INVALID_CONTEXT;
   unsigned long long record[9] = {
       lastLaunch[0] + 1, config->gridDimX,       config->gridDimY,        config->gridDimZ,
       config->blockDimX, config->sharedMemBytes, (size_t)config->hStream, 1};
@@ -36,6 +42,8 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
                                 const cuuint32_t *box, const cuuint32_t *steps,
                                 CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
                                 CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+  if (!contexts[top])
+    return CUDA_ERROR_INVALID_CONTEXT;
   if (rank != 2)
     return CUDA_ERROR_INVALID_VALUE;
   unsigned long long record[9] = {lastMap[0] + 1, type,       swizzle, fill,  shape[0],
@@ -47,11 +55,38 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
 
 // "Device memory" is the first 4 GiB.
 CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdeviceptr address) {
+  if (!contexts[top])
+    return CUDA_ERROR_INVALID_CONTEXT;
   return address >> 32 ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }
 
 CUresult cuCtxGetCurrent(CUcontext *context) {
+  *context = contexts[top];
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+  contexts[top] = context;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  contexts[++top] = context;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext *context) {
+  *context = contexts[top--];
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
   *context = (CUcontext)parameters;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int *version) {
+  *version = 13000;
   return CUDA_SUCCESS;
 }
 

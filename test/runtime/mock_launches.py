@@ -6,6 +6,7 @@ torch is a mock too, with two devices, because a build without CUDA cannot make 
 import contextlib
 import ctypes
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -172,11 +173,34 @@ def check_descriptors():
     row = np.zeros(128, np.uint8)
     _encode_into(row, kernel._signature.arguments[-1].descriptor, gpu_array(given[1]))
     assert record[:] == [3, *expected] and row.view(np.uint64)[0] == 8192
+    return kernel
+
+
+def check_new_threads(kernel):
+    """A thread that has no context launches a warm kernel on addresses that are new."""
+    first, second, third = (Tensor(address << 16, "float32", (5, 7), (12, 1)) for address in (1, 2, 3))
+    repeat, plain = kernel._gpu.repeater(0, (Tensor(4096), first)), echo_kernel([])
+    launched(plain, partial(plain[1], 4096))
+    for one, action, address in [
+        (kernel, lambda: kernel[1](Tensor(4096), first), first.address),
+        (kernel, lambda: kernel.bind(1, Tensor(4096), second)(), second.address),
+        (kernel, lambda: repeat(1, 1, 1, 4096, third.address, 5, 7, 12), third.address),
+        (plain, lambda: plain[1](1 << 20), 1 << 20),
+    ]:
+        with ThreadPoolExecutor(1) as thread:
+            assert thread.submit(launched, one, action).result()[1][-1] == address
+
+
+def check_old_targets():
+    for target in ("sm_80", "sm_89"):
+        kernel = echo_kernel([], target=target, dependent_launch=True)
+        assert launched(kernel, partial(kernel[1], 4096))[0][-1] == 0
 
 
 check_scalars_and_streams(8)
 check_scalars_and_streams(len(SCALARS))
 check_tensors_and_devices()
 check_refusals()
-check_descriptors()
+check_new_threads(check_descriptors())
+check_old_targets()
 print(sys.modules["triton"].__version__)

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -106,6 +107,35 @@ def test_launch_from_a_new_thread(out):
     thread.start()
     thread.join()
     assert bits(out)[0] == 4
+
+
+def test_a_new_thread_launches_a_warm_kernel_on_new_addresses(torch, out):
+    a, b, c, product = (torch.randint(-2, 3, (256, 256), device="cuda").half() for _ in range(4))
+    echo, elsewhere = echo_kernel(["i32"]), out[2:]
+    for _ in range(2):
+        tw.ops.gemm(a, b, out=product)
+        echo[1](out, 1)
+    for action in (lambda: tw.ops.gemm(c, b, out=product), lambda: echo[1](elsewhere.data_ptr(), 5)):
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(action).result()
+    assert torch.equal(product, (c.float() @ b.float()).half()) and bits(out)[2] == 5
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_89", "sm_80"])
+def test_a_dependent_kernel_sees_the_previous_one(torch, target):
+    @tw.kernel(dependent_launch=True, target=target)
+    def follow(x, out):
+        tw.dependency_wait()
+        out.store((0, 0), x.load((960, 960), (64, 64)))
+
+    a = torch.ones(1024, 65536, device="cuda", dtype=torch.bfloat16)
+    y, out = torch.zeros(1024, 1024, device="cuda"), torch.zeros(64, 64, device="cuda")
+    for _ in range(3):
+        y.zero_()
+        torch.cuda._sleep(5_000_000)
+        tw.ops.gemm(a, a.T, out=y)
+        follow[1](y, out)
+        assert (out == 65536).all()
 
 
 def test_saved_kernel_launches_without_mlir(tmp_path):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tilewright._errors import CompileError
+from tilewright._forks import delaying_forks
 from tilewright._mlir import ir
 from tilewright.compiler._context import accept, native, thread_context
 from tilewright.compiler._source import Source, read_source
@@ -40,13 +41,14 @@ def compile(
         CompileError: The message gives the place, the cause and the remedy.
 
     Warns:
-        RuntimeWarning: The kernel spills registers, or ptxas had to slow it down.
+        RuntimeWarning: The kernel is likely to be slow or to race, as when it spills registers.
     """
     text = read_source(source)
     module = parse(text)
     sources = {text.name: text.text}
     kernel = Kernel(*lower(module, target, shared_budget=shared_budget, passes=passes, sources=sources))
     kernel._sources = sources
+    kernel._warn()
     if assemble:
         kernel._assemble()
     return kernel
@@ -54,14 +56,20 @@ def compile(
 
 def parse(source: Source) -> ir.Module:
     """Reads and verifies IR, in this thread's context."""
-    return accept(native.parse_module(thread_context(), source.text, source.name), {source.name: source.text})
+    with delaying_forks():
+        outcome = native.parse_module(thread_context(), source.text, source.name)
+    return accept(outcome, {source.name: source.text})
 
 
-def run_pipeline(module: ir.Module, pipeline: str, sources: Mapping[str, str]) -> None:
-    """Verifies the module, and runs passes on it in place."""
+def run_pipeline(
+    module: ir.Module, pipeline: str, sources: Mapping[str, str], kept: list[str] | None = None
+) -> None:
+    """Verifies the module, and runs passes on it in place. `kept` is as for `accept`."""
     # Passes erase ops behind the back of the bindings, which must not hand out their stale wrappers.
     module.context._clear_live_operations()
-    accept(native.run_pipeline(module, pipeline), sources)
+    with delaying_forks():
+        outcome = native.run_pipeline(module, pipeline)
+    accept(outcome, sources, kept)
 
 
 def lower(
@@ -87,10 +95,11 @@ def lower(
         else:
             with module.context, ir.Location.unknown():
                 step(module)
-    run_pipeline(module, f"tile-to-ptx{{{options}}}", sources)
+    warnings: list[str] = []  # They stay with the kernel, so that a cached one gives them too.
+    run_pipeline(module, f"tile-to-ptx{{{options}}}", sources, warnings)
     attributes = module.operation.attributes
     ptx, info = (ir.StringAttr(attributes[name]).value_bytes for name in ("tile.ptx", "tile.info"))
-    return ptx.decode(errors="replace"), json.loads(info)
+    return ptx.decode(errors="replace"), {**json.loads(info), "warnings": warnings}
 
 
 def _options(target: str, shared_budget: int | None) -> str:

@@ -44,15 +44,18 @@ def thread_context() -> ir.Context:
     return _thread.context
 
 
-def accept(outcome: tuple[Any, Sequence[tuple[Any, ...]]], sources: Mapping[str, str]) -> Any:
+def accept(
+    outcome: tuple[Any, Sequence[tuple[Any, ...]]], sources: Mapping[str, str], kept: list[str] | None = None
+) -> Any:
     """Takes the result and the diagnostics of a call into the extension, and returns the result.
 
     Args:
         outcome: The result, which is None after a failure, and the fields of each `Diagnostic`.
         sources: The text of files that may not be on disk, by name.
+        kept: If given, it gets the warnings, which are otherwise issued as Python's.
 
     Raises:
-        CompileError: The call failed. Warnings are issued as Python's.
+        CompileError: The call failed.
     """
     result, fields = outcome
     groups: list[list[Diagnostic]] = []
@@ -66,7 +69,9 @@ def accept(outcome: tuple[Any, Sequence[tuple[Any, ...]]], sources: Mapping[str,
         raise CompileError(
             "\n".join(errors[:_MOST_ERRORS] + more) or "the compiler failed and gave no reason"
         )
-    for group in groups:
-        if group[0].severity == "warning":
-            warnings.warn(render(group, sources), RuntimeWarning, stacklevel=4)
+    for message in dict.fromkeys(render(g, sources) for g in groups if g[0].severity == "warning"):
+        if kept is None:
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+        else:
+            kept.append(message)
     return result

@@ -8,6 +8,7 @@ from typing import Any
 
 from tilewright._errors import CompileError
 from tilewright._mlir import ir
+from tilewright._forks import delaying_forks
 from tilewright.compiler._context import accept, native, thread_context
 from tilewright.compiler._draw_svg import draw_svg
 from tilewright.compiler._draw_text import draw_text
@@ -66,7 +67,8 @@ class Layout:
         extents = _parse_shape(shape)
         name, text = checked_source("<layout>", str(attr).encode(errors="surrogatepass"))
         bare = _ALIAS.sub(lambda alias: re.sub(r"\S", " ", alias[0]), text)
-        result, diagnostics = native.resolve_layout(thread_context(), bare, name, extents)
+        with delaying_forks():
+            result, diagnostics = native.resolve_layout(thread_context(), bare, name, extents)
         last = text.count("\n") + 1  # The extension put a line before the text and one after it.
         diagnostics = [(*head, min(max(line - 1, 0), last), column) for *head, line, column in diagnostics]
         attribute, bases = accept((result, diagnostics), {name: text})

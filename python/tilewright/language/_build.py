@@ -20,7 +20,7 @@ from tilewright.language._convert import describe
 from tilewright.language._debug import in_words
 from tilewright.language._state import check_aliases
 from tilewright.language._trace import KernelError, Trace, attribute, is_users, position
-from tilewright.runtime import Kernel
+from tilewright.runtime import Kernel, _assemblers
 
 _MOST_CALLERS = 4
 
@@ -38,7 +38,7 @@ class Traced:
 
     Attributes:
         key: Names the compiled kernel in the cache. It is a hash of the IR, which reflects all that the
-            function read, with the options and the compiler's version.
+            function read, with the options, the compiler's version and the choice of ptxas.
     """
 
     def __init__(
@@ -70,15 +70,20 @@ class Traced:
                     problem = _explain(error, trace, (self._file, code.co_firstlineno, 0))
                     raise problem from (error if os.environ.get("TILEWRIGHT_TRACEBACK") else None)
         text = self.module.operation.get_asm(enable_debug_info=True, print_generic_op_form=True)
-        self.key = _cache.key_of(text, target, options["shared_budget"], parameters, trace.arguments)
+        ptxas = _assemblers.choose(target)
+        self.key = _cache.key_of(text, target, ptxas, options["shared_budget"], parameters, trace.arguments)
 
     def compile(self) -> Kernel:
         """Consumes the module."""
         data = _cache.read(f"{self.key}.kernel")
         try:
-            return Kernel._from_bytes(data or b"")
+            kernel = Kernel._from_bytes(data or b"")
         except ValueError:
-            pass
+            kernel = self._lower()
+        kernel._warn()
+        return kernel
+
+    def _lower(self) -> Kernel:
         trace = self._trace
         sources = _sources([self._file])
         ptx, info = lower(

@@ -75,6 +75,9 @@ def inline_ptx(
 ) -> Any:
     """Runs PTX on the elements of tiles, and returns a tile for each of `dtype`: one, a tuple, or None.
 
+    Every thread runs the text, so its effects happen once for each copy of an element: a tile with fewer
+    elements than there are threads has copies, and every thread has a scalar. `explain()` counts the runs.
+
     Args:
         text: `$0` and up name the registers of the results, then those of the arguments.
         args: Tiles, which are broadcast to one shape, and scalars.

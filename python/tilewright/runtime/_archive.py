@@ -28,6 +28,7 @@ def pack(ptx: str, info: Mapping[str, Any], binary: Binary | None) -> bytes:
         "registers": binary.registers,
         "spill_bytes": binary.spill_bytes,
         "warnings": binary.warnings,
+        "release": binary.release,
     }
     text = json.dumps({"info": info, "ptx": ptx, "ptxas": report}, sort_keys=True).encode()
     cubin = binary.cubin if binary else b""
@@ -68,5 +69,6 @@ def unpack(data: bytes) -> tuple[str, dict[str, Any], Binary | None]:
             typed(report["registers"], int, "the register count"),
             typed(report["spill_bytes"], int, "the spill count"),
             tuple(typed(message, str, "a warning") for message in report["warnings"]),
+            tuple(typed(number, int, "the release of ptxas") for number in report.get("release", ())),
         )
     return typed(record["ptx"], str, "the PTX"), typed(record["info"], dict, "the description"), binary

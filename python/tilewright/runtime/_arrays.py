@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilewright.runtime._dlpack import to_torch
 from tilewright.runtime._tensors import check_tensor
 
 _DLPACK_HOST = (1, 3)  # DLPack's device types: plain and page-locked host memory.
@@ -19,6 +20,7 @@ class Array(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # In elements.
+    is_read_only: bool = False  # Set on the GPU only; the simulator asks numpy.
 
 
 def is_array(value: Any) -> bool:
@@ -51,16 +53,19 @@ def gpu_array(value: Any) -> Array:
     """Views an array in GPU memory, without a copy. Raises ValueError if it is anywhere else."""
     import torch
 
+    is_read_only = False
     if not isinstance(value, torch.Tensor):
         if is_on_host(value):
             raise ValueError(
                 "is in host memory; pass a CUDA tensor, or run on the CPU with kernel.simulate[grid](...)"
             )
-        value = torch.from_dlpack(value)
+        value, is_read_only = to_torch(torch, value)
     if not value.is_cuda:
         raise ValueError(f"is on device '{value.device}'; move it to the GPU with .cuda()")
     check_tensor(torch, value)
-    return Array(value, value.data_ptr(), _torch_dtype(value), tuple(value.shape), value.stride())
+    return Array(
+        value, value.data_ptr(), _torch_dtype(value), tuple(value.shape), value.stride(), is_read_only
+    )
 
 
 def host_array(value: Any) -> Array:
@@ -76,10 +81,15 @@ def host_array(value: Any) -> Array:
 
 
 def note_write(value: Any) -> None:
-    """If a value is torch's tensor, makes a backward pass that saved it fail, not use the new contents."""
+    """If a value is torch's tensor, makes a backward pass that saved it fail, not use the new contents.
+
+    Raises ValueError for another framework's array on the GPU, if that is read-only.
+    """
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
         torch.autograd.graph.increment_version(value)
+    elif is_on_gpu(value) and gpu_array(value).is_read_only:
+        raise ValueError("an output is read-only; pass a writable array")
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:

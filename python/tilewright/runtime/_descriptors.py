@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.runtime import _triton
+from tilewright.runtime import _driver, _triton
 from tilewright.runtime._arrays import Array
 from tilewright.runtime._elements import ELEMENTS
 
@@ -182,7 +182,8 @@ class Descriptor(NamedTuple):
         def tensor_map(address: int, shape: Extents, strides: Extents) -> Any:
             geometry = self.geometry(address, shape, strides)
             start = self.gpu_address(device, address, geometry)
-            return encode(start, *kind, geometry.box, geometry.shape, geometry.strides, int(self.nan))
+            with _driver.context(device):
+                return encode(start, *kind, geometry.box, geometry.shape, geometry.strides, int(self.nan))
 
         return tensor_map
 
@@ -196,7 +197,10 @@ def make_table(descriptor: Descriptor, arrays: Sequence[Array]) -> Any:
             if is_simulated:
                 row[:] = descriptor.for_simulator(array.data).to_array()
             else:
-                _encode_into(row, descriptor, array)
+                if array.is_read_only and descriptor.use != "load":
+                    raise ValueError("is read-only; pass a writable array, or make the table load_only")
+                with _driver.context(array.data.get_device()):
+                    _encode_into(row, descriptor, array)
         except ValueError as error:
             raise ValueError(f"tensor {index} {error}") from None
     if is_simulated:
@@ -214,7 +218,7 @@ def _encode_into(row: np.ndarray[Any, Any], descriptor: Descriptor, array: Array
     def innermost_first(kind: Any, values: Sequence[int]) -> Any:
         return (kind * rank)(*values[::-1])
 
-    status = ctypes.CDLL("libcuda.so.1").cuTensorMapEncodeTiled(
+    status = _driver.library().cuTensorMapEncodeTiled(
         ctypes.c_void_p(row.ctypes.data),
         DATA_TYPES.index(descriptor.data_type),
         rank,

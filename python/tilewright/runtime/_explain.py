@@ -59,7 +59,7 @@ class Explanation:
         lines = [
             f"{data['name']} for {data['target']}: {_count(data['num_warps'], 'warp')}, "
             f"{data['registers']} registers a thread, {spills}, {_count(data['barriers'], 'block barrier')}",
-            *(f"warning: {message}" for message in data["warnings"]),
+            *(line for message in data["warnings"] for line in _warning(message).split("\n")),
             *self._by_line(),
             "",
             *self._shared_map(),
@@ -98,6 +98,11 @@ class Explanation:
             lines.append(f"  [{bar}] {offset:>6} + {size:<6} {name}")
             reused, reached = reused or offset < reached, max(reached, offset + size)
         return [f"Shared memory: {total} bytes{'; what overlaps is never live together' * reused}", *lines]
+
+
+def _warning(message: str) -> str:
+    """Those of the passes start with their place."""
+    return message if "warning: " in message else f"warning: {message}"
 
 
 def _block_barriers(remark: Remark) -> int:

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilewright.runtime import _triton
+from tilewright.runtime import _driver, _triton
 from tilewright.runtime._arrays import Array, gpu_array
 from tilewright.runtime._checks import Grid, check_values, refuse_keywords
 from tilewright.runtime._descriptors import Encoder
 from tilewright.runtime._fast_path import make_fast_path, with_descriptors
 from tilewright.runtime._signature import Argument
+from tilewright.runtime._writes import written_arguments
 
 if TYPE_CHECKING:
     from tilewright.runtime._kernel import Kernel
@@ -38,18 +39,15 @@ def _torch() -> Any:
     return torch
 
 
-@functools.cache
-def _driver() -> ctypes.CDLL:
-    return ctypes.CDLL("libcuda.so.1")
-
-
 @functools.lru_cache(maxsize=4096)
-def _require_reachable(address: int) -> bool:
+def _require_reachable(device: int, address: int) -> bool:
     """Raises ValueError for an address that the GPU cannot reach: using one would spoil the whole context."""
     mapped = ctypes.c_uint64()
-    if address and _driver().cuPointerGetAttribute(
-        ctypes.byref(mapped), _CU_POINTER_ATTRIBUTE_DEVICE_POINTER, ctypes.c_uint64(address)
-    ):
+    with _driver.context(device):
+        is_unknown = address and _driver.library().cuPointerGetAttribute(
+            ctypes.byref(mapped), _CU_POINTER_ATTRIBUTE_DEVICE_POINTER, ctypes.c_uint64(address)
+        )
+    if is_unknown:
         raise ValueError(f"is {address:#x}, which is not in GPU memory; pass a CUDA tensor or its data_ptr()")
     return True
 
@@ -125,7 +123,7 @@ class Launcher:
                 device,
                 function.launch,
                 self._launch_any,
-                _require_reachable,
+                functools.partial(_require_reachable, device),
                 self.encoders(device),
             )
         self.launch = self._fast_paths[device]
@@ -143,17 +141,27 @@ class Launcher:
             places = " and ".join(f"'{argument}' is on cuda:{index}" for index, argument in homes.items())
             raise ValueError(f"the tensors of {name} must be on one GPU, but {places}")
         device = next(iter(homes)) if homes else _torch().cuda.current_device()
-        self.function(device)  # Gives this thread a context, which checking an address needs.
+        self.function(device)  # A kernel that the card cannot run is the first thing to report.
         arguments = []
         for index, (argument, value) in enumerate(zip(signature.arguments, checked, strict=True)):
+            if isinstance(value, Array) and value.is_read_only and index in self._written:
+                raise ValueError(
+                    f"argument '{argument.name}' of {name} is read-only, but the kernel may write it; pass "
+                    "a writable array"
+                )
             if argument.descriptor:
                 arguments.append(self.encoders(device)[index](value.address, value.shape, value.strides))
                 continue
             try:
-                arguments.append(_encode(argument, value))
+                arguments.append(_encode(argument, value, device))
             except ValueError as error:
                 raise ValueError(f"argument '{argument.name}' of {name} {error}") from None
         return device, checked, arguments
+
+    @functools.cached_property
+    def _written(self) -> set[int]:
+        """The arguments through which the kernel may write."""
+        return written_arguments(self._kernel._ptx)
 
     def _load(self, device: int) -> _triton.Function:
         torch, kernel = _torch(), self._kernel
@@ -186,7 +194,7 @@ def _image(kernel: "Kernel", card: str, capability: int) -> bytes:
             f"{kernel.name} was compiled for {kernel.target}, which the {card} (sm_{capability}) cannot run; "
             f"compile it with target='{target_of(capability)}'"
         )
-    return kernel.asm["cubin"] if capability // 10 == wanted // 10 else kernel.asm["ptx"].encode()
+    return kernel._loadable_cubin() if capability // 10 == wanted // 10 else kernel.asm["ptx"].encode()
 
 
 def target_of(capability: int) -> str:
@@ -200,12 +208,12 @@ def _passing(argument: Argument) -> str:
     return argument.type if argument.type in ("f32", "f64") else "integer"
 
 
-def _encode(argument: Argument, value: Any) -> Any:
+def _encode(argument: Argument, value: Any, device: int) -> Any:
     """Turns a result of `check_values` into what the launcher takes."""
     if isinstance(value, Array):
         return value.address
     if argument.type == "ptr":
-        _require_reachable(value or 0)
+        _require_reachable(device, value or 0)
         return value or 0
     if _passing(argument) == "integer":
         return int(np.array(value).view(f"i{value.itemsize}"))

@@ -7,8 +7,9 @@ from typing import Any
 
 from tilewright._errors import printable
 from tilewright._files import write_atomically
-from tilewright.runtime import _archive, _modes, _ptxas
+from tilewright.runtime import _archive, _modes, _operands, _ptxas
 from tilewright.runtime._arrays import Array, host_array, is_on_gpu
+from tilewright.runtime._assemblers import choose, driver_loads
 from tilewright.runtime._checks import Grid, check_grid, check_values, refuse_keywords
 from tilewright.runtime._explain import Explanation, check_remarks, shared_buffers
 from tilewright.runtime._gpu import Launcher
@@ -48,8 +49,17 @@ class Kernel:
         require(1 <= self.cluster_size <= 16, f"it has clusters of {self.cluster_size} blocks")
         require(0 <= self.shared_bytes < 2**31, f"it has {self.shared_bytes} bytes of shared memory")
         self.asm: Mapping[str, Any] = _Assembly(self)
+        if binary and not binary.release and _operands.reads_registers(ptx):
+            binary = None  # Its SASS was never checked.
         self._ptx, self._info, self._binary = ptx, info, binary
-        self._dependent_launch = bool(info.get("dependent_launch"))
+        # Earlier targets cannot wait for the previous kernel, so they must not start before its end.
+        self._dependent_launch = bool(info.get("dependent_launch")) and self.target not in ("sm_80", "sm_89")
+        self._warnings = [typed(text, str, "a warning") for text in info.get("warnings", [])]
+        if self._dependent_launch and "griddepcontrol.wait" not in ptx:
+            self._warnings.append(
+                f"{self.name} has dependent_launch but never waits, so it races with the previous kernel; "
+                "call tw.dependency_wait() before it touches that one's memory, or drop the option"
+            )
         self._signature = Signature(info["arguments"], info.get("parameters"))
         self._remarks = check_remarks(info.get("remarks", []))
         self._sources: Mapping[str, str] = {}  # The text of source files, by name, where it is at hand.
@@ -102,7 +112,8 @@ class Kernel:
     def explain(self) -> Explanation:
         """Lists conversions, accesses and barriers by source line, with registers and shared memory."""
         names = ("name", "target", "num_warps", "registers", "spill_bytes", "shared_bytes")
-        facts = {name: getattr(self, name) for name in names} | {"warnings": list(self._assemble().warnings)}
+        facts = {name: getattr(self, name) for name in names}
+        facts["warnings"] = [*self._warnings, *self._assemble().warnings]
         return Explanation(facts, self._remarks, self._sources)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -144,12 +155,30 @@ class Kernel:
         except (AttributeError, LookupError, RecursionError, TypeError) as error:
             raise ValueError(f"the kernel's description is invalid: {error!r}") from None
 
+    def _warn(self) -> None:
+        """Issues the compiler's warnings, which need no ptxas."""
+        _ptxas.warn(self._warnings)
+
     def _assemble(self) -> _ptxas.Binary:
         """Runs ptxas unless that is done."""
         if self._binary is None:
             self._binary = _ptxas.assemble(self.name, self._ptx, self.target)
             self._binary.warn()
         return self._binary
+
+    def _loadable_cubin(self) -> bytes:
+        """A cubin for this machine's driver. A saved one may come from a ptxas that is too new for it."""
+        binary = self._assemble()
+        if not driver_loads(binary.release):
+            ptxas = choose(self.target)
+            if not driver_loads(ptxas.release):
+                raise RuntimeError(
+                    f"the driver is too old for the cubins of ptxas {_ptxas.spell(ptxas.release)} "
+                    f"({ptxas.path}); upgrade the driver, or name an older ptxas in TRITON_PTXAS_PATH"
+                )
+            binary = _ptxas.assemble(self.name, self._ptx, self.target)
+            binary.warn()
+        return binary.cubin
 
 
 class _Assembly(Mapping[str, Any]):

@@ -4,11 +4,13 @@ import re
 import subprocess
 import tempfile
 import warnings
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tilewright._errors import CompileError
-from tilewright.runtime import _triton
+from tilewright.runtime import _assemblers, _operands, _triton
+from tilewright.runtime._assemblers import Assembler, Release
 
 TARGETS = ("sm_80", "sm_89", "sm_90a", "sm_100a")
 
@@ -35,33 +37,63 @@ class Binary:
     registers: int  # For each thread.
     spill_bytes: int  # Stored to local memory by each thread, for want of registers.
     warnings: tuple[str, ...]
+    release: Release = ()  # Of ptxas. Empty in a file from before SASS was checked for overwritten operands.
 
     def warn(self) -> None:
-        """Issues the warnings, at the innermost line that is not Tilewright's."""
-        for message in self.warnings:
-            warnings.warn(message, RuntimeWarning, skip_file_prefixes=(_PACKAGE,))
+        warn(self.warnings)
+
+
+def warn(messages: Iterable[str]) -> None:
+    """Issues warnings, at the innermost line that is not Tilewright's."""
+    for message in messages:
+        warnings.warn(message, RuntimeWarning, skip_file_prefixes=(_PACKAGE,))
 
 
 def assemble(name: str, ptx: str, target: str) -> Binary:
     """Assembles the kernel `name`, with line information. Raises CompileError if ptxas refuses it."""
-    binary = _run_ptxas(name, ptx, target)
+    ptxas = _assemblers.choose(target)
+    binary = _assemble_with(ptxas, name, ptx, target)
+    if (
+        ptxas.release >= _assemblers.FIRST_SOUND
+        or not _operands.reads_registers(ptx)
+        or not _operands.overwrite_in(disassemble(binary.cubin))
+    ):
+        return binary
+    binary = _assemble_with(ptxas, name, _operands.wait_at_once(ptx), target)
+    fault = f"ptxas {spell(ptxas.release)} overwrites the registers that a wgmma of {name} is reading"
+    remedy = (
+        f"pass A in a buffer, or use ptxas {spell(_assemblers.FIRST_SOUND)} or later (pip install -U "
+        "nvidia-cuda-nvcc), which needs a driver for CUDA 13"
+    )
+    if instruction := _operands.overwrite_in(disassemble(binary.cubin)):
+        raise CompileError(f"{fault}, with `{instruction}`; {remedy}")
+    slower = f"{fault}, so each product with A in registers now waits for its own end; for speed, {remedy}"
+    return replace(binary, warnings=(*binary.warnings, slower))
+
+
+def spell(release: Release) -> str:
+    return ".".join(map(str, release[:2]))
+
+
+def _assemble_with(ptxas: Assembler, name: str, ptx: str, target: str) -> Binary:
+    binary = _run_ptxas(ptxas, name, ptx, target)
     if (
         binary.spill_bytes
         and binary.registers < _MOST_REGISTERS
         and not re.search(r"\.m(axnreg|inncta)", ptx)
     ):
         # Left to itself, ptxas may spill so that more blocks fit on an SM. Say that one is enough.
-        binary = min(binary, _run_ptxas(name, ptx, target, "--minnctapersm=1"), key=lambda b: b.spill_bytes)
+        roomy = _run_ptxas(ptxas, name, ptx, target, "--minnctapersm=1")
+        binary = min(binary, roomy, key=lambda b: b.spill_bytes)
     return binary
 
 
-def _run_ptxas(name: str, ptx: str, target: str, *options: str) -> Binary:
-    ptxas = _triton.tool("ptxas-blackwell" if target == "sm_100a" else "ptxas")
+def _run_ptxas(ptxas: Assembler, name: str, ptx: str, target: str, *options: str) -> Binary:
     with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
         Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
         # Relative paths keep the folder's random name out of the cubin.
         command = [
-            str(ptxas),
+            ptxas.path,
             "-v",
             "-lineinfo",
             f"-arch={target}",
@@ -73,7 +105,7 @@ def _run_ptxas(name: str, ptx: str, target: str, *options: str) -> Binary:
         if done.returncode:
             raise CompileError(_refusal(name, ptx, done.stderr or f"it ended with status {done.returncode}"))
         cubin = Path(folder, "kernel.cubin").read_bytes()
-    return Binary(cubin, *read_report(name, done.stdout + done.stderr))
+    return Binary(cubin, *read_report(name, done.stdout + done.stderr), ptxas.release)
 
 
 def read_report(name: str, report: str) -> tuple[int, int, tuple[str, ...]]:
