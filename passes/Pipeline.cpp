@@ -20,7 +20,7 @@ constexpr StringLiteral kToNvgpu = R"(
   tile-infer-layouts,
   tile.kernel(
     tile-locate-constants,
-    tile-check-sizes,
+    tile-check-sizes{warn=true},
     tile-expand,
     tile-rematerialize,
     hopper-assign-barriers,

@@ -2,6 +2,7 @@
 #include "passes/lower/Lowering.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "llvm/Support/Regex.h"
 
 using namespace mlir;
 
@@ -42,7 +43,50 @@ static Value reinterpret(Emitter &b, Value value, Type type) {
   return b.bitcast(b.resize(value, bitsOf(type)), type);
 }
 
+/// Whether anything in the kernel lets a thread tell itself from the others.
+static bool tellsThreadsApart(tile::KernelOp kernel) {
+  return kernel
+      .walk([](Operation *op) {
+        auto ptx = dyn_cast<tile::InlinePtxOp>(op);
+        bool tells = ptx ? ptx.getText().contains('%') || ptx.getText().contains("elect")
+                         : isa<tile::ThreadIdOp>(op);
+        return tells ? WalkResult::interrupt() : WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
+/// Text with effects runs on every copy of an element. That gets a remark, and a warning too if
+/// the text updates memory, so that the number of runs shows, and nothing in it picks one run.
+static void reportCopies(tile::InlinePtxOp op, Lowering &b) {
+  if (op.getPure() || op.getText().starts_with("// tw.expect."))
+    return;
+  SmallVector<Type> types(op.getResultTypes());
+  llvm::append_range(types, op.getOperandTypes());
+  const Type *tiled = llvm::find_if(types, llvm::IsaPred<RankedTensorType>);
+  bool isScalar = tiled == types.end();
+  int64_t runs = kWarpSize * b.scope().getScopeWarps();
+  if (!isScalar) {
+    int64_t taken = int64_t(llvm::alignTo(tile::layoutOf(*tiled).numRegisters(), op.getPack()));
+    runs = llvm::divideCeil(runs * taken, cast<RankedTensorType>(*tiled).getNumElements());
+  }
+  if (runs == 1)
+    return;
+  std::string often = isScalar ? "once in each thread"
+                               : llvm::formatv("up to {0} times for each element", runs).str();
+  b.remark(op, "inline PTX", llvm::json::Object{{"runs", often}});
+
+  llvm::Regex updates(R"((^|[^._[:alnum:]])(atom|red|multimem\.red|cp\.reduce)\.)");
+  if (!updates.match(op.getText()) || op.getText().contains('@') ||
+      (isScalar && tellsThreadsApart(op->getParentOfType<tile::KernelOp>())))
+    return;
+  emitWarning(op.getLoc()) << "this inline PTX updates memory, and runs " << often
+                           << (isScalar ? "; use an atomic op, or branch on the lane and the warp"
+                                        : ", since it runs on every copy; use an atomic op, a "
+                                          "predicate, or a tile that fills all threads and packs");
+}
+
 static LogicalResult lowerInlinePtx(tile::InlinePtxOp op, Lowering &b) {
+  reportCopies(op, b);
   SmallVector<Type> types = ptxRegisterTypes(op, b);
   size_t count = 1, resultRegisters = 0;
   for (Value input : op.getInputs())

@@ -15,7 +15,11 @@ def CheckTileSizes : Pass<"tile-check-sizes", "::tilewright::tile::KernelOp"> {
     tiles near that limit spill, which ptxas reports. All ops together may
     compute 2^21 elements in a thread. A tile with no layout yet counts as
     spread evenly.
+
+    With `warn`, the first tile that would stall ptxas gets a warning: one with
+    over 512 elements in a thread, or with over 128 that padding would halve.
   }];
+  let options = [Option<"warn", "warn", "bool", "false", "Warn of a tile that would stall ptxas">];
 }
 
 def PlanConversions : Pass<"tile-plan-conversions", "::tilewright::tile::KernelOp"> {
