@@ -6,6 +6,7 @@ Each function below runs twice for every input: in Python, and in a kernel.
 import contextlib
 import dataclasses
 import functools
+import itertools
 import types
 from typing import NamedTuple
 
@@ -433,6 +434,122 @@ def compile_time_python(a, b):
     return factor * sum(x * a for x in range(4))
 
 
+@case
+def search(a, b):
+    where = 0
+    for i in range(a):
+        if i == b:
+            where = i
+            break
+    else:
+        where = -1
+    return where
+
+
+@case
+def condition_is_not_evaluated_after_a_jump(a, b):
+    tries = 0
+    while (tries := tries + 1) < a:
+        if tries == b:
+            break
+    calls = [0]
+
+    def drain():
+        while (item := take()) < a:
+            if item == b:
+                return
+
+    def take():
+        calls[0] += 1
+        return calls[0]
+
+    drain()
+    return tries * 100 + calls[0]
+
+
+@case
+def generator_is_left_after_it_has_yielded(a, b):
+    total = [0]
+
+    def some():
+        for i in range(4):
+            yield i
+            if i >= a:
+                break
+
+    for i in some():
+        total[0] += i + b
+    return total[0]
+
+
+@case
+def pure_generator_is_left(a, b):
+    for x in (i * b for i in range(4)):
+        if x > a:
+            return x
+    return -1
+
+
+@case
+def jumps_pause_for_finally(a, b):
+    total = 0
+    for i in range(a):
+        try:
+            if i % 2:
+                continue
+            if i == 4:
+                return -total
+        finally:
+            if i == b:
+                break  # noqa: B012
+            total += i + 1
+        total += 100
+    return total
+
+
+@case
+def set_in_try_unless_returned(a, b):
+    try:
+        if a < 0:
+            return 0
+        c = a * b
+    finally:
+        b += 1
+    return c + b
+
+
+@case
+def jump_in_try_star(a, b):
+    try:
+        if a > b:
+            return 1
+        a += 5
+    except* KeyError:
+        a = 0
+    return a
+
+
+@case
+def duck_typing(a, b):
+    try:
+        a = a.value
+    except AttributeError:
+        a += 1
+    with contextlib.suppress(TypeError):
+        b += len(None)
+    return a * b
+
+
+@case
+def break_from_a_range_wider_than_half_its_type(a, b):
+    trips = 0
+    for i in range(a - 20, 2**31 - 1):
+        if i > b:
+            break
+        trips += 1
+    return trips
+
+
 @pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)
 def test_matches_python(device, function):
     out = np.zeros(len(INPUTS), np.int32)
@@ -456,6 +573,47 @@ def test_partly_unrolled(device, unroll, stops):
     out = np.zeros(len(INPUTS), np.int32)
     device.run(apply, len(INPUTS), total_of, INPUTS, out)
     assert out.tolist() == [total_of(a, b, lambda *n, unroll: range(*n)) for a, b in INPUTS.tolist()]
+
+
+def test_a_work_queue_loses_no_item(device):
+    @tw.kernel
+    def worker(counter, done, n):
+        taken = 0
+        while (item := tw.atomic("add", counter.ptr, 1)) < n:
+            done[item] = 1
+            taken += 1
+            if taken == 2:
+                break
+
+    counter, done = np.zeros(1, np.int32), np.zeros(8, np.int32)
+    device.run(worker, 4, counter, done, 8)
+    assert done.all() and counter[0] == 8
+
+
+def test_deep_nests_are_not_traced_exponentially_often(device):
+    def nest(n, counts, total):
+        if len(counts) == 14:
+            tracings()
+            total[0] += sum(counts)
+            return
+        count = 0
+        for _ in range(n + (len(counts) % 5 == 0)):
+            count += 1
+            nest(n, [*counts, count], total)
+        total[0] += count
+
+    @tw.kernel(num_warps=1)
+    def kernel(out, n):
+        total = [0]
+        nest(n, [], total)
+        out[0] = total[0]
+
+    tracings = itertools.count().__next__  # Out of the tracer's sight, so it is not undone.
+    out, expected = np.zeros(1, np.int32), [0]
+    device.run(kernel, 1, out, 1)
+    assert tracings() < 200
+    nest(1, [], expected)
+    assert out[0] == expected[0]
 
 
 def test_only_static_range_unrolls():

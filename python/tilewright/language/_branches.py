@@ -2,15 +2,15 @@
 
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from types import CellType
 from typing import Any
 
 from tilewright.language import _dtypes as types
 from tilewright.language._convert import cast
 from tilewright.language._merge import ANYTHING, Outcome
-from tilewright.language._objects import MISSING, fields_of
-from tilewright.language._state import Slot, Snapshot, check_aliases
+from tilewright.language._objects import MISSING, fields_of, set_fields
+from tilewright.language._state import Slot, Snapshot, check_aliases, without_effects
 from tilewright.language._tile import Tile
 from tilewright.language._trace import KernelError, Scope, current, inside, new_scope, op
 from tilewright.language._unrolling import Call
@@ -29,6 +29,8 @@ class Frame:
         self._lasting = ("_tw_result", *code.co_freevars)
         self._call = Call(code)
         self.loops: list[Any] = []
+        # For each flag, the variables that have no true value where it is set, and the branch that did it.
+        self._skipped: dict[str, dict[str, str]] = {}
 
     def __enter__(self) -> "Frame":
         self._call.__enter__()
@@ -36,15 +38,32 @@ class Frame:
         return self
 
     def __exit__(self, *exception: Any) -> None:
+        for flag in self._skipped:
+            self.land(flag)
         self._trace.frames.remove(self)
         self._call.__exit__()
 
     def get(self, name: str) -> Any:
         return (fields_of(self.cells[name]) or {}).get(None, MISSING)
 
-    def has_left(self) -> bool:
-        """Whether a return, a break or a continue has surely happened."""
-        return any(name.startswith(FLAG) and self.get(name) is True for name in self.cells)
+    def jump(self) -> str | None:
+        """The flag of the return, break or continue that has surely happened, if any."""
+        return next((name for name in self.cells if name.startswith(FLAG) and self.get(name) is True), None)
+
+    def skip(self, flag: str, name: str, what: str) -> None:
+        """Lets a variable hold anything on the path of a jump, until that jump lands."""
+        self._skipped.setdefault(flag, {})[name] = what
+
+    def land(self, flag: str, names: Collection[str] | None = None) -> None:
+        """Ends a jump. Its path runs code again, so the variables that it skipped (of `names`) are unset."""
+        self.cells[flag].cell_contents = False
+        skipped = self._skipped.get(flag, {})
+        for name in [name for name in skipped if names is None or name in names]:
+            what = skipped.pop(name)
+            set_fields(self.cells[name], {})
+            self._trace.lost[name] = (
+                f"'{name}' has no value on the path that jumps out of {what}; give it a value before that"
+            )
 
     def outliving(self, paths: Sequence[dict[Slot, Any]]) -> list[dict[Slot, Any]]:
         """Of the changes on some paths, those that can still be seen once this call has returned."""
@@ -90,10 +109,11 @@ class Branch:
     """One `if`. Call `then`, `otherwise` and `close` in turn; the first two say whether to run that side."""
 
     what, side_names = "the run-time branch", ("on one side of", "on the other")  # For messages.
+    trips = None  # See `Loop.trips`.
 
     def __init__(self, condition: Any, frame: Frame | None = None, is_last: bool = False) -> None:
         self._condition, self._frame, self._is_last = truth(condition), frame, is_last
-        self._sides: list[tuple[Scope, dict[Slot, Any], bool]] = []
+        self._sides: list[tuple[Scope, dict[Slot, Any], str | None]] = []
         self.scope: Scope | None = None
 
     def then(self) -> bool:
@@ -121,10 +141,12 @@ class Branch:
         paths = [changes for _, changes, _ in self._sides]
         if self._frame:
             self._frame.loops.remove(self)
-            own = {(id(cell), None) for cell in self._frame.cells.values()}
-            for (_, changes, has_left), other in zip(self._sides, paths[::-1], strict=True):
-                unset = [slot for slot in other if slot in own and self._before.value(slot) is MISSING]
-                changes |= {slot: ANYTHING for slot in unset if has_left and slot not in changes}
+            own = {(id(cell), None): name for name, cell in self._frame.cells.items()}
+            for (scope, changes, flag), other in zip(self._sides, paths[::-1], strict=True):
+                for slot in other:
+                    if flag and slot in own and slot not in changes and self._before.value(slot) is MISSING:
+                        changes[slot] = ANYTHING
+                        self._frame.skip(flag, own[slot], scope.what)
             if self._is_last:
                 paths = self._frame.outliving(paths)
         what = self._sides[0][0].what
@@ -150,8 +172,8 @@ class Branch:
         check_aliases()
         current().leave(self.scope)
         del current().aliases[self._aliases :]
-        has_left = self._frame is not None and self._frame.has_left()
-        self._sides.append((self.scope, self._before.restore(), has_left))
+        flag = self._frame.jump() if self._frame else None
+        self._sides.append((self.scope, self._before.restore(), flag))
 
 
 def choose(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
@@ -215,7 +237,11 @@ def compare(left: Any, links: Sequence[tuple[str, Callable[[], Any]]]) -> Any:
     for name, later in links:
         if not isinstance(result, Tile) and not result:
             break
-        right = later()
+        if isinstance(result, Tile) and not result.shape:
+            with without_effects("an earlier comparison of the chain is false", "join them with `and`"):
+                right = later()
+        else:
+            right = later()
         link = _COMPARISONS[name](left, right)
         result, left = result & link if isinstance(result, Tile) else link, right
     return result

@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import dis
 import functools
 import inspect
 import operator
@@ -111,6 +112,14 @@ def _constructor(kind: Any) -> Any:
     return construct
 
 
+def _assigns_outside(items: Any) -> bool:
+    """Whether `items` is a generator that sets a variable of the function around it."""
+    if not inspect.isgenerator(items):
+        return False
+    code = items.gi_code
+    return any(i.opname == "STORE_DEREF" and i.argval in code.co_freevars for i in dis.get_instructions(code))
+
+
 @functools.cache
 def _builtins() -> dict[int, Callable[..., Any]]:
     """The stand-ins for built-in functions, by the id of the original."""
@@ -148,6 +157,11 @@ def _builtins() -> dict[int, Callable[..., Any]]:
                 reduce_instead(reduction)()
             unknown = []
             for value in map(_branches.truth, items):
+                if unknown and _assigns_outside(items):
+                    raise KernelError(
+                        "any and all evaluate every run-time item, so this := would not keep the item that "
+                        "decides; write a loop with break"
+                    )
                 if value is decisive:
                     return decisive
                 if isinstance(value, Tile):

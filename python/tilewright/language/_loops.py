@@ -5,6 +5,7 @@ changes are undone, and if they differ from what was assumed, it is traced again
 """
 
 import builtins
+import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,17 +14,19 @@ from typing import Any
 
 from tilewright.language import _dtypes as types
 from tilewright.language._arithmetic import maximum, where
-from tilewright.language._branches import Branch, Frame, both, negate, truth
+from tilewright.language._branches import Branch, Frame, negate, truth
 from tilewright.language._convert import as_constant, as_integer, as_tile, cast, common_type
 from tilewright.language._merge import Outcome
 from tilewright.language._objects import MISSING
-from tilewright.language._state import Slot, Snapshot, check_aliases
+from tilewright.language._retracing import History, Tally
+from tilewright.language._state import Slot, Snapshot, check_aliases, without_effects
 from tilewright.language._tile import Index, Tile
 from tilewright.language._trace import KernelError, NeedsRunTime, Scope, current, inside, new_scope, op
 from tilewright.language._unrolling import MOST_COPIES, length_of, watched
 
 _MOST_TRACINGS = 32
 _MOST_PYTHON_TRIPS = 1_000_000
+_HAS_YIELDED = "this loop has already yielded at compile time; start it from a run-time value"
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,11 @@ def static_range(start: int, stop: int | None = None, step: int = 1) -> Sequence
 
 
 def check_iterator(iterator: Any) -> None:
+    if id(iterator) in current().overrun:
+        raise KernelError(
+            "a loop over this iterator was left on a run-time condition, so its position is not known; "
+            "keep a counter"
+        )
     for scope in current().scopes:
         if id(iterator) in scope.iterators:
             raise KernelError(
@@ -122,6 +130,7 @@ class Loop:
         self._again: Tile | bool = True
         self.scope: Scope | None = None
         self.item: Any = None
+        self.trips = 0  # Those that have run in Python or were unrolled.
 
     def more(self) -> bool:
         if self not in self._frame.loops:
@@ -157,13 +166,14 @@ class Loop:
         """Runs the loop in Python until it needs an op; then undoes it, and runs `otherwise`."""
         before, loops = Snapshot(), list(self._frame.loops)
         self._trace.attempts.append(self)
-        for trips, item in enumerate(items):
-            if trips > _MOST_PYTHON_TRIPS:
+        for self.trips, item in enumerate(items):
+            if self.trips > _MOST_PYTHON_TRIPS:
                 raise KernelError(
-                    f"this loop has not ended after {trips - 1} trips at compile time; check it"
+                    f"this loop has not ended after {self.trips - 1} trips at compile time; check it"
                 )
-            yield item
+            yield from self._python_trip(item)
             if self.abandoned:
+                self.trips = 0
                 self.commit()
                 before.restore()
                 self._frame.loops[:] = loops
@@ -172,6 +182,10 @@ class Loop:
             if self._goes_on() is False:
                 break
         self.commit()
+
+    def _python_trip(self, item: Any) -> Iterator[Any]:
+        """A generator's loop stays in Python once it has yielded, even past a run-time break."""
+        return self._only_if(self._goes_on(), item) if self._stops else iter([item])
 
     def _trace_body(
         self, body: Callable[[Any], Iterator[Any]], bounds: Sequence[Tile] | None, target: str | None = None
@@ -184,14 +198,17 @@ class Loop:
         if target in self._frame.cells and not _is_index(self._frame.get(target)):
             del self._frame.cells[target].cell_contents
         before, aliases = Snapshot(), len(trace.aliases)
-        paths: list[dict[Slot, Any]] = [{}, self._guess()]
+        history = History.of_this_loop()
+        recalled = history.recall(before)
+        paths: list[dict[Slot, Any]] = [{}, self._guess() | recalled]
         plan = Outcome(before, paths, what, ("before", "after a trip"), is_loop=True)
         for _ in builtins.range(_MOST_TRACINGS):
-            kinds = [leaf.type for leaf in plan.merger.leaves]
+            tally, kinds = Tally(), [leaf.type for leaf in plan.merger.leaves]
             operands = [*(bounds or ()), *(leaf.on_path(0) for leaf in plan.merger.leaves)]
             loop = op("scf.for" if bounds else "scf.while", operands, kinds, regions=1 if bounds else 2)
             scope = new_scope(loop, 0, [bounds[0]._type, *kinds] if bounds else kinds, "the run-time loop")
             self.scope, scope.iterators = trace.enter(scope), before.iterators
+            history.start(scope)
             arguments = list(scope.block.arguments)
             index = Tile(arguments.pop(0), bounds[0].dtype) if bounds else None
             plan.apply(arguments)
@@ -204,15 +221,20 @@ class Loop:
             assumed, plan = plan, Outcome(before, paths, what, ("before", "after a trip"), is_loop=True)
             if plan.merger.signature == assumed.merger.signature:
                 self._finish(loop, scope, plan, is_for=bool(bounds))
+                history.record(before)
                 return
             loop.erase()
+            tally.discard()
+            if recalled:  # It no longer fits, and must leave no mark on the types.
+                recalled, paths = {}, [{}, self._guess()]
+                plan = Outcome(before, paths, what, ("before", "after a trip"), is_loop=True)
         raise KernelError(f"the types of what {what} carries keep changing; give each a value before it")
 
     def _guess(self) -> dict[Slot, Any]:
         """Variables that hold tiles and are assigned in the body will change: this often saves a tracing."""
         values = {name: self._frame.get(name) for name in self._assigned if name in self._frame.cells}
         return {
-            (id(self._frame.cells[name]), None): Tile(value._handle, value.dtype, value.shape)
+            (id(self._frame.cells[name]), None): copy.copy(value)
             for name, value in values.items()
             if isinstance(value, Tile) and value._scope.open
         }
@@ -266,17 +288,27 @@ class ForLoop(Loop):
 
     def _unrolled(self, length: int, source: Iterator[Any]) -> Iterator[Any]:
         trace, outer, items = self._trace, self._trace.scope, watched(source, length)
-        for trips in itertools.count():
+        frames = list(trace.frames)
+        for self.trips in itertools.count():
             driven, trace.driven = trace.driven, getattr(source, "gi_frame", None)
-            item, trace.driven = next(items, MISSING), driven
+            if any(isinstance(self._frame.get(name), Tile) for name in self._stops):
+                remedy = "move it into the loop's body, or use a while loop"
+                with without_effects("the loop over it has been left", remedy, frames) as before:
+                    item = next(items, MISSING)
+                trace.overrun |= {id(it): it for _, it in [("", source), *before.advanced()]}
+            else:
+                item = next(items, MISSING)
+            trace.driven = driven
             if item is MISSING:
                 return
             if trace.scope is not outer and self._stops:
                 raise KernelError(
                     "break and return cannot leave a generator's run-time loop; use continue, or a while loop"
                 )
-            if trips >= (_MOST_PYTHON_TRIPS if trace.attempts else 16 * MOST_COPIES):
-                raise KernelError(f"this loop is unrolled, and has not ended after {trips} trips; use range")
+            if self.trips >= (_MOST_PYTHON_TRIPS if trace.attempts else 16 * MOST_COPIES):
+                raise KernelError(
+                    f"this loop is unrolled, and has not ended after {self.trips} trips; use range"
+                )
             self.scope = None if trace.scope is outer else trace.scope
             yield from self._only_if(self._goes_on(), item)
             if self._goes_on() is False:
@@ -297,19 +329,20 @@ class ForLoop(Loop):
             for first, end, copies in parts[: 1 + (unroll > 1)]:
 
                 def body(trip: Tile, copies: int = copies) -> Iterator[Tile]:
-                    return (start + (trip + copy) * step for copy in watched(builtins.range(copies)))
+                    return (start + (trip + k) * step for k in watched(builtins.range(copies)))
 
                 yield from self._trace_body(
                     body, [cast(n, dtype) for n in (first, end, copies)], self._target
                 )
 
     def _stoppable(self, numbers: Range, dtype: types.DType) -> Iterator[Any]:
-        count, trip, roots = numbers.count(), CellType(cast(0, dtype)), self._trace.roots
+        count = cast(numbers.count(), f"u{dtype}")  # A range may span more than half of its type.
+        trip, roots = CellType(cast(0, dtype)), self._trace.roots
         self._trace.roots = [("the loop's count", trip), *roots]
 
         def body(_: None) -> Iterator[Any]:
             for _copy in watched(builtins.range(numbers.unroll)):
-                self._again = (trip.cell_contents < count) & self._goes_on()
+                self._again = (cast(trip.cell_contents, count.dtype) < count) & self._goes_on()
                 yield from self._only_if(self._again, numbers.start + trip.cell_contents * numbers.step)
                 trip.cell_contents += 1
 
@@ -329,19 +362,19 @@ class WhileLoop(Loop):
         while self._again:
             yield None
 
+    def _python_trip(self, item: Any) -> Iterator[Any]:
+        if isinstance(self._goes_on(), Tile):
+            raise KernelError(_HAS_YIELDED)
+        yield item
+
     def _trip(self, _: None) -> Iterator[None]:
+        """A jump ends the loop in the same trip, so the condition is not evaluated after one."""
+        self._clear_stops()
         yield None
         self._branch.otherwise()
         self._branch.close()
-        if self._again is True:
-            self._again = self._goes_on()
-
-    def guarded(self, condition: Callable[[], Any]) -> Any:
-        """Evaluates the condition only if the loop has not been left."""
-        return both(self._goes_on(), lambda: truth(condition()))
-
-    def unguarded(self, condition: Any) -> Any:
-        return truth(condition) & self._goes_on()
+        if (going := self._goes_on()) is not True:
+            self._again = going if self._again is True else self._again & going
 
     def test(self, condition: Any) -> bool:
         self._again = truth(condition)
@@ -350,11 +383,9 @@ class WhileLoop(Loop):
                 return self._again
             if self._trace.attempts:
                 raise NeedsRunTime
-            raise KernelError("this loop has already yielded at compile time; start it from a run-time value")
+            raise KernelError(_HAS_YIELDED)
         self._branch = _Trip(self._again, self._frame)
-        if runs := self._branch.then():
-            self._clear_stops()
-        return runs
+        return self._branch.then()
 
 
 def _fits(stop: Index, step: int, dtype: types.DType) -> bool:

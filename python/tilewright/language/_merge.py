@@ -62,6 +62,7 @@ class Leaf(NamedTuple):
     model: Value | None  # Set for values other than tiles.
     dtype: Any = None
     shape: tuple[int, ...] = ()
+    is_widened: bool = False  # See `Value._is_widened`.
 
     @property
     def type(self) -> ir.Type:
@@ -74,6 +75,7 @@ class Leaf(NamedTuple):
         return conform(0 if value is ANYTHING else value, self.dtype, self.shape)
 
     def wrap(self, handle: ir.Value) -> Value:
+        current().set_widened([handle], self.is_widened)
         return Tile(handle, self.dtype, self.shape) if self.model is None else self.model._rebound(handle)
 
 
@@ -112,7 +114,7 @@ class Merger:
         if first.fields is None:
             leaf, at = _leaf(name, [sample.value for sample in samples], self._is_loop), len(self.leaves)
             self.leaves.append(leaf)
-            self.signature.append((name, str(leaf.type), leaf.dtype))
+            self.signature.append((name, str(leaf.type), leaf.dtype, leaf.is_widened))
             return lambda handles, made: leaf.wrap(handles[at])
         for other in real:
             if (
@@ -183,11 +185,16 @@ def _leaf(name: str, values: list[Any], is_loop: bool) -> Leaf:
             raise Mismatch(name, describe(first), describe(real[-1 if count == 1 else count - 1]))
     assert joined is not None
     dtype, shape = joined
+    is_widened = _has_widened(real)
     if is_loop and dtype.bits < 32 and isinstance(first, int | float) and not isinstance(first, bool):
         # In the type of its terms, a sum that starts from 0 would wrap or stall.
         dtype = types.float32 if dtype.kind == "float" else types.int32
-        current().has_widened_floats |= dtype.kind == "float"
-    return Leaf(values, None, dtype, shape)
+        is_widened = dtype.kind == "float"
+    return Leaf(values, None, dtype, shape, is_widened)
+
+
+def _has_widened(values: list[Any]) -> bool:
+    return any(isinstance(v, Tile) and v.dtype == types.float32 and v._is_widened for v in values)
 
 
 def _joined(values: list[Any]) -> tuple[types.DType, tuple[int, ...]] | None:
@@ -199,7 +206,7 @@ def _joined(values: list[Any]) -> tuple[types.DType, tuple[int, ...]] | None:
         dtype, shape = common_type(*values), common_shape(*values)
     except KernelError:
         return None
-    is_strict = dtype.kind == "float" and not (dtype == types.float32 and current().has_widened_floats)
+    is_strict = dtype.kind == "float" and not (dtype == types.float32 and _has_widened(values))
     differ = any(t.shape not in ((), shape) or (is_strict and t.dtype != dtype) for t in tiles)
     # What starts as a Python number may widen from one tracing of a loop to the next.
     if differ and isinstance(values[0], Tile):

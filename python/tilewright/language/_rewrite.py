@@ -111,7 +111,7 @@ class Rewriter(ast.NodeTransformer):
         """`is_last` says that the function ends with these statements."""
         done: list[ast.stmt] = []
         for count, statement in enumerate(statements, 1):
-            flags = [flag for kind, flag in self._flags.items() if _exits([statement], kind)]
+            flags = self._set_by([statement])
             is_jump = isinstance(statement, ast.Return | ast.Break | ast.Continue)
             new = self.visit(statement)
             done += new if isinstance(new, list) else [new]
@@ -119,6 +119,10 @@ class Rewriter(ast.NodeTransformer):
                 rest = [] if is_jump else self._block(statements[count:], is_last)
                 return done + self._unless(flags, rest, statement, is_last)
         return done
+
+    def _set_by(self, statements: Sequence[ast.AST]) -> list[str]:
+        """The flags of the jumps by which these statements, not yet rewritten, can be left."""
+        return [flag for kind, flag in self._flags.items() if _exits(statements, kind)]
 
     def _unless(
         self, flags: Sequence[str], body: list[ast.stmt], at: ast.AST, is_last: bool = False
@@ -155,10 +159,10 @@ class Rewriter(ast.NodeTransformer):
         rest = f"_tw_frame, {stops}, {_assigned(node.body)}"
         body, self._flags = self._block(node.body), outer
         if ast.Continue in own:
-            body += _template(node, f"{own[ast.Continue]} = False")
+            body += _template(node, f"_tw_frame.land({own[ast.Continue]!r})")
         loop = _template(node, text.format(name=f"_tw_{number}", rest=rest), BODY=body, **parts)
         loop += self._unless(stops, self._block(node.orelse), node)
-        return loop + (_template(node, f"{own[ast.Break]} = False") if ast.Break in own else [])
+        return loop + (_template(node, f"_tw_frame.land({own[ast.Break]!r})") if ast.Break in own else [])
 
     def visit_For(self, node: ast.For) -> Any:
         target = node.target.id if isinstance(node.target, ast.Name) else None
@@ -172,12 +176,11 @@ class Rewriter(ast.NodeTransformer):
         return self._loop(node, text, ITEMS=self.visit(node.iter), TARGET=node.target)
 
     def visit_While(self, node: ast.While) -> Any:
-        test = "{name}.guarded(lambda: TEST)" if _can_delay(node.test) else "{name}.unguarded(TEST)"
         text = (
             "{name} = _tw_.WhileLoop({rest})\n"
             "while {name}.more():\n"
             "    with {name}:\n"
-            f"        if {{name}}.test({test}):\n"
+            "        if {name}.test(TEST):\n"
             "            BODY"
         )
         return self._loop(node, text, TEST=self.visit(node.test))
@@ -198,18 +201,32 @@ class Rewriter(ast.NodeTransformer):
         node.body = self._block(node.body)
         return node
 
-    def visit_Try(self, node: ast.Try) -> Any:
-        flags = [flag for kind, flag in self._flags.items() if _exits(node.body, kind)]
-        node.body, node.finalbody = self._block(node.body), self._block(node.finalbody)
+    def visit_Try(self, node: ast.Try | ast.TryStar) -> Any:
+        flags = self._set_by(node.body)
+        node.finalbody = self._finally(node, self._set_by([*node.body, *node.handlers, *node.orelse]))
+        node.body = self._block(node.body)
         node.orelse = self._unless(flags, self._block(node.orelse), node)
         for handler in node.handlers:
-            handler.body = self._block(handler.body)
+            handler.body = _template(handler, "if _tw_.is_refusal():\n    raise") + self._block(handler.body)
         return node
+
+    visit_TryStar = visit_Try
+
+    def _finally(self, node: ast.Try | ast.TryStar, pending: Sequence[str]) -> list[ast.stmt]:
+        """The jumps that are under way pause for a `finally`, and go on unless it makes one of its own."""
+        if not node.finalbody or not pending:
+            return self._block(node.finalbody)
+        saved, flags = f"_tw_{next(self._numbers)}", ", ".join(pending)
+        names = {n.id for n in ast.walk(ast.Module(node.finalbody, [])) if isinstance(n, ast.Name)}
+        pause = [f"{saved} = {flags}", *(f"_tw_frame.land({flag!r}, {sorted(names)})" for flag in pending)]
+        own, resume = self._set_by(node.finalbody), _template(node, f"{flags} = {saved}")
+        body = self._block(node.finalbody)
+        return _template(node, "\n".join(pause)) + body + self._unless(own, resume, node)
 
     def visit_Match(self, node: ast.Match) -> Any:
         node.subject = _expression(node, "_tw_.subject(VALUE)", VALUE=self.visit(node.subject))
         for case in node.cases:
-            case.body = self._block(case.body)
+            case.guard, case.body = case.guard and self.visit(case.guard), self._block(case.body)
         return node
 
     def visit_Assert(self, node: ast.Assert) -> Any:

@@ -2,7 +2,8 @@
 
 import operator
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tilewright.language._objects import (
@@ -20,6 +21,8 @@ from tilewright.language._trace import KernelError, Value, current
 
 type Slot = tuple[int, Any]  # The id of an object, and the key of one of its fields.
 
+_HARMLESS = ("scf.", "tile.yield", "hopper.scalar_load", "hopper.cluster_rank", "hopper.descriptor_at")
+
 
 class Held(NamedTuple):
     """An object, its name, and its fields at one time."""
@@ -34,10 +37,11 @@ def _progress(iterator: Any) -> Any:
     return repr(iterator), operator.length_hint(iterator)
 
 
-def visible_roots() -> list[tuple[str, Any]]:
-    """The variables of the calls in progress, and the other objects that the kernel reads."""
+def visible_roots(frames: Sequence[Any] | None = None) -> list[tuple[str, Any]]:
+    """The variables of the calls in progress (or of `frames`), and the other objects that the kernel reads."""
     trace = current()
-    return [*(cell for frame in reversed(trace.frames) for cell in frame.cells.items()), *trace.roots]
+    calls = reversed(trace.frames if frames is None else frames)
+    return [*(cell for frame in calls for cell in frame.cells.items()), *trace.roots]
 
 
 class Snapshot:
@@ -71,13 +75,14 @@ class Snapshot:
                     found[id(holder), key] = now.get(key, MISSING)
         return found
 
+    def advanced(self) -> list[tuple[str, Any]]:
+        """The iterators that are seen to have moved, with their names."""
+        return [(path, it) for path, it, before in self._progress if _progress(it) != before]
+
     def restore(self) -> dict[Slot, Any]:
         """Undoes all changes, and returns them."""
-        for path, iterator, before in self._progress:
-            if _progress(iterator) != before:
-                raise KernelError(
-                    f"the iterator '{path}' advances here, which cannot be carried; keep a counter"
-                )
+        for path, _ in self.advanced():
+            raise KernelError(f"the iterator '{path}' advances here, which cannot be carried; keep a counter")
         found = self.changes()
         for identity in {identity for identity, _ in found}:
             set_fields(self.held[identity].holder, self.held[identity].fields)
@@ -110,3 +115,33 @@ def check_aliases() -> None:
                 f"'{snapshot.name(slot)}' has changed, but {reason}, so its other names would not see that; "
                 "change the fields of one object in place, or use frozen dataclasses and make new ones"
             )
+
+
+def _has_effect(new: Any) -> bool:
+    """Whether an op does more than compute or load."""
+    if new.name.startswith(_HARMLESS):
+        return False
+    if new.name == "tile.inline_ptx":
+        return "pure" not in new.attributes
+    return new.name.startswith(("tile.atomic", "hopper.")) or not len(new.results)
+
+
+@contextmanager
+def without_effects(when: str, remedy: str, frames: Sequence[Any] | None = None) -> Iterator[Snapshot]:
+    """Surrounds code that runs on every path, though Python would skip it `when` something holds.
+
+    It may compute and load, but not write memory, synchronise, or change what `frames` can reach.
+    """
+
+    def watch(new: Any) -> None:
+        if _has_effect(new):
+            raise KernelError(f"this has an effect, and would run even when {when}; {remedy}")
+
+    trace, before = current(), Snapshot(visible_roots(frames))
+    trace.watchers.append(watch)
+    try:
+        yield before
+    finally:
+        trace.watchers.remove(watch)
+    for slot in before.changes():
+        raise KernelError(f"'{before.name(slot)}' would change here even when {when}; {remedy}")

@@ -1,8 +1,11 @@
 """Everything that rewritten code refers to, which it knows as `_tw_`."""
 
+import re
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from tilewright._errors import CompileError
 from tilewright.language._branches import Branch, Frame, both, choose, compare, either, negate
 from tilewright.language._calls import callee, check_not_lazy
 from tilewright.language._convert import describe
@@ -11,7 +14,7 @@ from tilewright.language._loops import ForLoop, WhileLoop
 from tilewright.language._merge import ANYTHING
 from tilewright.language._roles import Role
 from tilewright.language._tile import Tile
-from tilewright.language._trace import KernelError
+from tilewright.language._trace import KernelError, NeedsRunTime, current, is_tracing
 from tilewright.language._unrolling import watched
 
 __all__ = [
@@ -28,6 +31,7 @@ __all__ = [
     "compare",
     "either",
     "for_effect",
+    "is_refusal",
     "negate",
     "raising",
     "refuse",
@@ -51,9 +55,26 @@ class Managed:
         if exception[0] is None:
             return callee(self._manager.__exit__)(*exception)
         try:
-            return self._manager.__exit__(*exception)
+            return self._manager.__exit__(*exception) and not is_refusal(exception[1])
         except KernelError:
             return False  # The first error is the one to report.
+
+
+def is_refusal(error: BaseException | None = None) -> bool:
+    """Whether an exception (by default the one being handled) is the compiler's, so no kernel may catch it.
+
+    Python would not raise it on plain numbers, and its handler would be compiled for every input.
+    """
+    error = error or sys.exception()
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(is_refusal, error.exceptions))
+    if isinstance(error, NameError) and is_tracing():
+        return any(name in current().lost for name in re.findall(r"variable '(\w+)'", str(error)))
+    if isinstance(error, AttributeError):
+        return isinstance(error.obj, Tile) and any(hasattr(kind, error.name or "") for kind in (int, float))
+    if isinstance(error, TypeError):  # Such as "unhashable type: 'Tile'".
+        return re.search(r"\bTile\b", str(error)) is not None
+    return isinstance(error, KernelError | NeedsRunTime | CompileError | RecursionError)
 
 
 def check(condition: Any, message: Callable[[], Any]) -> None:

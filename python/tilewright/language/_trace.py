@@ -5,7 +5,7 @@ import itertools
 import os
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from types import CodeType, FrameType
@@ -22,6 +22,11 @@ _thread = threading.local()
 
 class KernelError(Exception):
     """A mistake in a kernel, as "cause; remedy". The user sees it as a CompileError with their line."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        if is_tracing():
+            current().refusals.append(self)
 
 
 class NeedsRunTime(BaseException):
@@ -62,6 +67,7 @@ class Scope:
         self.point = ir.InsertionPoint(block)
         self.open = False
         self.iterators: Mapping[int, Any] = {}  # Those from outside, which must not advance in here.
+        self.history: Any = None  # For the body of a run-time loop, what its earlier tracings found.
 
 
 class Trace:
@@ -89,9 +95,11 @@ class Trace:
         self.formatted: list[tuple[Any, str]] = []  # The run-time values in strings, with their formats.
         self.aliases: list[Any] = []  # Objects that must not change any more.
         self.watchers: list[Callable[[Any], None]] = []  # Each sees every new op, and may refuse it.
-        # Whether a loop carries a Python number as float32 beside narrower floats, which may then meet it.
-        self.has_widened_floats = False
-        self.op_count = 0  # Those of a body that was traced again count too.
+        self.refusals: list[KernelError] = []  # All that were raised, in case the kernel catches one.
+        self.overrun: dict[int, Any] = {}  # Iterators that went on past a run-time break or return.
+        self.widened: set[int] = set()  # The hashes of the IR's values for which `Value._is_widened` holds.
+        self.op_count = 0
+        self.discarded_ops = 0  # Those of the bodies of loops that had to be traced again.
         self._root = id(root)  # The frame itself would keep its callers' variables alive.
         self._locations: dict[Any, ir.Location] = {}
         self._once: dict[Hashable, Any] = {}
@@ -190,12 +198,25 @@ class Trace:
             yield
         finally:
             body.open, _thread.trace = False, outer
+            self.refusals.clear()
 
     def start_body(self) -> None:
         """Marks the place before which `once` adds ops."""
         self._prologue = op("arith.constant", [], [integer_type(32)], value=i32(0))
 
+    def set_widened(self, handles: Iterable[ir.Value], is_widened: bool) -> None:
+        """Every new value passes through here, as it may have the address of one that was erased."""
+        if is_widened:
+            self.widened.update(map(hash, handles))
+        elif self.widened:
+            self.widened.difference_update(map(hash, handles))
+
     def end_body(self) -> None:
+        for error in self.refusals:
+            # A traceback starts at the frame that caught it, which may be one that was never rewritten.
+            catcher = error.__traceback__ and error.__traceback__.tb_frame.f_globals.get("__name__")
+            if error.__traceback__ and str(catcher).partition(".")[0] != "tilewright":
+                raise error
         op("tile.return")
         self.leave(self.scopes[0])
         self._prologue.erase()
@@ -219,7 +240,10 @@ class Value:
     """
 
     def __init__(self, handle: ir.Value) -> None:
-        self._handle, self._type, self._scope = handle, handle.type, current().scope
+        trace = current()
+        self._handle, self._type, self._scope = handle, handle.type, trace.scope
+        # Whether it comes from a Python number that a loop carries as float32 beside narrower floats.
+        self._is_widened = bool(trace.widened) and hash(handle) in trace.widened
 
     @property
     def _ir(self) -> ir.Value:
@@ -307,6 +331,8 @@ def op(
         loc=trace.location(),
         ip=trace.scope.point,
     )
+    if trace.widened:
+        trace.set_widened(new.results, any(hash(operand) in trace.widened for operand in new.operands))
     for watch in trace.watchers:
         watch(new)
     return new
@@ -318,6 +344,7 @@ def new_scope(
     """Gives region `index` of the op `owner` a block with arguments of these types."""
     trace = current()
     block = owner.regions[index].blocks.append(*types, arg_locs=[owner.location] * len(types))
+    trace.set_widened(block.arguments, False)
     return Scope(block, f"{what} at {trace.here()}", num_warps or trace.scope.num_warps)
 
 
