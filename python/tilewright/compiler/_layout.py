@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tilewright._errors import CompileError
-from tilewright._mlir import ir
 from tilewright._forks import delaying_forks
+from tilewright._mlir import ir
 from tilewright.compiler._context import accept, native, thread_context
 from tilewright.compiler._draw_svg import draw_svg
 from tilewright.compiler._draw_text import draw_text
