@@ -225,6 +225,23 @@ static bool picksWholeWords(arith::SelectOp op, Lowering &b) {
          (elements.front().isPacked() || b.elements(op.getFalseValue()).front().isPacked());
 }
 
+/// One element of an op that has a value at the edges of its range, where LLVM's own instruction is
+/// undefined and would be folded to anything. Null for other ops.
+static Value definedAtEdges(Operation *op, Type result, ValueRange operands, Lowering &b) {
+  if (isa<arith::DivSIOp, arith::RemSIOp>(op) && isConstantIntValue(operands[1], -1))
+    return isa<arith::DivSIOp>(op) ? b.binary<arith::SubIOp>(b.zero(result), operands[0])
+                                   : b.zero(result);
+  if (!isa<arith::FPToSIOp, arith::FPToUIOp>(op) || !isIndexLike(result))
+    return {};
+  Ptx saturating{llvm::formatv("cvt.rzi.{0}{1}.f{2} $0, $1;", isa<arith::FPToSIOp>(op) ? "s" : "u",
+                               result.getIntOrFloatBitWidth(),
+                               operands[0].getType().getIntOrFloatBitWidth()),
+                 {result},
+                 {operands[0]}};
+  saturating.pure = true;
+  return b.ptx(saturating).front();
+}
+
 static LogicalResult lowerEachElement(Operation *op, Lowering &b) {
   auto computed = [&](Value value) {
     Type type = getElementTypeOrSelf(value);
@@ -255,7 +272,8 @@ static LogicalResult lowerEachElement(Operation *op, Lowering &b) {
     auto own =
         llvm::map_to_vector(operands, [&](ArrayRef<Value> all) { return all[reg % all.size()]; });
     if (types.size() == 1) {
-      results[0].push_back({b.pure(name, types[0], own, dictionary)});
+      Value defined = definedAtEdges(op, types[0], own, b);
+      results[0].push_back({defined ? defined : b.pure(name, types[0], own, dictionary)});
       continue;
     }
     Operation *made = b.create(OperationState(b.getLoc(), name, own, types));

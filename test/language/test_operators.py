@@ -103,14 +103,6 @@ def test_a_literal_keeps_its_precision_beside_float64(device):
     assert results(device, [lambda a, b: a * 0.1], x)[0, 0] == 0.1
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16])
-def test_cdiv_of_narrow_types_does_not_overflow(device, dtype):
-    x = np.array([0, 1, 16, np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
-    expected = [-(-number // 16) for number in x.tolist()]
-    assert results(device, [lambda a, b: tw.cdiv(a, 16)], x)[0].tolist() == expected
-    assert [tw.cdiv(number, 16) for number in x] == expected
-
-
 def test_casts(device):
     x = np.array([-1e10, -300.7, -2.5, -0.5, 0, 0.5, 1.5, 2.5, 255.9, 1000, np.inf], np.float32)
     casts = {
@@ -191,3 +183,106 @@ def test_a_narrow_count_does_not_narrow_the_number_that_it_shifts(device, dtype)
     out = np.zeros(4, np.int32)
     device.run(power, 1, np.array([0, 7, 10, 30], dtype), out)
     assert out.tolist() == [1, 2**7, 2**10, 2**30]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "uint16", "int32", "uint32", "int64", "uint64"])
+def test_cdiv_does_not_overflow(device, dtype):
+    limits = np.iinfo(dtype)
+    values = [n for n in (limits.min, -7, 0, 1, 7, 16, limits.max - 9, limits.max) if n >= limits.min]
+    x, y = pairs(values, dtype)
+    functions = [
+        tw.cdiv,
+        lambda a, b: tw.cdiv(100, b),
+        *(lambda a, b, n=n: tw.cdiv(a, n) for n in (1, 7, 16)),
+    ]
+    exact = [x.astype(object), y.astype(object)]
+    expected = [-(-a // b) for a, b in (exact, (100, exact[1]), *((exact[0], n) for n in (1, 7, 16)))]
+    assert results(device, functions, x, y).tolist() == [row.tolist() for row in expected]
+    assert [tw.cdiv(number, 16) for number in x] == tw.cdiv(x, 16).tolist() == expected[-1].tolist()
+
+
+@pytest.mark.parametrize("dtype", [tw.int32, tw.int64])
+def test_the_lowest_integer_over_a_constant_minus_one_wraps(device, dtype):
+    functions = [
+        lambda a, b, f=f: f(tw.full(128, dtype.min, dtype), -1) for f in (operator.floordiv, operator.mod)
+    ]
+    assert results(device, functions, np.ones(1, dtype.name)).tolist() == [[dtype.min], [0]]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_float_division_at_the_edges(device, dtype):
+    values = [-math.inf, -4, -1, -0.0, 0.0, 0.5, 2, math.inf, math.nan]
+    x, y = np.array(list(itertools.product(values, values)), dtype).T.copy()
+    functions = [operator.floordiv, operator.mod, lambda a, b: a // 0.0, lambda a, b: a % -2]
+    with np.errstate(all="ignore"):
+        expected = [function(x, y) for function in functions]
+    # The text tells the zeros apart, and not the NaNs.
+    assert str(results(device, functions, x, y).tolist()) == str(np.array(expected).tolist())
+
+
+def saturated(number, dtype):
+    limits = np.iinfo(dtype)
+    return 0 if math.isnan(number) else int(min(max(number, limits.min), limits.max))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32", "int64", "uint64"])
+@pytest.mark.parametrize("source", ["float32", "float64"])
+def test_floats_saturate_whether_or_not_they_are_constants(device, source, dtype):
+    @tw.kernel
+    def convert(x, out, NUMBERS: tw.constexpr):
+        out[0] = x.load(0, 16)
+        for i, number in enumerate(NUMBERS):
+            out[1, i] = tw.cast(number, x.dtype)
+            out[2, i] = tw.cast(number, x.dtype) if x[0] < 0 else x[1]
+            out[3, i] = number
+
+    numbers = [-math.inf, -(2.0**63), -5.5, -0.5, 255.5, 2.0**31, 2.0**32, 2.0**64, math.inf, math.nan]
+    out = np.full((4, len(numbers)), 77, dtype)
+    device.run(convert, 1, np.array(numbers, source), out, numbers)
+    assert out.tolist() == 4 * [[saturated(number, dtype) for number in numbers]]
+
+
+@pytest.mark.parametrize("source", ["int8", "int32", "uint32"])
+def test_integers_saturate_on_their_way_through_a_float(device, source):
+    x, targets = (
+        np.array([np.iinfo(source).min, 5, np.iinfo(source).max], source),
+        ["int8", "int32", "uint32"],
+    )
+    functions = [lambda a, b, to=to: a.to(tw.float64).to(to) for to in targets]
+    expected = [[saturated(number, to) for number in x.tolist()] for to in targets]
+    assert results(device, functions, x, dtype=np.int64).tolist() == expected
+
+
+def test_a_number_beyond_float16_is_applied_in_float32(device):
+    functions = [
+        lambda a, n: a / n,
+        lambda a, n: a / 70000,
+        lambda a, n: 70000 / a,
+        lambda a, n: a * 1e-8,
+        lambda a, n: a * 3e-7,
+        lambda a, n: 70000.0 - a,
+        lambda a, n: -a // 70000,
+        lambda a, n: -a % n,
+    ]
+
+    @tw.kernel
+    def apply(x, n, out):
+        for i, function in enumerate(functions):
+            result = function(x.load(0, 2), n)
+            assert result.dtype == tw.float16
+            out[i] = result
+
+    x, out = np.array([10000, 60000], np.float16), np.zeros((len(functions), 2), np.float16)
+    device.run(apply, 1, x, 70000, out)
+    np.testing.assert_array_equal(out, [f(x.astype(np.float32), 70000).astype(np.float16) for f in functions])
+
+
+def test_a_numpy_float64_argument_keeps_its_type(device):
+    @tw.kernel
+    def keep(out, number, nested):
+        out[0], out[1] = number, nested[0]
+
+    out = np.zeros(2)
+    for number in map(np.float64, (0.1, 1e300, 1e-60)):
+        device.run(keep, 1, out, number, (number,))
+        assert out.tolist() == [number, number]

@@ -220,6 +220,36 @@ def test_large_strides_and_extents_take_64_bits():
     assert out.tolist() == [7, 7, 0]
 
 
+@pytest.mark.parametrize(
+    "view, at",
+    [
+        (whole, 2**31 - 8),
+        (lambda x: x[tw.cast(2**31 - 1, tw.int32) :][tw.cast(2**31 - 1, tw.int32) :], 0),
+        (lambda x: tw.Tensor(x.ptr, 2**33, 0), 2**31 - 8),
+    ],
+)
+def test_int32_positions_reach_past_two_to_the_31(view, at):
+    @tw.kernel
+    def across(x, out, start):
+        out[0], out[1] = view(x).load(start, 32, other=-1), view(x).load(at, 32, other=-1)
+
+    out = np.zeros((2, 32), np.int8)
+    across.simulate[1](np.broadcast_to(np.int8(7), (2**33,)), out, at)
+    assert (out == 7).all()
+
+
+def test_the_starts_of_nested_slices_add_up_without_wrapping(device):
+    @tw.kernel
+    def nested(x, out, a, b):
+        long = tw.Tensor(x.ptr, 2**33)
+        out[0] = long[a:][a:].ptr - x.ptr
+        out[1] = x[-a:][b:].load(0, other=-1)
+
+    out = np.zeros(2, np.int64)
+    device.run(nested, 1, np.ones(10, np.int8), out, 2**31 - 5, -100)
+    assert out.tolist() == [2**32 - 10, -1]
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("shape", [(2**31 + 4096,), (2**16 + 1, 2**15), (2, 2**31 + 16)])
 def test_tensors_past_two_to_the_31(shape):

@@ -230,14 +230,14 @@ class Binding:
             )
         if isinstance(value, enum.Enum):
             return None
+        if isinstance(value, np.generic):  # Before float, of which np.float64 is a subclass.
+            return ScalarKind(_element_type(value.dtype.name))
         if isinstance(value, bool | float):
             return ScalarKind(types.of_number(value))
         if isinstance(value, int):
             if not -(2**63) <= value < 2**64:
                 raise ValueError(f"is {value}, which does not fit in 64 bits")
             return ScalarKind(types.of_number(value), 1 if value % WIDEST else WIDEST)
-        if isinstance(value, np.generic):
-            return ScalarKind(_element_type(value.dtype.name))
         return TensorKind.of(self._view(value)) if is_array(value) else None
 
 

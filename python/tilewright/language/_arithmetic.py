@@ -1,6 +1,7 @@
 """Python's operators on tiles, and the elementwise functions that also work on Python numbers."""
 
 import builtins
+import math
 from typing import Any, overload
 
 from tilewright.language import _dtypes as types
@@ -46,6 +47,8 @@ _PREDICATES = {
 _COLUMNS = {"int": 0, "uint": 1, "bool": 1, "float": 2}
 _ON_BOOLS = ("&", "|", "^", "maximum", "minimum", *_PREDICATES)
 _LARGEST_POWER = 64  # Of those that become multiplications.
+_ARITHMETIC = ("+", "-", "*", "/", "//", "%", "**")
+_LEAST_NORMAL_HALF = 2.0**-14
 
 
 def binary(symbol: str, a: Any, b: Any) -> Tile:
@@ -54,6 +57,8 @@ def binary(symbol: str, a: Any, b: Any) -> Tile:
     if _is_pointer(a) or _is_pointer(b):
         return _on_pointers(symbol, a, b, shape)
     dtype = _computed_in(common_type(a, b), symbol)
+    if dtype == types.float16 and symbol in _ARITHMETIC and (_is_beyond_half(a) or _is_beyond_half(b)):
+        return cast(binary(symbol, cast(a, types.float32), cast(b, types.float32)), dtype)
     if symbol in ("<<", ">>") and isinstance(a, Tile) and a.dtype._is_integer and dtype._is_integer:
         dtype = a.dtype
     elif symbol in ("<<", ">>") and dtype._is_integer and dtype.bits < 32:
@@ -65,6 +70,13 @@ def binary(symbol: str, a: Any, b: Any) -> Tile:
     if symbol in ("//", "%"):
         return _divide(symbol, a, b, dtype, shape)
     return _plain(symbol, conform(a, dtype, shape), conform(b, dtype, shape))
+
+
+def _is_beyond_half(value: Operand) -> bool:
+    """Whether this is one number that float16 might turn into inf, or rob of its digits."""
+    if isinstance(value, Tile):
+        return not value.shape and value.dtype.max > types.float16.max
+    return types.float16.max < abs(value) < math.inf or 0 < abs(value) < _LEAST_NORMAL_HALF
 
 
 def _computed_in(dtype: DType, symbol: str) -> DType:
@@ -100,11 +112,28 @@ def _divide(symbol: str, a: Operand, b: Operand, dtype: DType, shape: tuple[int,
         return _plain(symbol, x, y)
     rest = _plain("%", x, y)
     wrong_sign = rest < 0 if not isinstance(b, Tile) and b > 0 else (rest != 0) & ((rest < 0) != (y < 0))
+    if dtype.kind != "float":
+        return where(wrong_sign, rest + y, rest) if symbol == "%" else _plain(symbol, x, y) - wrong_sign
     if symbol == "%":
-        return cast(where(wrong_sign, rest + y, rest), dtype)
-    if dtype.kind == "float":
-        return cast(make("math.roundeven", [(x - rest) / y], wide, shape) - wrong_sign, dtype)
-    return _plain(symbol, x, y) - wrong_sign
+        size = abs(where(wrong_sign, rest + y, rest))
+        return cast(where(y < 0, -size, size), dtype)  # A zero has the divisor's sign too.
+    # A quotient by zero, and the sign of a quotient of zero, are those of x / y.
+    multiple = where(y == 0, x, where(x == rest, x * 0, x - rest))
+    return cast(make("math.roundeven", [multiple / y], wide, shape) - wrong_sign, dtype)
+
+
+def divide_up(a: Any, b: Any) -> Tile:
+    """Rounds up. It corrects the quotient, because the usual `a + b - 1` can overflow."""
+    a, b = operand(a), operand(b)
+    dtype, shape = _computed_in(common_type(a, b), "//"), common_shape(a, b)
+    if not dtype._is_integer:
+        return -binary("//", -1 * a, b)
+    if dtype.kind == "uint" or (isinstance(b, int) and b >= 0 and b.bit_count() <= 1):
+        return binary("//", a, b) + minimum(binary("%", a, b), 1)
+    x, y = conform(a, dtype, shape), conform(b, dtype, shape)
+    rest = _plain("%", x, y)
+    was_lowered = rest > 0 if isinstance(b, int) and b > 0 else (rest != 0) & (rest ^ y >= 0)
+    return _plain("//", x, y) + was_lowered
 
 
 def _power(base: Tile, exponent: Operand, shape: tuple[int, ...]) -> Tile:

@@ -124,7 +124,8 @@ def constant(number: int | float, dtype: DType) -> Tile:
 def cast(x: Operand, dtype: DType | str, *, rounding: str | None = None) -> Tile:
     """Converts a tile or a number to another type, as `x.to(dtype)` does.
 
-    Integers wrap. Floats become integers by truncation, and saturate. Conversions to fp8 saturate too.
+    Integers wrap. Floats become integers by truncation, and saturate; NaN becomes 0. Conversions to fp8
+    saturate too.
 
     Args:
         x: What to convert.
@@ -134,6 +135,8 @@ def cast(x: Operand, dtype: DType | str, *, rounding: str | None = None) -> Tile
     dtype, x = types.as_dtype(dtype), operand(x)
     mode = choice("rounding", rounding, _ROUNDINGS)
     if not isinstance(x, Tile):
+        if rounding is None and isinstance(x, float) and dtype._is_integer:
+            return constant(0 if math.isnan(x) else min(max(x, dtype.min), dtype.max), dtype)
         if rounding is None:
             return constant(x, dtype)
         x = constant(x, types.float64)
@@ -166,6 +169,8 @@ def _float_to_integer(x: Tile, dtype: DType, rounding: str | None) -> Tile:
         x = make(_TO_WHOLE[rounding], [x], x.dtype, x.shape)
     wide = dtype if dtype.bits >= 32 else types.int32
     whole = make("arith.fptosi" if wide.kind == "int" else "arith.fptoui", [x], wide, x.shape)
+    if 64 in (x.dtype.bits, wide.bits):  # These instructions give NaN a value with only the top bit set.
+        whole = make("arith.select", [x == x, whole, conform(0, wide, x.shape)], wide, x.shape)
     if wide != dtype:
         for name, limit in (("arith.maxsi", dtype.min), ("arith.minsi", dtype.max)):
             whole = make(name, [whole, conform(limit, wide, x.shape)], wide, x.shape)

@@ -7,6 +7,7 @@ from typing import Any, overload
 import numpy as np
 
 from tilewright.language import _dtypes as types
+from tilewright.language._arithmetic import divide_up
 from tilewright.language._convert import (
     as_integer,
     as_tile,
@@ -143,11 +144,10 @@ def cdiv(a: int, b: int) -> int: ...  # type: ignore[overload-overlap]
 @overload
 def cdiv(a: Index, b: Index) -> Tile: ...
 def cdiv(a: Any, b: Any) -> Any:
-    """`a / b` rounded up, for a positive `b`. It works on the host too, as for sizing a grid.
-
-    With values of 32 or 64 bits, `a + b - 1` must fit in their type.
-    """
-    if any(x.dtype.itemsize < 4 for x in (a, b) if isinstance(x, Tile | np.integer)):
+    """`a / b` rounded up, for a positive `b`, with no overflow. It works on the host too, to size a grid."""
+    if isinstance(a, Tile) or isinstance(b, Tile):
+        return divide_up(a, b)
+    if isinstance(a, (np.integer, np.ndarray)) or isinstance(b, (np.integer, np.ndarray)):
         return a // b + (a % b != 0)
     return (a + (b - 1)) // b
 
