@@ -1,8 +1,11 @@
 """Writing files so that no reader ever sees half of one."""
 
 import os
+import re
 import uuid
 from pathlib import Path
+
+DRAFT_NAME = re.compile(r"\.[0-9a-f]{32}\.tmp")  # Only a writer that was killed leaves such a file behind.
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:

@@ -1,10 +1,13 @@
 """What is compiled again and what is not, in memory and on disk."""
 
+import collections
+import dataclasses
 import enum
 import importlib
 import os
 import subprocess
 import sys
+import time
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -155,6 +158,145 @@ def test_changes_behind_an_import_a_base_class_or_an_enum_are_seen(device, monke
         assert x[0] == expected
 
 
+def run_twice(kernel):
+    """Returns what the kernel stores. The second launch must find it current."""
+    x = np.zeros(1, np.int32)
+    first = kernel.compile(x)
+    kernel.simulate[1](x)
+    assert kernel.compile(x) is first
+    return x[0]
+
+
+def test_a_function_that_is_edited_in_place_is_seen(monkeypatch):
+    def scaled(n, factor=2, *, offset=0):
+        return n * factor + offset
+
+    def edited(n, factor=2, *, offset=0):
+        return n + factor + offset
+
+    @dataclasses.dataclass(frozen=True)
+    class Rule:
+        def apply(self, n):
+            return n
+
+    rule = Rule()
+
+    @tw.kernel
+    def use(x):
+        x[0] = rule.apply(scaled(abs(-5))) + Rule().apply(0)
+
+    changes = [
+        (10, lambda: None),
+        (15, lambda: setattr(scaled, "__defaults__", (3,))),
+        (16, lambda: scaled.__kwdefaults__.update(offset=1)),
+        (17, lambda: setattr(scaled, "__kwdefaults__", {"offset": 2})),
+        (10, lambda: setattr(scaled, "__code__", edited.__code__)),
+        (12, lambda: setattr(Rule, "apply", lambda self, n: n + 1)),
+        (24, lambda: setattr(Rule.apply, "__code__", (lambda self, n: n + 7).__code__)),
+        (19, lambda: monkeypatch.setitem(globals(), "abs", lambda n: 0)),
+    ]
+    for expected, change in changes:
+        change()
+        assert run_twice(use) == expected
+
+
+class Model:
+    def __init__(self):
+        self.scale, self.steps, self.data = 1, 0, np.ones(2048, np.int32)
+        self.options = {"size": 1, "note": "a"}
+
+    def twice(self):
+        return 2 * self.scale
+
+    @property
+    def size(self):
+        return self.options["size"]
+
+
+def test_what_a_kernel_does_not_read_is_not_watched():
+    model, x = Model(), np.zeros(1, np.int32)
+
+    @tw.kernel
+    def use(x):
+        x[0] = model.twice() + model.size + model.data[3] + model.data.shape[0]
+
+    first = use.compile(x)
+    model.steps, model.other, model.options["note"], model.data[4] = 1, 2, "b", 9
+    assert use.compile(x) is first
+    changes = [
+        (2054, lambda: setattr(model, "scale", 2)),
+        (2055, lambda: model.options.update(size=2)),
+        (2056, lambda: model.data.fill(2)),
+        (12, lambda: setattr(model, "data", np.full(4, 2))),
+        (8, lambda: setattr(model, "twice", lambda: 0)),
+    ]
+    for expected, change in changes:
+        change()
+        assert run_twice(use) == expected
+
+
+@pytest.mark.parametrize(
+    "read, expected",
+    [
+        (lambda model: model.scale, 1),
+        (lambda model: model.data[7], 5),
+        (lambda model: getattr(model, "".join(["da", "ta"]))[7], 5),
+        (lambda model: list(vars(model).values())[2][7], 5),
+    ],
+)
+def test_a_large_attribute_is_compared_only_if_code_may_read_it(read, expected):
+    model, x = Model(), np.zeros(1, np.int32)
+    model.__class__ = type("Bare", (), {})
+
+    @tw.kernel
+    def use(x):
+        x[0] = read(model)
+
+    first = use.compile(x)
+    model.data[7] = 5
+    assert (use.compile(x) is first) == (expected == 1) and run_twice(use) == expected
+
+
+def test_a_library_s_container_and_a_module_s_new_name_are_seen(monkeypatch):
+    table = collections.UserDict(dict.fromkeys(range(2048), 1))
+
+    @tw.kernel
+    def use(x):
+        x[0] = table[5] + hasattr(settings, "added")
+
+    assert run_twice(use) == 1
+    table[5] = 2
+    assert run_twice(use) == 2
+    monkeypatch.setattr(settings, "added", None, raising=False)
+    assert run_twice(use) == 3
+
+
+def test_the_disk_keeps_what_was_used_last_within_its_limit(monkeypatch, tmp_path):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TILEWRIGHT_CACHE_MB", "0.5")
+    names = [f"{_cache.key_of(n)}.kernel" for n in range(40)]
+    for age, name in enumerate(names):
+        _cache.write(name, bytes(2**15))
+        os.utime(tmp_path / name, (age, age))
+        assert _cache.read(names[0]) and sum(file.stat().st_size for file in tmp_path.iterdir()) <= 2**19
+    kept = [name for name in names if (tmp_path / name).exists()]
+    assert len(kept) >= 14 and kept == [names[0], *names[1 - len(kept) :]]
+    monkeypatch.setenv("TILEWRIGHT_CACHE_MB", "1G")
+    with pytest.raises(ValueError, match="TILEWRIGHT_CACHE_MB is '1G'"):
+        _cache.write(names[0], b"")
+
+
+def test_stray_drafts_go_and_the_files_of_others_stay(monkeypatch, tmp_path):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TILEWRIGHT_CACHE_MB", "0")
+    stray, in_progress = (f".{digit * 32}.tmp" for digit in "01")
+    for name, age in {stray: 7200, in_progress: 5, "mine.kernel": 7200, ".mine.tmp": 7200}.items():
+        (tmp_path / name).write_text("text")
+        os.utime(tmp_path / name, (time.time() - age,) * 2)
+    new_kernel().compile(np.zeros(1), 1)
+    assert set(os.listdir(tmp_path)) == {in_progress, "mine.kernel", ".mine.tmp"}
+
+
 def test_the_disk_serves_a_new_kernel_of_the_same_compiler(lowerings, monkeypatch):
     x = np.zeros(1, np.int32)
     for n in (3, 4):
@@ -216,6 +358,36 @@ def test_processes_share_a_cache(tmp_path):
     ]
     assert [process.wait() for process in processes] == [0, 0]
     assert [entry.suffix for entry in (tmp_path / "cache").iterdir()] == [".kernel"] * 6
+
+
+FORKING = """
+import os, signal, threading, time, numpy as np, tilewright as tw
+from tilewright._forks import delaying_forks
+parent, tracing, forked = os.getpid(), threading.Event(), threading.Event()
+@tw.kernel
+def fill(x):
+    if os.getpid() == parent:
+        tracing.set(), forked.wait()
+    x[0] = 3
+def passes():
+    with delaying_forks():
+        running.set(), time.sleep(0.2), ended.set()
+x, running, ended = np.zeros(1, np.int32), threading.Event(), threading.Event()
+threading.Thread(target=fill.compile, args=(x,)).start(), tracing.wait()
+threading.Thread(target=passes).start(), running.wait()
+if not (child := os.fork()):
+    signal.alarm(60)
+    fill.simulate[1](x)
+    os._exit(0 if x[0] == 3 and ended.is_set() else 1)
+forked.set()
+assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+def test_a_child_that_is_forked_during_a_compile_can_compile(tmp_path):
+    (tmp_path / "program.py").write_text(FORKING)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, tmp_path / "program.py"], env=environment, check=True, timeout=120)
 
 
 def test_an_edited_file_does_not_change_a_loaded_helper(tmp_path, monkeypatch):
