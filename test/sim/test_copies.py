@@ -4,48 +4,25 @@ import numpy as np
 import pytest
 
 from support.ptx import only, run, wait
-from tilewright import sim
-
-SEEDS = range(3)
-DATA = np.arange(1000, 1512, dtype=np.int32)
-SYNC, CLUSTER_SYNC = "bar.sync 0;", "barrier.cluster.arrive; barrier.cluster.wait;"
-OUTPUT = "ld.shared.b32 r0, [own]; st.global.b32 [mine], r0;"
-NEIGHBOUR = "xor.b32 r0, own, 128; ld.shared.b32 r0, [r0]; st.global.b32 [mine], r0;"
-SOURCE = "mad.wide.u32 x0, tid, 4, data;"
-COPY = "cp.async.ca.shared.global [own], [x0], 4;"
-COMMIT = "cp.async.commit_group;"
-LOAD = "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-STORE = (
-    "@first cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [map, {0, 0}], [s]; "
-    "cp.async.bulk.commit_group;"
+from support.ptx_copies import (
+    CLUSTER_SYNC,
+    COMMIT,
+    COPY,
+    DATA,
+    FENCE,
+    FILL,
+    LOAD,
+    NEIGHBOUR,
+    OUTPUT,
+    SOURCE,
+    STORE,
+    SYNC,
+    init,
+    load,
+    simulate,
+    twins,
 )
-FILL = f"st.shared.b32 [own], tid; fence.proxy.async; {SYNC}"
-
-
-def init(count, barrier="bar"):
-    return f"@first mbarrier.init.shared.b64 [{barrier}], {count};"
-
-
-def load(row=0, expected=512):
-    return (
-        f"@first mbarrier.arrive.expect_tx.shared.b64 _, [bar], {expected}; @first {LOAD} [s], [map, "
-        f"{{0, {row}}}], [bar];"
-    )
-
-
-def simulate(body, **options):
-    """`map` moves tiles of 128 words of `data`."""
-    data = DATA.copy()
-    args = {"data": data, "map": sim.TensorMap(data.reshape(16, 32), (4, 32))}
-    return run(body, args=args, **options)[0], data
-
-
-def twins(body, wrong, right, error, message, **options):
-    for seed in SEEDS:
-        with pytest.raises(error, match=message):
-            simulate(body.replace("HOLE", wrong), seed=seed, **options)
-        result = simulate(body.replace("HOLE", right), seed=seed, **options)
-    return result
+from tilewright import sim
 
 
 def test_cp_async_read_before_the_wait():
@@ -105,7 +82,7 @@ def test_tma_read_before_the_wait_or_after_the_wrong_phase():
 
 
 def test_slot_overwritten_while_in_use():
-    body = f"{init(1)} {SYNC} {load()} {wait()} {OUTPUT} HOLE {load(4)} @!first ret; {wait(parity=1)}"
+    body = f"{init(1)} {SYNC} {load()} {wait()} {OUTPUT} {FENCE} HOLE {load(4)} @!first ret; {wait(parity=1)}"
     twins(
         body,
         "",
@@ -128,9 +105,8 @@ def test_wrong_byte_count(expected, error, message):
 
 def test_missing_proxy_fence():
     body = f"st.shared.b32 [own], tid; HOLE {STORE} cp.async.bulk.wait_group 0;"
-    fence = "fence.proxy.async.shared::cta;"
-    for wrong in (SYNC, f"@first {fence} {SYNC}", f"fence.proxy.async.global; {SYNC}"):
-        for right in (fence + SYNC, f"{SYNC} @first {fence}"):
+    for wrong in (SYNC, f"@first {FENCE} {SYNC}", f"fence.proxy.async.global; {SYNC}"):
+        for right in (FENCE + SYNC, f"{SYNC} @first {FENCE}"):
             _, data = twins(body, wrong, right, sim.RaceError, "fence.proxy.async")
     assert (data[:128] == np.arange(128)).all()
 
@@ -214,7 +190,7 @@ def test_multicast_into_a_slot_that_a_peer_still_reads():
 
     body = f"""{init(1)} fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;
         barrier.cluster.wait;
-        {multicast(0)} {wait()} ld.shared.b32 r1, [own]; HOLE {multicast(4)} {wait(parity=1)}
+        {multicast(0)} {wait()} ld.shared.b32 r1, [own]; {FENCE} HOLE {multicast(4)} {wait(parity=1)}
         {only("eq rank, 1", OUTPUT)}"""
     out, _ = twins(body, SYNC, CLUSTER_SYNC, sim.RaceError, r"block \(1, 0, 0\)", grid=2, cluster_size=2)
     assert (out == DATA[128:256]).all()

@@ -131,7 +131,10 @@ class NamedBarriers:
         if waiting := barrier.waiting:
             block.cluster.clocks.meet(block.lanes(waiting), barrier.vector)
         if waiting == block.alive and len(block.cluster.blocks) == 1 and block.shared.shadow:
-            block.shared.shadow.forget(block.cluster.serial, barrier.vector)
+            fenced = (
+                barrier.vector[block.cluster.clocks.fenced] if block.launch.program.has_bulk_loads else None
+            )
+            block.shared.shadow.forget(block.cluster.serial, barrier.vector, fenced)
         for x, operation, dest in barrier.reductions:
             votes = np.concatenate(barrier.votes)
             result = {"popc": int(votes.sum()), "and": int(votes.all()), "or": int(votes.any())}[operation]

@@ -73,7 +73,8 @@ class Block:
 
         owner = str(self) if launch.cluster_blocks > 1 else ""
         self.shared = Memory.blank("shared", launch.shared_end, launch.shared_place, owner)
-        self.shared.rank, base = rank, rank << RANK_SHIFT
+        self.shared.set_rank(rank)
+        base = rank << RANK_SHIFT
         local = Memory.blank("local", launch.local_bytes * self.threads, launch.local_place)
         self.windows = {
             "shared": Window(

@@ -172,7 +172,7 @@ def _fetch(box: _Box, touch: Touch) -> tuple[Array, Array | None, list[Transfer]
 
 def _load(decoder: Decoder, modifiers: Modifiers, space: str, operands: list[str], describe: Describe) -> Run:
     """`operands` are the destination, the mbarrier and the multicast mask, if any."""
-    decoder.program.has_mbarriers = True
+    decoder.program.has_mbarriers = decoder.program.has_bulk_loads = True
     dest, signalled = Address(decoder, operands[0], space), Address(decoder, operands[1], space)
     masks = [decoder.source(text, "u16") for text in operands[2:]]
     modifiers.take("cta_group::1")

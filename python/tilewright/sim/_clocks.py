@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 IN_FLIGHT = (1 << 27) - 1  # the tick of a copy that has not landed: nobody knows it
 SCOPES = ("cta", "cluster", "gpu", "sys")
+CTA = SCOPES.index("cta")
 MBARRIERS_PER_BLOCK = 512
 _FENCES_KEPT = 64
 
@@ -32,7 +33,7 @@ class Agents:
     """Numbers the agents of a cluster. Thread t of block b is agent b * threads + t."""
 
     def __init__(self, blocks: int, threads: int, has_bulk_groups: bool, has_mbarriers: bool) -> None:
-        self.per_block = threads
+        self.blocks, self.per_block = blocks, threads
         self.threads = self.first_warp = blocks * threads
         self.first_warpgroup = self.first_warp + self.threads // WARP
         self.first_bulk_reader = self.first_warpgroup + self.threads // WARP
@@ -92,18 +93,23 @@ Knowledge = dict[int, tuple[History, Array]]  # by the cluster's serial number
 class Clocks:
     """The vectors of one cluster's threads.
 
-    A vector's tail, from `agents.count` on, has a second tick for each thread: up to there, its writes
-    to shared memory have passed a proxy fence.
+    A vector has further ticks for each agent. Up to the one in `fenced`, its accesses have passed a proxy
+    fence for shared memory. Up to the one in `narrow`, its accesses to its own block's shared memory are
+    ordered: that is all that an mbarrier at .cta scope passes between blocks.
     """
 
     def __init__(self, agents: Agents, history: History) -> None:
         self.agents, self.history = agents, history
         self._warps = self._rows_used = agents.threads // WARP
-        self.table = np.zeros((self._warps, agents.count + agents.threads), np.int32)
+        count, is_alone = agents.count, agents.blocks == 1
+        self.fenced = slice(count, 2 * count)
+        self.narrow = slice(0, count) if is_alone else slice(2 * count, 3 * count)
+        self.table = np.zeros((self._warps, (2 if is_alone else 3) * count), np.int32)
         self.row = np.arange(agents.threads) // WARP
         self._own_row = np.zeros(agents.threads, np.int64)
         self._split = 0  # the threads that use their own row
         self._acquirers = np.zeros(agents.threads, np.bool_)
+        self._acquires_own = False  # whether a thread has acquired what this cluster released
         self._seen: dict[tuple[int, int], int] = {}
         self._learned: dict[bytes, tuple[int, Knowledge]] = {}
 
@@ -162,12 +168,23 @@ class Clocks:
         self.table[rows, agent] = np.maximum(self.table[rows, agent], tick)
 
     def fence_shared_proxy(self, x: Lanes) -> None:
-        rows, count = self._rows_of_their_own(x), self.agents.count
-        self.table[rows, count:] = np.maximum(
-            self.table[rows, count:], self.table[rows, : self.agents.threads]
-        )
+        rows, fenced = self._rows_of_their_own(x), self.fenced
+        self.table[rows, fenced] = np.maximum(self.table[rows, fenced], self.in_shared(self.table[rows]))
         for warp in x.by_warp():
-            self.table[self._rows(warp)[:, None], count + warp.agents] = x.machine.tick
+            rows = self._rows(warp)
+            self.table[rows[:, None], fenced.start + warp.agents] = x.machine.tick
+            if self._acquires_own and (own := self.learned(self.release(warp), 0).get(self.history.serial)):
+                self.table[rows, fenced] = np.maximum(self.table[rows, fenced], self.in_shared(own[1]))
+
+    def in_shared(self, vectors: Array) -> Array:
+        """The tick up to which each agent's accesses to its own block's shared memory are known."""
+        return np.maximum(vectors[..., : self.agents.count], vectors[..., self.narrow])
+
+    def narrowed(self, vector: Array) -> Array:
+        """What is left of `vector` when it passes to another block at .cta scope."""
+        result = self.empty()
+        result[self.fenced], result[self.narrow] = vector[self.fenced], self.in_shared(vector)
+        return result
 
     # Release and acquire on memory
 
@@ -186,6 +203,7 @@ class Clocks:
             self._seen[key] = state
             self.history.acquires.append(acquire)
             self._acquirers[acquire.thread] = True
+            self._acquires_own |= acquire.releases[acquire.seen - 1].history is self.history
             self._learned.clear()
 
     def views(self, threads: Array) -> Array:

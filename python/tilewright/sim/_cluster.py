@@ -101,7 +101,7 @@ class Cluster:
             )
         self._arrived[x.block.rank] |= x.bits
         self._arrival_ticks[x.agents] = x.machine.next_tick()
-        for vector in [self.clocks.release(x)] if releases else self.fences.vectors(x):
+        for vector in [self.clocks.release(x)] if releases else [f.vector for f in self.fences.before(x)]:
             np.maximum(self._vector, vector, out=self._vector)
         self._settle(x.block)
 
@@ -151,8 +151,9 @@ class Cluster:
         self.launch.report.unbalanced_barriers += [(block.index, number) for number in block.barriers.open]
         block.mbarriers.check_end(x)
         block.copies.check_end(x)
+        awaited = self.clocks.in_shared(block.barriers.departed)
         for agent, visits in block.visitors.items():
-            for op in (op for op, tick in visits.items() if tick > block.barriers.departed[agent]):
+            for op in (op for op, tick in visits.items() if tick > awaited[agent]):
                 rank, thread = divmod(agent, block.threads)
                 raise x.error(
                     AccessError,

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from . import _races
-from ._clocks import MBARRIERS_PER_BLOCK, SCOPES
+from ._clocks import CTA, MBARRIERS_PER_BLOCK, SCOPES
 from ._decoder import Decoder
 from ._errors import AccessError, RaceError, SimulationError, UnsupportedError
 from ._loads import Address, take_space
-from ._memory import locate_range
+from ._memory import MBARRIER_BYTES, locate_range
 from ._program import AWAY, Flow, Modifiers, Op, Run, instruction
 from ._stamps import AGENT, SITE, SITE_SHIFT, STRONG, TICK_SHIFT, WRITE, Touch
-from ._types import name_threads
+from ._types import Array, name_threads
 
 if TYPE_CHECKING:
     from ._block import Block, Wait
@@ -51,6 +51,8 @@ class MBarrier:
         self._arrivals: dict[tuple[int, Op], int] = {}  # in this phase: the threads, by block and place
         clocks = block.cluster.clocks
         self.vector, self.released = clocks.empty(), clocks.empty()
+        # What other blocks release at .cluster scope. Only a wait at that scope acquires all of it.
+        self._wide = self.released_wide = self.released
         self.created = block.shared.last_write(offset)
         self.is_fenced = self.is_published = False  # by fence.mbarrier_init, and then by a cluster barrier
         self.checked = 0  # the cluster's threads that are known to follow its initialisation
@@ -87,11 +89,18 @@ class MBarrier:
         key = x.block.rank, op
         self._arrivals[key] = self._arrivals.get(key, 0) | x.bits
 
+    def release(self, x: Lanes, vector: Array, scope: int) -> None:
+        if x.block is not self.block:
+            if scope > CTA:
+                self._wide = np.maximum(self._wide, vector)
+            vector = x.cluster.clocks.narrowed(vector)
+        np.maximum(self.vector, vector, out=self.vector)
+
     def settle(self) -> None:
         if self.pending or self.expected != self.delivered:
             return
         self.phase, self.pending, self.expected, self.delivered = self.phase + 1, self.count, 0, 0
-        self.released, self._arrivals = self.vector.copy(), {}
+        self.released, self.released_wide, self._arrivals = self.vector.copy(), self._wide, {}
         for wait in self.waits:
             self.block.wake(wait, retry=True)
         self.waits = []
@@ -137,7 +146,15 @@ class MBarriers:
     def create(self, x: Lanes, offset: int, count: int) -> None:
         if not 1 <= count <= _LIMIT:
             raise x.error(SimulationError, f"an mbarrier's count must be from 1 to {_LIMIT}, not {count}")
-        self.destroy(x, offset, count)
+        if (old := self.live.get(offset)) is not None:
+            first = x.machine.sites[(old.created & SITE) >> SITE_SHIFT].op
+            raise x.error(
+                AccessError,
+                f"{old} is initialised again, and has been live since {first}. Let one thread initialise it, "
+                "and end it with `mbarrier.inval` before the next `mbarrier.init`",
+            )
+        self._overwrite(Touch.by_threads(x, WRITE), offset, count)
+        self._block.shared.reserve(offset, True)
         if offset not in self._agents:
             if len(self._agents) == MBARRIERS_PER_BLOCK:
                 raise x.error(
@@ -147,21 +164,28 @@ class MBarriers:
             self._agents[offset] = first + len(self._agents)
         self.live[offset] = MBarrier(self._block, offset, count, self._agents[offset])
 
-    def destroy(self, x: Lanes, offset: int, contents: int = 0) -> None:
-        """Overwrites the 8 bytes, which must follow every use of the barrier that was there."""
+    def destroy(self, x: Lanes, offset: int) -> None:
+        """Ends a barrier, which must follow every use of it."""
         shared, touch = self._block.shared, Touch.by_threads(x, WRITE)
-        if (barrier := self.live.pop(offset, None)) is not None:
-            if barrier.signals:
-                text = f"{barrier} is destroyed while the copy at {barrier.signals[0].op} can still signal it"
-                raise x.error(RaceError, f"{text}. Wait for that phase first")
-            first = touch.select(np.zeros(len(barrier.uses), np.int64))
-            late = _races.unordered(first, barrier.uses, None)
-            if late is not None and (late := late & (barrier.uses & SITE != touch.stamp & SITE)).any():
-                where = shared.place(offset)
-                raise _races.between(
-                    first, len(late), int(late.argmax()), barrier.uses, None, shared.title, where
-                )
-        shared.write(touch, np.full(x.count, offset), np.full((x.count, 1), contents, np.uint64))
+        if (barrier := self.live.pop(offset, None)) is None:
+            text = f"no mbarrier is live at {shared.name(offset)}"
+            raise x.error(AccessError, f"{text}. Run `mbarrier.inval` once for each `mbarrier.init`")
+        if barrier.signals:
+            text = f"{barrier} is destroyed while the copy at {barrier.signals[0].op} can still signal it"
+            raise x.error(RaceError, f"{text}. Wait for that phase first")
+        first = touch.select(np.zeros(len(barrier.uses), np.int64))
+        late = _races.unordered(first, barrier.uses, None)
+        if late is not None and (late := _races.still_unordered(first, barrier.uses, None, late)).any():
+            where = shared.place(offset)
+            raise _races.between(
+                first, len(late), int(late.argmax()), barrier.uses, None, shared.title, where
+            )
+        shared.reserve(offset, False)
+        self._overwrite(touch, offset, 0)
+
+    def _overwrite(self, touch: Touch, offset: int, contents: int) -> None:
+        count = touch.x.count
+        self._block.shared.write(touch, np.full(count, offset), np.full((count, 1), contents, np.uint64))
 
     def check_end(self, x: Lanes) -> None:
         for barrier in self.live.values():
@@ -175,7 +199,7 @@ class MBarriers:
 
 
 def _place(x: Lanes, space: str, address: int) -> tuple[Block, int]:
-    memory, offset = locate_range(x, space, address, 8, 8, writes=True)
+    memory, offset = locate_range(x, space, address, MBARRIER_BYTES, MBARRIER_BYTES, writes=True)
     if memory.space != "shared":
         raise x.error(AccessError, f"an mbarrier must lie in shared memory, not at {memory.name(offset)}")
     return x.cluster.blocks[memory.rank], offset
@@ -192,12 +216,10 @@ def barrier_at(x: Lanes, space: str, address: int) -> MBarrier:
             "then a barrier (a cluster barrier, for another block's), before any use"
             + ("" if block is x.block else ". A tw.Mbarrier does so with cluster=True"),
         )
-    for stamp in {block.shared.last_write(offset + i) for i in (0, 4)} - {barrier.created}:
-        writer = x.machine.sites[(stamp & SITE) >> SITE_SHIFT].op
-        raise x.error(AccessError, f"{barrier} was overwritten at {writer}. Give it bytes of its own")
     touch = Touch.by_threads(x, STRONG)
     if x.bits << x.block.first_agent & ~barrier.checked and not barrier.is_published:
-        block.shared.read(touch, np.full(x.count, offset), np.dtype(np.uint64), 1, remember=False)
+        assert block.shared.shadow is not None
+        block.shared.shadow.read(touch, np.full(x.count, offset), MBARRIER_BYTES, remember=False)
         barrier.checked |= x.bits << x.block.first_agent
     if block is x.block:
         barrier.uses[x.at] = touch.stamps(x.count)
@@ -211,8 +233,11 @@ def barriers_at(x: Lanes, address: Address) -> list[tuple[MBarrier, Lanes]]:
 def barrier_operand(decoder: Decoder, modifiers: Modifiers, text: str) -> Address:
     decoder.program.has_mbarriers = True
     modifiers.need("b64")
-    modifiers.take(*SCOPES)
     return Address(decoder, text, take_space(modifiers))
+
+
+def _take_scope(modifiers: Modifiers) -> int:
+    return SCOPES.index(modifiers.take("cta", "cluster", default="cta"))
 
 
 @instruction("mbarrier.init")
@@ -256,6 +281,7 @@ def _initialisation_fence(decoder: Decoder, modifiers: Modifiers) -> Run:
 @instruction("mbarrier.expect_tx", "mbarrier.complete_tx")
 def _transaction(decoder: Decoder, modifiers: Modifiers) -> Run:
     modifiers.take("relaxed")
+    _take_scope(modifiers)
     place, operand = decoder.take(2)
     address, size = barrier_operand(decoder, modifiers, place), decoder.source(operand, "u32")
     expects = modifiers.name.endswith("expect_tx")
@@ -272,7 +298,7 @@ def _transaction(decoder: Decoder, modifiers: Modifiers) -> Run:
 @instruction("mbarrier.arrive", "mbarrier.arrive_drop")
 def _arrive(decoder: Decoder, modifiers: Modifiers) -> Run:
     expects, drops = modifiers.take("expect_tx"), modifiers.name.endswith("drop")
-    releases = modifiers.take("release", "relaxed") != "relaxed"
+    releases, scope = modifiers.take("release", "relaxed") != "relaxed", _take_scope(modifiers)
     modifiers.take("noComplete")
     result, place, *rest = decoder.take(3) if expects else decoder.take(2, 3)
     address, op = barrier_operand(decoder, modifiers, place), decoder.op
@@ -289,9 +315,11 @@ def _arrive(decoder: Decoder, modifiers: Modifiers) -> Run:
                 barrier.expect(group, total)
             barrier.arrive(group, op, group.count if expects else total)
             barrier.count -= (group.count if expects else total) * drops
-            for vector in [x.cluster.clocks.release(group)] if releases else x.cluster.fences.vectors(group):
-                np.maximum(barrier.vector, vector, out=barrier.vector)
-            if not releases:
+            if releases:
+                barrier.release(group, x.cluster.clocks.release(group), scope)
+            else:
+                for fence in x.cluster.fences.before(group):
+                    barrier.release(group, fence.vector, min(scope, fence.scope))
                 barrier.block.forget_visit(group)
             group.put("u64", state, barrier.phase)
             barrier.settle()
@@ -313,6 +341,7 @@ def _only_retries(ops: list[Op], wait: Op) -> bool:
 @instruction("mbarrier.try_wait", "mbarrier.test_wait")
 def _wait(decoder: Decoder, modifiers: Modifiers) -> Run:
     has_parity, acquires = modifiers.take("parity"), modifiers.take("acquire", "relaxed") != "relaxed"
+    scope = _take_scope(modifiers)
     result, place, operand, *_ = decoder.take(3, 4)
     address, op, ops = barrier_operand(decoder, modifiers, place), decoder.op, decoder.program.ops
     dest, awaited = decoder.dest(result), decoder.source(operand, "u32")
@@ -329,8 +358,12 @@ def _wait(decoder: Decoder, modifiers: Modifiers) -> Run:
                 group.put("pred", dest, is_over)
                 if is_over and acquires:
                     x.cluster.clocks.acquire(group, barrier.released)
+                    if scope > CTA:
+                        x.cluster.clocks.acquire(group, barrier.released_wide)
                 elif is_over:
-                    x.cluster.fences.defer(group, barrier.released)
+                    x.cluster.fences.defer(group, barrier.released, CTA)
+                    if scope > CTA:
+                        x.cluster.fences.defer(group, barrier.released_wide, scope)
                 elif _only_retries(ops, op):
                     barrier.waits.append(x.block.park(group.bits, barrier.describe))
                     parked |= group.bits

@@ -12,7 +12,7 @@ from ._clocks import Release
 from ._errors import AccessError
 from ._report import bank_passes, sectors
 from ._shadow import Shadow
-from ._stamps import STRONG, Touch
+from ._stamps import STRONG, WRITE, Touch
 from ._types import Array
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ RANK_SHIFT = 24
 FIRST_SHARED = 0x400
 MAX_SHARED_BYTES = 232448
 PADDING = 256
+MBARRIER_BYTES = 8
 
 
 class Memory:
@@ -44,12 +45,38 @@ class Memory:
         self.shadow = Shadow(len(data), self.title, place) if checked else None
         self.releases: dict[int, list[Release]] = {}  # what an acquire of each offset would learn
         self.rank = 0  # of the block in its cluster, for shared memory
+        self._reserved: set[int] = set()  # the offsets of live mbarriers
+        self._reserved_rows: dict[int, Array] = {}  # by the size of an access, the rows that overlap one
 
     @staticmethod
     def blank(space: str, size: int, place: Callable[[int], tuple[str, int]], owner: str = "") -> Memory:
         return Memory(
             space, np.zeros(-(-size // PADDING) * PADDING, np.uint8), place, space == "shared", owner
         )
+
+    def set_rank(self, rank: int) -> None:
+        assert self.shadow is not None
+        self.rank = self.shadow.rank = rank
+
+    def reserve(self, offset: int, is_live: bool) -> None:
+        """Marks the start, or the end, of an mbarrier's life."""
+        (self._reserved.add if is_live else self._reserved.remove)(offset)
+        self._reserved_rows.clear()
+
+    def _check_reserved(self, touch: Touch, index: Array, size: int) -> None:
+        if size not in self._reserved_rows:
+            taken = np.zeros(len(self.data), np.bool_)
+            taken.reshape(-1, MBARRIER_BYTES)[np.array([*self._reserved]) // MBARRIER_BYTES] = True
+            self._reserved_rows[size] = taken.reshape(-1, size).any(axis=1)
+        if np.count_nonzero(hits := self._reserved_rows[size].take(index)):
+            at = int(hits.argmax())
+            offset = min(o for o in self._reserved if o + MBARRIER_BYTES > index[at] * size)
+            raise touch.x.error(
+                AccessError,
+                f"the mbarrier at {self.name(offset)} is {'overwritten' if touch.stamp & WRITE else 'read'} "
+                f"at {touch.x.block.op}. Give it bytes of its own, or end it with `mbarrier.inval` first",
+                at if touch.threads is not None and len(index) == touch.x.count else 0,
+            )
 
     def read(
         self, touch: Touch, offsets: Array, dtype: np.dtype[Any], count: int, remember: bool = True
@@ -59,6 +86,8 @@ class Memory:
         if self.shadow is not None:
             self.shadow.read(touch, offsets, size, remember)
         index = offsets >> size.bit_length() - 1
+        if self._reserved:
+            self._check_reserved(touch, index, size)
         values = self.data.view(dtype).reshape(-1, count).take(index, axis=0)
         if self.unknown is None:
             return values, None
@@ -74,6 +103,8 @@ class Memory:
         size = values.itemsize * values.shape[1]
         index = offsets >> size.bit_length() - 1
         rows = self.data.view(values.dtype).reshape(-1, values.shape[1])
+        if self._reserved:
+            self._check_reserved(touch, index, size)
 
         def unchanged() -> Array:
             same = (rows[index] == values).all(axis=1)

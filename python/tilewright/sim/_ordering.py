@@ -44,26 +44,23 @@ class Fences:
     def __init__(self) -> None:
         self._latest: dict[tuple[int, int], tuple[Release, Array]] = {}  # by first thread and scope
         self._unfenced: dict[tuple[int, int], Acquire] = {}
-        self._deferred: dict[Lanes, Array] = {}
+        self._deferred: dict[tuple[Lanes, int], Array] = {}
 
-    def defer(self, x: Lanes, vector: Array) -> None:
-        """A relaxed wait has seen `vector` released; the threads' next fence acquires it."""
-        self._deferred[x] = np.maximum(self._deferred.get(x, vector), vector)
+    def defer(self, x: Lanes, vector: Array, scope: int) -> None:
+        """A relaxed wait has seen `vector` released; the threads' next fence of `scope` acquires it."""
+        self._deferred[x, scope] = np.maximum(self._deferred.get((x, scope), vector), vector)
 
-    def _before(self, x: Lanes) -> list[Release]:
+    def before(self, x: Lanes) -> list[Release]:
+        """The fences before this point that release."""
         if not self._latest:
             return []
         known = x.cluster.clocks.release(x)
         return [fence for fence, threads in self._latest.values() if (known[threads] >= fence.tick).any()]
 
-    def vectors(self, x: Lanes) -> list[Array]:
-        """What the fences before this point have released."""
-        return [fence.vector for fence in self._before(x)]
-
     def fence(self, x: Lanes, order: Order) -> None:
         clocks = x.cluster.clocks
-        for waited, vector in self._deferred.items() if order.acquires else ():
-            if waited.block is x.block and waited.bits & x.bits:
+        for (waited, scope), vector in self._deferred.items() if order.acquires else ():
+            if waited.block is x.block and waited.bits & x.bits and scope <= order.scope:
                 clocks.acquire(x.block.lanes(waited.bits & x.bits), vector)
         for warp in x.by_warp():
             if order.acquires and self._unfenced:
@@ -105,9 +102,7 @@ class Fences:
                 released = [x.cluster.clocks.snapshot(warp, order.scope)]
             else:
                 tick = x.machine.tick
-                released = [
-                    f._replace(tick=tick, scope=min(f.scope, order.scope)) for f in self._before(warp)
-                ]
+                released = [f._replace(tick=tick, scope=min(f.scope, order.scope)) for f in self.before(warp)]
             history.has_released |= bool(released)
             for offset in set(offsets[x.ids // WARP == warp.warps[0]].tolist()):
                 if not is_update:

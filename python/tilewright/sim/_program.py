@@ -82,6 +82,7 @@ class Program:
     )
     dynamic_align: int = 16
     has_bulk_groups: bool = False
+    has_bulk_loads: bool = False
     has_mbarriers: bool = False
 
 

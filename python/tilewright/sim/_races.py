@@ -40,6 +40,8 @@ def unordered(touch: Touch, stamps: Array, owners: Array | None) -> Array | None
 def _by_view(touch: Touch, chosen: Array) -> Iterator[tuple[Array, Array]]:
     """Groups the chosen places by what their threads know: yields a vector and its places."""
     index, clocks = np.flatnonzero(chosen), touch.x.cluster.clocks
+    if not len(index):
+        return
     if touch.vector is not None:
         yield touch.vector, index
     elif touch.threads is not None:
@@ -63,23 +65,38 @@ def still_unordered(touch: Touch, stamps: Array, owners: Array | None, late: Arr
     return late
 
 
+def narrowly_ordered(touch: Touch, stamps: Array, late: Array, rank: int) -> Array:
+    """Which of `late`, in the shared memory of the block `rank`, an mbarrier at .cta scope orders."""
+    clocks, ordered = touch.x.cluster.clocks, np.zeros_like(late)
+    agents, ticks, layout = stamps & AGENT, stamps >> TICK_SHIFT, clocks.agents
+    is_visitor = (agents < layout.threads) & (agents // layout.per_block != rank)
+    for vector, index in _by_view(touch, late & ~is_visitor):
+        ordered[index] = vector[clocks.narrow][agents[index]] >= ticks[index]
+    return ordered
+
+
 def first_unfenced(touch: Touch, stamps: Array, owners: Array | None, needs: Array) -> int:
-    """The first of the writes in `needs` with no proxy fence between it and `touch`; -1 if none."""
+    """The first of the accesses in `needs` with no proxy fence between it and `touch`; -1 if none."""
     x = touch.x
     needs = needs & (stamps & touch.stamp & STRONG == 0)
     if x.block.op.opcode.startswith("wgmma"):
-        # Triton's pipelines feed wgmma from cp.async with no fence, and the hardware gets them right.
+        # PTX asks for a fence here too, but Triton's pipelines feed wgmma from cp.async without one.
         needs &= stamps & PROXY != CP_ASYNC
     if not np.count_nonzero(needs):
         return -1
-    agents, ticks, layout = stamps & AGENT, stamps >> TICK_SHIFT, x.cluster.clocks.agents
+    agents, ticks, clocks = stamps & AGENT, stamps >> TICK_SHIFT, x.cluster.clocks
     kind = "async" if touch.stamp & PROXY == ASYNC else "alias"
+    # For a read of global memory, a fence for shared memory will do, and another cluster's needs none.
+    by_vector = needs if owners is None else needs & (stamps & WRITE == 0)
+    if owners is not None:
+        needs &= ~by_vector | (owners == x.cluster.serial)
+    for vector, index in _by_view(touch, needs & by_vector):
+        needs[index] = vector[clocks.fenced][agents[index]] < ticks[index]
+        if needs[index].any() and (own := clocks.learned(vector, 0).get(x.cluster.serial)):
+            needs[index] &= own[1][clocks.fenced][agents[index]] < ticks[index]
+    if owners is None:
+        return int(needs.argmax()) if np.count_nonzero(needs) else -1
     for vector, index in _by_view(touch, needs):
-        if owners is None:
-            # cp.async that completed on an mbarrier has no thread left to blame.
-            tail = layout.count + np.minimum(agents[index], layout.threads - 1)
-            needs[index] = (vector[tail] < ticks[index]) & (agents[index] < layout.threads)
-            continue
         since = int(ticks[index].min())
         for fenced in _fenced(x, vector, since, kind):
             for serial, (_, covered) in fenced.items():
@@ -160,8 +177,9 @@ def _fence_remedy(first: int, second: int) -> str:
             "One goes through a multicast address and the other does not: put `fence.proxy.alias` "
             "between them."
         )
+    threads = "writers" if first & WRITE else "readers"
     return (
-        "The later access goes through the async proxy, and a proxy fence is missing: let the writers run "
+        f"The later access goes through the async proxy, and a proxy fence is missing: let the {threads} run "
         "`fence.proxy.async`, then synchronise, then issue it."
     )
 
@@ -202,8 +220,9 @@ def _remedy(earlier: Access, later: Access, first: Stamped, second: Stamped, mem
         )
     if earlier.block != later.block:
         return (
-            "Nothing orders the two blocks. Put a cluster barrier, or a remote mbarrier arrival and its "
-            "wait, between them."
+            "Nothing orders the two blocks. Put a cluster barrier between them, or a remote mbarrier arrival "
+            "and its wait, both with the scope .cluster. At the default scope, which tw.Mbarrier has, an "
+            "arrival releases only its own block's shared memory."
         )
     if second[0] & PROXY == ASYNC and memory != GLOBAL and not writes:
         return (

@@ -45,6 +45,11 @@ _LOG_SLACK = 1 << 17
 Unchanged = Callable[[], Array]
 
 
+def _is_ordinary(stamps: Array) -> Array:
+    """Which accesses went through the generic proxy: an asynchronous write needs a fence after them."""
+    return (stamps & PROXY <= CP_ASYNC) & (stamps != 0)
+
+
 class _Log:
     def __init__(self) -> None:
         self._parts: list[tuple[Array, Array]] = []
@@ -79,6 +84,7 @@ class Shadow:
     def __init__(self, size: int, title: str, place: Callable[[int], tuple[str, int]]) -> None:
         self._size, self._title, self._place = size, title, place
         self.is_global = title == _races.GLOBAL
+        self.rank = 0  # of the block in its cluster, for shared memory
         self._shift = 4
         self._arrays: dict[str, Array] = {}
         self._logs: dict[int, _Log] = {}
@@ -244,17 +250,21 @@ class Shadow:
         Returns which stamps are unordered but harmless, if any.
         """
         kind = touch.stamp & (STRONG | WRITE)
-        is_copy_out = self.is_global and touch.stamp & PROXY == ASYNC  # Its writes need the fence too.
-        earlier = _NEEDS_FENCE[touch.stamp & PROXY] if is_copy_out or not kind & WRITE else ()
-        if self._proxies.intersection(earlier):
+        earlier = _NEEDS_FENCE[touch.stamp & PROXY]
+        if touch.stamp & (PROXY | WRITE) == ASYNC | WRITE:
+            fenced = _is_ordinary(stamps)
+        elif not kind & WRITE and self._proxies.intersection(earlier):
             kinds = stamps & (PROXY | WRITE)
             first, *others = (kinds == proxy | WRITE for proxy in earlier)
             fenced = first | others[0] if others else first
         else:
             fenced = None
-        late = harmless = _races.unordered(touch, stamps, owners)
-        if late is not None:
-            late = late & (stamps & kind & STRONG == 0) & ((stamps | kind) & WRITE != 0)
+        harmless = _races.unordered(touch, stamps, owners)
+        if harmless is not None:
+            late = harmless & (stamps & kind & STRONG == 0) & ((stamps | kind) & WRITE != 0)
+            if not self.is_global and len(touch.x.cluster.blocks) > 1:
+                ordered = _races.narrowly_ordered(touch, stamps, late, self.rank)
+                late, harmless = late & ~ordered, harmless & ~ordered
             late = _races.still_unordered(touch, stamps, owners, late)
             if unchanged is not None and np.count_nonzero(late):
                 late &= ~self._are_copies(touch, len(cells), stamps, owners, unchanged())
@@ -287,11 +297,16 @@ class Shadow:
         where, serial = self._place(cell << cell_shift), x.cluster.serial
         return _races.race(x, self._title, where, (first, serial), (second, serial))
 
-    def forget(self, serial: int, vector: Array) -> None:
-        """Drops logged accesses that all who can reach this memory know of."""
+    def forget(self, serial: int, vector: Array, fenced: Array | None) -> None:
+        """Drops logged accesses that all who can reach this memory know of.
+
+        Where a bulk copy may follow, `fenced` says which have passed a proxy fence, and the others stay.
+        """
         if (log := self._logs.get(serial)) is not None and log.size:
             cells, stamps = log.entries()
             unknown = vector[stamps & AGENT] < stamps >> TICK_SHIFT
+            if fenced is not None:
+                unknown |= _is_ordinary(stamps) & (fenced[stamps & AGENT] < stamps >> TICK_SHIFT)
             self._arrays["marks"][cells] = 0
             self._arrays["marks"][cells[unknown]] = _ANY_READ
             self._arrays["marks"][cells[unknown & (stamps & WRITE != 0)]] |= _ANY_WRITE

@@ -55,6 +55,15 @@ class _Warpgroup:
     is_fenced: bool = False
 
 
+def _changes(x: Lanes, move: Op, registers: list[int]) -> bool:
+    """Whether a move gives any of `registers` a new value. It runs the move, which may then run again."""
+    if not registers:
+        return False
+    before = x.get_many("u32", registers)
+    move.run(x)
+    return bool(np.count_nonzero(x.get_many("u32", registers) != before))
+
+
 class Warpgroups:
     """The state of one block's warpgroups."""
 
@@ -81,12 +90,11 @@ class Warpgroups:
                 continue
             if (ours := next((part for part in x.by_warpgroup() if self.of(part) is group), None)) is None:
                 continue
-            if op.is_move:
+            if op.is_move and not _changes(ours, op, [*operands.keys() & op.writes]):
                 # ptxas turns a move into a new name for the register, so the copy is in flight too.
                 source = next((results[r] for r in op.reads if r in results), None)
                 for register in op.writes:
                     results.pop(register, None)
-                    operands.pop(register, None)
                 results.update(dict.fromkeys(op.writes, source) if source else {})
                 continue
             chains = op.opcode.startswith("wgmma")
