@@ -144,3 +144,17 @@ def test_simulating_needs_no_torch():
         "print(tw.distributed.simulate_all_reduce([np.ones(2), np.ones(2)])[1])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], env=os.environ, text=True) == "[2. 2.]\n"
+
+
+@pytest.mark.gpu
+def test_a_team_from_inference_mode_works_outside_it():
+    import torch
+
+    terms = [torch.ones(100, device="cuda") for _ in range(2)]
+    with torch.inference_mode():
+        team = tw.distributed.LocalTeam(2)
+        array = team.zeros(4, tw.float32)
+        tw.distributed.all_reduce(terms, team)
+    team.reset()
+    array[0].fill_(1)
+    assert all((total == 2).all() for total in tw.distributed.all_reduce(terms, team))

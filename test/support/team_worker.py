@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 from support.teams import Relay
-from tilewright.distributed import Barrier, Failure, TorchTeam, all_reduce
+from tilewright.distributed import Barrier, Failure, TorchTeam, all_reduce, default_team
 
 
 def check_barriers(team, steps):
@@ -41,6 +41,17 @@ def check_barriers(team, steps):
     team.reset()
 
 
+def check_default_team():
+    ones = torch.ones(100, device="cuda")
+    with torch.inference_mode():  # This call makes the team and its workspace.
+        all_reduce(ones)
+    team = default_team()
+    assert team._workspace is not None
+    team.reset()
+    assert (all_reduce(ones) == team.size).all()
+    team.check()
+
+
 def check_all_reduce(team, backend):
     for length in (1000, 1 << 20):
         generator = torch.Generator().manual_seed(length)
@@ -63,6 +74,7 @@ def main(folder, backend):
     team = TorchTeam(timeout=20)
     # Processes that share a GPU take turns on it, so each of their barriers takes milliseconds.
     check_barriers(team, 10_000 if backend == "nccl" else 20)
+    check_default_team()
     check_all_reduce(team, backend)
     print(f"rank {rank} of {size} passed; multicast: {team.has_multicast}", flush=True)
     dist.barrier()

@@ -3,7 +3,7 @@
 torch is imported only when a team is made on a GPU.
 """
 
-from tilewright.distributed._all_reduce import all_reduce, simulate_all_reduce
+from tilewright.distributed._all_reduce import all_reduce, default_team, simulate_all_reduce
 from tilewright.distributed._gpu import LocalTeam, TorchTeam
 from tilewright.distributed._memory import Failure, TeamError
 from tilewright.distributed._simulated import SimulatedTeam
@@ -23,5 +23,6 @@ __all__ = [
     "TeamError",
     "TorchTeam",
     "all_reduce",
+    "default_team",
     "simulate_all_reduce",
 ]

@@ -41,6 +41,14 @@ def _team_of(group: Any) -> TorchTeam:
     return TorchTeam(group)
 
 
+def default_team() -> TorchTeam:
+    """The team of the world that `all_reduce` uses if it is given none, to check, abort or reset.
+
+    The first call of either function makes it, so every process must make that call.
+    """
+    return _team_of(world())
+
+
 def all_reduce(x: Any, team: Team | None = None, *, out: Any = None, algorithm: str = "auto") -> Any:
     """Sums a tensor over the ranks of a team. Every rank gets the same bits.
 
@@ -53,7 +61,7 @@ def all_reduce(x: Any, team: Team | None = None, *, out: Any = None, algorithm: 
 
     Args:
         x: This rank's CUDA tensor. For a `LocalTeam` or a `SimulatedTeam`, a list with one for each rank.
-        team: By default a `TorchTeam` of the world, which the first call makes.
+        team: By default `default_team()`, which the first call makes.
         out: Where the sum goes: contiguous, and like `x`, which it may be. By default a new tensor.
         algorithm: "one_shot" has one barrier, and "two_shot" has two and moves less. "auto" takes the first
             for up to 256 KiB. Both give the same bits.
@@ -69,7 +77,7 @@ def all_reduce(x: Any, team: Team | None = None, *, out: Any = None, algorithm: 
     if algorithm not in ("auto", *_SHOTS):
         raise ValueError(f"algorithm is {algorithm!r}; choose 'auto', 'one_shot' or 'two_shot'")
     if team is None:
-        team = _team_of(world())
+        team = default_team()
     elif not isinstance(team, Team):
         raise TypeError(f"team is {team!r}; pass a team, such as tw.distributed.TorchTeam(group)")
     team.check()

@@ -1,5 +1,6 @@
 """Teams on real GPUs: one process for each under torch.distributed, or all ranks on one GPU."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,20 @@ class GpuTeam(Team):
         self._resident_blocks = max(multiprocessors // (size if rank is None else 1), 1)
         super().__init__(size, rank, barriers, timeout)
 
+    def _allocate(self, size: int) -> Allocation:
+        if _torch().cuda.is_current_stream_capturing():
+            raise RuntimeError(
+                "a team cannot allocate while a CUDA graph is captured; make the team and its arrays, and "
+                "call all_reduce once, before the capture"
+            )
+        # The memory outlives the call, and a tensor made in inference mode cannot be written outside it.
+        with _torch().inference_mode(False):
+            return self._new_memory(size)
+
+    @abstractmethod
+    def _new_memory(self, size: int) -> Allocation:
+        """See `Team._allocate`."""
+
     def _host_memory(self, size: int) -> tuple[Numbers, int]:
         # With unified addressing, page-locked memory has the same address on the GPU.
         memory = _torch().zeros(size, dtype=_torch().uint8, device="cpu", pin_memory=True)
@@ -38,13 +53,6 @@ class GpuTeam(Team):
 
     def _meet(self) -> None:
         _torch().cuda.synchronize(self._device)
-
-    def _refuse_capture(self) -> None:
-        if _torch().cuda.is_current_stream_capturing():
-            raise RuntimeError(
-                "a team cannot allocate while a CUDA graph is captured; make the team and its arrays, and "
-                "call all_reduce once, before the capture"
-            )
 
 
 class TorchTeam(GpuTeam):
@@ -70,10 +78,9 @@ class TorchTeam(GpuTeam):
         self.rank: int = self._group.rank()
         super().__init__(self._group.size(), self.rank, barriers, timeout)
 
-    def _allocate(self, size: int) -> Allocation:
+    def _new_memory(self, size: int) -> Allocation:
         from torch.distributed import _symmetric_memory
 
-        self._refuse_capture()
         byte = _torch().uint8
         own = _symmetric_memory.empty(size, dtype=byte, device=self._device)
         handle = _symmetric_memory.rendezvous(own, self._group)
@@ -127,8 +134,7 @@ class LocalTeam(GpuTeam):
         super().__init__(count(size, "the team's size", 1, _MOST_LOCAL_RANKS), None, barriers, timeout)
         self._streams = [_torch().cuda.Stream(self._device) for _ in self.ranks]
 
-    def _allocate(self, size: int) -> Allocation:
-        self._refuse_capture()
+    def _new_memory(self, size: int) -> Allocation:
         torch = _torch()
         return Allocation([torch.zeros(size, dtype=torch.uint8, device=self._device) for _ in self.ranks])
 
