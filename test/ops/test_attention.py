@@ -150,6 +150,25 @@ def test_a_large_finite_score_hides_a_key(hidden, device):
     assert_close(out, reference(q, k, v, causal_mask(q, k, 0))[0])
 
 
+@pytest.mark.parametrize(
+    ("dtype", "largest", "scale"), [(np.float16, 12, 1.0), (np.float16, 4, 1e5), (DTYPES[1], 56, 0.1)]
+)
+def test_huge_scores(dtype, largest, scale, device):
+    """Rows run from small scores to huge ones of either sign. Each score is exact in float32."""
+    rng = np.random.default_rng(8)
+    q, k, v = arrays(8, dtype, 1, 1, 1, 128, 300, 64, size=0.0)
+    sizes = 2.0 ** rng.integers(0, largest, 128) * rng.choice([-1, 1], 128)
+    q[0, 0, :, :4] = (sizes * rng.integers(8, 16, 128))[:, None]
+    k[0, 0, :, :4] = 2.0**largest * rng.integers(1, 16, (300, 1))  # With ties, in several blocks.
+    out, lse = device.call(tw.ops.attention, q, k, v, scale=scale, return_lse=True)
+    scores = scale * q.astype(np.float64) @ k.astype(np.float64).swapaxes(2, 3)
+    top = scores.max(axis=3, keepdims=True)
+    weights = np.exp(scores - top)
+    assert abs(top).max() > 5e9
+    assert_close(out, weights / weights.sum(axis=3, keepdims=True) @ v.astype(np.float64))
+    np.testing.assert_allclose(lse, top[..., 0] + np.log(weights.sum(axis=3)), rtol=1e-6)
+
+
 def test_a_score_function_may_reduce_the_positions():
     def mask(scores, batch, head, queries, keys):
         if tw.max(keys) > tw.min(queries):

@@ -9,22 +9,52 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.runtime._arrays import gpu_array, host_array, is_on_host
+from tilewright.runtime._modes import is_simulating
 
 # The simulator runs blocks one after the other. A few of them still walk through a persistent loop.
 _SIMULATED_MULTIPROCESSORS = 4
 
+SIMULATED = -1  # The device of a CPU tensor, as torch numbers it.
+WHERE_TO_RUN = (
+    "pass tensors on one GPU, or to simulate numpy arrays, or CPU tensors in `with tw.simulating():`"
+)
 
-def on_gpu(**arrays: Any) -> bool:
-    """True for CUDA tensors, and False for numpy arrays. Raises TypeError for a mixture or anything else."""
-    if all(getattr(array, "is_cuda", False) for array in arrays.values()):
-        return True
-    if all(isinstance(array, np.ndarray) for array in arrays.values()):
-        return False
+
+def is_simulated_tensor(value: Any) -> bool:
+    return getattr(value, "is_cpu", False) and is_simulating()
+
+
+def place_name(device: int | str) -> str:
+    return device if isinstance(device, str) else "cpu" if device == SIMULATED else f"cuda:{device}"
+
+
+def check_places(**arrays: Any) -> None:
+    """Raises TypeError unless all are CUDA tensors, all numpy arrays, or all CPU tensors that simulate."""
+    values = arrays.values()
+    if (
+        all(getattr(array, "is_cuda", False) for array in values)
+        or all(isinstance(array, np.ndarray) for array in values)
+        or all(map(is_simulated_tensor, values))
+    ):
+        return
     kinds = (
         f"{name} is a {type(array).__name__} on {getattr(array, 'device', 'the host')}"
         for name, array in arrays.items()
     )
-    raise TypeError(f"{', '.join(kinds)}; pass CUDA tensors for the GPU, or numpy arrays for the simulator")
+    raise TypeError(f"{', '.join(kinds)}; {WHERE_TO_RUN}")
+
+
+def autocast_type(torch: Any, value: Any) -> Any:
+    """The type to which `torch.autocast` would convert an operand of a product, or None if it stays."""
+    if not isinstance(value, torch.Tensor) or value.dtype not in (
+        torch.float32,
+        torch.float16,
+        torch.bfloat16,
+    ):
+        return None
+    place = "cuda" if value.is_cuda else "cpu"
+    dtype = torch.get_autocast_dtype(place) if torch.is_autocast_enabled(place) else value.dtype
+    return None if dtype == value.dtype else dtype
 
 
 def is_foreign(value: Any) -> bool:
@@ -79,13 +109,13 @@ def empty(shape: tuple[int, ...], dtype: str, like: Any) -> Any:
 
 def multiprocessors(like: Any) -> int:
     """The blocks that can run at once, one to a multiprocessor, where `like` lies."""
-    return multiprocessors_of(None if isinstance(like, np.ndarray) else like.get_device())
+    return multiprocessors_of(SIMULATED if isinstance(like, np.ndarray) else like.get_device())
 
 
 @functools.cache
-def multiprocessors_of(device: int | None) -> int:
-    """The same for a GPU by its number, or with None for the simulator."""
-    if device is None:
+def multiprocessors_of(device: int) -> int:
+    """The same for a GPU by its number, or for the simulator."""
+    if device == SIMULATED:
         return _SIMULATED_MULTIPROCESSORS
     return int(sys.modules["torch"].cuda.get_device_properties(device).multi_processor_count)
 

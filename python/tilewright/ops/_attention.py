@@ -13,7 +13,7 @@ from tilewright.language._elementwise import elementwise
 from tilewright.language._trace import KernelError
 from tilewright.ops import _arrays
 from tilewright.ops._attention_config import HEAD_DIMENSIONS, Config, choose
-from tilewright.ops._attention_kernel import Problem, kernel_for
+from tilewright.ops._attention_kernel import Factor, Problem, kernel_for
 
 _LARGEST_EXTENT = 2**30 - 1  # Positions are int32, and a tile may overshoot.
 _LARGEST_SCALE = 2.0**127  # The kernel multiplies it by log2(e) in float32.
@@ -32,7 +32,8 @@ def attention(
 ) -> Any:
     """Returns `softmax(scale * q @ k.T) @ v` for each head; see docs/attention.md.
 
-    CUDA tensors run on the GPU, and numpy arrays in the simulator. A query that sees no key gives zeros.
+    CUDA tensors run on the GPU. Numpy arrays run in the simulator, as CPU tensors do in `tw.simulating`. A
+    query that sees no key gives zeros.
 
     Args:
         q: [batch, heads, queries, dim], in float16 or bfloat16. dim is 64, 96, 128, 192 or 256.
@@ -49,7 +50,7 @@ def attention(
         TypeError: An argument is no such array, or has another type.
         ValueError: The shapes do not agree, or the head dimension is another one.
     """
-    _arrays.on_gpu(q=q, k=k, v=v)
+    _arrays.check_places(q=q, k=k, v=v)
     kind = _check(q, k, v)
     if bottom_right and not causal:
         raise ValueError("bottom_right aligns the causal mask, but there is none; pass causal=True too")
@@ -61,8 +62,8 @@ def attention(
             "function"
         )
     scale = q.shape[3] ** -0.5 if scale is None else _checked_scale(scale)
-    if scale < 1e-30 and score is None:
-        score = _unchanged  # The kernel otherwise scales after the maximum, which needs a positive factor.
+    if not 1e-30 <= scale <= 1e30 and score is None:
+        score = _unchanged  # The kernel otherwise scales after the maximum, which needs a `Factor`.
     elif score is not None:
         score = _CheckedScore(score)
 
@@ -90,7 +91,8 @@ def launch_arguments(
     section = 1 if diagonal is None else min(heads, 1 << math.ceil(math.log2(max(1.9 * blocks / depth, 1))))
     diagonal = None if diagonal is None else np.int32(diagonal)
     q, k, v = map(_for_tma, (q, k, v))
-    problem = Problem(q, k, v, out, lse, scale, diagonal, np.int32(section), score)
+    scaling = (None, Factor.of(scale)) if score is None else (scale, None)
+    problem = Problem(q, k, v, out, lse, *scaling, diagonal, np.int32(section), score)
     return blocks, problem
 
 

@@ -15,6 +15,7 @@ import tilewright as tw
 from tilewright.ops._attention_config import ROWS, Config
 
 _LOG2_E = math.log2(math.e)
+_HUGE = 2.0**28  # From here on, neighbouring float32 scores have weights that differ by 2^16 or more.
 # Four lanes share each row of an accumulator. They keep a sum each, and add those up only at the end.
 _BY_LANE = tw.LinearLayout([(8, 0)], [(0, 1), (0, 2), (1, 0), (2, 0), (4, 0)], [(16, 0), (32, 0)])
 
@@ -28,6 +29,25 @@ class Work(NamedTuple):
     blocks: Any  # Of keys; at least 1, even if all of it is masked.
 
 
+class Factor(NamedTuple):
+    """What turns scores into powers of 2.
+
+    One instruction multiplies a score and takes off the rounded product of the row's largest. For a huge
+    score, that rounding alone would make the weight overflow or vanish. Only the ties for the largest have
+    any weight there, so the next power of two serves as well, and its products are exact.
+    """
+
+    usual: float
+    exact: float
+    limit: float  # The score from which `exact` applies.
+
+    @classmethod
+    def of(cls, scale: float) -> "Factor":
+        usual = scale * _LOG2_E
+        exact = math.ldexp(1.0, math.frexp(usual)[1])
+        return cls(usual, exact, _HUGE / exact)
+
+
 @dataclass
 class Problem:
     """The kernel's arguments. Tensors are [batch, heads, length, dim]."""
@@ -37,7 +57,8 @@ class Problem:
     v: tw.Tensor
     out: tw.Tensor
     lse: tw.Tensor | None
-    scale: float
+    scale: float | None  # For the score function.
+    factor: Factor | None  # In its place, if there is no such function.
     diagonal: Any  # Query i sees the keys up to i + diagonal; None if it sees them all.
     section: Any  # The heads that are worked on together.
     score: Any
@@ -77,24 +98,34 @@ class Softmax:
     """The running softmax of one consumer's rows, in powers of 2."""
 
     def __init__(self) -> None:
-        self.largest = tw.full(ROWS, -math.inf, tw.float32)
+        self.largest = tw.full(ROWS, tw.float32.min, tw.float32)  # Finite, or a masked row would give NaN.
         self.sums = tw.zeros((ROWS, 4), tw.float32, layout=_BY_LANE)
 
-    def add(self, scores: tw.Tile, factor: Any) -> tuple[tw.Tile, tw.Tile]:
+    def add(self, scores: tw.Tile, factor: Factor | None) -> tuple[tw.Tile, tw.Tile]:
         """Returns the weights of `scores * factor`, and by how much the earlier weights shrink."""
-        before, self.largest = self.largest, tw.maximum(self.largest, tw.max(scores, axis=1) * factor)
-        shift = tw.where(self.largest == -math.inf, 0.0, self.largest)  # A masked row must not give NaN.
-        shrink = tw.exp2(before - shift, approx=True)
-        weights = tw.exp2(tw.fma(scores, factor, -shift[:, None]), approx=True)
+        before, top = self.largest, tw.max(scores, axis=1)
+        if factor is None:
+            self.largest = tw.maximum(before, top)
+            powers = scores - self.largest[:, None]
+        else:
+            by_row = tw.where(abs(top) < factor.limit, factor.usual, factor.exact)
+            self.largest = tw.maximum(before, top * by_row)
+            powers = tw.fma(scores, by_row[:, None], -self.largest[:, None])
+        shrink = tw.exp2(before - self.largest, approx=True)
+        weights = tw.exp2(powers, approx=True)
         by_lane = weights.reshape((ROWS, scores.shape[1] // 8, 4, 2))
         self.sums = self.sums * shrink[:, None] + tw.sum(by_lane, axis=(1, 3))
         return weights, shrink
 
-    def finish(self) -> tuple[tw.Tile, tw.Tile]:
+    def finish(self, factor: Factor | None) -> tuple[tw.Tile, tw.Tile]:
         """Returns the factor that makes each row's weights sum to 1, and the log-sum-exp."""
         sums = tw.sum(self.sums, axis=1)
         inverse = tw.where(sums == 0, 0.0, tw.reciprocal(sums, approx=True))
-        return inverse, (self.largest + tw.log2(sums, approx=True)) * math.log(2)
+        largest = self.largest
+        if factor is not None:
+            ratio = factor.usual * factor.limit * (1 / _HUGE)  # usual / exact, with no division.
+            largest = tw.where(abs(largest) < _HUGE, largest, largest * ratio)
+        return inverse, (largest + tw.log2(sums, approx=True)) * math.log(2)
 
 
 class Consumer:
@@ -141,7 +172,9 @@ class Consumer:
         scores = tw.wgmma_wait(scores, pending=1)
         self.keys.release()
         softmax = Softmax() if first else self.softmax
-        weights, shrink = softmax.add(*self.adjust(scores, at, block * self.config.keys, masked))
+        weights, shrink = softmax.add(
+            self.adjust(scores, at, block * self.config.keys, masked), self.problem.factor
+        )
         total = tw.wgmma_wait(total)
         self.values.release()
         self.weights = weights.to(self.weights.dtype)
@@ -152,7 +185,7 @@ class Consumer:
             self.total = total * shrink[:, None]
 
     def store(self, total: tw.Tile) -> None:
-        problem, (inverse, lse) = self.problem, self.softmax.finish()
+        problem, (inverse, lse) = self.problem, self.softmax.finish(self.problem.factor)
         result = (total * inverse[:, None]).to(problem.out.dtype)
         if self.config.staged:
             tw.store_wait()
@@ -163,19 +196,18 @@ class Consumer:
         if problem.lse is not None:
             problem.lse.store(self.at, lse)
 
-    def adjust(self, scores: tw.Tile, at: Any, column: Any, masked: bool) -> tuple[tw.Tile, Any]:
-        """Applies the user's function and the mask. Returns the scores and the factor that they lack."""
+    def adjust(self, scores: tw.Tile, at: Any, column: Any, masked: bool) -> tw.Tile:
+        """Applies the user's function and the mask. The result still lacks `problem.factor`."""
         problem, (batch, head, row) = self.problem, at
         rows, columns = row + tw.arange(ROWS)[:, None], tw.arange(self.config.keys)[None, :]
-        factor: Any = problem.scale * _LOG2_E
         if problem.score is not None:
             changed = problem.score(scores * problem.scale, batch, head, rows, column + columns)
             # Scaled before the maximum is taken off, or the rounding of a mask such as -1e9 would overflow.
             changed = tw.fma(tw.cast(changed, tw.float32), _LOG2_E, 0.0)  # A plain product would be fused.
-            scores, factor = tw.broadcast_to(changed, scores.shape), 1.0
+            scores = tw.broadcast_to(changed, scores.shape)
         if masked:
             scores = tw.where(columns < problem.visible(rows) - column, scores, -math.inf)
-        return scores, factor
+        return scores
 
 
 def produce(problem: Problem, config: Config, rings: Any) -> None:

@@ -39,14 +39,15 @@ def gemm(
 ) -> Any:
     """Returns `alpha * (a @ b) + beta * c + bias`, summed in float32; see docs/gemm.md.
 
-    CUDA tensors run on the GPU, and numpy arrays in the simulator. Any strides will do, so a transposed
-    operand is just a view.
+    CUDA tensors run on the GPU. Numpy arrays run in the simulator, as CPU tensors do in `tw.simulating`. Any
+    strides will do, so a transposed operand is just a view.
 
     Args:
         a: [M, K] or [batch, M, K], in float16, bfloat16 or fp8.
         b: [K, N] or [batch, K, N], of the same type; the two fp8 types may be mixed. If only one operand has
             a batch, the other serves all of it.
-        c: A matrix like the result. It is not read where `beta` is 0, as it is by default.
+        c: A matrix like the result. It is not read where `beta` is 0, as it is by default. So a call with
+            no `beta` warns, unless its epilogue has `ep.source`.
         alpha: A number, or an array with one, or with one for each of the batch.
         beta: Likewise.
         bias: N numbers, added to each row.
@@ -64,7 +65,7 @@ def gemm(
     try:
         left, right, given = _Array.of(a), _Array.of(b), None if out is None else _Array.of(out)
     except AttributeError:
-        _arrays.on_gpu(a=a, b=b, **({} if out is None else {"out": out}))
+        _arrays.check_places(a=a, b=b, **({} if out is None else {"out": out}))
         raise
     if out_dtype is not None:
         out_dtype = _arrays.type_name(out_dtype, "out_dtype")
@@ -121,7 +122,7 @@ class _Array(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     is_aligned: bool  # To 16 bytes.
-    device: str | int  # The number of its GPU, or where else it lies.
+    device: str | int  # The number of its GPU or `_arrays.SIMULATED`, or where else it lies.
 
     @classmethod
     def of(cls, array: Any) -> "_Array":
@@ -129,7 +130,11 @@ class _Array(NamedTuple):
             strides, address, device = _arrays.strides_of(array), array.ctypes.data, "numpy"
         else:
             strides, address = array.stride(), array.data_ptr()
-            device = array.get_device() if array.is_cuda else str(array.device)
+            device = (
+                array.get_device()
+                if array.is_cuda or _arrays.is_simulated_tensor(array)
+                else str(array.device)
+            )
         return tuple.__new__(cls, (array.dtype, array.shape, strides, address % 16 == 0, device))
 
     def loading(self, depth_axis: int) -> Loading:
@@ -156,12 +161,8 @@ def _examine(
     """
     arrays = {"a": a, "b": b} | ({} if out is None else {"out": out})
     if len({x.device for x in arrays.values()}) > 1 or (isinstance(a.device, str) and a.device != "numpy"):
-        places = {
-            name: f"cuda:{x.device}" if isinstance(x.device, int) else x.device for name, x in arrays.items()
-        }
-        raise TypeError(
-            f"the arrays lie in {places}; pass tensors on one GPU, or numpy arrays for the simulator"
-        )
+        places = {name: _arrays.place_name(x.device) for name, x in arrays.items()}
+        raise TypeError(f"the arrays lie in {places}; {_arrays.WHERE_TO_RUN}")
     result_type, shape = _result_type(a, b, out, out_dtype), _result_shape(tuple(a.shape), tuple(b.shape))
     if out is not None and tuple(out.shape) != shape:
         raise ValueError(
@@ -186,7 +187,9 @@ def _examine(
         a=Loading() if copies[0] else left,
         b=Loading() if copies[1] else right,
         promote=a.dtype.itemsize == 1 and not fast_accumulation,
-        multiprocessors=_arrays.multiprocessors_of(a.device if isinstance(a.device, int) else None),
+        multiprocessors=_arrays.multiprocessors_of(
+            a.device if isinstance(a.device, int) else _arrays.SIMULATED
+        ),
         stores_by_tma=result.by_tma,
     )
     return shape, result_type, problem, copies, regions
