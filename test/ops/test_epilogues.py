@@ -79,7 +79,7 @@ def test_c_is_not_read_where_beta_is_zero(device):
     a, b, product = problem(64, 64)
     c, zero = np.full((64, 64), np.nan, np.float16), np.zeros(1, np.float32)
     for build, keywords in [
-        (None, {"c": c}),
+        (None, {"c": c, "beta": 0.0}),
         (None, {"c": c, "beta": zero}),
         (lambda zero: 0.0 * ep.source + ep.acc, {"c": c}),
         (lambda zero: ep.multiply_add(ep.source, ep.scalar(zero), ep.acc), {"c": c}),
@@ -87,6 +87,15 @@ def test_c_is_not_read_where_beta_is_zero(device):
     ]:
         np.testing.assert_array_equal(run(device, a, b, build, zero, **keywords), product)
     assert np.isnan(run(device, a, b, lambda: 1e-30 * ep.source + ep.acc, c=c)).all()
+
+
+@pytest.mark.parametrize("epilogue", [None, lambda acc: 1.0 * acc])
+def test_c_with_no_beta_is_left_out_with_a_warning(epilogue):
+    a, b, product = problem(64, 64)
+    with pytest.warns(UserWarning, match="does not add c.*beta=1.0") as seen:
+        out = tw.ops.gemm(a, b, c=np.ones((64, 64), np.float16), epilogue=epilogue)
+    assert [warning.filename for warning in seen] == [__file__]
+    np.testing.assert_array_equal(out, product)
 
 
 @pytest.mark.parametrize("n, margin", [(256, 16), (77, 1), (3, 1)])

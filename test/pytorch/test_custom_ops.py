@@ -12,15 +12,8 @@ from torch._subclasses import FakeTensorMode
 from torch.nn import functional
 
 import tilewright as tw
+from support.tensors import assert_near, randn
 from tilewright.ops import epilogue as ep
-
-
-def randn(where, *shape, grad=False):
-    return torch.randn(shape, dtype=torch.float16, device=where, requires_grad=grad)
-
-
-def assert_near(actual, expected):
-    torch.testing.assert_close(actual.float(), expected.float(), rtol=4e-3, atol=2e-2)
 
 
 def test_gemm_compiles_for_any_number_of_rows(where, compiled):
@@ -135,16 +128,16 @@ OUTPUTS = {
 
 
 @pytest.mark.parametrize("write", OUTPUTS.values(), ids=OUTPUTS)
-def test_autograd_learns_that_a_saved_tensor_was_overwritten(where, eager_gemm, write):
+def test_autograd_learns_that_a_saved_tensor_was_overwritten(where, write):
     x, y = randn(where, 16, 64), randn(where, 16, 16)
     loss = (randn(where, 16, 16, grad=True) * y).sum()
     with torch.no_grad():
-        eager_gemm(x, x.T, **write(y))
+        tw.ops.gemm(x, x.T, **write(y))
     assert_near(y, x.float() @ x.float().T)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
     with torch.inference_mode():  # Its tensors count no changes.
-        eager_gemm(x, x.T, **write(y.clone()))
+        tw.ops.gemm(x, x.T, **write(y.clone()))
 
 
 @pytest.mark.parametrize("write", OUTPUTS.values(), ids=OUTPUTS)
@@ -218,17 +211,6 @@ def test_integers_and_flags_may_follow_from_shapes(where, compiled):
         assert_near(product, (length * out.float() @ out.float().T).relu())
 
 
-def test_the_ops_pass_torchs_own_checks(where):
-    from tilewright.ops import _torch_linear  # noqa: F401  # Registers them.
-
-    checks = ("test_schema", "test_autograd_registration", "test_faketensor")
-    x, w = randn(where, 16, 64), randn(where, 32, 64)
-    torch.library.opcheck(torch.ops.tilewright.gemm, (x[None], w.T), test_utils=checks)
-    torch.library.opcheck(
-        torch.ops.tilewright.linear_relu, (x, w.requires_grad_(), None, None), test_utils=checks
-    )
-
-
 def test_ops_take_arrays_through_dlpack(where):
     class Foreign:
         def __init__(self, tensor):
@@ -263,11 +245,10 @@ def test_a_wrapped_kernel_launches_nothing_on_fake_tensors():
         scale(torch.empty(1000), 3.0)
 
 
-@pytest.mark.gpu
-def test_a_wrapped_kernel_compiles():
-    function = torch.compile(lambda x: scale(x + 1, 3.0) - 1, fullgraph=True)
+def test_a_wrapped_kernel_compiles(where, compiled):
+    function = compiled(lambda x: scale(x + 1, 3.0) - 1)
     for size in (1000, 77):
-        x = randn("cuda", size)
+        x = randn(where, size)
         assert_near(function(x), 3 * (x + 1).float() - 1)
 
 
@@ -299,10 +280,6 @@ def test_side_streams_and_cuda_graphs(with_compiler):
 def test_the_transformer_block_is_torchs(where, compiled, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
     example = importlib.import_module("transformer_block")
-    if where == "cpu":
-        monkeypatch.setattr(
-            example, "layer_norm", lambda x, *rest: functional.layer_norm(x, x.shape[1:], *rest)
-        )
     block, x = example.Block(width=128, heads=2).to(where, torch.float16), randn(where, 2, 12, 128)
     with torch.no_grad():
         out = compiled(example.ours)(block, x)

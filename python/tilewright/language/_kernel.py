@@ -3,6 +3,7 @@
 import functools
 import inspect
 import linecache
+import os
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
@@ -118,7 +119,8 @@ class Launch:
     def variant(self, target: str) -> _Variant:
         key = self.options["target"] or target, *self.options.values(), *(p[0] for p in self._parts.values())
         variants = self.owner._variants
-        with self.owner._locks.setdefault(key, threading.Lock()):
+        # A forked child has locks of its own, as it lacks the threads that may hold its parent's.
+        with self.owner._locks.setdefault((os.getpid(), key), threading.Lock()):
             if key not in variants or not variants[key].is_current():
                 try:
                     traced, dependencies = self.trace(target)
@@ -236,6 +238,8 @@ class KernelFunction:
 
         See `Kernel.bind`. Later changes to the globals that the kernel reads do not reach the result.
         """
+        if _modes.rehearsal.get():
+            return _modes.skip
         if _modes.is_simulating() and not (launch := self._launch(args, keywords, any_array)).is_on_gpu():
             return launch.variant(_USUAL_TARGET).kernel.bind(launch.grid(grid), *launch.inputs)
         _torch()  # Says so if there is no GPU.

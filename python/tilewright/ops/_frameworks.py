@@ -6,16 +6,22 @@ torch is optional, so nothing here imports it: a program that has not imported i
 import dataclasses
 import functools
 import sys
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tilewright.language._objects import fields_of
 from tilewright.language._trace import KernelError
-from tilewright.ops._arrays import known
+from tilewright.ops._arrays import autocast_type, known
 from tilewright.ops.epilogue import _WRITES, Expression, acc
 from tilewright.runtime._arrays import note_write
 
 _SIMPLE = frozenset([type(None), bool, int, float, str])
+_OPERANDS = ("a", "b", "q", "k", "v")
+_UNUSED_C = (
+    "tw.ops.gemm does not add c, because beta is 0 by default; pass beta=1.0 to add it, or beta=0.0 to "
+    "leave it out"
+)
 
 
 def adapted[**P, R](function: Callable[P, R]) -> Callable[P, R]:
@@ -30,9 +36,16 @@ def adapted[**P, R](function: Callable[P, R]) -> Callable[P, R]:
         if callable(keywords.get("epilogue")):
             keywords["epilogue"] = _tree_of(keywords["epilogue"])
         torch = sys.modules.get("torch")
-        if torch is not None and (torch.compiler.is_compiling() or not _may_bypass(torch, args, keywords)):
+        is_compiling = torch is not None and torch.compiler.is_compiling()
+        drops_c = keywords.get("c") is not None and "beta" not in keywords
+        drops_c = drops_c and not _has_source(keywords.get("epilogue"))
+        if drops_c and not is_compiling:
+            warnings.warn(_UNUSED_C, stacklevel=2)
+        if is_compiling or (torch is not None and not _may_bypass(torch, args, keywords)):
             from tilewright.ops import _torch
 
+            if drops_c and is_compiling:
+                _torch.warn_while_compiling(_UNUSED_C)
             return getattr(_torch, name)(*args, **keywords)
         return function(*map(known, args), **{key: known(value) for key, value in keywords.items()})
 
@@ -52,17 +65,45 @@ def _tree_of(epilogue: Callable[[Expression], Any]) -> Any:
     return tree
 
 
+def _has_source(epilogue: Any) -> bool:
+    """Whether an epilogue reads `c` itself. `torch.compile` traces this."""
+    pending = list(epilogue) if isinstance(epilogue, (tuple, list)) else [epilogue]
+    seen: list[Expression] = []
+    while pending:
+        node = pending.pop()
+        if isinstance(node, Expression) and not any(node is other for other in seen):
+            if node._step == "source":
+                return True
+            seen.append(node)
+            pending.extend(node._arguments)
+    return False
+
+
+def _is_watching(torch: Any) -> bool:
+    """Whether torch is recording or transforming its ops."""
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
 def _may_bypass(torch: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
-    """False if some tensor needs a gradient or only stands in for one, or torch is watching its ops.
+    """False if some tensor needs a gradient or a cast, or is not what its memory holds, or torch is watching.
 
     Otherwise it does the one thing that the dispatcher would: it tells autograd which tensors will change.
     """
+    if torch._C._is_any_autocast_enabled() and any(
+        autocast_type(torch, operand) for operand in (*args, *map(keywords.get, _OPERANDS))
+    ):
+        return False
     pending, outputs, seen = [*args, *keywords.values()], [keywords.get("out")], set()
-    wants_gradients, tensor = torch.is_grad_enabled(), torch.Tensor
+    wants_gradients, is_watching, tensor = torch.is_grad_enabled(), _is_watching(torch), torch.Tensor
     for value in pending:
         kind = type(value)
         if kind is tensor or kind is torch.nn.Parameter:
-            if (wants_gradients and value.requires_grad) or torch._C._len_torch_dispatch_stack():
+            if is_watching or (wants_gradients and value.requires_grad) or value.is_neg():
                 return False
         elif kind not in _SIMPLE and id(value) not in seen:
             seen.add(id(value))
@@ -90,7 +131,8 @@ def linear_relu(x: Any, weight: Any, bias: Any = None, residual: Any = None) -> 
     gradient passes, which torch's own ReLU does not let it.
 
     Args:
-        x: [..., K], a CUDA tensor of float16 or bfloat16.
+        x: [..., K], of float16 or bfloat16, or under `torch.autocast` of float32 too. A CUDA tensor, or in
+            `tw.simulating` a CPU tensor.
         weight: [N, K], as in `torch.nn.Linear`.
         bias: [N].
         residual: [..., N].
@@ -111,6 +153,11 @@ def custom_op(name: str, *, mutates_args: Sequence[str] = ()) -> Callable[[Calla
         name: "namespace::name", as in `torch.ops.namespace.name`.
         mutates_args: The parameters whose tensors it writes.
     """
-    from tilewright.ops import _torch
+    from tilewright.ops import _torch_library
 
-    return functools.partial(_torch.custom_op, name, mutates_args)
+    return functools.partial(_torch_library.custom_op, name, mutates_args)
+
+
+def register_with_torch() -> None:
+    """Defines the ops of `torch.ops.tilewright`. Call it before loading an exported or traced program."""
+    from tilewright.ops import _torch, _torch_linear  # noqa: F401

@@ -48,7 +48,7 @@ class _Walk:
         if not is_cuda and _arrays.is_foreign(value):
             return self.operand(_arrays.known(value))
         self.operands.append(value)
-        if is_cuda:
+        if is_cuda or _arrays.is_simulated_tensor(value):
             return place, value.dtype, value.shape, value.stride(), value.get_device()
         if isinstance(value, np.ndarray):
             return place, value.dtype, value.shape, _arrays.strides_of(value)
@@ -194,7 +194,8 @@ class _Program:
     def _check(self, step: str, array: Any, name: str) -> None:
         if not isinstance(array, _Operand) or array.kind or array.device != self._out.device:
             kind = getattr(array, "kind", type(array).__name__)
-            wanted = "a numpy array" if self._out.device is None else f"a tensor on cuda:{self._out.device}"
+            device = self._out.device
+            wanted = "a numpy array" if device is None else f"a tensor on {_arrays.place_name(device)}"
             raise TypeError(
                 f"{name} {f'is a {kind}' if kind else 'lies elsewhere'}; pass {wanted}, like a and b"
             )

@@ -8,6 +8,7 @@ from torch import Tensor
 import tilewright as tw
 from tilewright.ops import _arrays, _gemm, _torch
 from tilewright.ops import epilogue as ep
+from tilewright.ops._torch_library import functional
 
 _ROWS, _COLUMNS = 16, 256  # Of the gradient, for each block.
 
@@ -26,6 +27,7 @@ def linear_relu(x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor
         )
     if residual is not None and tuple(residual.shape) != shape:
         raise ValueError(f"residual is {tuple(residual.shape)}, but the result is {shape}; make them equal")
+    x, weight = _torch.autocast(x), _torch.autocast(weight)
     out, _bits = _forward(_as_rows(x), weight, bias, None if residual is None else _as_rows(residual))
     return out.view(shape)
 
@@ -39,7 +41,7 @@ def _results(x: Tensor, weight: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
     return x.new_empty((rows, columns)), x.new_empty((rows, (columns + 7) // 8), dtype=torch.uint8)
 
 
-@torch.library.custom_op("tilewright::linear_relu", mutates_args=())
+@functional("linear_relu", _results)
 def _forward(
     x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None
 ) -> tuple[Tensor, Tensor]:
@@ -58,14 +60,13 @@ def _backward(context: Any, gradient: Tensor, _: None) -> tuple[Tensor | None, .
     for_x, for_weight, for_bias, for_residual = context.needs_input_grad
     gradient = _drelu(gradient, bits)
     return (
-        _torch.gemm(gradient, weight) if for_x else None,
-        _torch.gemm(gradient.T, x) if for_weight else None,
+        _torch.product(gradient, weight) if for_x else None,
+        _torch.product(gradient.T, x) if for_weight else None,
         gradient.sum(0, dtype=torch.float32) if for_bias else None,  # Autograd rounds it to the bias's type.
         gradient if for_residual else None,
     )
 
 
-_forward.register_fake(_results)
 _forward.register_autograd(_backward, setup_context=_remember)
 
 
@@ -78,12 +79,10 @@ def _keep_where_set(gradient: tw.Tensor, bits: tw.Tensor, out: tw.Tensor) -> Non
     out.store((row, column), tw.where(is_set, gradient.load((row, column), (_ROWS, _COLUMNS)), 0))
 
 
-@torch.library.custom_op("tilewright::drelu", mutates_args=())
+@functional("drelu", lambda gradient, bits: gradient.new_empty(gradient.shape))
 def _drelu(gradient: Tensor, bits: Tensor) -> Tensor:
     out = gradient.new_empty(gradient.shape)
     blocks = tw.cdiv(out.shape[0], _ROWS) * tw.cdiv(out.shape[1], _COLUMNS)
+    _arrays.check_places(gradient=gradient)
     _arrays.launch(_keep_where_set, blocks, gradient, bits, out)
     return out
-
-
-_drelu.register_fake(lambda gradient, bits: gradient.new_empty(gradient.shape))

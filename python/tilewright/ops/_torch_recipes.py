@@ -1,13 +1,12 @@
 """Carries Python objects, such as an epilogue or a score function, through a torch op.
 
 An op takes only tensors and plain values. So an object is taken apart into its tensors, its numbers and a
-description of the rest, the recipe. The op gets the recipe's number, and puts the object together again.
+description of the rest, the recipe. The op gets the recipe as text, and puts the object together again.
 `Parts` must stay within the Python that `torch.compile` can trace.
 """
 
 import dataclasses
 import enum
-import threading
 from collections.abc import Hashable, Sequence
 from types import CodeType, FunctionType
 from typing import Any
@@ -15,12 +14,10 @@ from typing import Any
 import torch
 
 from tilewright.language._objects import fields_of
+from tilewright.ops import _torch_text
 from tilewright.ops import epilogue as ep
 
 _DEEPEST = 64  # Objects within objects.
-_recipes: list[Any] = []
-_numbers: dict[Any, int] = {}
-_lock = threading.Lock()
 
 
 def fixed(flag: Any) -> bool:
@@ -29,7 +26,7 @@ def fixed(flag: Any) -> bool:
 
 
 class Parts:
-    """Objects taken apart. `recipe(value)` adds one, and returns the number of its recipe."""
+    """Objects taken apart. `recipe(value)` adds one, and returns its recipe."""
 
     def __init__(self) -> None:
         self.reads: list[torch.Tensor] = []
@@ -38,8 +35,8 @@ class Parts:
         self.integers: list[int] = []
         self._nodes: list[ep.Expression] = []
 
-    def recipe(self, value: Any) -> int:
-        return _number_of(self._describe(value))
+    def recipe(self, value: Any) -> str:
+        return _torch_text.write(self._describe(value))
 
     def _describe(self, value: Any, written: bool = False, depth: int = 0) -> tuple[Any, ...]:
         if depth > _DEEPEST:
@@ -54,7 +51,7 @@ class Parts:
             self.floats.append(value)
             return "float", len(self.floats) - 1
         if isinstance(value, bool):
-            return "constant", True, fixed(value)
+            return "constant", fixed(value)
         if isinstance(value, int) and not isinstance(value, enum.Enum) and -(2**62) < value < 2**62:
             self.integers.append(value)
             return "integer", len(self.integers) - 1
@@ -71,7 +68,7 @@ class Parts:
             return "object", type(value), *fields
         if not is_plain and not torch.compiler.is_compiling() and not isinstance(value, Hashable):
             return "held", _Held(value)
-        return "constant", False, value  # With a flag, for True equals 1 and an enum's member as a key.
+        return "constant", value
 
     def _describe_node(self, node: ep.Expression) -> tuple[Any, ...]:
         if not node._arguments:
@@ -129,17 +126,8 @@ def _other_names(kind: Any) -> tuple[str, ...]:
     return tuple(sorted(name for name in names if name.isidentifier() and not name.startswith("__")))
 
 
-@torch.compiler.assume_constant_result
-def _number_of(recipe: Any) -> int:
-    with _lock:
-        if recipe not in _numbers:
-            _numbers[recipe] = len(_recipes)
-            _recipes.append(recipe)
-        return _numbers[recipe]
-
-
 def assemble(
-    number: int, reads: Sequence[Any], writes: Sequence[Any], floats: Sequence[float], integers: Sequence[int]
+    recipe: str, reads: Sequence[Any], writes: Sequence[Any], floats: Sequence[float], integers: Sequence[int]
 ) -> Any:
     """The object that `Parts.recipe` took apart."""
     nodes: list[ep.Expression] = []
@@ -154,7 +142,7 @@ def assemble(
     def build(kind: str, *rest: Any) -> Any:
         match kind:
             case "constant":
-                return rest[1]
+                return rest[0]
             case "held":
                 return rest[0].value
             case "leaf":
@@ -173,4 +161,4 @@ def assemble(
                 return value
         return leaves[kind][rest[0]]
 
-    return build(*_recipes[number])
+    return build(*_torch_text.read(recipe))

@@ -3,8 +3,9 @@
 import contextlib
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
+_T = TypeVar("_T")
 _OPTIONS = ("seed", "step_limit", "models", "global_races", "timeline")
 
 # An entry for each mode that any thread is in. Every launch tests this, so it is a plain list.
@@ -14,7 +15,7 @@ rehearsal: ContextVar[bool] = ContextVar("rehearsal", default=False)
 
 
 @contextlib.contextmanager
-def _enter[T](mode: ContextVar[T], value: T) -> Iterator[None]:
+def _enter(mode: ContextVar[_T], value: _T) -> Iterator[None]:
     token = mode.set(value)
     entered.append(None)
     try:
