@@ -5,6 +5,7 @@
 using namespace mlir;
 
 namespace tilewright {
+#define GEN_PASS_DECL_CHECKTILESIZES
 #define GEN_PASS_DEF_CHECKTILESIZES
 #include "passes/plan/Passes.h.inc"
 
