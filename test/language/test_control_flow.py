@@ -491,6 +491,20 @@ def pure_generator_is_left(a, b):
 
 
 @case
+def generators_with_names(a, b):
+    pairs, total = cells(a, b), 0
+    numbered = enumerate(constants())
+    for row, column in pairs:
+        if row > column:
+            total += row
+    for i, x in numbered:
+        if x > a:
+            break
+        total += i * x
+    return total
+
+
+@case
 def jumps_pause_for_finally(a, b):
     total = 0
     for i in range(a):

@@ -6,6 +6,7 @@ That line ends in a comment, which is a pattern for the message.
 import contextlib
 import inspect
 import re
+import runpy
 
 import numpy as np
 import pytest
@@ -124,7 +125,45 @@ def iterator_used_after_break(x, halves, n):
     for item in items:
         if item > n:
             break
-    x[0] = next(items, -1)  # position is not known
+    x[0] = sum(items)  # position is not known
+
+
+@refused
+def iterator_in_a_list_used_after_break(x, halves, n):
+    items = [iter(TABLE)]
+    for item in items[0]:
+        if item > n:
+            break
+    x[0] = next(items[0], -1)  # position is not known
+
+
+@refused
+def generator_drained_in_a_branch(x, halves, n):
+    def ones():
+        yield 1
+        yield 1
+        yield 1
+
+    items = ones()
+    next(items)
+    if n > 0:  # 'items' advances here
+        x[0] = next(zip(items))[0]
+
+
+@refused
+def generator_expression_drained_in_a_branch(x, halves, n):
+    items = enumerate(i for i in TABLE)
+    if n > 0:  # 'items' advances here
+        x[0] = len(list(items))
+
+
+@refused
+def jump_that_discards_an_exception(x, halves, n):
+    with contextlib.suppress(IndexError):
+        try:  # may discard IndexError
+            x[0] = TABLE[3]
+        finally:
+            return  # noqa:B012
 
 
 @refused
@@ -204,9 +243,18 @@ def two_float_types_after_an_unrelated_sum(x, halves, n):
 @pytest.mark.parametrize("function", REFUSED, ids=lambda function: function.__name__)
 def test_refused(function):
     lines, first = inspect.getsourcelines(function)
-    ((number, line),) = [(number, line) for number, line in enumerate(lines, first) if "  # " in line]
+    ((number, line),) = [
+        (number, line) for number, line in enumerate(lines, first) if re.search("  # (?!noqa)", line)
+    ]
     with pytest.raises(tw.CompileError) as error:
         tw.kernel(function).source(np.zeros(4, np.int32), np.zeros(4, np.float16), 2)
     headline = str(error.value).splitlines()[0]
     assert headline.startswith(f"{__file__}:{number}:"), headline
     assert re.search(line.split("  # ")[1].strip(), headline)
+
+
+def test_loops_too_deep_for_one_function(tmp_path):
+    loops = "".join(" " * depth + "for _ in range(n):\n" for depth in range(1, 13))
+    (path := tmp_path / "deep.py").write_text(f"def deep(x, n):\n{loops}{' ' * 13}x[0] += 1\n")
+    with pytest.raises(tw.CompileError, match=r"loops of deep nest too deep.*helper"):
+        tw.kernel(runpy.run_path(str(path))["deep"]).source(np.zeros(1, np.int32), 1)

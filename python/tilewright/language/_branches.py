@@ -29,6 +29,7 @@ class Frame:
         self._lasting = ("_tw_result", *code.co_freevars)
         self._call = Call(code)
         self.loops: list[Any] = []
+        self.yields = 0
         # For each flag, the variables that have no true value where it is set, and the branch that did it.
         self._skipped: dict[str, dict[str, str]] = {}
 
@@ -79,6 +80,7 @@ class Frame:
 
     def yielding(self, value: Any) -> Any:
         """Called as a generator yields. A `for` statement over it becomes the body of its loops."""
+        self.yields += 1
         for loop in self.loops:
             loop.commit()
         if any(loop.scope for loop in self.loops) and self._trace.driven is not sys._getframe(1):

@@ -26,6 +26,7 @@ from tilewright.language._unrolling import MOST_COPIES, length_of, watched
 
 _MOST_TRACINGS = 32
 _MOST_PYTHON_TRIPS = 1_000_000
+_OVERRUN = "a loop over this iterator was left at run time, so its position is not known; keep a counter"
 _HAS_YIELDED = "this loop has already yielded at compile time; start it from a run-time value"
 
 
@@ -96,15 +97,22 @@ def static_range(start: int, stop: int | None = None, step: int = 1) -> Sequence
 
 def check_iterator(iterator: Any) -> None:
     if id(iterator) in current().overrun:
-        raise KernelError(
-            "a loop over this iterator was left on a run-time condition, so its position is not known; "
-            "keep a counter"
-        )
+        raise KernelError(_OVERRUN)
     for scope in current().scopes:
         if id(iterator) in scope.iterators:
             raise KernelError(
                 f"this advances an iterator from outside {scope.what}, which cannot carry it; keep a counter"
             )
+
+
+def _retire(iterators: Sequence[Any], state: Snapshot) -> None:
+    """Forbids the use of iterators that went on past a run-time break or return."""
+    trace = current()
+    trace.overrun |= {id(iterator): iterator for iterator in iterators}
+    for identity, (_, name, fields) in state.held.items():
+        if state.is_variable((identity, None)) and id(fields.get(None)) in trace.overrun:
+            state.assign((identity, None), MISSING)
+            trace.lost[name] = _OVERRUN
 
 
 class _Trip(Branch):
@@ -295,7 +303,7 @@ class ForLoop(Loop):
                 remedy = "move it into the loop's body, or use a while loop"
                 with without_effects("the loop over it has been left", remedy, frames) as before:
                     item = next(items, MISSING)
-                trace.overrun |= {id(it): it for _, it in [("", source), *before.advanced()]}
+                _retire([source, *(iterator for _, iterator in before.advanced())], before)
             else:
                 item = next(items, MISSING)
             trace.driven = driven

@@ -203,12 +203,16 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_Try(self, node: ast.Try | ast.TryStar) -> Any:
         flags = self._set_by(node.body)
+        own, outer = self._set_by(node.finalbody), f"_tw_{next(self._numbers)}"
         node.finalbody = self._finally(node, self._set_by([*node.body, *node.handlers, *node.orelse]))
         node.body = self._block(node.body)
         node.orelse = self._unless(flags, self._block(node.orelse), node)
         for handler in node.handlers:
             handler.body = _template(handler, "if _tw_.is_refusal():\n    raise") + self._block(handler.body)
-        return node
+        if not own:
+            return node
+        node.finalbody[:0] = _template(node, f"_tw_.check_no_exception({outer})")
+        return [*_template(node, f"{outer} = _tw_.exception()"), node]
 
     visit_TryStar = visit_Try
 

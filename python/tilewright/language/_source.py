@@ -12,6 +12,7 @@ from types import CodeType
 from typing import Any
 
 from tilewright.language._rewrite import Rewriter
+from tilewright.language._trace import KernelError
 
 type _Definition = ast.FunctionDef | ast.Lambda
 
@@ -97,8 +98,16 @@ def rewritten(code: CodeType, scope: dict[str, Any]) -> CodeType | None:
     shadow = "" if owner in code.co_freevars else f"global {owner}"
     module: Any = ast.parse(f"def _tw_outer({free}):\n    {shadow}\n    class {owner}:\n        pass")
     module.body[0].body[-1].body = [node if isinstance(node, ast.stmt) else ast.Expr(node)]
-    with warnings.catch_warnings(action="ignore"):
-        compiled = compile(ast.fix_missing_locations(module), code.co_filename, "exec", dont_inherit=True)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compiled = compile(ast.fix_missing_locations(module), code.co_filename, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        if "nested blocks" not in error.msg:
+            raise
+        raise KernelError(
+            f"the loops of {code.co_name} nest too deep for one function at line {error.lineno}; "
+            "move the inner ones into a helper"
+        ) from None
     result = next(part for part in nested_code(compiled) if part.co_name in ("_tw_function", "<lambda>"))
     return _renamed(result, result.co_qualname, code.co_qualname).replace(co_name=code.co_name)
 

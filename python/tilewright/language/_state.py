@@ -34,11 +34,25 @@ class Held(NamedTuple):
 
 def _progress(iterator: Any) -> Any:
     """What shows of an iterator's position."""
-    return repr(iterator), operator.length_hint(iterator)
+    if type(iterator) in (enumerate, zip, map, filter):
+        parts = iterator.__reduce__()[1]
+    elif isinstance(iterator, types.GeneratorType) and (frame := iterator.gi_frame):
+        own = frame.f_locals
+        if "_tw_frame" in own:
+            return own["_tw_frame"].yields
+        parts = [frame.f_lasti, *(own.get(name) for name in frame.f_code.co_varnames)]
+    else:
+        return repr(iterator), operator.length_hint(iterator)
+    return [part if type(part) is int else _progress(part) for part in parts if _has_position(part)]
+
+
+def _has_position(value: Any) -> bool:
+    """A running generator is the one that holds the loop or the branch, and does move in it."""
+    return isinstance(value, int | Iterator) and not getattr(value, "gi_running", False)
 
 
 def visible_roots(frames: Sequence[Any] | None = None) -> list[tuple[str, Any]]:
-    """The variables of the calls in progress (or of `frames`), and the other objects that the kernel reads."""
+    """The variables of the calls in progress (or of `frames`), and the other objects that kernels read."""
     trace = current()
     calls = reversed(trace.frames if frames is None else frames)
     return [*(cell for frame in calls for cell in frame.cells.items()), *trace.roots]
@@ -62,7 +76,8 @@ class Snapshot:
                 pending += [(field_name(path, value, key), field) for key, field in fields.items()]
             elif isinstance(value, Iterator):
                 self.iterators[id(value)] = value
-                self._progress.append((path, value, _progress(value)))
+                if _has_position(value):
+                    self._progress.append((path, value, _progress(value)))
             pending += links_of(path, value)
 
     def changes(self) -> dict[Slot, Any]:

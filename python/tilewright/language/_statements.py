@@ -1,8 +1,8 @@
 """Everything that rewritten code refers to, which it knows as `_tw_`."""
 
 import re
-import sys
 from collections.abc import Callable
+from sys import exception
 from typing import Any, NoReturn
 
 from tilewright._errors import CompileError
@@ -27,9 +27,11 @@ __all__ = [
     "both",
     "callee",
     "check",
+    "check_no_exception",
     "choose",
     "compare",
     "either",
+    "exception",
     "for_effect",
     "is_refusal",
     "negate",
@@ -51,11 +53,11 @@ class Managed:
     def __enter__(self) -> Any:
         return callee(self._manager.__enter__)()
 
-    def __exit__(self, *exception: Any) -> Any:
-        if exception[0] is None:
-            return callee(self._manager.__exit__)(*exception)
+    def __exit__(self, *details: Any) -> Any:
+        if details[0] is None:
+            return callee(self._manager.__exit__)(*details)
         try:
-            return self._manager.__exit__(*exception) and not is_refusal(exception[1])
+            return self._manager.__exit__(*details) and not is_refusal(details[1])
         except KernelError:
             return False  # The first error is the one to report.
 
@@ -65,7 +67,7 @@ def is_refusal(error: BaseException | None = None) -> bool:
 
     Python would not raise it on plain numbers, and its handler would be compiled for every input.
     """
-    error = error or sys.exception()
+    error = error or exception()
     if isinstance(error, BaseExceptionGroup):
         return any(map(is_refusal, error.exceptions))
     if isinstance(error, NameError) and is_tracing():
@@ -75,6 +77,13 @@ def is_refusal(error: BaseException | None = None) -> bool:
     if isinstance(error, TypeError):  # Such as "unhashable type: 'Tile'".
         return re.search(r"\bTile\b", str(error)) is not None
     return isinstance(error, KernelError | NeedsRunTime | CompileError | RecursionError)
+
+
+def check_no_exception(outer: BaseException | None) -> None:
+    """Starts a `finally` that holds a jump. `outer` was being handled before its `try`."""
+    error = exception()
+    if isinstance(error, Exception) and error is not outer and not is_refusal(error):
+        raise KernelError(f"a jump in this finally may discard {error!r}; catch that with except")
 
 
 def check(condition: Any, message: Callable[[], Any]) -> None:
