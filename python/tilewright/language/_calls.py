@@ -155,7 +155,7 @@ def _builtins() -> dict[int, Callable[..., Any]]:
         def call(items: Any) -> Any:
             if isinstance(items, Tile | Tensor):
                 reduce_instead(reduction)()
-            unknown = []
+            unknown: list[Tile] = []
             for value in map(_branches.truth, items):
                 if unknown and _assigns_outside(items):
                     raise KernelError(
