@@ -1,7 +1,8 @@
 """Writes random kernels in the language. The same text runs on numpy, which gives the right answer.
 
 All values are integers, and each tile carries a bound that keeps them exact in its type. So any order of
-summation gives the same result, and the comparison needs no tolerance.
+summation gives the same result, and the comparison needs no tolerance. Beside its tiles, a kernel may call
+a function from random_control.py, and make conversions from random_conversions.py.
 """
 
 import random
@@ -12,7 +13,8 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from support import layouts
+from support import layouts, random_control, random_conversions
+from support.random_conversions import Conversion
 
 # The largest integer up to which a type is exact, and the float32 output is too.
 EXACT = {"int8": 127, "int16": 2**15 - 1, "int32": 2**24, "int64": 2**24}
@@ -23,6 +25,11 @@ MOST_REGISTERS = 1024
 EXTENTS = [1, 2, 3, 4, 5, 6, 8, 8, 12, 16, 16, 16, 24, 32, 32, 48, 64, 96, 128, 256]
 
 HELPERS = """
+from math import inf, nan
+
+from support.random_conversions import Conversion
+
+
 def later(a, b):
     return tw.where(b != 0, b, a)
 
@@ -51,16 +58,37 @@ class Writer:
         self.warps = self.rng.choice([1, 1, 2, 2, 4, 4, 4, 8, 16, 32])
         self.most = min(256 * self.warps, 2048)
         self.lines, self.depth, self.count, self.output_length = [], 1, 0, 0
-        self.visible, self.used = [], set()
+        self.visible, self.used, self.functions = [], set(), []
         self.load(self.shape())
         self.steps(self.rng.randint(3, 6))
         for var in [var for var in self.visible if var.name not in self.used]:
-            offsets = self.offsets(var.shape, self.output_length)
+            offsets = self.offsets(var.shape, self.reserve(prod(var.shape)))
             self.line(f"tw.store(out.ptr + ({offsets}), tw.cast({var}, tw.float32))")
-            self.output_length += -(-prod(var.shape) // 4) * 4
+        self.flow()
+        for _ in range(2):
+            at = self.reserve(random_conversions.LENGTH)
+            self.line(f"{Conversion.random(self.rng)!r}.store(out.ptr + {at}, trips - 2)")
 
     def __str__(self):
-        return "\n".join([HELPERS, "", f"def program(out, {', '.join(INPUTS)}, trips):", *self.lines, ""])
+        head = f"\n\ndef program(out, {', '.join(INPUTS)}, trips):"
+        return "\n".join([HELPERS, random_control.HELPERS, *self.functions, head, *self.lines, ""])
+
+    def reserve(self, length):
+        """The start of a new part of the output."""
+        start = self.output_length
+        self.output_length += -(-length // 4) * 4
+        return start
+
+    def flow(self):
+        """Calls a function of scalars with several inputs. Each call has a result, a cell and a counter."""
+        calls, rng = 8, self.rng
+        self.functions += ["", *random_control.Flow(rng, "flow").lines]
+        a, b = (f"int(tw.load(floats.ptr + {rng.randrange(1024)} + call))" for _ in range(2))
+        self.line(f"for call in range({calls}):")
+        self.line(f"    cell, at = [1], out.ptr + {self.reserve(3 * calls)} + 3 * call")
+        self.line(f"    result = flow({a}, {rng.choice([b, b, b, 2])}, cell, at)")
+        self.line("    tw.store(at + 1, tw.cast(result, tw.float32))")
+        self.line("    tw.store(at + 2, tw.cast(cell[0], tw.float32))")
 
     def line(self, text):
         self.lines.append("    " * self.depth + text)
@@ -269,14 +297,15 @@ class Writer:
             first = self.converted(first, layout)
         carried = self.define(first.name, first.shape, first.dtype, 3, [first])._replace(pinned=True)
         self.visible[-1], outer = carried, len(self.visible)
-        heads = [
-            "for _ in range(trips):",
-            "for _ in range(trips - 2):",
-            "for _ in range(3):",
-            "if trips > 1:",
-        ]
-        self.line(self.rng.choice(heads + heads[:1]))
+        n, bounds = self.count, ["trips", "trips", "trips - 2", "3"]
+        head, start, can_leave = random_control.loop_head(self.rng, n, lambda: self.rng.choice(bounds))
+        jumps = ["continue", *["break"] * can_leave]
+        if self.rng.random() < 0.2:
+            head, start, jumps = ["if trips > 1:"], [], []
+        for line in head + random_control.indented(start):
+            self.line(line)
         self.depth += 1
+        self.maybe_jump(n, jumps)
         self.steps(self.rng.randint(1, 2))
         # Whatever the steps made reaches the result, if not element by element then as a sum.
         last = self.visible[-1]
@@ -287,9 +316,18 @@ class Writer:
             last = self.converted(last, layout)
         sums = f"tw.cast({carried}, tw.int32) * 2 + tw.cast({last}, tw.int32)"
         self.line(f"{carried} = small({sums}, tw.{carried.dtype})")
+        self.maybe_jump(n, jumps)
         self.depth -= 1
+        if self.rng.random() < 0.3:
+            self.line("else:")
+            self.line(f"    {carried} = small(tw.cast({carried}, tw.int32) + 1, tw.{carried.dtype})")
         del self.visible[outer:]
         self.used.discard(carried.name)
+
+    def maybe_jump(self, n, jumps):
+        if jumps and self.rng.random() < 0.3:
+            self.line(f"if i{n} == trips - {self.rng.randrange(3)}:")
+            self.line(f"    {self.rng.choice(jumps)}")
 
     def steps(self, count):
         usual = [self.elementwise, self.pin, self.transpose, self.reduce, self.scan, self.dot]
@@ -311,6 +349,12 @@ class Writer:
         starts = np.cumsum([0, *map(len, arrays)])
         names = {"tw": numpy_language(memory)}
         exec(str(self).replace(".permute(", ".transpose("), names)
+
+        def converted(**fields):
+            answers = Conversion(**fields).expected()
+            return SimpleNamespace(store=lambda at, zero: memory.put(at + np.arange(len(answers)), answers))
+
+        names["Conversion"] = converted
         names["program"](*(SimpleNamespace(ptr=start) for start in starts[:-1]), trips)
         return memory[: self.output_length]
 
@@ -325,6 +369,11 @@ def numpy_language(memory):
             rows[i] = combine(rows[i - 1], rows[i])
         return result
 
+    def atomic(kind, at, value):
+        assert kind == "add"
+        memory[at] += value
+        return memory[at] - value
+
     return SimpleNamespace(
         **{name: np.dtype(getattr(ml_dtypes, name, name)) for name in EXACT},
         **{name: getattr(np, name) for name in ("arange", "broadcast_to", "concatenate", "maximum", "where")},
@@ -335,6 +384,9 @@ def numpy_language(memory):
         pin=lambda x, layout: x,
         convert_layout=lambda x, layout: x,
         scan=scan,
+        atomic=atomic,
+        range=lambda *bounds, unroll: range(*bounds),
+        static_range=range,
         cumsum=lambda x, axis, reverse: scan(x, axis, np.add, reverse),
         dot=lambda a, b, c=0, tf32=False: a @ b + c,
     )
