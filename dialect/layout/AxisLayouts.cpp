@@ -1,5 +1,7 @@
 #include "dialect/layout/AxisLayouts.h"
 
+#include "dialect/layout/Precondition.h"
+
 #include "llvm/ADT/STLExtras.h"
 
 #include <algorithm>
@@ -33,10 +35,12 @@ static RegisterLayout completed(RegisterLayout layout) {
 }
 
 RegisterLayout resized(const RegisterLayout &layout, const Shape &shape) {
+  TILEWRIGHT_EXPECTS(layout.shape.rank() == shape.rank());
   return completed(mapBases(layout, shape, [](Coordinates &) {}));
 }
 
 WarpReduction::WarpReduction(const RegisterLayout &source, unsigned axis) {
+  TILEWRIGHT_EXPECTS(axis < source.shape.rank());
   const Shape &shape = source.shape;
   Basis inWarp = join(source.registers, source.lanes), across;
   for (Bits basis : inWarp)
@@ -107,6 +111,7 @@ static RegisterLayout spreadAcross(const Shape &shape, unsigned axis, size_t war
 
 RegisterLayout gatheredPartials(const Shape &partials, unsigned axis,
                                 const RegisterLayout &result) {
+  TILEWRIGHT_EXPECTS(partials.rank() == result.shape.rank() && result.shape.extents()[axis] == 1);
   // One or two wide loads and a tree of adds are quicker than the shuffles that they replace.
   RegisterLayout layout = mapBases(result, partials, [](Coordinates &) {});
   giveToIdleLanes(layout, axis,
@@ -178,6 +183,7 @@ RegisterLayout scanLayout(const RegisterLayout &layout, unsigned axis) {
 }
 
 unsigned digitsInWarp(const RegisterLayout &layout, unsigned axis) {
+  TILEWRIGHT_EXPECTS(isScannable(layout, axis));
   Bits inWarps = reach(layout.warps) & layout.shape.mask(axis);
   return inWarps ? twos(inWarps) - layout.shape.shift(axis) : layout.shape.bits(axis);
 }

@@ -1,5 +1,7 @@
 #include "dialect/layout/Bits.h"
 
+#include "dialect/layout/Precondition.h"
+
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -19,6 +21,7 @@ Basis join(ArrayRef<Bits> first, ArrayRef<Bits> second) {
 }
 
 Basis unitVectors(unsigned count) {
+  TILEWRIGHT_EXPECTS(count <= 32);
   Basis result;
   for (unsigned i = 0; i < count; ++i)
     result.push_back(bit(i));
@@ -26,6 +29,7 @@ Basis unitVectors(unsigned count) {
 }
 
 Basis kernel(ArrayRef<Bits> columns) {
+  TILEWRIGHT_EXPECTS(columns.size() <= 32);
   Span span;
   Basis result;
   for (unsigned i = 0; i < columns.size(); ++i) {

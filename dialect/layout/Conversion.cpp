@@ -1,5 +1,7 @@
 #include "dialect/layout/Conversion.h"
 
+#include "dialect/layout/Precondition.h"
+
 namespace tilewright {
 
 llvm::StringRef nameOf(Route route) {
@@ -10,6 +12,7 @@ llvm::StringRef nameOf(Route route) {
 
 /// Whether the threads that differ only in their first `inner` bits hold, together, all they need.
 static bool staysWithin(const ByteLayout &source, const ByteLayout &result, unsigned inner) {
+  TILEWRIGHT_EXPECTS(source.threads.size() == result.threads.size());
   Span held(join(source.registers, ArrayRef(source.threads).take_front(inner)));
   for (unsigned i = 0; i < source.threads.size(); ++i)
     if (!held.contains(source.threads[i] ^ result.threads[i]))
@@ -27,6 +30,8 @@ bool staysInWarps(const ByteLayout &source, const ByteLayout &result) {
 
 ConversionPlan planConversion(const RegisterLayout &source, const RegisterLayout &result,
                               unsigned elementBytes, const ConversionLimits &limits) {
+  TILEWRIGHT_EXPECTS(source.shape == result.shape && source.numWarps() == result.numWarps());
+  TILEWRIGHT_EXPECTS(source == source.distinct() && result == result.distinct());
   ByteLayout from(source, elementBytes), to(result, elementBytes);
   unsigned repeats = source.shape.repeats(), warps = source.numWarps();
   std::optional<ConversionPlan> best;

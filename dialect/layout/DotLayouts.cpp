@@ -2,6 +2,7 @@
 
 #include "dialect/layout/AxisLayouts.h"
 #include "dialect/layout/NamedLayouts.h"
+#include "dialect/layout/Precondition.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -21,6 +22,7 @@ static RegisterLayout wholeOperand(const RegisterLayout &c, const Shape &shape, 
 }
 
 DotLayouts multiplyAddLayouts(const DotLayouts &given) {
+  TILEWRIGHT_EXPECTS(given.c.shape.rank() >= 2);
   unsigned rank = given.c.shape.rank();
   return {wholeOperand(given.c, given.a.shape, rank - 1),
           wholeOperand(given.c, given.b.shape, rank - 2), given.c};
@@ -74,6 +76,7 @@ static DotLayouts fragments(const DotLayouts &given, const RegisterLayout &c, KL
 }
 
 DotLayouts tensorCoreLayouts(const DotLayouts &given, unsigned elementBytes) {
+  TILEWRIGHT_EXPECTS(given.c.shape.rank() >= 2 && 4 % elementBytes == 0);
   RegisterLayout c =
       isAccumulator(given.c) ? given.c : freshAccumulator(given.c.shape, given.c.warps.size());
   unsigned m = c.shape.rank() - 2, n = c.shape.rank() - 1;

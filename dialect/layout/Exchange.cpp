@@ -1,6 +1,8 @@
 // The routes that need no memory: renaming, selects, shuffles and movmatrix.
 #include "dialect/layout/Conversion.h"
 
+#include "dialect/layout/Precondition.h"
+
 #include "llvm/ADT/STLExtras.h"
 
 namespace tilewright {
@@ -77,6 +79,7 @@ ConversionPlan priced(Exchange exchange, const ByteLayout &source, const ByteLay
 /// number. Lanes that would ask the same sender for different words are spread over other senders:
 /// those that hold a copy, or those of another step, which costs selects afterwards.
 std::optional<ConversionPlan> planExchange(const ByteLayout &source, const ByteLayout &result) {
+  TILEWRIGHT_EXPECTS(staysInWarps(source, result));
   Finder find(source);
   Exchange exchange;
   exchange.after.assign(source.threads.size(), 0);
@@ -137,6 +140,7 @@ std::optional<ConversionPlan> planExchange(const ByteLayout &source, const ByteL
 /// `movmatrix` transposes 8x8 halves: it swaps (half, lane bit 0, lane bit 1) with lane bits 2
 /// to 4.
 std::optional<ConversionPlan> planMovmatrix(const ByteLayout &source, const ByteLayout &result) {
+  TILEWRIGHT_EXPECTS(staysInWarps(source, result));
   ArrayRef<Bits> from = source.lanes(), to = result.lanes();
   Bits sourceHalf = to[2], resultHalf = from[2];
   Span inSource(source.registers), inResult(result.registers);

@@ -1,5 +1,7 @@
 #include "dialect/layout/NamedLayouts.h"
 
+#include "dialect/layout/Precondition.h"
+
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -39,6 +41,9 @@ Coordinates mmaWarpOrder(int64_t version, unsigned rank) {
 RegisterLayout blockedLayout(const Shape &shape, ArrayRef<int64_t> registers,
                              ArrayRef<int64_t> lanes, ArrayRef<int64_t> warps,
                              ArrayRef<int64_t> order) {
+  TILEWRIGHT_EXPECTS(
+      llvm::all_equal({registers.size(), lanes.size(), warps.size(), size_t(shape.rank())}));
+  TILEWRIGHT_EXPECTS(!llvm::errorToBool(checkOrder(order, shape.rank())));
   RegisterLayout layout{shape, {}, {}, {}};
   DigitDealer dealer(shape);
   for (int64_t dim : order) {
@@ -52,6 +57,7 @@ RegisterLayout blockedLayout(const Shape &shape, ArrayRef<int64_t> registers,
 
 RegisterLayout mmaLayout(const Shape &shape, int64_t version, ArrayRef<int64_t> warps,
                          int64_t columns) {
+  TILEWRIGHT_EXPECTS(shape.rank() >= 2 && warps.size() == shape.rank());
   RegisterLayout layout{shape, {}, {}, {}};
   DigitDealer dealer(shape);
   unsigned m = shape.rank() - 2, n = shape.rank() - 1;
@@ -68,6 +74,8 @@ RegisterLayout mmaLayout(const Shape &shape, int64_t version, ArrayRef<int64_t> 
 
 RegisterLayout mmaOperandLayout(const Shape &shape, int64_t version, ArrayRef<int64_t> warps,
                                 int64_t operand, int64_t kWidth) {
+  TILEWRIGHT_EXPECTS(shape.rank() >= 2 && warps.size() == shape.rank());
+  TILEWRIGHT_EXPECTS(operand == 0 || operand == 1);
   RegisterLayout layout{shape, {}, {}, {}};
   DigitDealer dealer(shape);
   Coordinates order = rowMajorOrder(shape.rank());
@@ -91,6 +99,7 @@ RegisterLayout mmaOperandLayout(const Shape &shape, int64_t version, ArrayRef<in
 }
 
 RegisterLayout sliceLayout(const RegisterLayout &parent, unsigned dim) {
+  TILEWRIGHT_EXPECTS(parent.shape.extents()[dim] == 1);
   Coordinates extents(parent.shape.extents());
   extents.erase(extents.begin() + dim);
   RegisterLayout layout{Shape(extents), parent.registers, parent.lanes, parent.warps};
@@ -136,6 +145,7 @@ Expected<RegisterLayout> linearLayout(const Shape &shape, ArrayRef<Coordinates> 
 
 SharedLayout swizzledLayout(const Shape &shape, int64_t vector, int64_t perPhase, int64_t maxPhase,
                             ArrayRef<int64_t> order) {
+  TILEWRIGHT_EXPECTS(vector > 0 && perPhase > 0 && maxPhase > 0);
   SharedLayout layout = plainSharedLayout(shape, order);
   if (shape.rank() == 1)
     return layout;

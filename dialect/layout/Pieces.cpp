@@ -1,5 +1,6 @@
 #include "dialect/layout/Pieces.h"
 
+#include "dialect/layout/Precondition.h"
 #include "dialect/layout/SharedLayout.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -20,6 +21,7 @@ static Suppliers matchExactly(const RegisterLayout &source, const RegisterLayout
 }
 
 Suppliers reshapeRegisters(const RegisterLayout &source, const RegisterLayout &result) {
+  TILEWRIGHT_EXPECTS(source.shape.elements() == result.shape.elements());
   auto map = [&](const Coordinates &at) {
     int64_t number = 0;
     for (auto [coordinate, extent] : llvm::zip(at, result.shape.extents()))
@@ -34,6 +36,8 @@ Suppliers reshapeRegisters(const RegisterLayout &source, const RegisterLayout &r
 
 Suppliers pieceRegisters(const RegisterLayout &whole, const RegisterLayout &piece,
                          ArrayRef<int64_t> offsets) {
+  TILEWRIGHT_EXPECTS(piece.shape.rank() == whole.shape.rank() &&
+                     offsets.size() == whole.shape.rank());
   auto map = [&](Coordinates at) {
     for (auto [coordinate, offset] : llvm::zip(at, offsets))
       coordinate += offset;
@@ -44,6 +48,7 @@ Suppliers pieceRegisters(const RegisterLayout &whole, const RegisterLayout &piec
 
 Suppliers concatRegisters(ArrayRef<RegisterLayout> pieces, const RegisterLayout &whole,
                           unsigned axis) {
+  TILEWRIGHT_EXPECTS(axis < whole.shape.rank());
   constexpr unsigned kNone = ~0U;
   SmallVector<unsigned> suppliers(whole.numRegisters(), kNone);
   Coordinates offsets(whole.shape.rank());

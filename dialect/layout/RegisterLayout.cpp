@@ -1,5 +1,7 @@
 #include "dialect/layout/RegisterLayout.h"
 
+#include "dialect/layout/Precondition.h"
+
 namespace tilewright {
 
 RegisterLayout RegisterLayout::distinct() const {
@@ -18,12 +20,14 @@ Bits RegisterLayout::copyBits() const {
 }
 
 Coordinates RegisterLayout::coordinatesOf(unsigned reg, Bits thread) const {
+  TILEWRIGHT_EXPECTS(reg < numRegisters() && thread < numWarps() * kWarpSize);
   Bits index = image(registers, reg & lowBits(registers.size())) ^ image(threads(), thread);
   return shape.coordinatesOf(index, reg >> registers.size());
 }
 
 std::optional<unsigned> RegisterLayout::registerOf(ArrayRef<int64_t> coordinates,
                                                    Bits thread) const {
+  TILEWRIGHT_EXPECTS(thread < numWarps() * kWarpSize);
   std::optional<Bits> reg =
       Span(registers).labelOf(shape.indexOf(coordinates) ^ image(threads(), thread));
   if (!reg)
@@ -41,6 +45,7 @@ RegisterLayout RegisterLayout::transposed(ArrayRef<int64_t> order) const {
 
 std::optional<SmallVector<unsigned>> matchRegisters(const RegisterLayout &source,
                                                     const RegisterLayout &result, ElementMap map) {
+  TILEWRIGHT_EXPECTS(source.lanes.size() == kLaneBits && result.lanes.size() == kLaneBits);
   if (source.warps.size() != result.warps.size())
     return std::nullopt;
   SmallVector<unsigned> supplier;

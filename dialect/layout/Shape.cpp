@@ -1,5 +1,7 @@
 #include "dialect/layout/Shape.h"
 
+#include "dialect/layout/Precondition.h"
+
 #include "llvm/ADT/STLExtras.h"
 
 namespace tilewright {
@@ -24,6 +26,7 @@ Error Shape::check(ArrayRef<int64_t> extents) {
 }
 
 unsigned Shape::shift(unsigned dim) const {
+  TILEWRIGHT_EXPECTS(dim < rank());
   unsigned below = 0;
   for (unsigned later = dim + 1; later < rank(); ++later)
     below += bits(later);
@@ -44,6 +47,7 @@ unsigned Shape::repeats() const {
 }
 
 Bits Shape::indexOf(ArrayRef<int64_t> coordinates) const {
+  TILEWRIGHT_EXPECTS(coordinates.size() == rank());
   Bits index = 0;
   for (unsigned dim = 0; dim < rank(); ++dim)
     index = index << bits(dim) | (coordinates[dim] & lowBits(bits(dim)));
@@ -51,6 +55,7 @@ Bits Shape::indexOf(ArrayRef<int64_t> coordinates) const {
 }
 
 unsigned Shape::repeatOf(ArrayRef<int64_t> coordinates) const {
+  TILEWRIGHT_EXPECTS(coordinates.size() == rank());
   unsigned repeat = 0;
   for (unsigned dim = 0; dim < rank(); ++dim)
     repeat = repeat * odd(dim) + (coordinates[dim] >> bits(dim));
@@ -58,6 +63,7 @@ unsigned Shape::repeatOf(ArrayRef<int64_t> coordinates) const {
 }
 
 Coordinates Shape::coordinatesOf(Bits index, unsigned repeat) const {
+  TILEWRIGHT_EXPECTS(index <= lowBits(indexBits()) && repeat < repeats());
   Coordinates coordinates(rank());
   for (unsigned dim = rank(); dim-- > 0;) {
     coordinates[dim] = (repeat % odd(dim)) << bits(dim) | (index & lowBits(bits(dim)));
@@ -68,6 +74,7 @@ Coordinates Shape::coordinatesOf(Bits index, unsigned repeat) const {
 }
 
 Coordinates permute(ArrayRef<int64_t> values, ArrayRef<int64_t> order) {
+  TILEWRIGHT_EXPECTS(!llvm::errorToBool(checkOrder(order, values.size())));
   Coordinates result;
   for (int64_t from : order)
     result.push_back(values[from]);
@@ -75,6 +82,7 @@ Coordinates permute(ArrayRef<int64_t> values, ArrayRef<int64_t> order) {
 }
 
 Coordinates invertOrder(ArrayRef<int64_t> order) {
+  TILEWRIGHT_EXPECTS(!llvm::errorToBool(checkOrder(order, order.size())));
   Coordinates inverse(order.size());
   for (auto [to, from] : llvm::enumerate(order))
     inverse[from] = int64_t(to);

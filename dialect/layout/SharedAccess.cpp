@@ -1,11 +1,14 @@
 #include "dialect/layout/SharedAccess.h"
 
+#include "dialect/layout/Precondition.h"
+
 #include "llvm/ADT/STLExtras.h"
 
 namespace tilewright {
 
 ByteLayout::ByteLayout(const RegisterLayout &layout, unsigned elementBytes)
     : registers(unitVectors(twos(elementBytes))) {
+  TILEWRIGHT_EXPECTS(llvm::has_single_bit(elementBytes) && layout.lanes.size() == kLaneBits);
   for (Bits index : layout.registers)
     registers.push_back(index * elementBytes);
   for (Bits index : layout.threads())
@@ -159,10 +162,12 @@ private:
 } // namespace
 
 SharedAccess planAccess(const ByteLayout &addresses, const AccessLimits &limits) {
+  TILEWRIGHT_EXPECTS(addresses.threads.size() >= kLaneBits && limits.widthBits <= 4);
   return AccessPlanner(addresses, limits).best();
 }
 
 AddressMap inBytes(const AddressMap &map, unsigned elementBytes) {
+  TILEWRIGHT_EXPECTS(llvm::has_single_bit(elementBytes));
   AddressMap bytes{map.shape, {}, {}, {}, map.twistBits * elementBytes, map.granule * elementBytes};
   for (Bits column : map.columns)
     bytes.columns.push_back(column * elementBytes);
@@ -187,6 +192,7 @@ static unsigned widestRun(const AddressMap &map) {
 
 SharedAccess planAccess(const RegisterLayout &layout, const AddressMap &map, unsigned elementBytes,
                         bool isStore, bool matrices) {
+  TILEWRIGHT_EXPECTS(layout.shape == map.shape);
   ByteLayout bytes(layout, elementBytes);
   Basis toAddress = join(unitVectors(twos(elementBytes)), map.columns);
   AccessLimits limits{isStore, matrices, widestRun(map), map.twistBits};

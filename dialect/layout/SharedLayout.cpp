@@ -1,5 +1,7 @@
 #include "dialect/layout/SharedLayout.h"
 
+#include "dialect/layout/Precondition.h"
+
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallVectorExtras.h"
 
@@ -16,6 +18,7 @@ int64_t AddressMap::addressOfBits(Bits offset) const {
 }
 
 int64_t AddressMap::addressOfRepeat(unsigned repeat) const {
+  TILEWRIGHT_EXPECTS(repeat < shape.repeats());
   int64_t address = 0;
   for (unsigned dim = shape.rank(); dim-- > 0;) {
     address += repeat % shape.odd(dim) * oddStrides[dim];
@@ -50,6 +53,7 @@ static std::optional<int64_t> evenStride(const AddressMap &map, unsigned dim, un
 }
 
 Expected<AddressMap> AddressMap::slice(ArrayRef<int64_t> extents) const {
+  TILEWRIGHT_EXPECTS(llvm::all_of_zip(extents, shape.extents(), std::less_equal<>()));
   AddressMap view{Shape(extents), {}, strides, oddStrides};
   Bits inherited = 0;
   Basis positionColumns;
@@ -160,6 +164,7 @@ SharedLayout SharedLayout::transposed(ArrayRef<int64_t> order) const {
 }
 
 SharedLayout plainSharedLayout(const Shape &shape, ArrayRef<int64_t> order) {
+  TILEWRIGHT_EXPECTS(!llvm::errorToBool(checkOrder(order, shape.rank())));
   SharedLayout layout{shape, {}};
   for (int64_t dim : order) {
     for (unsigned position = 0; position < shape.bits(dim); ++position)
@@ -184,6 +189,7 @@ bool reshapeKeepsDigits(const Shape &source, const Shape &result) {
 }
 
 Expected<SharedLayout> SharedLayout::reshaped(const Shape &result) const {
+  TILEWRIGHT_EXPECTS(result.elements() == shape.elements());
   SharedLayout plain = plainSharedLayout(result, rowMajorOrder(result.rank()));
   SharedLayout rowMajor = plainSharedLayout(shape, rowMajorOrder(shape.rank()));
   if (*this == rowMajor)

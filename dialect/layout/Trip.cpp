@@ -6,6 +6,8 @@
 // The *lines* count those 128 bytes. Last come registers that both sides have, which make rounds.
 #include "dialect/layout/Conversion.h"
 
+#include "dialect/layout/Precondition.h"
+
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -256,6 +258,9 @@ private:
 
 ConversionPlan planTrip(ByteLayout source, ByteLayout result, unsigned repeats, bool withinWarps,
                         const ConversionLimits &limits) {
+  TILEWRIGHT_EXPECTS(!withinWarps || staysInWarps(source, result));
+  TILEWRIGHT_EXPECTS(!withinWarps ||
+                     limits.budget >= ConversionLimits::kLeastBudget * source.numWarps());
   // A warp's own scratch is addressed relative to the first element that the warp holds.
   for (unsigned i = kLaneBits; withinWarps && i < source.threads.size(); ++i)
     result.threads[i] ^= std::exchange(source.threads[i], 0);

@@ -1,5 +1,7 @@
 #include "dialect/layout/Wgmma.h"
 
+#include "dialect/layout/Precondition.h"
+
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -154,6 +156,7 @@ uint64_t MatrixDescriptor::encode() const {
 
 RegisterLayout wgmmaOperandLayout(const Shape &shape, const RegisterLayout &accumulator,
                                   unsigned elementBytes) {
+  TILEWRIGHT_EXPECTS(shape.extents()[0] == accumulator.shape.extents()[0]);
   Basis threads = fragmentThreads(shape, 4 / elementBytes);
   for (Bits warp : ArrayRef(accumulator.warps).drop_front(2))
     threads.push_back(shape.indexOf({accumulator.shape.coordinatesOf(warp)[0], 0}));
@@ -190,6 +193,7 @@ static std::optional<BufferOperand> chooseWidth(const WgmmaOperands &operands, i
 }
 
 Expected<WgmmaPlan> planWgmma(const WgmmaOperands &operands) {
+  TILEWRIGHT_EXPECTS(operands.aTile.has_value() != operands.aBuffer.has_value());
   const RegisterLayout &accumulator = operands.accumulator;
   unsigned size = operands.elementBytes;
   if (Error error = checkAccumulator(accumulator))
