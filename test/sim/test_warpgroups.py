@@ -57,6 +57,7 @@ def test_faults_in_the_gemm(right, wrong, error, message):
         ("mov.b32 r5, r1; add.f32 r5, r5, r5;", "r5 is read"),
         ("mov.b32 r1, 0;", "r1 is overwritten, while it is the accumulator"),
         ("add.u32 r9, tid, 1;", "r9 is overwritten, while it is an operand"),
+        ("mov.b32 r9, 0;", "r9 is overwritten, while it is an operand"),
         ("mov.b32 r9, tid;", "r9 is overwritten, while it is an operand"),
         ("mov.b32 r9, r8; add.u32 r9, tid, 1;", "r9 is overwritten, while it is an operand"),
         ("bar.sync 0; st.shared.b32 [r12], 0;", "wgmma may still be reading"),
@@ -74,7 +75,7 @@ def test_wait_covers_only_what_was_committed():
 
 
 def test_moves_of_registers_in_flight_are_allowed():
-    moves = "mov.b32 r20, r0; mov.b32 r0, r20; mov.b32 r9, r8;"
+    moves = "mov.b32 r20, r0; mov.b32 r0, r20; mov.b32 r9, r8; mov.b32 r10, 0x3c003c00;"
     out, _ = run(f"{SETUP} {PRODUCT} {COMMIT} {moves} {WAIT} {OUTPUT}")
     assert (out == 16).all()
 

@@ -90,7 +90,8 @@ class Warpgroups:
                 continue
             if (ours := next((part for part in x.by_warpgroup() if self.of(part) is group), None)) is None:
                 continue
-            if op.is_move and not _changes(ours, op, [*operands.keys() & op.writes]):
+            sets_operand = op.opcode.startswith("mov.") and results.keys().isdisjoint(op.writes)
+            if (op.is_move or sets_operand) and not _changes(ours, op, [*operands.keys() & op.writes]):
                 # ptxas turns a move into a new name for the register, so the copy is in flight too.
                 source = next((results[r] for r in op.reads if r in results), None)
                 for register in op.writes:
