@@ -1,10 +1,10 @@
 """Chooses the ptxas to run."""
 
 import functools
-import importlib.util
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,12 +38,10 @@ def driver_loads(release: Release) -> bool:
 
 @functools.cache
 def _installed(for_blackwell: bool) -> Assembler:
-    spec = importlib.util.find_spec("nvidia")  # The namespace of NVIDIA's wheels.
-    folders = (spec and spec.submodule_search_locations) or []
-    wheels = [path for folder in folders for path in sorted(Path(folder).glob("cu[0-9]*/bin/ptxas"))]
+    wheels = [path for site in sys.path for path in sorted(Path(site).glob("nvidia/cu[0-9]*/bin/ptxas"))]
     blackwell = _triton.tool("ptxas-blackwell")
     for path in (*wheels, blackwell):
-        one = _identify(str(path))
+        one = _identify(str(path.absolute()))
         if driver_loads(one.release) and (
             one.release >= FIRST_SOUND or (for_blackwell and path == blackwell)
         ):
