@@ -2,6 +2,7 @@
 #include "passes/Pipeline.h"
 #include "passes/import/Passes.h"
 #include "passes/infer/Passes.h"
+#include "passes/plan/Passes.h"
 #include "passes/ptx/Passes.h"
 #include "passes/target/Passes.h"
 
@@ -34,9 +35,6 @@ namespace tilewright {
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
 #include "passes/nvvm/Passes.h.inc"
-#define GEN_PASS_DECL
-#define GEN_PASS_REGISTRATION
-#include "passes/plan/Passes.h.inc"
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
 #include "passes/rematerialize/Passes.h.inc"

@@ -1,11 +1,9 @@
 #include "dialect/tile/Ops.h"
-
-#include "mlir/Pass/Pass.h"
+#include "passes/plan/Passes.h"
 
 using namespace mlir;
 
 namespace tilewright {
-#define GEN_PASS_DECL_CHECKTILESIZES
 #define GEN_PASS_DEF_CHECKTILESIZES
 #include "passes/plan/Passes.h.inc"
 
