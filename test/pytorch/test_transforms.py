@@ -129,6 +129,8 @@ def test_a_bare_launch_refuses_what_torch_must_see(x):
         launch_double(forward_ad.make_dual(x, x))
     with pytest.raises(ValueError, match=r"torch\.vmap.*custom_op"):
         torch.vmap(launch_double)(x[None])
+    with pytest.raises(ValueError, match=r"no memory of its own.*custom_op"):
+        torch.func.functionalize(launch_double)(x)
     with pytest.raises(ValueError, match=r"torch\.jit\.trace.*custom_op"):
         torch.jit.trace(launch_double, (x,))
 
@@ -173,10 +175,11 @@ def test_an_exported_program_runs_in_another_process(x, w, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["gemm", "epilogue", "mask", "attention"])
-def test_an_exported_program_does_not_lose_a_gradient(x, w, name):
-    out = torch.export.export(Module(CALLS[name][0]), (x.requires_grad_(), w)).module()(x, w)
+@pytest.mark.parametrize("is_foreseen", [False, True])
+def test_an_exported_program_does_not_lose_a_gradient(x, w, name, is_foreseen):
+    program = torch.export.export(Module(CALLS[name][0]), (x.requires_grad_(is_foreseen), w)).module()
     with pytest.raises(NotImplementedError, match="has no backward"):
-        out.sum().backward()
+        program(x.requires_grad_(), w).sum().backward()
 
 
 def halve(values, *place):

@@ -43,7 +43,8 @@ class GpuTeam(Team):
         return memory.numpy(), memory.data_ptr()
 
     def _view(self, data: Any, dtype: str) -> Any:
-        return data.view(getattr(_torch(), dtype))
+        with _torch().inference_mode(False):  # There, a view of another dtype is an inference tensor too.
+            return data.view(getattr(_torch(), dtype))
 
     def _address(self, array: Any) -> int:
         return int(array.data_ptr())

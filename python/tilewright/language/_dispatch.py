@@ -47,7 +47,7 @@ class _Flattener:
                 value.dtype,
                 value.shape,
                 value.stride(),
-                address % WIDEST,
+                address % WIDEST if address else None,  # Fake tensors have no address.
                 value.get_device(),
                 value.is_neg(),
             )
@@ -87,8 +87,8 @@ def _steps(a: str, i: int, annotation: Annotation) -> list[str]:
     return [
         f"if (_tw_t := _tw_type({a})) is _tw_Tensor:",
         f"    _tw_v{i} = (_tw_p := {a}.data_ptr(),)",
-        f"    _tw_k{i} = {a}.dtype, {a}.shape, {a}.stride(), _tw_p & {WIDEST - 1}, {a}.get_device(), "
-        f"{a}.is_neg()",
+        f"    _tw_k{i} = {a}.dtype, {a}.shape, {a}.stride(), "
+        f"_tw_p & {WIDEST - 1} if _tw_p else None, {a}.get_device(), {a}.is_neg()",
         f"elif _tw_t is _tw_int and {-_INT32} <= {a} < {_INT32}:",
         f"    _tw_v{i} = ({a},); _tw_k{i} = not {a} % {WIDEST}",
         f"elif _tw_t is _tw_float: _tw_v{i} = ({a},); _tw_k{i} = _tw_t",

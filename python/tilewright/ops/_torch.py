@@ -13,6 +13,11 @@ from tilewright.ops import _arrays, _attention, _gemm
 from tilewright.ops._torch_library import define, functional, refuse_backward
 from tilewright.ops._torch_recipes import Parts, assemble, fixed
 
+_LOST_GRADIENT = (
+    "tw.ops.gemm has no backward, so a tensor that it writes through out= or ep.store would lose its "
+    "gradient. Call it under torch.no_grad() or on detached tensors"
+)
+
 
 def autocast(tensor: Any) -> Any:
     """An operand of a product, in the type that `torch.autocast` asks for."""
@@ -53,10 +58,7 @@ def gemm(
     outputs = [x for x in (out, *parts.writes) if x is not None and x.is_floating_point()]
     needy = [x for x in (a, b, *parts.reads, *outputs) if x.requires_grad and torch.is_grad_enabled()]
     if outputs and needy:
-        raise NotImplementedError(
-            "tw.ops.gemm has no backward, so a tensor that it writes through out= or ep.store would lose "
-            "its gradient. Call it under torch.no_grad() or on detached tensors"
-        )
+        raise NotImplementedError(_LOST_GRADIENT)
     if out is None:
         out = _blank_product(a, b, out_dtype, needy) if needy else _new_product(a, b, out_dtype)
     _gemm_into(out, a, b, out_dtype, recipe, parts.reads, parts.writes, parts.floats, parts.integers)
@@ -138,7 +140,13 @@ def _write_product(
     _gemm.gemm(a, b, out=out, out_dtype=out_dtype, **_options(recipe, reads, writes, floats, integers))
 
 
-_gemm_into = define("tilewright::gemm_into", _write_product, ("out", "writes"))
+def _check_gradients(out: Tensor, *others: Any) -> None:
+    """An exported or traced program may meet gradients that `gemm` did not see when it was recorded."""
+    if torch.is_grad_enabled() and not out.requires_grad and torch._C._any_requires_grad(*others):
+        raise NotImplementedError(_LOST_GRADIENT)
+
+
+_gemm_into = define("tilewright::gemm_into", _write_product, ("out", "writes"), _check_gradients)
 
 
 @_gemm_into.register_vmap

@@ -12,8 +12,16 @@ from tilewright.runtime._modes import rehearsing
 from tilewright.runtime._tensors import has_tangent
 
 
-def define(name: str, function: Callable[..., Any], mutates_args: Sequence[str] = ()) -> Any:
-    """`torch.library.custom_op`, but the op refuses the forward-mode tangents that torch's would drop."""
+def define(
+    name: str,
+    function: Callable[..., Any],
+    mutates_args: Sequence[str] = (),
+    check: Callable[..., None] | None = None,
+) -> Any:
+    """`torch.library.custom_op`, but the op refuses the forward-mode tangents that torch's would drop.
+
+    `check` sees each call's arguments where autograd does.
+    """
     op = torch.library.custom_op(name, function, mutates_args=mutates_args)
     usual = make_autograd_impl(op._opoverload, op)
 
@@ -25,6 +33,8 @@ def define(name: str, function: Callable[..., Any], mutates_args: Sequence[str] 
                 f"{name} has no forward-mode derivative. Detach its inputs, or call it from a "
                 "torch.autograd.Function that has a jvp"
             )
+        if check is not None:
+            check(*args, **keywords)
         return usual(keys, *args, **keywords)
 
     for key in ("AutogradCPU", "AutogradCUDA"):
