@@ -100,19 +100,20 @@ def _address_steps(parameter: Parameter, argument: Argument, a: str) -> list[str
     """Replaces the value `a` by its address and unpacks its extents, or raises ValueError."""
     dtype = f" and {a}.dtype in {a}_dtypes" if argument.element else f" and not {a}.is_conj()"
     place = f"{a}.is_cuda and {a}.get_device() == device"
-    steps = [f"if isinstance({a}, Tensor){dtype} and {place} and not {a}.is_neg():"]
+    is_plain = f"not {a}.is_neg() and ({a}_address := {a}.data_ptr())"  # Fake tensors have no address.
+    steps = [f"if isinstance({a}, Tensor){dtype} and {place} and {is_plain}:"]
     if parameter.shape is not None and parameter.strides is not None:
         extents = (*parameter.shape, *parameter.strides)
         names, rank = [_extent_name(a, i, extent) for i, extent in enumerate(extents)], len(parameter.shape)
         steps.append(f"    [{', '.join(names[:rank])}] = {a}_shape = {a}.shape")
         steps.append(f"    [{', '.join(names[rank:])}] = {a}_strides = {a}.stride()")
-        return [*steps, f"    {a} = {a}.data_ptr()", "else: raise ValueError"]
+        return [*steps, f"    {a} = {a}_address", "else: raise ValueError"]
     if argument.descriptor:
-        steps.append(f"    {a}_shape, {a}_strides, {a} = {a}.shape, {a}.stride(), {a}.data_ptr()")
+        steps.append(f"    {a}_shape, {a}_strides, {a} = {a}.shape, {a}.stride(), {a}_address")
         return [*steps, "else: raise ValueError"]
     return [
         *steps,
-        f"    {a} = {a}.data_ptr()",
+        f"    {a} = {a}_address",
         f"elif {a} is None: {a} = 0",
         f"elif not (type({a}) is int and 0 <= {a} < {2**63} and reachable({a})): raise ValueError",
     ]
