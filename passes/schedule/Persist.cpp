@@ -56,9 +56,15 @@ void wrapInLoop(tile::KernelOp kernel) {
         addDerivedArgument(kernel, b.getI32Type(),
                            b.getDictionaryAttr(b.getNamedAttr("grid", b.getI64IntegerAttr(axis)))));
   Value plane = b.create<arith::MulIOp>(grid[0], grid[1]);
-  Value start = b.create<tile::ProgramIdOp>(tile::Axis::X);
+  // The launch may have any shape. The simulator's is the grid's own, which its messages then name.
+  Value start = b.create<arith::ConstantIntOp>(0, 32), step = b.create<arith::ConstantIntOp>(1, 32);
+  for (tile::Axis axis : {tile::Axis::X, tile::Axis::Y, tile::Axis::Z}) {
+    start = b.createOrFold<arith::AddIOp>(
+        b.createOrFold<arith::MulIOp>(b.create<tile::ProgramIdOp>(axis), step), start);
+    step = b.createOrFold<arith::MulIOp>(b.create<tile::NumProgramsOp>(axis), step);
+  }
   Value end = b.create<arith::MulIOp>(plane, grid[2]);
-  auto loop = b.create<scf::ForOp>(start, end, b.create<tile::NumProgramsOp>(tile::Axis::X));
+  auto loop = b.create<scf::ForOp>(start, end, step);
   loop.getBody()->getOperations().splice(loop.getBody()->begin(), body.getOperations(),
                                          Block::iterator(first), std::prev(body.end()));
   b.setInsertionPointToStart(loop.getBody());

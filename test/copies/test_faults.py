@@ -7,7 +7,7 @@ import pytest
 
 import tilewright as tw
 from support.copies import distinct, row_major
-from tilewright.runtime._kernel import simulator_arguments, simulator_options
+from tilewright.runtime._simulation import prepare_simulation
 
 SHAPE = 8, 32
 
@@ -297,7 +297,8 @@ def test_a_missing_proxy_fence():
     kernel = overwrite_what_a_store_reads.compile(x, out, False)
 
     def run(ptx):
-        tw.sim.run(ptx, 1, simulator_arguments(kernel, (x, out, False)), **simulator_options(kernel))
+        _, arguments, options = prepare_simulation(kernel, (1, 1, 1), (x, out, False))
+        tw.sim.run(ptx, 1, arguments, **options)
 
     with pytest.raises(tw.sim.RaceError, match=r"fence\.proxy\.async"):
         run(kernel.asm["ptx"].replace("fence.proxy.async.shared::cta;", ""))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.runtime._kernel import simulator_arguments, simulator_options
+from tilewright.runtime._simulation import prepare_simulation
 
 
 @tw.kernel
@@ -51,7 +51,8 @@ def test_a_deleted_instruction_is_reported(kernel, shape, last, error, words):
     compiled = kernel.compile(x, out)
 
     def run(ptx):
-        tw.sim.run(ptx, 1, simulator_arguments(compiled, (x, out)), **simulator_options(compiled))
+        _, arguments, options = prepare_simulation(compiled, (1, 1, 1), (x, out))
+        tw.sim.run(ptx, 1, arguments, **options)
 
     run(ptx := compiled.asm["ptx"])
     np.testing.assert_array_equal(out, x)

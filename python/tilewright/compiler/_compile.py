@@ -24,6 +24,9 @@ def compile(
     shared_budget: int | None = None,
     passes: Sequence[Pass] = (),
     assemble: bool = True,
+    schedule: bool = True,
+    num_stages: int | None = None,
+    fp8_wgmma: bool = False,
 ) -> Kernel:
     """Compiles one kernel. Several threads may do so at once.
 
@@ -36,6 +39,8 @@ def compile(
             that changes a module in place, or a pipeline as `tilewright-opt --pass-pipeline` spells it
             inside `builtin.module(...)`.
         assemble: False puts ptxas off until a launch or `asm["cubin"]` needs it. Simulating never does.
+        schedule, num_stages, fp8_wgmma: The scheduler's options, as for `tw.kernel`. Unless they are given,
+            the kernel's attributes decide.
 
     Raises:
         CompileError: The message gives the place, the cause and the remedy.
@@ -46,7 +51,11 @@ def compile(
     text = read_source(source)
     module = parse(text)
     sources = {text.name: text.text}
-    kernel = Kernel(*lower(module, target, shared_budget=shared_budget, passes=passes, sources=sources))
+    options = pipeline_options(target, shared_budget)
+    if _run_passes(module, passes, sources):
+        text = Source(text.name, module.operation.get_asm(enable_debug_info=True))
+    kernel = Kernel(*lower(module, options + _schedule_options(schedule, num_stages, fp8_wgmma), sources))
+    kernel._compile_unscheduled = lambda: lower_unscheduled(text, options, sources)
     kernel._sources = sources
     kernel._warn()
     if assemble:
@@ -72,20 +81,8 @@ def run_pipeline(
     accept(outcome, sources, kept)
 
 
-def lower(
-    module: ir.Module,
-    target: str,
-    *,
-    shared_budget: int | None = None,
-    passes: Sequence[Pass] = (),
-    sources: Mapping[str, str] | None = None,
-) -> tuple[str, dict[str, Any]]:
-    """Consumes a module and returns what `Kernel` is made from: its PTX and its description.
-
-    `sources` has the text of files that locations name, where that may not be on disk.
-    """
-    options = _options(target, shared_budget)
-    sources = sources or {}
+def _run_passes(module: ir.Module, passes: Sequence[Pass], sources: Mapping[str, str]) -> bool:
+    """Returns whether there were any."""
     passes = list(passes) if isinstance(passes, Iterable) and not isinstance(passes, str) else passes
     if not isinstance(passes, list) or not all(isinstance(step, str) or callable(step) for step in passes):
         raise TypeError("passes must be a list of functions and pipeline strings")
@@ -95,6 +92,18 @@ def lower(
         else:
             with module.context, ir.Location.unknown():
                 step(module)
+    return bool(passes)
+
+
+def lower_unscheduled(source: Source, options: str, sources: Mapping[str, str]) -> tuple[str, dict[str, Any]]:
+    return lower(parse(source), f"{options} schedule=false", sources)
+
+
+def lower(module: ir.Module, options: str, sources: Mapping[str, str]) -> tuple[str, dict[str, Any]]:
+    """Consumes a module and returns what `Kernel` is made from: its PTX and its description.
+
+    `sources` has the text of files that locations name, where that may not be on disk.
+    """
     warnings: list[str] = []  # They stay with the kernel, so that a cached one gives them too.
     run_pipeline(module, f"tile-to-ptx{{{options}}}", sources, warnings)
     attributes = module.operation.attributes
@@ -102,7 +111,13 @@ def lower(
     return ptx.decode(errors="replace"), {**json.loads(info), "warnings": warnings}
 
 
-def _options(target: str, shared_budget: int | None) -> str:
+def _schedule_options(schedule: bool, num_stages: int | None, fp8_wgmma: bool) -> str:
+    if num_stages is not None and not 1 <= operator.index(num_stages) < 2**31:
+        raise ValueError(f"num_stages is {num_stages}; choose 1 or more, or None for what fits")
+    return f" schedule={bool(schedule):d} num-stages={num_stages or 0:d} fp8-wgmma={bool(fp8_wgmma):d}"
+
+
+def pipeline_options(target: str, shared_budget: int | None) -> str:
     if target not in TARGETS:
         hint = f"; did you mean '{target}a'?" if f"{target}a" in TARGETS else ""
         raise CompileError(f"error: unknown target {target!r}: choose from {', '.join(TARGETS)}{hint}")

@@ -9,7 +9,7 @@ from tilewright.distributed._team import Allocation, Arguments, Team, count, nan
 from tilewright.language import KernelFunction
 from tilewright.language._kernel import _USUAL_TARGET, Grid
 from tilewright.runtime._arrays import host_array, numpy_dtype
-from tilewright.runtime._kernel import simulator_arguments, simulator_options
+from tilewright.runtime._simulation import prepare_simulation
 from tilewright.sim._arguments import aligned
 
 
@@ -90,10 +90,10 @@ class SimulatedTeam(Team):
         for rank, (args, keywords) in enumerate(arguments):
             launch = kernel._launch(args, keywords, host_array)
             compiled = launch.variant(_USUAL_TARGET).kernel
-            values = simulator_arguments(compiled, tuple(launch.inputs))
-            options = simulator_options(compiled)
+            blocks = launch.grid(grid)
+            ptx, values, options = prepare_simulation(compiled, blocks, launch.inputs)
             options["start_ns"] = starts.get(rank, 0)
-            ranks.append(sim.Rank(compiled.asm["ptx"], launch.grid(grid), values, **options))
+            ranks.append(sim.Rank(ptx, blocks, values, **options))
         time, self._abort_time = self._abort_time, None
         try:
             return sim.run_ranks(ranks, host=[] if time is None else [(time, self.abort)], seed=self.seed)

@@ -11,8 +11,9 @@ from typing import Any
 
 from tilewright._errors import CompileError, Diagnostic, render
 from tilewright._mlir import ir
-from tilewright.compiler._compile import lower
+from tilewright.compiler._compile import lower, lower_unscheduled, pipeline_options
 from tilewright.compiler._context import thread_context
+from tilewright.compiler._source import Source
 from tilewright.language import _cache
 from tilewright.language._advice import message
 from tilewright.language._calls import rewrite
@@ -70,6 +71,7 @@ class Traced:
                     problem = _explain(error, trace, (self._file, code.co_firstlineno, 0))
                     raise problem from (error if os.environ.get("TILEWRIGHT_TRACEBACK") else None)
         text = self.module.operation.get_asm(enable_debug_info=True, print_generic_op_form=True)
+        self._source = Source(self._file, text)
         ptxas = _assemblers.choose(target)
         self.key = _cache.key_of(text, target, ptxas, options["shared_budget"], parameters, trace.arguments)
 
@@ -80,16 +82,16 @@ class Traced:
             kernel = Kernel._from_bytes(data or b"")
         except ValueError:
             kernel = self._lower()
+        source, target, budget = self._source, self._trace.target, self._trace.options["shared_budget"]
+        kernel._compile_unscheduled = lambda: lower_unscheduled(source, pipeline_options(target, budget), {})
         kernel._warn()
         return kernel
 
     def _lower(self) -> Kernel:
         trace = self._trace
         sources = _sources([self._file])
-        ptx, info = lower(
-            self.module, trace.target, shared_budget=trace.options["shared_budget"], sources=sources
-        )
-        for entry, more in zip(info["arguments"], trace.arguments, strict=True):
+        ptx, info = lower(self.module, pipeline_options(trace.target, trace.options["shared_budget"]), sources)
+        for entry, more in zip(info["arguments"], trace.arguments, strict=False):  # Derived ones follow.
             entry.update(more)
         kernel = Kernel(ptx, {**info, "parameters": self._parameters})
         remember(self.key, kernel)
@@ -97,7 +99,7 @@ class Traced:
 
 
 def remember(key: str, kernel: Kernel) -> None:
-    _cache.write(f"{key}.kernel", kernel._to_bytes())
+    _cache.write(f"{key}.kernel", kernel._to_bytes(is_whole=False))
 
 
 @contextlib.contextmanager
@@ -118,6 +120,9 @@ def _kernel_op(module: ir.Module, name: str, options: Mapping[str, Any]) -> Any:
         "sym_name": re.sub(r"\W", "_", name, flags=re.ASCII).strip("_") or "kernel",
         "function_type": ir.FunctionType.get([], []),
         "dependent_launch": options["dependent_launch"] or None,
+        "tile.schedule": None if options["schedule"] else ir.BoolAttr.get(False),
+        "tile.num_stages": options["num_stages"],
+        "tile.fp8_wgmma": options["fp8_wgmma"] or None,
         **{key: options[key] for key in ("num_warps", "max_registers", "cluster_size")},
     }
     attributes = {key: attribute(value) for key, value in fields.items() if value is not None}

@@ -11,7 +11,7 @@ from tilewright.language._arithmetic import where
 from tilewright.language._convert import as_constant, cast, describe
 from tilewright.language._expectations import expect
 from tilewright.language._shared import SharedBuffer
-from tilewright.language._tensor import Position, Tensor, _is, _plus, _sequence, _signed
+from tilewright.language._tensor import Position, Tensor, _is, _sequence, _signed
 from tilewright.language._tile import Index, Tile
 from tilewright.language._trace import KernelError, Value, choice, current, op
 from tilewright.runtime._descriptors import UNIT, data_type
@@ -104,13 +104,12 @@ def locate(
         return Located(source, [_coordinate(start) for start in starts])
     _check_view(source, starts, buffer)
     root = source._root
-    axes = (*(axis for axis in range(len(root.shape)) if axis not in source._axes), *source._axes)
-    moved = dict(zip(source._axes, starts, strict=True))
-    coordinates = [_coordinate(_plus(source._origin[axis], moved.get(axis, 0))) for axis in axes]
+    axes, positions = source._in_root(starts)
+    coordinates = [_coordinate(position) for position in positions]
 
     kind = descriptor_type(buffer, len(axes), fill == "nan", as_bits)
     inner = axes[len(axes) - len(buffer.shape) + boxes_of(kind).order[0]]
-    start, size = _plus(source._origin[inner], moved[inner]), buffer.dtype.itemsize
+    start, size = positions[axes.index(inner)], buffer.dtype.itemsize
     if isinstance(start, int) and start * size % UNIT:
         raise KernelError(
             f"this tile of '{root.parameter}' starts at byte {start * size} of a row, but TMA needs a "

@@ -33,6 +33,9 @@ _DEFAULTS: dict[str, Any] = {
     "dependent_launch": False,
     "shared_budget": None,
     "target": None,
+    "schedule": True,
+    "num_stages": None,
+    "fp8_wgmma": False,
 }
 _VISIBLE = ("num_warps", "cluster_size")  # A parameter of such a name is the option. Others hide theirs.
 _USUAL_TARGET = "sm_90a"
@@ -131,7 +134,7 @@ class Launch:
 
 
 def _checked(options: dict[str, Any]) -> dict[str, Any]:
-    for name in ("num_warps", "max_registers", "cluster_size", "shared_budget"):
+    for name in ("num_warps", "max_registers", "cluster_size", "shared_budget", "num_stages"):
         if options[name] is not _DEFAULTS[name]:
             if isinstance(options[name], bool) or not hasattr(options[name], "__index__"):
                 raise TypeError(f"{name} must be an integer, but is {options[name]!r}")
@@ -143,7 +146,9 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
             f"num_warps is {options['num_warps']} and cluster_size is {options['cluster_size']}; a block has "
             "1 to 32 warps, and a cluster at least 1 block"
         )
-    return {**options, "dependent_launch": bool(options["dependent_launch"])}
+    if options["num_stages"] is not None and options["num_stages"] < 1:
+        raise ValueError(f"num_stages is {options['num_stages']}; choose 1 or more, or None for what fits")
+    return {**options, **{name: bool(options[name]) for name in ("dependent_launch", "schedule", "fp8_wgmma")}}
 
 
 class KernelFunction:
@@ -326,6 +331,9 @@ def kernel(
     dependent_launch: bool = False,
     shared_budget: int | None = None,
     target: str | None = None,
+    schedule: bool = True,
+    num_stages: int | None = None,
+    fp8_wgmma: bool = False,
 ) -> Callable[[Callable[..., None]], KernelFunction]: ...
 def kernel(function: Any = None, /, **options: Any) -> Any:
     """Makes a Python function a kernel, which each block of the grid runs; see docs/language.md.
@@ -341,6 +349,9 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
         dependent_launch: Lets the kernel start before the previous one has ended; see `tw.dependency_wait`.
         shared_budget: Caps the shared memory of a block, in bytes.
         target: The architecture. By default that of the GPU, and "sm_90a" in the simulator.
+        schedule: Whether plain loads and products get TMA, wgmma, stages and roles; see docs/scheduling.md.
+        num_stages: The stages that the scheduler gives each loop's loads. By default, what fits.
+        fp8_wgmma: Lets fp8 products use wgmma, whose sums of up to 128 products keep only some 14 bits.
     """
     for name in options.keys() - _DEFAULTS.keys():
         raise TypeError(f"tw.kernel has no option '{name}'; choose from {', '.join(_DEFAULTS)}")

@@ -21,6 +21,7 @@ from tilewright.language._convert import (
 from tilewright.language._dtypes import DType
 from tilewright.language._shapes import along, arange, expand_dims, zeros
 from tilewright.language._state import Snapshot
+from tilewright.language._shared import SharedBuffer
 from tilewright.language._tile import Tile
 from tilewright.language._trace import KernelError, inside, new_scope, op
 
@@ -181,13 +182,13 @@ def argmin(x: Tile, axis: int | None = None, *, keepdims: bool = False) -> Tile:
     return _position_of(x, axis, keepdims, lambda a, b: a < b)
 
 
-def dot(a: Tile, b: Tile, acc: Tile | None = None, *, tf32: bool = False) -> Tile:
-    """The matrix product of MxK and KxN tiles, plus `acc`. A batch dimension may come first.
+def dot(a: Tile | SharedBuffer, b: Tile | SharedBuffer, acc: Tile | None = None, *, tf32: bool = False) -> Tile:
+    """The matrix product of MxK and KxN tiles or buffers, plus `acc`. A batch dimension may come first.
 
     float16, bfloat16, fp8 and 8-bit integers run on tensor cores, and give float32 or int32. float32 and
     float64 use exact multiply-adds, unless `tf32` lets tensor cores drop 13 bits of each float32 operand.
     """
-    a, b = as_tile(a), as_tile(b)
+    a, b = (x._as_operand() if isinstance(x, SharedBuffer) else as_tile(x) for x in (a, b))
     if a.ndim not in (2, 3) or (a.ndim, a.shape[:-2], a.shape[-1]) != (b.ndim, b.shape[:-2], *b.shape[-2:-1]):
         raise KernelError(f"cannot multiply {a} by {b}; the shapes must be [M, K] and [K, N]")
     both_bytes = a.dtype.bits == b.dtype.bits == 8 and a.dtype._is_integer == b.dtype._is_integer

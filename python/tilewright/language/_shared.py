@@ -78,6 +78,11 @@ class SharedBuffer(Value):
         tile = make("tile.shared_load", [self._one()], self.dtype, self.shape)
         return tile if layout is None else pin(tile, layout)
 
+    def _as_operand(self) -> Tile:
+        """The tile for `tw.dot`, which the scheduler need not read into registers."""
+        marks: dict[str, Any] = {"tile.buffer_operand": True}
+        return make("tile.shared_load", [self._one()], self.dtype, self.shape, **marks)
+
     def store(self, value: Operand) -> None:
         """Writes the whole buffer. The value is converted and broadcast to fit."""
         op("tile.shared_store", [conform(value, self.dtype, self.shape), self._one()])

@@ -19,13 +19,14 @@ from tilewright.language._convert import (
     broadcast_to,
     cast,
     describe,
+    make,
     operand,
 )
 from tilewright.language._dtypes import DType
 from tilewright.language._layouts import LayoutLike
 from tilewright.language._shapes import along, arange, as_order, spell_out, swap_last
 from tilewright.language._tile import Index, Operand, Shape, Tile
-from tilewright.language._trace import KernelError
+from tilewright.language._trace import KernelError, segments
 
 type Position = Index | Sequence[Index]
 
@@ -207,7 +208,33 @@ class Tensor:
             stride = self.strides[dim]
             pointers = pointers + (steps if _is(stride, 1) else _wide(steps) * stride)
             mask = _both(mask, self._contains(dim, _plus(scalars[dim], self._for_sums(dim, steps))))
-        return pointers, broadcast_to(mask, extents)
+        inside, is_rectangle = broadcast_to(mask, extents), len(extents) > 1 and not any(picked)
+        return self._promised(pointers, inside, scalars if is_rectangle and self._is_whole else None), inside
+
+    @property
+    def _is_whole(self) -> bool:
+        """Whether the view has the bounds of its root, which are all that TMA can check."""
+        return self._is_sliced is False and all(
+            self.shape[dim] is self._root.shape[axis] and _is(self._first[dim], 0)
+            for dim, axis in enumerate(self._axes)
+        )
+
+    def _in_root(self, starts: Sequence[Index]) -> tuple[tuple[int, ...], list[Index]]:
+        """The root's dimensions, with the view's last and in its order; and a position along them."""
+        axes = (*(axis for axis in range(len(self._origin)) if axis not in self._axes), *self._axes)
+        moved = dict(zip(self._axes, starts, strict=True))
+        return axes, [_plus(self._origin[axis], moved.get(axis, 0)) for axis in axes]
+
+    def _promised(self, pointers: Tile, mask: Tile, corner: Sequence[Index] | None) -> Tile:
+        """Tells the scheduler which array the pointers lie in and, of a rectangle, where it starts."""
+        root = self._root
+        axes, at = self._in_root(corner or [0] * self.ndim)
+        shape, strides = ([as_tile(part[axis]) for axis in axes] for part in (root.shape, root.strides))
+        groups = [[pointers], [mask], [root.pointer], shape, strides, [*map(as_tile, at if corner else ())]]
+        operands = [operand for group in groups for operand in group]
+        return make(
+            "tile.in_array", operands, pointers.dtype, pointers.shape, operandSegmentSizes=segments(*groups)
+        )
 
     def load(
         self,

@@ -141,12 +141,12 @@ class Descriptor(NamedTuple):
                 f"them, up to a multiple of {UNIT}; pad the rows to a multiple of {unit} elements"
             )
 
-    def for_simulator(self, array: np.ndarray[Any, Any]) -> Any:
-        """The `tw.sim.TensorMap` of a numpy array."""
+    def for_simulator(self, array: np.ndarray[Any, Any], view: tuple[Extents, Extents] | None = None) -> Any:
+        """The `tw.sim.TensorMap` of a numpy array, or of another shape and strides from its address."""
         from tilewright import sim
 
-        strides = [stride // self.size for stride in array.strides]
-        geometry = self.geometry(array.ctypes.data, array.shape, strides)
+        shape, strides = view or (array.shape, tuple(stride // self.size for stride in array.strides))
+        geometry = self.geometry(array.ctypes.data, shape, strides)
         return sim.TensorMap(
             self._host_spare(array) if geometry.is_spare else array,
             geometry.box,

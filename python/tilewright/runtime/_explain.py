@@ -115,7 +115,9 @@ def _describe(remark: Remark) -> tuple[str, str]:
     """A heading and a description. Details that have no wording of their own are listed as they are."""
     rest = {key: value for key, value in remark.items() if key not in ("kind", "file", "line")}
     kind, parts, more = remark["kind"], [], []
-    if kind == "conversion":
+    if "decision" in rest:
+        parts.append(str(rest.pop("decision")))
+    elif kind == "conversion":
         parts.append(str(rest.pop("route", "")))
         if "store" in rest and "load" in rest:
             parts.append(f"{rest.pop('store')} then {rest.pop('load')}")

@@ -11,6 +11,7 @@ import numpy as np
 from tilewright.runtime import _driver, _triton
 from tilewright.runtime._arrays import Array, gpu_array
 from tilewright.runtime._checks import Grid, check_values, refuse_keywords
+from tilewright.runtime._derived import ScheduledFunction
 from tilewright.runtime._descriptors import Encoder
 from tilewright.runtime._fast_path import make_fast_path, with_descriptors
 from tilewright.runtime._signature import Argument
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from tilewright.runtime._kernel import Kernel
 
 _CU_POINTER_ATTRIBUTE_DEVICE_POINTER = 3
+_REGISTERS = 65536  # Of a multiprocessor.
+_RESERVED_BYTES = 1024  # Of shared memory, for each block.
 
 
 @functools.cache
@@ -61,13 +64,13 @@ class Launcher:
 
     def __init__(self, kernel: "Kernel") -> None:
         self._kernel = kernel
-        self._functions: dict[int, _triton.Function] = {}
+        self._functions: dict[int, _triton.Function | ScheduledFunction] = {}
         self._fast_paths: dict[int, Callable[..., None]] = {}
         self._encoders: dict[int, dict[int, Encoder]] = {}
         self._loading = threading.Lock()
         self.launch: Callable[..., None] = self._launch_any
 
-    def function(self, device: int) -> _triton.Function:
+    def function(self, device: int) -> _triton.Function | ScheduledFunction:
         """The kernel as loaded on a device. It launches unchecked, and only while that device is current."""
         if device not in self._functions:
             with self._loading, _torch().cuda.device(device):
@@ -161,9 +164,11 @@ class Launcher:
     @functools.cached_property
     def _written(self) -> set[int]:
         """The arguments through which the kernel may write."""
-        return written_arguments(self._kernel._ptx)
+        derived = self._kernel._derived
+        stored = (array.base for d, array in (derived.described if derived else ()) if d.use != "load")
+        return written_arguments(self._kernel._ptx).union(stored)
 
-    def _load(self, device: int) -> _triton.Function:
+    def _load(self, device: int) -> _triton.Function | ScheduledFunction:
         torch, kernel = _torch(), self._kernel
         card = torch.cuda.get_device_properties(device)
         room = getattr(card, "shared_memory_per_block_optin", kernel.shared_bytes)
@@ -173,10 +178,12 @@ class Launcher:
                 f"{kernel.name} needs {kernel.shared_bytes} bytes of shared memory, but the {card.name} "
                 f"gives a block {room}; compile with shared_budget={room}, or use smaller tiles"
             )
-        return _triton.Function(
+        derived = kernel._derived
+        arguments = (*kernel._signature.arguments, *(derived.arguments if derived else ()))
+        function = _triton.Function(
             kernel.name,
             image,
-            [_passing(argument) for argument in kernel._signature.arguments],
+            [_passing(argument) for argument in arguments],
             num_warps=kernel.num_warps,
             cluster_size=kernel.cluster_size,
             shared_bytes=kernel.shared_bytes,
@@ -184,6 +191,22 @@ class Launcher:
             device=device,
             stream=torch._C._cuda_getCurrentRawStream,
         )
+        if derived is None:
+            return function
+        return ScheduledFunction(
+            function,
+            derived,
+            device,
+            card.multi_processor_count * _blocks_that_fit(kernel, room),
+            lambda: kernel._unscheduled._gpu.function(device),
+        )
+
+
+def _blocks_that_fit(kernel: "Kernel", room: int) -> int:
+    """On one multiprocessor, of which a single block may have `room` bytes of shared memory."""
+    by_memory = (room + _RESERVED_BYTES) // (kernel.shared_bytes + _RESERVED_BYTES)
+    by_registers = _REGISTERS // (32 * kernel.num_warps * (kernel.registers + -kernel.registers % 8))
+    return max(min(by_memory, by_registers), 1)
 
 
 def _image(kernel: "Kernel", card: str, capability: int) -> bytes:

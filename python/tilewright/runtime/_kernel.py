@@ -2,18 +2,20 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from tilewright._errors import printable
 from tilewright._files import write_atomically
 from tilewright.runtime import _archive, _modes, _operands, _ptxas
-from tilewright.runtime._arrays import Array, host_array, is_on_gpu
+from tilewright.runtime._arrays import is_on_gpu
 from tilewright.runtime._assemblers import choose, driver_loads
-from tilewright.runtime._checks import Grid, check_grid, check_values, refuse_keywords
-from tilewright.runtime._explain import Explanation, check_remarks, shared_buffers
+from tilewright.runtime._checks import Grid, check_grid, refuse_keywords
+from tilewright.runtime._derived import Derived, split_arguments
+from tilewright.runtime._explain import Explanation, check_remarks
 from tilewright.runtime._gpu import Launcher
 from tilewright.runtime._signature import Signature, require, typed
+from tilewright.runtime._simulation import prepare_simulation
 
 
 class Kernel:
@@ -60,7 +62,13 @@ class Kernel:
                 f"{self.name} has dependent_launch but never waits, so it races with the previous kernel; "
                 "call tw.dependency_wait() before it touches that one's memory, or drop the option"
             )
-        self._signature = Signature(info["arguments"], info.get("parameters"))
+        given, derived = split_arguments(info["arguments"])
+        self._signature = Signature(given, info.get("parameters"))
+        self._derived: Derived | None = None
+        if derived or info.get("disjoint"):
+            self._derived = Derived(derived, info.get("disjoint", ()), self._signature.arguments)
+        # Compiles the kernel with no schedule, for a launch that this one does not suit.
+        self._compile_unscheduled: Callable[[], tuple[str, dict[str, Any]]] | None = None
         self._remarks = check_remarks(info.get("remarks", []))
         self._sources: Mapping[str, str] = {}  # The text of source files, by name, where it is at hand.
         self._gpu = Launcher(self)
@@ -87,7 +95,7 @@ class Kernel:
         inside `tw.simulating`, it simulates wherever it is called.
         """
         if _modes.is_simulating() and not any(map(is_on_gpu, args)):
-            simulator_arguments(self, args)
+            prepare_simulation(self, check_grid(grid, self.cluster_size), args)
             return partial(self.simulate(**_modes.simulation.get() or {})[grid], *args)
         return self._gpu.bind(check_grid(grid, self.cluster_size), args)
 
@@ -144,9 +152,27 @@ class Kernel:
             return self._gpu.launch(grid, *values, **keywords)
         return self.simulate[grid](*values, **keywords)
 
-    def _to_bytes(self) -> bytes:
-        """The contents of a saved file, with a cubin only if there is one already."""
-        return _archive.pack(self._ptx, self._info, self._binary)
+    @cached_property
+    def _unscheduled(self) -> "Kernel":
+        if saved := self._info.get("unscheduled"):
+            return Kernel(saved["ptx"], saved["info"])
+        if self._compile_unscheduled is None:
+            raise ValueError(
+                f"{self.name} was scheduled for arrays that TMA can describe and that do not overlap; pass "
+                "such arrays, or compile the kernel from its unscheduled IR"
+            )
+        ptx, info = self._compile_unscheduled()
+        return Kernel(ptx, {**info, "arguments": split_arguments(self._info["arguments"])[0]})
+
+    def _to_bytes(self, *, is_whole: bool = True) -> bytes:
+        """The contents of a saved file, with a cubin only if there is one already.
+
+        Unless it is whole, whoever loads it must supply `_compile_unscheduled`.
+        """
+        info = self._info
+        if is_whole and self._derived and self._compile_unscheduled:
+            info = {**info, "unscheduled": {"ptx": self._unscheduled._ptx, "info": self._unscheduled._info}}
+        return _archive.pack(self._ptx, info, self._binary)
 
     @classmethod
     def _from_bytes(cls, data: bytes) -> "Kernel":
@@ -228,32 +254,5 @@ class _Simulation:
 
         kernel = self._kernel
         refuse_keywords(kernel.name, kernel._signature, keywords)
-        options = {**simulator_options(kernel), **(_modes.simulation.get() or {}), **self._options}
-        return sim.run(kernel._ptx, grid, simulator_arguments(kernel, values), **options)
-
-
-def simulator_options(kernel: Kernel) -> dict[str, Any]:
-    """What `tw.sim.run` and `tw.sim.Rank` need to know of a kernel, beside its PTX."""
-    return {
-        "num_warps": kernel.num_warps,
-        "shared_bytes": kernel.shared_bytes,
-        "cluster_size": kernel.cluster_size,
-        "names": [argument.name for argument in kernel._signature.arguments],
-        "shared_buffers": shared_buffers(kernel._remarks),
-    }
-
-
-def simulator_arguments(kernel: Kernel, values: tuple[Any, ...]) -> list[Any]:
-    """Checks the caller's values, and returns the arguments that `tw.sim.run` takes."""
-    checked = check_values(kernel.name, kernel._signature, values, host_array)
-    for argument, value in zip(kernel._signature.arguments, checked, strict=True):
-        if argument.type == "ptr" and type(value) is int and value:
-            raise TypeError(
-                f"argument '{argument.name}' of {kernel.name} is a bare address; the simulator checks "
-                "bounds, so pass the array itself"
-            )
-    data = [value.data if isinstance(value, Array) else value for value in checked]
-    return [
-        argument.descriptor.for_simulator(value) if argument.descriptor else value
-        for argument, value in zip(kernel._signature.arguments, data, strict=True)
-    ]
+        ptx, arguments, own = prepare_simulation(kernel, grid, values)
+        return sim.run(ptx, grid, arguments, **{**own, **(_modes.simulation.get() or {}), **self._options})

@@ -71,7 +71,7 @@ class Signature:
     def __init__(
         self, arguments: Sequence[Mapping[str, Any]], parameters: Sequence[Mapping[str, Any]] | None = None
     ) -> None:
-        self.arguments = tuple(_read_argument(entry) for entry in arguments)
+        self.arguments = tuple(read_argument(entry) for entry in arguments)
         if parameters is None:
             parameters = _parameter_for_each(self.arguments)
         unfilled = (i for i, argument in enumerate(self.arguments) if "tensor" not in argument.details)
@@ -134,7 +134,7 @@ def _parameter_for_each(arguments: Sequence[Argument]) -> list[dict[str, Any]]:
     return entries
 
 
-def _read_argument(entry: Mapping[str, Any]) -> Argument:
+def read_argument(entry: Mapping[str, Any]) -> Argument:
     details = dict(entry)
     name = typed(details.pop("name"), str, "an argument's name")
     kind, element = details.pop("type"), details.pop("element", None)

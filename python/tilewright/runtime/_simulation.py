@@ -1,0 +1,54 @@
+"""From a launch of a compiled kernel to what the simulator takes."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from tilewright.runtime._arrays import Array, host_array
+from tilewright.runtime._checks import Grid, check_values
+from tilewright.runtime._explain import shared_buffers
+
+if TYPE_CHECKING:
+    from tilewright.runtime._kernel import Kernel
+
+
+def prepare_simulation(
+    kernel: "Kernel", grid: Grid, values: Sequence[Any]
+) -> tuple[str, list[Any], dict[str, Any]]:
+    """Checks the caller's values. Returns the PTX, the arguments and the options for `tw.sim.run`.
+
+    A persistent kernel gets a block for each of the grid, so that races between those are found.
+    """
+    arguments = kernel._signature.arguments
+    checked = check_values(kernel.name, kernel._signature, values, host_array)
+    for argument, value in zip(arguments, checked, strict=True):
+        if argument.type == "ptr" and type(value) is int and value:
+            raise TypeError(
+                f"argument '{argument.name}' of {kernel.name} is a bare address; the simulator checks "
+                "bounds, so pass the array itself"
+            )
+    data = [value.data if isinstance(value, Array) else value for value in checked]
+    passed = [
+        argument.descriptor.for_simulator(value) if argument.descriptor else value
+        for argument, value in zip(arguments, data, strict=True)
+    ]
+    names = [argument.name for argument in arguments]
+    if derived := kernel._derived:
+        numbers = {i: int(getattr(checked[i], "address", checked[i]) or 0) for i in derived.inputs}
+        try:
+            derived.check(numbers)
+        except ValueError:
+            kernel = kernel._unscheduled
+        else:
+            for descriptor, array in derived.described:
+                passed.append(descriptor.for_simulator(data[array.base], array.resolve(numbers)[1:]))
+                names.append(f"{names[array.base]}.descriptor")
+            passed += grid * derived.is_persistent
+            names += [f"grid.{axis}" for axis in "xyz" * derived.is_persistent]
+    options = {
+        "num_warps": kernel.num_warps,
+        "shared_bytes": kernel.shared_bytes,
+        "cluster_size": kernel.cluster_size,
+        "names": names,
+        "shared_buffers": shared_buffers(kernel._remarks),
+    }
+    return kernel._ptx, passed, options
