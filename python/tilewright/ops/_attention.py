@@ -91,8 +91,8 @@ def launch_arguments(
     section = 1 if diagonal is None else min(heads, 1 << math.ceil(math.log2(max(1.9 * blocks / depth, 1))))
     diagonal = None if diagonal is None else np.int32(diagonal)
     q, k, v = map(_for_tma, (q, k, v))
-    scaling = (None, Factor.of(scale)) if score is None else (scale, None)
-    problem = Problem(q, k, v, out, lse, *scaling, diagonal, np.int32(section), score)
+    factor = Factor.of(scale) if score is None else None
+    problem = Problem(q, k, v, out, lse, scale, factor, diagonal, np.int32(section), score)
     return blocks, problem
 
 

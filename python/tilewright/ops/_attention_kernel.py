@@ -57,8 +57,8 @@ class Problem:
     v: tw.Tensor
     out: tw.Tensor
     lse: tw.Tensor | None
-    scale: float | None  # For the score function.
-    factor: Factor | None  # In its place, if there is no such function.
+    scale: float
+    factor: Factor | None  # The softmax applies it in place of `scale`, unless there is a score function.
     diagonal: Any  # Query i sees the keys up to i + diagonal; None if it sees them all.
     section: Any  # The heads that are worked on together.
     score: Any
