@@ -147,11 +147,11 @@ class MBarriers:
         if not 1 <= count <= _LIMIT:
             raise x.error(SimulationError, f"an mbarrier's count must be from 1 to {_LIMIT}, not {count}")
         if (old := self.live.get(offset)) is not None:
-            first = x.machine.sites[(old.created & SITE) >> SITE_SHIFT].op
+            origin = x.machine.sites[(old.created & SITE) >> SITE_SHIFT].op
             raise x.error(
                 AccessError,
-                f"{old} is initialised again, and has been live since {first}. Let one thread initialise it, "
-                "and end it with `mbarrier.inval` before the next `mbarrier.init`",
+                f"{old} is initialised again, and has been live since {origin}. Let one thread initialise "
+                "it, and end it with `mbarrier.inval` before the next `mbarrier.init`",
             )
         self._overwrite(Touch.by_threads(x, WRITE), offset, count)
         self._block.shared.reserve(offset, True)
