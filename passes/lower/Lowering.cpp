@@ -67,9 +67,17 @@ LogicalResult Lowering::lowerOp(Operation *op) {
 }
 
 LogicalResult Lowering::lowerOps(Block &block) {
-  for (Operation &op : block)
+  auto pack = [&](ValueRange made) {
+    for (Value value : made)
+      if (tile::hasLayout(value.getType()))
+        packForProducts(value, *this);
+  };
+  pack(block.getArguments());
+  for (Operation &op : block) {
     if (!op.hasTrait<OpTrait::IsTerminator>() && failed(lowerOp(&op)))
       return failure();
+    pack(op.getResults());
+  }
   return success();
 }
 

@@ -147,6 +147,10 @@ LogicalResult relabel(Operation *op, Lowering &b, ElementMap map);
 /// The rule for the ops of arith and math.
 LogicalResult lowerArithmetic(Operation *op, Lowering &b);
 
+/// The words in which wgmma reads `tile` as its A; none if no product does. They are made where the
+/// tile is, because a loop that packed them again would write the registers of a product in flight.
+SmallVector<Value> packForProducts(Value tile, Lowering &b);
+
 } // namespace tilewright::lower
 
 #endif

@@ -35,6 +35,19 @@ static Elements pickRegisters(const Elements &elements, ArrayRef<unsigned> regis
   return picked;
 }
 
+SmallVector<Value> packForProducts(Value tile, Lowering &b) {
+  llvm::SetVector<Value, SmallVector<Value>> words;
+  for (Operation *user : tile.getUsers()) {
+    auto product = dyn_cast<hopper::WgmmaOp>(user);
+    if (!product || product.getA() != tile || !tile::hasLayout(product.getType()))
+      continue;
+    if (std::optional<WgmmaPlan> plan = llvm::expectedToOptional(product.plan()))
+      for (const WgmmaInstruction &instruction : plan->instructions)
+        words.set_union(wordsOf(b, pickRegisters(b.elements(tile), instruction.a), tile.getType()));
+  }
+  return words.takeVector();
+}
+
 /// The low word of the descriptor of the warpgroup's first block. Every term is the same in all
 /// lanes, so ptxas keeps it in uniform registers.
 static Value descriptorWord(Lowering &b, Value view, const MatrixDescriptor &descriptor) {
@@ -186,7 +199,10 @@ static LogicalResult lowerWgmmaWait(hopper::WgmmaWaitOp op, Lowering &b) {
   Ptx code{llvm::formatv("wgmma.wait_group.sync.aligned {0};", op.getPending())};
   SmallVector<size_t> counts;
   for (auto [value, result] : llvm::zip(op.getValues(), op.getResults())) {
-    SmallVector<Value> words = fragmentWords(b, b.elements(value), value.getType());
+    SmallVector<Value> words =
+        result.use_empty() ? packForProducts(value, b) : SmallVector<Value>();
+    if (words.empty())
+      words = fragmentWords(b, b.elements(value), value.getType());
     llvm::append_range(result.use_empty() ? code.operands : code.initial, words);
     counts.push_back(words.size());
   }

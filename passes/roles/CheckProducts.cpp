@@ -84,7 +84,8 @@ public:
         names.insert(other);
       Operation *op = name.getDefiningOp();
       op = op ? op : name.getParentBlock()->getParentOp();
-      if (onlyRenames(op))
+      // Whatever makes `tile` itself may have to pack it into words.
+      if (onlyRenames(op) && (name != tile || isa<arith::ConstantOp>(op)))
         continue;
       writers.insert(op);
       if (isa<scf::SCFDialect>(op->getDialect()))

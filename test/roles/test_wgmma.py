@@ -271,3 +271,19 @@ def test_the_next_tile_is_made_while_a_product_reads_the_last(device, form):
     out = np.zeros((64, 128), np.float32)
     device.run(products, 1, np.ones((64, 256), np.float16), np.ones((64, 128), np.float16), out)
     np.testing.assert_array_equal(out, 64 * (1 + 2 + 3 + 4))
+
+
+def test_a_tile_that_a_loop_does_not_change_is_packed_once(device):
+    @tw.kernel
+    def products(a, b, out, steps):
+        right = staged(b, (32, 64), 128)
+        left, total = a.load((0, 21), (64, 32)), tw.zeros((64, 64), tw.float32)
+        for _ in range(steps):
+            total = tw.wgmma(left, right, total)
+        out.store((0, 0), tw.wgmma_wait(total))
+        out.store((64, 0), left)
+
+    a, b = small_integers((64, 75), np.float16, 1), small_integers((32, 64), np.float16, 2)
+    out = np.zeros((128, 64), np.float32)
+    device.run(products, 1, a, b, out, 3)
+    np.testing.assert_array_equal(out[:64], 3 * (a[:, 21:53].astype(np.float32) @ b))
