@@ -3,6 +3,7 @@
     python tools/fuzz.py {layout,ir,ptx,saved} [--minutes 10] [--first-seed 0] [--out build/fuzz]
 
 Minutes count the processor's time. One input of each kind of fault is saved, and the status is then 1.
+Run it with build/checked/bin/python to find also the faults that the ordinary build survives.
 """
 
 import argparse
@@ -41,9 +42,11 @@ DATA = ROOT / "test" / "data"
 HANG_SECONDS, MOST_MEMORY = 20, 4 << 30
 
 NUMBERS = [*range(-1, 6), 7, 8, 16, 24, 31, 32, 33, 64, 96, 128, 256, 4096, 65536, 2**31, 2**32, 2**63 - 1]
-TYPES = [*(f"i{bits}" for bits in (1, 3, 8, 16, 32, 64, 128)), "ui8", "index"]
+NUMBERS += [2**24, 2**31 - 1, -(2**31), -(2**63)]
+TYPES = [*(f"i{bits}" for bits in (0, 1, 3, 8, 16, 32, 64, 128)), "ui8", "index"]
 TYPES += ["f8E5M2", "f16", "bf16", "f32", "f64", "f80"]
 TOKEN = re.compile(r"bf16|[fi]\d+\b|(?<=\d)x|-?\d+|[%#!@$]?[A-Za-z_][\w.:]*\w|%\w+|\s+|.", re.DOTALL)
+WHOLE_TYPE = re.compile(r"(?:tensor|![\w.]+)<(?:[^<>]|<(?:[^<>]|<[^<>]*>)*>)*>|![\w.]+|(?<=: )[if]\d+")
 
 
 def kind_of(token: str) -> str:
@@ -61,6 +64,10 @@ def mutate(rng: random.Random, text: str, other: str) -> str:
         for _ in range(rng.randrange(3)):
             lines.insert(rng.randint(0, len(lines)), line)
         return "\n".join(lines)
+    if roll < 0.35 and (types := WHOLE_TYPE.findall(text)):
+        # A value's definition and uses must change together, or the parser refuses them.
+        old, new = rng.choice(types), rng.choice(types + WHOLE_TYPE.findall(other))
+        return WHOLE_TYPE.sub(lambda found: new if found[0] == old else found[0], text)
     tokens = TOKEN.findall(text)
     places = [i for i, token in enumerate(tokens) if token[-1].isalnum() or roll > 0.9]
     if not places:
@@ -237,7 +244,9 @@ def keep(folder: Path, kind: str, text: str, details: str) -> None:
 
 def work(reader: Reader, samples: list[str], seed: Any, seconds: float, folder: Path) -> None:
     """Runs in a process of its own, which a crash or a hang ends. `seed` then says what did it."""
-    resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY, MOST_MEMORY))
+    # The limit is on growth, because AddressSanitizer starts by mapping terabytes.
+    mapped = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_DATA, (mapped + MOST_MEMORY, mapped + MOST_MEMORY))
     while time.process_time() < seconds:
         seed.value += 1
         text = make_input(samples, seed.value)

@@ -44,7 +44,7 @@ static LogicalResult verifyArgument(KernelOp kernel, unsigned index) {
   }
   if (Attribute divisibility = kernel.getArgAttr(index, KernelOp::kDivisibility)) {
     auto given = dyn_cast<IntegerAttr>(divisibility);
-    if (!given || !given.getValue().isPowerOf2() || given.getValue().getActiveBits() > 31)
+    if (!given || given.getValue().popcount() != 1 || given.getValue().getActiveBits() > 31)
       return emitError() << "the divisibility " << divisibility
                          << " must be a power of two up to 2^30";
   }

@@ -74,7 +74,7 @@ private:
 
   static std::optional<int64_t> integerIn(Attribute value) {
     auto integer = dyn_cast_if_present<IntegerAttr>(value);
-    if (!integer || isa<BoolAttr>(value))
+    if (!integer || isa<BoolAttr>(value) || integer.getType().isInteger(0))
       return std::nullopt;
     return integer.getValue().trySExtValue();
   }

@@ -58,7 +58,8 @@ LogicalResult readSetting(ModuleOp module, NamedAttribute attribute, Settings &s
            << "the module has " << attribute.getName() << " = " << attribute.getValue();
   };
   auto integer = dyn_cast<IntegerAttr>(attribute.getValue());
-  int64_t value = integer ? integer.getValue().trySExtValue().value_or(0) : 0;
+  bool hasBits = integer && !integer.getType().isInteger(0);
+  int64_t value = hasBits ? integer.getValue().trySExtValue().value_or(0) : 0;
   if (name == "num-warps") {
     if (value < 1 || value > kMaxWarps || !llvm::has_single_bit(uint64_t(value)))
       return refuse() << "; use 1, 2, 4, 8, 16 or 32 warps";

@@ -44,6 +44,8 @@ Type Importer::importBuffer(MemDescType type, Location loc) {
   int64_t slots = 0;
   if (!shape.empty() && (arrays.contains(type) || rankOf(type.getLayout()) == shape.size() - 1)) {
     slots = shape.front();
+    if (!slots)
+      return mlir::emitError(loc) << type << " holds no buffer; give it at least 1", Type();
     if (shape.size() == 1) // A slot of a plain list holds one element.
       shape.front() = 1;
     else

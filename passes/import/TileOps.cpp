@@ -159,6 +159,9 @@ LogicalResult importPoison(Importer &b, Operation *op) {
   Type type = b.typeOf(op->getResult(0));
   if (isa<tile::SharedType>(type))
     return b.replaceWith<tile::SharedAllocOp>(op, type);
+  if (isa<TensorDescType>(op->getResult(0).getType()))
+    return op->emitOpError() << "cannot stand for a tensor descriptor; use one of the kernel's "
+                                "arguments in its place";
   bool pointers = isa<LLVM::LLVMPointerType>(getElementTypeOrSelf(type));
   Value zero = b.create<arith::ConstantOp>(
       b.getZeroAttr(pointers ? tile::withElement(type, b.getI64Type()) : type));
