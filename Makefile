@@ -6,12 +6,17 @@ PIP := $(PYTHON) -m pip --quiet --disable-pip-version-check
 export PIP_ROOT_USER_ACTION := ignore
 CMAKE_FLAGS := -G Ninja --log-level=WARNING --toolchain "$(CURDIR)/cmake/Environment.cmake"
 JOBS ?= $(shell nproc)
-CXX_SOURCES = $(shell find dialect passes python examples -name '*.cpp' -o -name '*.h')
+CXX_SOURCES = $(shell find dialect passes python examples test/checked -name '*.cpp' -o -name '*.h')
 
 # The launcher is tested with the environment's Triton and with this one.
 NEWEST_TRITON := 3.9.0
 
-.PHONY: demo build test lint lit pytest downstream wheel wheel-test format clean
+# `make checked-test` runs SAMPLE tests from each file in these folders. SEED chooses which.
+CHECKED_TESTS := $(addprefix test/,compiler compute copies infer language roles triton)
+SAMPLE := 4
+SEED := 0
+
+.PHONY: demo build test lint lit pytest checked checked-test downstream wheel wheel-test format clean
 
 demo: build  ## Compiles a layout conversion and runs it: on the GPU if there is one, else simulated.
 	$(PYTHON) examples/demo/demo.py
@@ -20,7 +25,7 @@ build: .conda/.project build/build.ninja  ## Puts python, tilewright and tilewri
 	.conda/bin/cmake --build build --parallel $(JOBS)
 	ln -sf ../../build/bin/tilewright-opt .conda/bin/
 
-test: lit pytest downstream wheel-test lint  ## Runs every test and linter. Tests that need a GPU run if there is one.
+test: lit pytest checked-test downstream wheel-test lint  ## Runs every test and linter. Tests that need a GPU run if there is one.
 
 lit: build
 	.conda/bin/lit --succinct --verbose test
@@ -28,6 +33,15 @@ lit: build
 pytest: build build/triton-$(NEWEST_TRITON)
 	TILEWRIGHT_OTHER_TRITONS=build/triton-$(NEWEST_TRITON) OMP_NUM_THREADS=1 \
 		$(PYTHON) -m pytest --quiet --numprocesses=$(JOBS) --maxprocesses=8
+
+checked: build build/checked/build.ninja  ## Builds the C++ again, with sanitizers and assertions.
+	.conda/bin/cmake --build build/checked --parallel $(JOBS)
+
+checked-test: checked  ## Runs the IR tests and a sample of the compiler's tests on that build.
+	build/checked/bin/python -m pytest --quiet test/checked/check_faults.py
+	build/checked/bin/python .conda/bin/lit --succinct --verbose test
+	OMP_NUM_THREADS=1 build/checked/bin/python -m pytest --quiet --numprocesses=$(JOBS) --maxprocesses=8 \
+		--capture=sys -m "not gpu" -p checked.sample --sample=$(SAMPLE) --sample-seed=$(SEED) $(CHECKED_TESTS)
 
 downstream: build  ## Installs the CMake package, and builds and tests another project on it.
 	.conda/bin/cmake --install build --prefix build/install >/dev/null
@@ -72,6 +86,9 @@ clean:  ## Removes what was built, and keeps .conda.
 
 build/build.ninja: .conda/.packages
 	.conda/bin/cmake -S . -B build $(CMAKE_FLAGS)
+
+build/checked/build.ninja: .conda/.packages
+	.conda/bin/cmake -S . -B build/checked $(CMAKE_FLAGS) -DTILEWRIGHT_CHECKED=ON
 
 build/triton-%: | .conda/.packages
 	$(PIP) install --no-deps --no-compile --upgrade --target $@.part triton==$*

@@ -14,6 +14,12 @@ file(GLOB mlir_archives ${LLVM_LIBRARY_DIR}/libMLIR*.a)
 set(bindings_mlir ${MLIR_PYTHON_CAPI} LLVM -Wl,--start-group ${mlir_archives} -Wl,--end-group)
 target_link_libraries(_native PRIVATE TilewrightObjects ${bindings_mlir})
 
+# The checked extension stays in its build folder, and uses the ordinary build's op builders.
+if(TILEWRIGHT_CHECKED)
+  set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/site)
+  return()
+endif()
+
 file(GLOB op_lists CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
      ${PROJECT_SOURCE_DIR}/dialect/tile/Ops.td ${PROJECT_SOURCE_DIR}/dialect/hopper/Ops.td)
 foreach(op_list ${op_lists})

@@ -1,0 +1,29 @@
+// tilewright-faults: misuses the algebra in the way named, for the checked build to catch.
+#include "dialect/layout/Conversion.h"
+#include "dialect/layout/NamedLayouts.h"
+
+#include <vector>
+
+using namespace tilewright;
+
+static RegisterLayout row(int64_t extent) {
+  return blockedLayout(Shape({extent}), {1}, {kWarpSize}, {1}, {0});
+}
+
+int main(int argc, char **argv) {
+  llvm::StringRef fault = argc > 1 ? argv[1] : "";
+  std::vector<Bits> columns{1, 2};
+  ArrayRef<Bits> view(columns);
+  if (fault == "freed") {
+    columns = std::vector<Bits>();
+    kernel(view);
+  } else if (fault == "shift") {
+    Shape({int64_t(1) << 40}).indexOf({0});
+  } else if (fault == "optional") {
+    return *Span(columns).labelOf(4);
+  } else if (fault == "index") {
+    compose(columns, {4});
+  } else {
+    planConversion(row(32), row(fault == "precondition" ? 64 : 32), 4);
+  }
+}
