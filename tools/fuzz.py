@@ -33,7 +33,7 @@ from unittest import mock
 import numpy as np
 
 import tilewright as tw
-from tilewright.language._build import Traced
+from tilewright.language._jit.build import Traced
 from tilewright.runtime._arrays import numpy_dtype
 from tilewright.runtime._elements import ELEMENTS
 

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.language import _autotune, _dispatch, _kernel
+from tilewright.language._jit import autotune as _autotune
+from tilewright.language._jit import dispatch as _dispatch
+from tilewright.language._jit import kernel as _kernel
 from tilewright.runtime._arrays import Array, host_array
 from tilewright.runtime._checks import check_values
 

@@ -82,7 +82,7 @@ def test_the_cache_keeps_each_choice_apart(sound, monkeypatch):
 
     for path in (sound.path, OLD):
         monkeypatch.setenv("TRITON_PTXAS_PATH", path)
-        launch = tw.kernel(fill)._launch((np.zeros(1, np.int32),), {}, tw.language._kernel.any_array)
+        launch = tw.kernel(fill)._launch((np.zeros(1, np.int32),), {}, tw.language._jit.kernel.any_array)
         release = launch.variant("sm_90a").assembled()._binary.release
         assert release == _assemblers._identify(path).release
 

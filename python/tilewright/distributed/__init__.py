@@ -8,7 +8,7 @@ from tilewright.distributed._gpu import LocalTeam, TorchTeam
 from tilewright.distributed._memory import Failure, TeamError
 from tilewright.distributed._simulated import SimulatedTeam
 from tilewright.distributed._team import PerRank, Symmetric, Team
-from tilewright.language._team import Barrier, Member, Peers
+from tilewright.language._collective.team import Barrier, Member, Peers
 
 __all__ = [
     "Barrier",

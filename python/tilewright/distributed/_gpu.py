@@ -7,7 +7,7 @@ from typing import Any
 from tilewright.distributed._memory import Numbers
 from tilewright.distributed._team import Allocation, Arguments, Team, count
 from tilewright.language import KernelFunction
-from tilewright.language._kernel import Grid
+from tilewright.language._jit.kernel import Grid
 from tilewright.runtime._gpu import _torch
 
 _MOST_LOCAL_RANKS = 8  # CUDA has this many queues by default. More streams would wait for each other.

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.language._team import Barrier
+from tilewright.language._collective.team import Barrier
 
 type Numbers = np.ndarray[Any, Any]
 

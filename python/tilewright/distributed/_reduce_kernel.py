@@ -9,8 +9,8 @@ import math
 import operator
 
 import tilewright as tw
-from tilewright.language._team import Barrier, Member
-from tilewright.language._tile import Index
+from tilewright.language._collective.team import Barrier, Member
+from tilewright.language._tiles.tile import Index
 
 WARPS = 16
 TILE_BYTES = WARPS * 32 * 16  # One widest access for each thread.

@@ -7,7 +7,7 @@ from tilewright import sim
 from tilewright.distributed._memory import Numbers
 from tilewright.distributed._team import Allocation, Arguments, Team, count, nanoseconds
 from tilewright.language import KernelFunction
-from tilewright.language._kernel import _USUAL_TARGET, Grid
+from tilewright.language._jit.kernel import _USUAL_TARGET, Grid
 from tilewright.runtime._arrays import host_array, numpy_dtype
 from tilewright.runtime._kernel import simulator_arguments, simulator_options
 from tilewright.sim._arguments import aligned

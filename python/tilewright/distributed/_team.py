@@ -11,9 +11,9 @@ import numpy as np
 
 from tilewright.distributed._memory import Failure, Mailbox, Numbers, TeamError, fresh_signals, signal_bytes
 from tilewright.language import DType, KernelFunction
-from tilewright.language._dtypes import BY_NAME
-from tilewright.language._kernel import Grid
-from tilewright.language._team import LONGEST_TIMEOUT, Member, Peers
+from tilewright.language._collective.team import LONGEST_TIMEOUT, Member, Peers
+from tilewright.language._core.dtypes import BY_NAME
+from tilewright.language._jit.kernel import Grid
 from tilewright.runtime._arrays import numpy_dtype
 
 _MOST_RANKS, _MOST_BARRIERS = 256, 2**16

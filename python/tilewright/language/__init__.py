@@ -1,12 +1,7 @@
 """The kernel language. Its names are used as `tw.NAME`; docs/language.md describes them."""
 
-from tilewright.language._tile import Tile  # isort: skip  # First: it and its helpers import each other.
-from tilewright.language._arguments import constexpr
-from tilewright.language._arithmetic import clamp, maximum, minimum, where
-from tilewright.language._autotune import TunedKernel, autotune
-from tilewright.language._calls import function
-from tilewright.language._convert import broadcast_to, cast
-from tilewright.language._copies import (
+from tilewright.language._tiles.tile import Tile  # isort: skip  # First: it and its helpers import each other.
+from tilewright.language._collective.copies import (
     async_commit,
     async_copy,
     async_load,
@@ -19,19 +14,31 @@ from tilewright.language._copies import (
     tma_reduce,
     tma_store,
 )
-from tilewright.language._descriptors import Descriptor
-from tilewright.language._device import (
-    barrier,
-    dependency_trigger,
-    dependency_wait,
-    inline_ptx,
-    lane_id,
-    num_programs,
-    num_warps,
-    program_id,
-    warp_id,
+from tilewright.language._collective.descriptors import Descriptor
+from tilewright.language._collective.mbarriers import (
+    Mbarrier,
+    cluster_barrier,
+    cluster_rank,
+    cluster_size,
+    proxy_fence,
 )
-from tilewright.language._dtypes import (
+from tilewright.language._collective.pipeline import Pipeline, Stage
+from tilewright.language._collective.reductions import (
+    argmax,
+    argmin,
+    cumsum,
+    dot,
+    max,
+    min,
+    reduce,
+    scan,
+    sum,
+)
+from tilewright.language._collective.roles import NamedBarrier, Role, Turns, role_index, roles
+from tilewright.language._collective.wgmma import wgmma, wgmma_wait
+from tilewright.language._control.calls import function
+from tilewright.language._control.loops import range, static_range
+from tilewright.language._core.dtypes import (
     DType,
     bfloat16,
     bool_,
@@ -50,8 +57,24 @@ from tilewright.language._dtypes import (
     uint32,
     uint64,
 )
-from tilewright.language._kernel import KernelFunction, kernel
-from tilewright.language._layouts import (
+from tilewright.language._jit.arguments import constexpr
+from tilewright.language._jit.autotune import TunedKernel, autotune
+from tilewright.language._jit.kernel import KernelFunction, kernel
+from tilewright.language._jit.tables import descriptors
+from tilewright.language._tiles.arithmetic import clamp, maximum, minimum, where
+from tilewright.language._tiles.convert import broadcast_to, cast
+from tilewright.language._tiles.device import (
+    barrier,
+    dependency_trigger,
+    dependency_wait,
+    inline_ptx,
+    lane_id,
+    num_programs,
+    num_warps,
+    program_id,
+    warp_id,
+)
+from tilewright.language._tiles.layouts import (
     BlockedLayout,
     DotOperandLayout,
     LinearLayout,
@@ -63,8 +86,7 @@ from tilewright.language._layouts import (
     convert_layout,
     pin,
 )
-from tilewright.language._loops import range, static_range
-from tilewright.language._math import (
+from tilewright.language._tiles.math import (
     Divisor,
     cdiv,
     ceil,
@@ -83,16 +105,10 @@ from tilewright.language._math import (
     sqrt,
     tanh,
 )
-from tilewright.language._mbarriers import Mbarrier, cluster_barrier, cluster_rank, cluster_size, proxy_fence
-from tilewright.language._memory import atomic, atomic_cas, load, multiple_of, store
-from tilewright.language._pipeline import Pipeline, Stage
-from tilewright.language._reductions import argmax, argmin, cumsum, dot, max, min, reduce, scan, sum
-from tilewright.language._roles import NamedBarrier, Role, Turns, role_index, roles
-from tilewright.language._shapes import arange, concatenate, full, gather, zeros
-from tilewright.language._shared import SharedBuffer, shared
-from tilewright.language._tables import descriptors
-from tilewright.language._tensor import Tensor
-from tilewright.language._wgmma import wgmma, wgmma_wait
+from tilewright.language._tiles.memory import atomic, atomic_cas, load, multiple_of, store
+from tilewright.language._tiles.shapes import arange, concatenate, full, gather, zeros
+from tilewright.language._tiles.shared import SharedBuffer, shared
+from tilewright.language._tiles.tensor import Tensor
 
 __all__ = [
     "BlockedLayout",

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
-from tilewright.language._elementwise import elementwise
-from tilewright.language._trace import KernelError
+from tilewright.language._core.trace import KernelError
+from tilewright.language._tiles.elementwise import elementwise
 from tilewright.ops import _arrays
 from tilewright.ops._attention_config import HEAD_DIMENSIONS, Config, choose
 from tilewright.ops._attention_kernel import Factor, Problem, kernel_for

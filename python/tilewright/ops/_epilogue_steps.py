@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tilewright as tw
-from tilewright.language._elementwise import elementwise
+from tilewright.language._tiles.elementwise import elementwise
 from tilewright.ops._gemm_parts import is_contiguous
 
 type Index = Any  # A Python or a run-time integer.

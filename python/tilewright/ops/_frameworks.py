@@ -10,8 +10,8 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tilewright.language._objects import fields_of
-from tilewright.language._trace import KernelError
+from tilewright.language._core.objects import fields_of
+from tilewright.language._core.trace import KernelError
 from tilewright.ops._arrays import autocast_type, known
 from tilewright.ops.epilogue import _WRITES, Expression, acc
 from tilewright.runtime._arrays import note_write

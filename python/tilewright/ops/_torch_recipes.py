@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from tilewright.language._objects import fields_of
+from tilewright.language._core.objects import fields_of
 from tilewright.ops import _torch_text
 from tilewright.ops import epilogue as ep
 

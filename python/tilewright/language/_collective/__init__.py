@@ -1,0 +1,1 @@
+"""What threads do together: reductions, products, asynchronous copies, pipelines, roles and barriers."""

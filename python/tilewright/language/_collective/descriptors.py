@@ -1,0 +1,168 @@
+"""The descriptors through which TMA reaches a tensor. They follow from the tensor and the buffer."""
+
+from typing import Any, NamedTuple
+
+from tilewright._errors import CompileError
+from tilewright._mlir import ir
+from tilewright.compiler._boxes import Boxes, boxes_of
+from tilewright.dialects import hopper
+from tilewright.language._core import dtypes as types
+from tilewright.language._core.trace import KernelError, Value, choice, current, op
+from tilewright.language._tiles.arithmetic import where
+from tilewright.language._tiles.convert import as_constant, cast, describe
+from tilewright.language._tiles.expectations import expect
+from tilewright.language._tiles.shared import SharedBuffer
+from tilewright.language._tiles.tensor import Position, Tensor, _is, _plus, _sequence, _signed
+from tilewright.language._tiles.tile import Index, Tile
+from tilewright.runtime._descriptors import UNIT, data_type
+
+
+class Descriptor(Value):
+    """A descriptor in global memory, which TMA takes in place of a tensor. `tw.descriptors` makes them.
+
+    Args:
+        pointer: The address of its 128 bytes.
+        buffer: A buffer like those that it fills or stores.
+        rank: The dimensions of its tensor. By default, those of the buffer.
+    """
+
+    __module__ = "tilewright"
+
+    def __init__(self, pointer: Tile, buffer: SharedBuffer, *, rank: int | None = None) -> None:
+        if not isinstance(pointer, Tile) or pointer.shape or not pointer.dtype.element:
+            raise KernelError(
+                f"a descriptor lies at one pointer, but got {describe(pointer)}; use table[i].ptr"
+            )
+        buffer = as_buffer(buffer[0] if getattr(buffer, "slots", 0) else buffer)
+        rank = len(buffer.shape) if rank is None else as_constant(rank, "the rank")
+        kind, dtype = descriptor_type(buffer, rank), buffer.dtype
+        boxes, element = boxes_of(kind), data_type(dtype._runtime_name, dtype.kind == "int")
+        box = [boxes.extents[dim] for dim in boxes.order] + [1] * (rank - len(buffer.shape))
+        expect(f"tensormap.{element}", pointer, boxes.swizzle, *box)
+        super().__init__(op("hopper.descriptor_at", [pointer], [kind]).result)
+
+    def __repr__(self) -> str:
+        return "a descriptor"
+
+    def prefetch(self) -> None:
+        """Brings it into TMA's cache. A kernel does this at its start for the descriptors of its tensors."""
+        op("hopper.descriptor_prefetch", [self])
+
+
+class Located(NamedTuple):
+    """The operands that name a tile of a tensor."""
+
+    descriptor: Any
+    coordinates: list[Tile]
+    # For a store to rows that may end within a unit: the pointer, extents and strides.
+    edge: tuple[Tile | None, list[Tile], list[Tile]] = (None, [], [])
+
+
+def as_buffer(value: Any) -> SharedBuffer:
+    if not isinstance(value, SharedBuffer):
+        raise KernelError(
+            f"this copy takes a buffer in shared memory, but got {describe(value)}; use tw.shared"
+        )
+    return value._one()
+
+
+def check_element(source: types.DType, buffer: SharedBuffer) -> None:
+    if source != buffer.dtype:
+        raise KernelError(
+            f"a copy does not convert, but global memory has {source} and the buffer {buffer.dtype}; give "
+            f"the buffer the type {source}"
+        )
+
+
+def descriptor_type(buffer: SharedBuffer, rank: int, nan: bool = False, as_bits: bool = False) -> ir.Type:
+    is_signed = buffer.dtype.kind == "int" and not as_bits
+    try:
+        return hopper.DescriptorType.get(buffer._type, rank, is_signed, nan)
+    except CompileError as error:
+        raise KernelError(str(error).splitlines()[0].rpartition("error: ")[2]) from None
+
+
+def plan(buffer: SharedBuffer) -> Boxes:
+    return boxes_of(descriptor_type(buffer, len(buffer.shape)))
+
+
+def locate(
+    source: Any,
+    at: Position,
+    buffer: SharedBuffer,
+    *,
+    is_store: bool,
+    fill: str = "zero",
+    as_bits: bool = False,
+) -> Located:
+    """Finds or declares the descriptor for copies between `source` and buffers like this one."""
+    choice("fill", fill, ("zero", "nan"))
+    starts = [_signed(start, "a position") for start in _sequence(at)]
+    if isinstance(source, Descriptor):
+        if fill != "zero":
+            raise KernelError("a descriptor in memory has a fill of its own; pass fill= to tw.descriptors")
+        return Located(source, [_coordinate(start) for start in starts])
+    _check_view(source, starts, buffer)
+    root = source._root
+    axes = (*(axis for axis in range(len(root.shape)) if axis not in source._axes), *source._axes)
+    moved = dict(zip(source._axes, starts, strict=True))
+    coordinates = [_coordinate(_plus(source._origin[axis], moved.get(axis, 0))) for axis in axes]
+
+    kind = descriptor_type(buffer, len(axes), fill == "nan", as_bits)
+    inner = axes[len(axes) - len(buffer.shape) + boxes_of(kind).order[0]]
+    start, size = _plus(source._origin[inner], moved[inner]), buffer.dtype.itemsize
+    if isinstance(start, int) and start * size % UNIT:
+        raise KernelError(
+            f"this tile of '{root.parameter}' starts at byte {start * size} of a row, but TMA needs a "
+            f"multiple of {UNIT}; start at a multiple of {UNIT // size} elements, or copy with cp.async"
+        )
+    has_edge = is_store and root.multiples[inner] * size % UNIT != 0
+
+    def declare() -> ir.Value:
+        name = f"{root.parameter}.descriptor"
+        argument = current().add_argument(name, kind, tensor=root.parameter, axes=list(axes))
+        op("hopper.descriptor_prefetch", [argument])
+        return argument
+
+    descriptor = current().once(("descriptor", root.parameter, axes, str(kind), has_edge), declare)
+    if not has_edge:
+        return Located(descriptor, coordinates)
+    extents, strides = (
+        [cast(part[axis], types.int64) for axis in axes] for part in (root.shape, root.strides)
+    )
+    return Located(descriptor, coordinates, (root.pointer, extents, strides))
+
+
+def _coordinate(position: Index) -> Tile:
+    """A position that int32 cannot hold must not wrap into the tensor, so it goes far before it."""
+    narrow = cast(position, types.int32)
+    if isinstance(position, int) or position.dtype == types.int32:
+        return narrow
+    return where(narrow == position, narrow, types.int32.min)
+
+
+def _check_view(source: Any, starts: list[Any], buffer: SharedBuffer) -> None:
+    if not isinstance(source, Tensor) or source._root.parameter is None:
+        made = "a tensor made from a pointer or chosen by a run-time rank"
+        what = made if isinstance(source, Tensor) else describe(source)
+        raise KernelError(
+            f"TMA needs a descriptor, which a launch makes for the kernel's tensors, but got {what}; pass "
+            "the array as an argument, or use a tw.Descriptor"
+        )
+    check_element(source.dtype, buffer)
+    if len(starts) != source.ndim or len(buffer.shape) > source.ndim:
+        raise KernelError(
+            f"this is {source}, but the position has {len(starts)} and the buffer has {len(buffer.shape)}; "
+            "give a position for each dimension, and a buffer with no more"
+        )
+    for dim, axis in enumerate(source._axes):
+        if source.shape[dim] is not source._root.shape[axis] or not _is(source._first[dim], 0):
+            raise KernelError(
+                f"TMA knows only the bounds of the whole argument, but dimension {dim} of this view is a "
+                "slice; add its start to the position, or slice the array before the launch"
+            )
+    if source._is_sliced is not False:
+        raise KernelError(
+            "TMA knows only the bounds of the whole argument, but this view indexes a slice; add the slice's "
+            "start to the index, or slice the array before the launch"
+        )

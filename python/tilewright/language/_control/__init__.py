@@ -1,0 +1,1 @@
+"""Run-time control flow: rewrites a function's syntax tree, and turns its branches and loops into ops."""

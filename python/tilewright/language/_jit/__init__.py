@@ -1,0 +1,1 @@
+"""From a call of a kernel to its launch: specialises, traces, compiles, caches and tunes."""

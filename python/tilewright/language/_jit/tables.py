@@ -1,0 +1,79 @@
+"""Tables of descriptors, for kernels that choose a tensor at run time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tilewright._errors import CompileError
+from tilewright._mlir import ir
+from tilewright.compiler._boxes import boxes_of
+from tilewright.compiler._context import thread_context
+from tilewright.dialects import hopper, tile
+from tilewright.language._core.trace import KernelError
+from tilewright.language._jit.arguments import _element_type
+from tilewright.language._jit.kernel import any_array
+from tilewright.language._tiles.convert import as_shape
+from tilewright.language._tiles.layouts import LayoutLike, MmaSharedLayout, resolve
+from tilewright.language._tiles.tile import Shape
+from tilewright.runtime._arrays import is_array
+from tilewright.runtime._descriptors import Descriptor, make_table
+
+
+def descriptors(
+    tensors: Sequence[Any],
+    shape: Shape,
+    *,
+    layout: LayoutLike | None = None,
+    fill: str = "zero",
+    load_only: bool = False,
+) -> Any:
+    """Describes tensors for TMA, on the host. In a kernel, `tw.Descriptor(table[i].ptr, buffer)` uses one.
+
+    The table holds the tensors' addresses, so keep them alive for as long as it is used.
+
+    Args:
+        tensors: CUDA tensors, or numpy arrays for the simulator, of one dtype and rank.
+        shape: The shape of the buffers that the kernel copies to or from.
+        layout: Their layout, with the default of `tw.shared`.
+        fill: What a load gives outside a tensor: "zero" or "nan".
+        load_only: Promises that nothing is stored. Without that, rows must be multiples of 16 bytes.
+
+    Returns:
+        An array of uint8 where the tensors are, with a row of 128 bytes for each.
+
+    Raises:
+        ValueError: TMA cannot use a tensor, or cannot move such a buffer.
+    """
+    if not isinstance(tensors, Sequence) or not tensors or not all(map(is_array, tensors)):
+        raise TypeError("tw.descriptors takes a list of one or more arrays")
+    if fill not in ("zero", "nan"):
+        raise ValueError(f"fill is {fill!r}; choose from 'zero', 'nan'")
+    arrays = [any_array(tensor) for tensor in tensors]
+    if len({(array.dtype, str(array.data.device)) for array in arrays}) > 1:
+        raise ValueError("the tensors of a table must have one dtype and be on one device")
+    try:
+        dtype, rank = _element_type(arrays[0].dtype), len(arrays[0].shape)
+    except TypeError as error:
+        raise TypeError(f"tensor 0 {error}") from None
+    is_signed = dtype.kind == "int"
+    try:
+        if not (extents := as_shape(shape)):
+            raise KernelError("a buffer has at least one dimension; give it the shape (1,)")
+        with thread_context(), ir.Location.unknown():
+            chosen = resolve(layout or MmaSharedLayout.widest(extents, dtype), extents, shared=True)
+            buffer = tile.SharedType.get(
+                extents, ir.Type.parse(dtype._spelling), ir.Attribute.parse(chosen.attribute)
+            )
+            boxes = boxes_of(hopper.DescriptorType.get(buffer, rank, is_signed, fill == "nan"))
+    except (CompileError, KernelError) as error:
+        raise ValueError(str(error).removeprefix("error: ")) from None
+    leading, order = rank - len(extents), boxes.order[::-1]
+    descriptor = Descriptor(
+        dtype._runtime_name,
+        (*range(leading), *(leading + dim for dim in order)),
+        (*[1] * leading, *(boxes.extents[dim] for dim in order)),
+        boxes.swizzle,
+        is_signed,
+        fill == "nan",
+        "load" if load_only else "store",
+    )
+    return make_table(descriptor, arrays)

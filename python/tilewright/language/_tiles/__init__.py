@@ -1,0 +1,1 @@
+"""Tiles, tensors and shared buffers, and the operations on them that need no control flow."""

@@ -1,0 +1,192 @@
+"""The class of run-time numbers. Its methods only forward to the modules that do the work."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from tilewright._mlir import ir
+from tilewright.language._core.dtypes import DType
+from tilewright.language._core.trace import KernelError, Value
+
+type Number = bool | int | float
+type Operand = Tile | Number
+type Index = Tile | int
+type Shape = int | tuple[int, ...] | list[int]
+
+
+def _operator(symbol: str, reflected: bool = False) -> Callable[["Tile", Operand], "Tile"]:
+    def apply(self: "Tile", other: Operand) -> "Tile":
+        if not _convert.is_operand(other) and not _convert.is_plain(other):
+            return NotImplemented  # The other class may define the operator.
+        return _arithmetic.binary(symbol, *((other, self) if reflected else (self, other)))
+
+    return apply
+
+
+class Tile(Value):
+    """Numbers or pointers in registers: a tile with a fixed shape, or a scalar, whose shape is ().
+
+    Operators broadcast and promote as described in docs/language.md. Tiles never change: `x += 1` makes a
+    new one.
+
+    Attributes:
+        shape: The extents, which are Python integers.
+        dtype: The type of each element.
+    """
+
+    __module__ = "tilewright"
+    __array_ufunc__ = None  # So that numpy's scalars leave operators to this class.
+
+    def __init__(self, handle: ir.Value, dtype: DType, shape: tuple[int, ...] = ()) -> None:
+        """Private."""
+        super().__init__(handle)
+        self.dtype, self.shape = dtype, shape
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.shape) if self.shape else ''}"
+
+    def __format__(self, style: str) -> str:
+        return _debug.placeholder(self, style)
+
+    def __str__(self) -> str:
+        return _debug.placeholder(self, "")
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def T(self) -> "Tile":
+        """The tile with its last two dimensions swapped. No data moves."""
+        return _shapes.transpose(self, _shapes.swap_last(self.ndim))
+
+    def to(self, dtype: DType, *, rounding: str | None = None) -> "Tile":
+        """Converts each element; see `tw.cast`."""
+        return _convert.cast(self, dtype, rounding=rounding)
+
+    def bitcast(self, dtype: DType) -> "Tile":
+        """The same bits under another type of the same width."""
+        return _convert.bitcast(self, dtype)
+
+    def reshape(self, *shape: Any) -> "Tile":
+        """The elements in row-major order under another shape, in which one extent may be -1."""
+        return _shapes.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def permute(self, *order: Any) -> "Tile":
+        """Dimension `i` of the result is dimension `order[i]` of this tile. No data moves."""
+        return _shapes.transpose(self, order[0] if len(order) == 1 else order)
+
+    def __getitem__(self, key: Any) -> "Tile":
+        """Takes constant indices and slices, `...`, and None for a new dimension."""
+        return _shapes.index(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise KernelError("a tile cannot be changed; make a new one with tw.where or tw.concatenate")
+
+    def __iter__(self) -> Iterator["Tile"]:
+        if not self.shape:
+            raise KernelError(f"this is one {self.dtype}, not a sequence; to count up to it, use range(...)")
+        return (self[i] for i in range(self.shape[0]))
+
+    def __bool__(self) -> NoReturn:
+        raise KernelError(_calls.why_no_truth(self))
+
+    def __index__(self) -> NoReturn:
+        raise KernelError(
+            f"this needs a Python number, but got a run-time {self}; annotate the parameter with "
+            "tw.constexpr, or loop with tw.static_range"
+        )
+
+    def __float__(self) -> NoReturn:
+        raise KernelError(f"this needs a Python number, but got a run-time {self}; use tw.exp and the like")
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise KernelError(
+            "numpy's functions do not run on the device; use those of tw, such as tw.where or tw.cast. "
+            "To index an array, pass it as an argument or in a field of one"
+        )
+
+    def __neg__(self) -> "Tile":
+        return _arithmetic.negative(self)
+
+    def __pos__(self) -> "Tile":
+        return self
+
+    def __invert__(self) -> "Tile":
+        return _arithmetic.invert(self)
+
+    def __abs__(self) -> "Tile":
+        return _arithmetic.absolute(self)
+
+    def __divmod__(self, other: Operand) -> "tuple[Tile, Tile]":
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Operand) -> "tuple[Tile, Tile]":
+        return other // self, other % self
+
+    def __matmul__(self, other: "Tile") -> "Tile":
+        return _reductions.dot(self, other)
+
+    if TYPE_CHECKING:
+
+        def __add__(self, other: Operand) -> "Tile": ...
+        def __radd__(self, other: Operand) -> "Tile": ...
+        def __sub__(self, other: Operand) -> "Tile": ...
+        def __rsub__(self, other: Operand) -> "Tile": ...
+        def __mul__(self, other: Operand) -> "Tile": ...
+        def __rmul__(self, other: Operand) -> "Tile": ...
+        def __truediv__(self, other: Operand) -> "Tile": ...
+        def __rtruediv__(self, other: Operand) -> "Tile": ...
+        def __floordiv__(self, other: Operand) -> "Tile": ...
+        def __rfloordiv__(self, other: Operand) -> "Tile": ...
+        def __mod__(self, other: Operand) -> "Tile": ...
+        def __rmod__(self, other: Operand) -> "Tile": ...
+        def __pow__(self, other: Operand) -> "Tile": ...
+        def __rpow__(self, other: Operand) -> "Tile": ...
+        def __and__(self, other: Operand) -> "Tile": ...
+        def __rand__(self, other: Operand) -> "Tile": ...
+        def __or__(self, other: Operand) -> "Tile": ...
+        def __ror__(self, other: Operand) -> "Tile": ...
+        def __xor__(self, other: Operand) -> "Tile": ...
+        def __rxor__(self, other: Operand) -> "Tile": ...
+        def __lshift__(self, other: Operand) -> "Tile": ...
+        def __rlshift__(self, other: Operand) -> "Tile": ...
+        def __rshift__(self, other: Operand) -> "Tile": ...
+        def __rrshift__(self, other: Operand) -> "Tile": ...
+        def __lt__(self, other: Operand) -> "Tile": ...
+        def __le__(self, other: Operand) -> "Tile": ...
+        def __gt__(self, other: Operand) -> "Tile": ...
+        def __ge__(self, other: Operand) -> "Tile": ...
+        def __eq__(self, other: Operand) -> "Tile": ...  # type: ignore[override]
+        def __ne__(self, other: Operand) -> "Tile": ...  # type: ignore[override]
+
+    else:
+        __add__, __radd__ = _operator("+"), _operator("+", True)
+        __sub__, __rsub__ = _operator("-"), _operator("-", True)
+        __mul__, __rmul__ = _operator("*"), _operator("*", True)
+        __truediv__, __rtruediv__ = _operator("/"), _operator("/", True)
+        __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", True)
+        __mod__, __rmod__ = _operator("%"), _operator("%", True)
+        __pow__, __rpow__ = _operator("**"), _operator("**", True)
+        __and__, __rand__ = _operator("&"), _operator("&", True)
+        __or__, __ror__ = _operator("|"), _operator("|", True)
+        __xor__, __rxor__ = _operator("^"), _operator("^", True)
+        __lshift__, __rlshift__ = _operator("<<"), _operator("<<", True)
+        __rshift__, __rrshift__ = _operator(">>"), _operator(">>", True)
+        __lt__, __le__, __gt__, __ge__ = _operator("<"), _operator("<="), _operator(">"), _operator(">=")
+        __eq__ = _operator("==")
+        __ne__ = _operator("!=")
+        __hash__ = None
+
+
+# These import this module in turn.
+from tilewright.language._collective import reductions as _reductions  # noqa: E402
+from tilewright.language._control import calls as _calls  # noqa: E402
+from tilewright.language._tiles import arithmetic as _arithmetic  # noqa: E402
+from tilewright.language._tiles import convert as _convert  # noqa: E402
+from tilewright.language._tiles import debug as _debug  # noqa: E402
+from tilewright.language._tiles import shapes as _shapes  # noqa: E402
