@@ -1,6 +1,6 @@
 """The kernel language. Its names are used as `tw.NAME`; docs/language.md describes them."""
 
-from tilewright.language._tiles.tile import Tile  # isort: skip  # First: it and its helpers import each other.
+from tilewright.language import _methods  # noqa: F401  # Makes the methods of Tile work.
 from tilewright.language._collective.copies import (
     async_commit,
     async_copy,
@@ -42,6 +42,7 @@ from tilewright.language._core.dtypes import (
     DType,
     bfloat16,
     bool_,
+    constexpr,
     float8_e4m3fn,
     float8_e5m2,
     float16,
@@ -57,7 +58,6 @@ from tilewright.language._core.dtypes import (
     uint32,
     uint64,
 )
-from tilewright.language._jit.arguments import constexpr
 from tilewright.language._jit.autotune import TunedKernel, autotune
 from tilewright.language._jit.kernel import KernelFunction, kernel
 from tilewright.language._jit.tables import descriptors
@@ -74,6 +74,7 @@ from tilewright.language._tiles.device import (
     program_id,
     warp_id,
 )
+from tilewright.language._tiles.gather import gather
 from tilewright.language._tiles.layouts import (
     BlockedLayout,
     DotOperandLayout,
@@ -106,9 +107,10 @@ from tilewright.language._tiles.math import (
     tanh,
 )
 from tilewright.language._tiles.memory import atomic, atomic_cas, load, multiple_of, store
-from tilewright.language._tiles.shapes import arange, concatenate, full, gather, zeros
+from tilewright.language._tiles.shapes import arange, concatenate, full, zeros
 from tilewright.language._tiles.shared import SharedBuffer, shared
 from tilewright.language._tiles.tensor import Tensor
+from tilewright.language._tiles.tile import Tile
 
 __all__ = [
     "BlockedLayout",

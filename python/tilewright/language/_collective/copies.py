@@ -19,8 +19,8 @@ from tilewright.language._tiles.shared import SharedBuffer
 from tilewright.language._tiles.tensor import Position, Tensor, _is, _plus, _sequence
 from tilewright.language._tiles.tile import Index, Operand, Tile
 
-type Multicast = bool | Index | Sequence[Sequence[int]] | None
-type Eviction = str | Index | None
+Multicast = bool | Index | Sequence[Sequence[int]] | None
+Eviction = str | Index | None
 
 _REDUCTIONS = ("add", "min", "max", "inc", "dec", "and", "or", "xor")
 

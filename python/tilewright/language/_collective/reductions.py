@@ -24,8 +24,8 @@ from tilewright.language._tiles.convert import (
 from tilewright.language._tiles.shapes import along, arange, expand_dims, zeros
 from tilewright.language._tiles.tile import Tile
 
-type Axes = int | Sequence[int] | None
-type _Combiner = Callable[[Any, Any], Any]
+Axes = int | Sequence[int] | None
+_Combiner = Callable[[Any, Any], Any]
 
 
 def _sources(x: Any) -> list[Tile]:

@@ -34,6 +34,7 @@ class Role:
     """
 
     __module__ = "tilewright"
+    _if_dropped = "this role never starts; pass it to tw.roles(...)"
 
     def __init__(
         self,

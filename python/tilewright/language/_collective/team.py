@@ -8,11 +8,11 @@ from typing import Any, Self
 from tilewright._mlir import ir
 from tilewright.language._collective.roles import _open_role
 from tilewright.language._core import dtypes as types
+from tilewright.language._core.dtypes import constexpr
 from tilewright.language._core.trace import KernelError, Value, choice, current, integer_type, op
-from tilewright.language._jit.arguments import WIDEST, constexpr
 from tilewright.language._tiles.arithmetic import clamp, where
 from tilewright.language._tiles.convert import as_integer, cast, describe, operand
-from tilewright.language._tiles.memory import ORDERS, multiple_of
+from tilewright.language._tiles.memory import ORDERS, WIDEST, multiple_of
 from tilewright.language._tiles.tensor import Tensor
 from tilewright.language._tiles.tile import Index, Tile
 

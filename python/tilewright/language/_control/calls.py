@@ -1,21 +1,60 @@
-"""Calls from kernel code: helpers are rewritten on the way in, and some built-ins take run-time values."""
+"""Calls from kernel code, whose targets are rewritten on the way in.
 
-import builtins
+Rewritten code knows this module as `_tw_`, and uses the names in `__all__`.
+"""
+
 import contextlib
-import dis
 import functools
 import inspect
-import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from sys import exception
 from types import CellType, CodeType, FunctionType, MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
-from tilewright.language._control.unrolling import counted
+from tilewright.language._control.branches import Branch, Frame, both, choose, compare, either, negate, truth
+from tilewright.language._control.loops import ForLoop, WhileLoop
+from tilewright.language._control.merge import ANYTHING
+from tilewright.language._control.source import rewritten
+from tilewright.language._control.stand_ins import stand_ins
+from tilewright.language._control.statements import (
+    check,
+    check_no_exception,
+    is_refusal,
+    raising,
+    refuse,
+    subject,
+)
+from tilewright.language._control.unrolling import counted, watched
 from tilewright.language._core.trace import KernelError, holds_kernel_code, is_tracing, is_users
+from tilewright.language._tiles.convert import describe
+from tilewright.language._tiles.tile import Tile
 
-if TYPE_CHECKING:
-    from tilewright.language._tiles.tile import Tile
+_F = TypeVar("_F", bound=Callable[..., Any])
+__all__ = [
+    "ANYTHING",
+    "Branch",
+    "ForLoop",
+    "Frame",
+    "Managed",
+    "WhileLoop",
+    "both",
+    "callee",
+    "check",
+    "check_no_exception",
+    "choose",
+    "compare",
+    "either",
+    "exception",
+    "for_effect",
+    "is_refusal",
+    "iterate",
+    "negate",
+    "raising",
+    "refuse",
+    "subject",
+    "watched",
+]
 
 _CONTEXT_MANAGER = contextlib.contextmanager(lambda: iter(())).__code__
 _rewritten: dict[tuple[CodeType, str], CodeType | None] = {}
@@ -23,25 +62,24 @@ _rewritten: dict[tuple[CodeType, str], CodeType | None] = {}
 
 def rewrite(function: Any) -> Any:
     """The function with run-time control flow. Without its source, it stays as it is."""
-    from tilewright.language._control import source as _source
-    from tilewright.language._control import statements as _statements
-
     code = function.__code__
     if "_tw_" in code.co_freevars:
         return function
     key = code, code.co_filename
     if key not in _rewritten:
-        _rewritten[key] = _source.rewritten(code, function.__globals__)
+        _rewritten[key] = rewritten(code, function.__globals__)
     if (new_code := _rewritten[key]) is None:
         return function
-    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True), _tw_=CellType(_statements))
+    cells = dict(
+        zip(code.co_freevars, function.__closure__ or (), strict=True), _tw_=CellType(sys.modules[__name__])
+    )
     closure = tuple(cells[name] for name in new_code.co_freevars)
     new = FunctionType(new_code, function.__globals__, function.__name__, function.__defaults__, closure)
     new.__kwdefaults__ = function.__kwdefaults__
     return new
 
 
-def function[F: Callable[..., Any]](helper: F) -> F:
+def function(helper: _F) -> _F:
     """Lets a function use run-time control flow even when Python calls it on a kernel's behalf.
 
     Functions and methods that a kernel calls need no mark. Properties, operators and `__post_init__` do.
@@ -70,8 +108,8 @@ def callee(target: Any) -> Any:
         return MethodType(callee(target.__func__), target.__self__)
     if isinstance(target, functools.partial):
         return functools.partial(callee(target.func), *target.args, **target.keywords)
-    if id(target) in _builtins():
-        return _builtins()[id(target)]
+    if id(target) in stand_ins():
+        return stand_ins()[id(target)]
     if isinstance(target, type):
         return _constructor(target)
     if hasattr(type(target), "_inlined"):
@@ -80,7 +118,41 @@ def callee(target: Any) -> Any:
     return MethodType(callee(call), target) if isinstance(call, FunctionType) else target
 
 
-def check_not_lazy(target: Any) -> None:
+class Managed:
+    """Enters and leaves a context manager through its rewritten methods."""
+
+    def __init__(self, manager: Any) -> None:
+        if not hasattr(type(manager), "__enter__"):
+            raise KernelError(f"{describe(manager)} is no context manager, so `with` cannot take it")
+        self._manager = manager
+
+    def __enter__(self) -> Any:
+        return callee(self._manager.__enter__)()
+
+    def __exit__(self, *details: Any) -> Any:
+        if details[0] is None:
+            return callee(self._manager.__exit__)(*details)
+        try:
+            return self._manager.__exit__(*details) and not is_refusal(details[1])
+        except KernelError:
+            return False  # The first error is the one to report.
+
+
+def iterate(items: Any) -> Iterator[Any]:
+    """`iter(items)`, through a rewritten `__iter__` if the class has one."""
+    method = getattr(type(items), "__iter__", None)
+    return callee(method)(items) if isinstance(method, FunctionType) else iter(items)
+
+
+def for_effect(target: Any) -> Any:
+    """`callee`, for a call whose result is dropped. Some calls would then do nothing."""
+    if isinstance(target, type) and "_if_dropped" in vars(target):
+        raise KernelError(vars(target)["_if_dropped"])
+    _check_not_lazy(target)
+    return callee(target)
+
+
+def _check_not_lazy(target: Any) -> None:
     """Refuses a function whose body runs only when its result is used."""
     while isinstance(target, MethodType | functools.partial):
         target = target.__func__ if isinstance(target, MethodType) else target.func
@@ -93,7 +165,7 @@ def check_not_lazy(target: Any) -> None:
     if inspect.isgeneratorfunction(target):
         raise KernelError("this does nothing until a loop runs over it; write `for ... in ...:`")
     if target.__code__ is _MARKED:
-        check_not_lazy(target.__wrapped__)  # type: ignore[attr-defined]
+        _check_not_lazy(target.__wrapped__)  # type: ignore[attr-defined]
 
 
 def _constructor(kind: Any) -> Any:
@@ -113,105 +185,8 @@ def _constructor(kind: Any) -> Any:
     return construct
 
 
-def _assigns_outside(items: Any) -> bool:
-    """Whether `items` is a generator that sets a variable of the function around it."""
-    if not inspect.isgenerator(items):
-        return False
-    code = items.gi_code
-    return any(i.opname == "STORE_DEREF" and i.argval in code.co_freevars for i in dis.get_instructions(code))
-
-
-@functools.cache
-def _builtins() -> dict[int, Callable[..., Any]]:
-    """The stand-ins for built-in functions, by the id of the original."""
-    from tilewright.language._control import branches as _branches
-    from tilewright.language._control import loops as _loops
-    from tilewright.language._core import dtypes as _dtypes
-    from tilewright.language._tiles import arithmetic as _arithmetic
-    from tilewright.language._tiles import debug as _debug
-    from tilewright.language._tiles.tensor import Tensor
-    from tilewright.language._tiles.tile import Tile
-
-    def on_tiles(original: Any, stand_in: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*args: Any, **keywords: Any) -> Any:
-            return (stand_in if any(isinstance(x, Tile | Tensor) for x in args) else original)(
-                *args, **keywords
-            )
-
-        return call
-
-    def extreme(original: Any, combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-        def call(*args: Any, **keywords: Any) -> Any:
-            if len(args) == 1 and isinstance(args[0], Tile):
-                raise KernelError(f"to reduce a tile, use tw.{original.__name__}(x, axis)")
-            values = list(args[0]) if len(args) == 1 else args
-            has_tile = not keywords and any(isinstance(x, Tile) for x in values)
-            return functools.reduce(combine, values) if has_tile else original(values, **keywords)
-
-        return call
-
-    def reduce_instead(name: str) -> Callable[..., Any]:
-        def refuse(*args: Any) -> Any:
-            raise KernelError(f"to reduce a tile, use tw.{name}(x, axis)")
-
-        return refuse
-
-    def quantifier(reduction: str, combine: Callable[[Any, Any], Any], decisive: bool) -> Callable[..., Any]:
-        def call(items: Any) -> Any:
-            if isinstance(items, Tile | Tensor):
-                reduce_instead(reduction)()
-            unknown: list[Tile] = []
-            for value in map(_branches.truth, items):
-                if unknown and _assigns_outside(items):
-                    raise KernelError(
-                        "any and all evaluate every run-time item, so this := would not keep the item that "
-                        "decides; write a loop with break"
-                    )
-                if value is decisive:
-                    return decisive
-                if isinstance(value, Tile):
-                    unknown.append(value)
-            return functools.reduce(combine, unknown) if unknown else not decisive
-
-        return call
-
-    def to_int(x: Tile) -> Tile:
-        return x if x.dtype._is_integer else x.to(_dtypes.int64 if x.dtype.bits == 64 else _dtypes.int32)
-
-    def advance(iterator: Any, *default: Any) -> Any:
-        _loops.check_iterator(iterator)
-        return next(iterator, *default)
-
-    def length(x: Any) -> Any:
-        if not x.shape:
-            raise KernelError("a scalar has no length")
-        return x.shape[0]
-
-    stand_ins: dict[Any, Callable[..., Any]] = {
-        range: _loops.range,
-        len: length,
-        int: to_int,
-        float: lambda x: x if x.dtype.kind == "float" else x.to(_dtypes.float32),
-        bool: lambda x: x.to(_dtypes.bool_),
-    }
-    return {
-        **{id(original): on_tiles(original, stand_in) for original, stand_in in stand_ins.items()},
-        id(sum): lambda items, start=0: (
-            reduce_instead("sum")() if isinstance(items, Tile) else sum(items, start)
-        ),
-        id(max): extreme(max, _arithmetic.maximum),
-        id(min): extreme(min, _arithmetic.minimum),
-        id(any): quantifier("max", operator.or_, True),
-        id(all): quantifier("min", operator.and_, False),
-        id(next): advance,
-        id(builtins.print): _debug.device_print,
-    }
-
-
-def why_no_truth(value: "Tile") -> str:
+def why_no_truth(value: Tile) -> str:
     """The message for Python's asking whether a run-time value is true."""
-    from tilewright.language._control.branches import truth
-
     if value.shape:
         truth(value)
     frame: Any = sys._getframe(1)

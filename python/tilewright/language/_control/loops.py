@@ -9,7 +9,7 @@ import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from types import CellType, FunctionType
+from types import CellType
 from typing import Any
 
 from tilewright.language._control.branches import Branch, Frame, negate, truth
@@ -277,10 +277,16 @@ class Loop:
 
 
 class ForLoop(Loop):
-    """`for target in items`. `target` is the name, if it is a single one."""
+    """`for target in items`. `target` is the name, if it is a single one; `iterate` stands for `iter`."""
 
     def __init__(
-        self, items: Any, target: str | None, frame: Frame, stops: Sequence[str], assigned: Sequence[str]
+        self,
+        items: Any,
+        iterate: Callable[[Any], Iterator[Any]],
+        target: str | None,
+        frame: Frame,
+        stops: Sequence[str],
+        assigned: Sequence[str],
     ) -> None:
         super().__init__(frame, stops, assigned)
         self._target = target
@@ -404,11 +410,3 @@ def _fits(stop: Index, step: int, dtype: types.DType) -> bool:
 def _is_index(value: Any) -> bool:
     """Whether a loop's variable keeps this value if the loop has no trips."""
     return isinstance(value, int) or (isinstance(value, Tile) and not value.shape and value.dtype._is_integer)
-
-
-def iterate(items: Any) -> Iterator[Any]:
-    """`iter(items)`, through a rewritten `__iter__` if the class has one."""
-    from tilewright.language._control.calls import callee
-
-    method = getattr(type(items), "__iter__", None)
-    return callee(method)(items) if isinstance(method, FunctionType) else iter(items)

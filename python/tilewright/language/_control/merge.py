@@ -16,14 +16,14 @@ from tilewright.language._core.objects import (
 )
 from tilewright.language._core.state import Slot, Snapshot
 from tilewright.language._core.trace import KernelError, Value, current
-from tilewright.language._tiles.convert import common_shape, common_type, conform, describe, is_operand
+from tilewright.language._tiles.convert import common_shape, common_type, conform, describe
 from tilewright.language._tiles.tensor import Root, Tensor
-from tilewright.language._tiles.tile import Tile
+from tilewright.language._tiles.tile import Tile, is_operand
 
 ANYTHING: Any = object()  # The value on a path where it is never read.
 
 # Makes a joined value from the IR's values. The dictionary holds the objects made so far.
-type Builder = Callable[[Sequence[ir.Value], dict[Any, Any]], Any]
+Builder = Callable[[Sequence[ir.Value], dict[Any, Any]], Any]
 
 
 class Sample(NamedTuple):

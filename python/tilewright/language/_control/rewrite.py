@@ -76,7 +76,7 @@ def _exits(statements: Sequence[ast.AST], kind: type) -> bool:
 
 
 class Rewriter(ast.NodeTransformer):
-    """Visit a function or a lambda. The result needs the module statements.py under the name `_tw_`."""
+    """Visit a function or a lambda. The result needs the module calls.py under the name `_tw_`."""
 
     def __init__(self) -> None:
         self._numbers = itertools.count()
@@ -167,7 +167,7 @@ class Rewriter(ast.NodeTransformer):
     def visit_For(self, node: ast.For) -> Any:
         target = node.target.id if isinstance(node.target, ast.Name) else None
         text = (
-            f"{{name}} = _tw_.ForLoop(ITEMS, {target!r}, {{rest}})\n"
+            f"{{name}} = _tw_.ForLoop(ITEMS, _tw_.iterate, {target!r}, {{rest}})\n"
             "while {name}.more():\n"
             "    with {name}:\n"
             "        TARGET = {name}.item\n"

@@ -14,7 +14,7 @@ from typing import Any
 from tilewright.language._control.rewrite import Rewriter
 from tilewright.language._core.trace import KernelError
 
-type _Definition = ast.FunctionDef | ast.Lambda
+_Definition = ast.FunctionDef | ast.Lambda
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:

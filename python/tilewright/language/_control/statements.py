@@ -1,4 +1,4 @@
-"""Everything that rewritten code refers to, which it knows as `_tw_`."""
+"""What `try`, `assert`, `raise` and `match` do in a kernel; see rewrite.py."""
 
 import re
 from collections.abc import Callable
@@ -6,60 +6,10 @@ from sys import exception
 from typing import Any, NoReturn
 
 from tilewright._errors import CompileError
-from tilewright.language._collective.roles import Role
-from tilewright.language._control.branches import Branch, Frame, both, choose, compare, either, negate
-from tilewright.language._control.calls import callee, check_not_lazy
-from tilewright.language._control.loops import ForLoop, WhileLoop
-from tilewright.language._control.merge import ANYTHING
-from tilewright.language._control.unrolling import watched
+from tilewright.language._control.branches import Branch, Frame
 from tilewright.language._core.trace import KernelError, NeedsRunTime, current, is_tracing
-from tilewright.language._tiles.convert import describe
 from tilewright.language._tiles.debug import device_assert
 from tilewright.language._tiles.tile import Tile
-
-__all__ = [
-    "ANYTHING",
-    "Branch",
-    "ForLoop",
-    "Frame",
-    "Managed",
-    "WhileLoop",
-    "both",
-    "callee",
-    "check",
-    "check_no_exception",
-    "choose",
-    "compare",
-    "either",
-    "exception",
-    "for_effect",
-    "is_refusal",
-    "negate",
-    "raising",
-    "refuse",
-    "subject",
-    "watched",
-]
-
-
-class Managed:
-    """Enters and leaves a context manager through its rewritten methods."""
-
-    def __init__(self, manager: Any) -> None:
-        if not hasattr(type(manager), "__enter__"):
-            raise KernelError(f"{describe(manager)} is no context manager, so `with` cannot take it")
-        self._manager = manager
-
-    def __enter__(self) -> Any:
-        return callee(self._manager.__enter__)()
-
-    def __exit__(self, *details: Any) -> Any:
-        if details[0] is None:
-            return callee(self._manager.__exit__)(*details)
-        try:
-            return self._manager.__exit__(*details) and not is_refusal(details[1])
-        except KernelError:
-            return False  # The first error is the one to report.
 
 
 def is_refusal(error: BaseException | None = None) -> bool:
@@ -92,14 +42,6 @@ def check(condition: Any, message: Callable[[], Any]) -> None:
         device_assert(condition, str(message()))
     elif not condition:
         raise KernelError(f"assertion failed: {message()}")
-
-
-def for_effect(function: Any) -> Any:
-    """`callee`, for a call whose result is dropped. Some calls would then do nothing."""
-    if function is Role:
-        raise KernelError("this role never starts; pass it to tw.roles(...)")
-    check_not_lazy(function)
-    return callee(function)
 
 
 def raising(frame: Frame) -> None:

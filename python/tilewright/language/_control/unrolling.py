@@ -4,11 +4,12 @@ import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar
 
 from tilewright.language._core.trace import MOST_OPS, KernelError, current, is_tracing
 from tilewright.language._tiles.tile import Tile
 
+_T = TypeVar("_T")
 MOST_COPIES = 4096  # Of a loop's body, or of a function's in one recursion.
 _MOST_CALLS = 1 << 16  # In one recursion, with those that make no op.
 _TELLING_OPS = 1 << 12  # A loop is judged once it has made so many, in two trips or more.
@@ -28,14 +29,14 @@ def length_of(items: Any) -> int:
         return 0
 
 
-def watched[T](items: Iterable[T], length: int | None = None) -> Iterator[T]:
+def watched(items: Iterable[_T], length: int | None = None) -> Iterator[_T]:
     """`iter(items)`, for an unrolled loop or a comprehension that is about to start."""
     trips = length_of(items) if length is None else length
     # A function that a kernel defined may outlive it.
     return _judged(iter(items), trips) if trips > 2 and is_tracing() else iter(items)
 
 
-def _judged[T](items: Iterator[T], trips: int) -> Iterator[T]:
+def _judged(items: Iterator[_T], trips: int) -> Iterator[_T]:
     trace = current()
     start, least = trace.op_count, MOST_OPS
     for done, item in enumerate(items, 1):

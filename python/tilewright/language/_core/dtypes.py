@@ -1,12 +1,24 @@
 """Element types, and the type that an operation on two of them has."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from types import GenericAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import numpy as np
 
 from tilewright._mlir import ir
 from tilewright.language._core.trace import KernelError, current
+
+if TYPE_CHECKING:  # To a type checker, `constexpr[int]` is `int`.
+    _T = TypeVar("_T")
+    constexpr = Annotated[_T, "constexpr"]
+else:
+
+    class constexpr:
+        """Marks a parameter or a field as known at compile time: `tw.constexpr` or `tw.constexpr[int]`."""
+
+        __module__ = "tilewright"
+        __class_getitem__ = classmethod(GenericAlias)
 
 
 @dataclass(frozen=True, repr=False)

@@ -19,7 +19,7 @@ from tilewright.language._core.objects import (
 )
 from tilewright.language._core.trace import KernelError, Value, current
 
-type Slot = tuple[int, Any]  # The id of an object, and the key of one of its fields.
+Slot = tuple[int, Any]  # The id of an object, and the key of one of its fields.
 
 _HARMLESS = ("scf.", "tile.yield", "hopper.scalar_load", "hopper.cluster_rank", "hopper.descriptor_at")
 

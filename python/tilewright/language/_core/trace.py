@@ -9,10 +9,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from contextlib import contextmanager
 from functools import cache
 from types import CodeType, FrameType
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from tilewright._mlir import ir
 
+_T = TypeVar("_T")
 _PACKAGES = sys.stdlib_module_names | {"ml_dtypes", "mlir", "numpy", "torch", "triton", "_pytest"}
 _DEEPEST_CALL = 6  # Frames that a location records.
 _DEEPEST_NESTING = 64
@@ -172,7 +173,7 @@ class Trace:
         self.kernel.attributes["arg_attrs"] = ir.ArrayAttr.get(self._attributes)
         return value
 
-    def once[T](self, key: Hashable, make: Callable[[], T]) -> T:
+    def once(self, key: Hashable, make: Callable[[], _T]) -> _T:
         """Calls `make` the first time that `key` is seen, with its ops going to the start of the kernel.
 
         The body of a loop may be traced several times, so whatever outlives the body must be made here.

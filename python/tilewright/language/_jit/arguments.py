@@ -25,17 +25,14 @@ from tilewright.language._core.objects import (
 )
 from tilewright.language._core.trace import KernelError, current
 from tilewright.language._tiles.layouts import NamedLayout
+from tilewright.language._tiles.memory import WIDEST
 from tilewright.language._tiles.tensor import Root, Tensor
 from tilewright.language._tiles.tile import Index, Tile
 from tilewright.runtime._arrays import Array, contiguous_axis, is_array
 
-type constexpr[T] = T
-"""Marks a parameter or a field as known at compile time: `tw.constexpr` or `tw.constexpr[int]`."""
-
-WIDEST = 16  # Bytes of the widest access, and so the most divisibility that is worth a specialisation.
 _LARGE = 2**30  # Extents from here on are int64, which leaves int32 positions room to overshoot.
 
-type Annotation = DType | python.EllipsisType | None  # A type, compile-time (...), or by the value.
+Annotation = DType | python.EllipsisType | None  # A type, compile-time (...), or by the value.
 
 
 def read_annotation(annotation: Any, scope: dict[str, Any]) -> Annotation:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from tilewright._errors import CompileError
 from tilewright.language._core.objects import can_rebuild, fields_of
@@ -17,7 +17,8 @@ from tilewright.runtime import _modes
 from tilewright.runtime._arrays import gpu_array, is_array
 from tilewright.runtime._gpu import _torch
 
-type Config = Mapping[str, Any]
+_T = TypeVar("_T")
+Config = Mapping[str, Any]
 
 _ROUNDS = 7
 _FLUSHED_BYTES = 128 << 20  # More than any L2 cache holds.
@@ -130,7 +131,7 @@ class TunedKernel:
         return self._configs[best]
 
 
-def _attempt[T](step: Callable[[], T]) -> T | Exception:
+def _attempt(step: Callable[[], _T]) -> _T | Exception:
     try:
         return step()
     except (CompileError, RuntimeError) as error:

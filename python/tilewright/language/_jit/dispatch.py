@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.language._jit.arguments import WIDEST, Annotation, Binding, freeze, parts_of
+from tilewright.language._jit.arguments import Annotation, Binding, freeze, parts_of
+from tilewright.language._tiles.memory import WIDEST
 from tilewright.runtime._arrays import gpu_array
 from tilewright.runtime._checks import check_grid
 from tilewright.runtime._tensors import watching

@@ -24,7 +24,7 @@ from tilewright.runtime._arrays import Array, gpu_array, host_array, is_on_gpu
 from tilewright.runtime._checks import check_grid
 from tilewright.runtime._gpu import _torch, target_of
 
-type Grid = int | tuple[int, ...] | Callable[[dict[str, Any]], int | tuple[int, ...]]
+Grid = int | tuple[int, ...] | Callable[[dict[str, Any]], int | tuple[int, ...]]
 
 _DEFAULTS: dict[str, Any] = {
     "num_warps": 4,

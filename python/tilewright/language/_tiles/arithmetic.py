@@ -2,7 +2,7 @@
 
 import builtins
 import math
-from typing import Any, overload
+from typing import Any, TypeVar, overload
 
 from tilewright.language._core import dtypes as types
 from tilewright.language._core.dtypes import DType
@@ -19,6 +19,7 @@ from tilewright.language._tiles.convert import (
 )
 from tilewright.language._tiles.tile import Number, Operand, Tile
 
+_T = TypeVar("_T", bound=Number)
 # The ops for signed integers, unsigned integers and floats.
 _OPS = {
     "+": ("addi", "addi", "addf"),
@@ -206,7 +207,7 @@ def _are_numbers(*values: Any) -> bool:
 
 
 @overload
-def maximum[T: Number](a: T, b: T) -> T: ...  # type: ignore[overload-overlap]
+def maximum(a: _T, b: _T) -> _T: ...  # type: ignore[overload-overlap]
 @overload
 def maximum(a: Operand, b: Operand) -> Tile: ...
 def maximum(a: Any, b: Any) -> Any:
@@ -215,7 +216,7 @@ def maximum(a: Any, b: Any) -> Any:
 
 
 @overload
-def minimum[T: Number](a: T, b: T) -> T: ...  # type: ignore[overload-overlap]
+def minimum(a: _T, b: _T) -> _T: ...  # type: ignore[overload-overlap]
 @overload
 def minimum(a: Operand, b: Operand) -> Tile: ...
 def minimum(a: Any, b: Any) -> Any:

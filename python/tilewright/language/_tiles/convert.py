@@ -22,15 +22,6 @@ def make(name: str, operands: Sequence[Any], dtype: DType, shape: tuple[int, ...
     return Tile(op(name, operands, [dtype._ir(shape)], **fields).result, dtype, shape)
 
 
-def is_operand(value: Any) -> bool:
-    return isinstance(value, Tile | int | float | np.generic)
-
-
-def is_plain(value: Any) -> bool:
-    """Whether a value is of a class that surely defines no operator with tiles."""
-    return value is None or isinstance(value, str | list | tuple | np.ndarray | Value)
-
-
 def describe(value: Any) -> str:
     """Names a value in a message."""
     if isinstance(value, Value) or hasattr(value, "_remedy"):

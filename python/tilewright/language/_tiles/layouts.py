@@ -15,8 +15,8 @@ from tilewright.language._core.trace import KernelError, current
 from tilewright.language._tiles.convert import as_constant, as_tile, describe, make
 from tilewright.language._tiles.tile import Tile
 
-type Ints = Sequence[int]
-type LayoutLike = NamedLayout | Layout | str
+Ints = Sequence[int]
+LayoutLike = NamedLayout | Layout | str
 
 
 def _spell(value: Any) -> str:

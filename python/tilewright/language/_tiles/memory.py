@@ -1,6 +1,6 @@
 """Global memory through raw pointers."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from tilewright.language._core import dtypes as types
 from tilewright.language._core.dtypes import DType
@@ -19,6 +19,8 @@ from tilewright.language._tiles.convert import (
 from tilewright.language._tiles.layouts import LayoutLike, pin
 from tilewright.language._tiles.tile import Operand, Tile
 
+_T = TypeVar("_T", Tile, int)
+WIDEST = 16  # Bytes of the widest access, and so the most divisibility that is worth a specialisation.
 CACHE_MODES = ("always", "global", "streaming", "last_use", "none")
 EVICTIONS = ("normal", "first", "last")
 ORDERS = ("relaxed", "acquire", "release", "acq_rel")
@@ -145,7 +147,7 @@ def atomic_cas(
     return _atomic("tile.atomic_cas", pointers, [expected, value], mask, order, scope)
 
 
-def multiple_of[T: (Tile, int)](x: T, divisor: int) -> T:
+def multiple_of(x: _T, divisor: int) -> _T:
     """Promises that every element is a multiple of `divisor`, in bytes for pointers, and returns `x`.
 
     Use the result: accesses at positions made from it can be wider. A false promise gives wrong results.

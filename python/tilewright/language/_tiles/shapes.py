@@ -6,7 +6,7 @@ from typing import Any
 
 from tilewright.language._core import dtypes as types
 from tilewright.language._core.dtypes import DType
-from tilewright.language._core.trace import KernelError, i32
+from tilewright.language._core.trace import KernelError, i32, inside, new_scope, op
 from tilewright.language._tiles.convert import (
     as_axis,
     as_constant,
@@ -61,10 +61,6 @@ def along(x: Tile, axis: int, rank: int) -> Tile:
     return x
 
 
-def swap_last(rank: int) -> tuple[int, ...]:
-    return (*range(rank - 2), rank - 1, rank - 2) if rank > 1 else tuple(range(rank))
-
-
 def as_order(order: Any, rank: int) -> tuple[int, ...]:
     axes = tuple(as_axis(axis, rank) for axis in (order if isinstance(order, tuple | list) else (order,)))
     if sorted(axes) != list(range(rank)):
@@ -93,11 +89,17 @@ def reshape(x: Tile, shape: Any) -> Tile:
     extents = resolve_shape(shape, x.size)
     if extents == x.shape or not x.shape:
         return broadcast_to(x, extents)
-    if not extents:
-        from tilewright.language._collective.reductions import reduce
+    return make("tile.reshape", [x], x.dtype, extents) if extents else _only_element(x)
 
-        return reduce(x, None, lambda a, b: a)
-    return make("tile.reshape", [x], x.dtype, extents)
+
+def _only_element(x: Tile) -> Tile:
+    """A tile of one element as a scalar. Only a reduction gives every thread that element."""
+    while x.shape:
+        reduction = op("tile.reduce", [x], [x.dtype._ir(x.shape[:-1])], regions=1, axis=x.ndim - 1)
+        with inside(new_scope(reduction, 0, [x.dtype._ir()] * 2, "the combiner")) as arguments:
+            op("tile.yield", arguments[:1])
+        x = Tile(reduction.result, x.dtype, x.shape[:-1])
+    return x
 
 
 def spell_out(key: Any, rank: int, what: Any) -> list[Any]:
@@ -156,23 +158,3 @@ def concatenate(tiles: Sequence[Tile], axis: int = 0) -> Tile:
     shape = list(parts[0].shape)
     shape[axis] = sum(part.shape[axis] for part in parts)
     return make("tile.concat", [cast(part, dtype) for part in parts], dtype, tuple(shape), axis=axis)
-
-
-def gather(source: Any, indices: Tile, axis: int = 0) -> Tile:
-    """Picks elements of a tile or a shared buffer by index, as `numpy.take_along_axis` does.
-
-    For axis 1, `result[i, j] = source[i, indices[i, j]]`. An index outside the source picks the nearest
-    element. To gather from global memory, give `Tensor.load` a tile as a position.
-    """
-    from tilewright.language._tiles.shared import SharedBuffer
-
-    source, indices = source if isinstance(source, SharedBuffer) else as_tile(source), as_tile(indices)
-    axis = as_axis(axis, len(source.shape))
-    if not indices.dtype._is_integer or indices.ndim != len(source.shape):
-        raise KernelError(f"the indices into {source} must be integers of the same rank, but are {indices}")
-    shape = (*source.shape[:axis], indices.shape[axis], *source.shape[axis + 1 :])
-    if indices.dtype != types.int32:
-        from tilewright.language._tiles.arithmetic import clamp
-
-        indices = cast(clamp(indices, 0, source.shape[axis] - 1), types.int32)
-    return make("tile.gather", [source, broadcast_to(indices, shape)], source.dtype, shape, axis=axis)

@@ -20,10 +20,10 @@ from tilewright.language._tiles.layouts import (
     pin,
     resolve,
 )
-from tilewright.language._tiles.shapes import as_order, constant_range, resolve_shape, spell_out, swap_last
-from tilewright.language._tiles.tile import Index, Operand, Shape, Tile
+from tilewright.language._tiles.shapes import as_order, constant_range, resolve_shape, spell_out
+from tilewright.language._tiles.tile import Index, Operand, Shape, Tile, swap_last
 
-type _Extents = tuple[int, ...]
+_Extents = tuple[int, ...]
 
 
 class SharedBuffer(Value):

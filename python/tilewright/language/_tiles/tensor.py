@@ -24,10 +24,10 @@ from tilewright.language._tiles.convert import (
     operand,
 )
 from tilewright.language._tiles.layouts import LayoutLike
-from tilewright.language._tiles.shapes import along, arange, as_order, spell_out, swap_last
-from tilewright.language._tiles.tile import Index, Operand, Shape, Tile
+from tilewright.language._tiles.shapes import along, arange, as_order, spell_out
+from tilewright.language._tiles.tile import Index, Operand, Shape, Tile, swap_last
 
-type Position = Index | Sequence[Index]
+Position = Index | Sequence[Index]
 
 
 class Root(NamedTuple):

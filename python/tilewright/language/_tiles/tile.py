@@ -1,24 +1,60 @@
-"""The class of run-time numbers. Its methods only forward to the modules that do the work."""
+"""The class of run-time numbers. Its methods only forward to the functions that do the work."""
 
 import math
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
+
 from tilewright._mlir import ir
 from tilewright.language._core.dtypes import DType
 from tilewright.language._core.trace import KernelError, Value
 
-type Number = bool | int | float
-type Operand = Tile | Number
-type Index = Tile | int
-type Shape = int | tuple[int, ...] | list[int]
+Number = bool | int | float
+Shape = int | tuple[int, ...] | list[int]
 
 
-def _operator(symbol: str, reflected: bool = False) -> Callable[["Tile", Operand], "Tile"]:
-    def apply(self: "Tile", other: Operand) -> "Tile":
-        if not _convert.is_operand(other) and not _convert.is_plain(other):
+class _Operations:
+    """The functions behind the methods of `Tile`.
+
+    They make tiles themselves, so this module cannot import them. `language/_methods.py` fills them in.
+    """
+
+    absolute: Callable[["Tile"], "Tile"]
+    binary: Callable[[str, Any, Any], "Tile"]
+    bitcast: Callable[["Tile", DType], "Tile"]
+    cast: Callable[..., "Tile"]
+    dot: Callable[["Tile", "Tile"], "Tile"]
+    index: Callable[["Tile", Any], "Tile"]
+    invert: Callable[["Tile"], "Tile"]
+    negative: Callable[["Tile"], "Tile"]
+    placeholder: Callable[["Tile", str], str]
+    reshape: Callable[["Tile", Any], "Tile"]
+    transpose: Callable[["Tile", Any], "Tile"]
+    why_no_truth: Callable[["Tile"], str]
+
+
+operations = _Operations()
+
+
+def is_operand(value: Any) -> bool:
+    return isinstance(value, Tile | int | float | np.generic)
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether a value is of a class that surely defines no operator with tiles."""
+    return value is None or isinstance(value, str | list | tuple | np.ndarray | Value)
+
+
+def swap_last(rank: int) -> tuple[int, ...]:
+    return (*range(rank - 2), rank - 1, rank - 2) if rank > 1 else tuple(range(rank))
+
+
+def _operator(symbol: str, reflected: bool = False) -> Callable[["Tile", "Operand"], "Tile"]:
+    def apply(self: "Tile", other: "Operand") -> "Tile":
+        if not is_operand(other) and not _is_plain(other):
             return NotImplemented  # The other class may define the operator.
-        return _arithmetic.binary(symbol, *((other, self) if reflected else (self, other)))
+        return operations.binary(symbol, *((other, self) if reflected else (self, other)))
 
     return apply
 
@@ -46,10 +82,10 @@ class Tile(Value):
         return f"{self.dtype}{list(self.shape) if self.shape else ''}"
 
     def __format__(self, style: str) -> str:
-        return _debug.placeholder(self, style)
+        return operations.placeholder(self, style)
 
     def __str__(self) -> str:
-        return _debug.placeholder(self, "")
+        return operations.placeholder(self, "")
 
     @property
     def ndim(self) -> int:
@@ -62,27 +98,27 @@ class Tile(Value):
     @property
     def T(self) -> "Tile":
         """The tile with its last two dimensions swapped. No data moves."""
-        return _shapes.transpose(self, _shapes.swap_last(self.ndim))
+        return operations.transpose(self, swap_last(self.ndim))
 
     def to(self, dtype: DType, *, rounding: str | None = None) -> "Tile":
         """Converts each element; see `tw.cast`."""
-        return _convert.cast(self, dtype, rounding=rounding)
+        return operations.cast(self, dtype, rounding=rounding)
 
     def bitcast(self, dtype: DType) -> "Tile":
         """The same bits under another type of the same width."""
-        return _convert.bitcast(self, dtype)
+        return operations.bitcast(self, dtype)
 
     def reshape(self, *shape: Any) -> "Tile":
         """The elements in row-major order under another shape, in which one extent may be -1."""
-        return _shapes.reshape(self, shape[0] if len(shape) == 1 else shape)
+        return operations.reshape(self, shape[0] if len(shape) == 1 else shape)
 
     def permute(self, *order: Any) -> "Tile":
         """Dimension `i` of the result is dimension `order[i]` of this tile. No data moves."""
-        return _shapes.transpose(self, order[0] if len(order) == 1 else order)
+        return operations.transpose(self, order[0] if len(order) == 1 else order)
 
     def __getitem__(self, key: Any) -> "Tile":
         """Takes constant indices and slices, `...`, and None for a new dimension."""
-        return _shapes.index(self, key)
+        return operations.index(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise KernelError("a tile cannot be changed; make a new one with tw.where or tw.concatenate")
@@ -93,7 +129,7 @@ class Tile(Value):
         return (self[i] for i in range(self.shape[0]))
 
     def __bool__(self) -> NoReturn:
-        raise KernelError(_calls.why_no_truth(self))
+        raise KernelError(operations.why_no_truth(self))
 
     def __index__(self) -> NoReturn:
         raise KernelError(
@@ -111,58 +147,58 @@ class Tile(Value):
         )
 
     def __neg__(self) -> "Tile":
-        return _arithmetic.negative(self)
+        return operations.negative(self)
 
     def __pos__(self) -> "Tile":
         return self
 
     def __invert__(self) -> "Tile":
-        return _arithmetic.invert(self)
+        return operations.invert(self)
 
     def __abs__(self) -> "Tile":
-        return _arithmetic.absolute(self)
+        return operations.absolute(self)
 
-    def __divmod__(self, other: Operand) -> "tuple[Tile, Tile]":
+    def __divmod__(self, other: "Operand") -> "tuple[Tile, Tile]":
         return self // other, self % other
 
-    def __rdivmod__(self, other: Operand) -> "tuple[Tile, Tile]":
+    def __rdivmod__(self, other: "Operand") -> "tuple[Tile, Tile]":
         return other // self, other % self
 
     def __matmul__(self, other: "Tile") -> "Tile":
-        return _reductions.dot(self, other)
+        return operations.dot(self, other)
 
     if TYPE_CHECKING:
 
-        def __add__(self, other: Operand) -> "Tile": ...
-        def __radd__(self, other: Operand) -> "Tile": ...
-        def __sub__(self, other: Operand) -> "Tile": ...
-        def __rsub__(self, other: Operand) -> "Tile": ...
-        def __mul__(self, other: Operand) -> "Tile": ...
-        def __rmul__(self, other: Operand) -> "Tile": ...
-        def __truediv__(self, other: Operand) -> "Tile": ...
-        def __rtruediv__(self, other: Operand) -> "Tile": ...
-        def __floordiv__(self, other: Operand) -> "Tile": ...
-        def __rfloordiv__(self, other: Operand) -> "Tile": ...
-        def __mod__(self, other: Operand) -> "Tile": ...
-        def __rmod__(self, other: Operand) -> "Tile": ...
-        def __pow__(self, other: Operand) -> "Tile": ...
-        def __rpow__(self, other: Operand) -> "Tile": ...
-        def __and__(self, other: Operand) -> "Tile": ...
-        def __rand__(self, other: Operand) -> "Tile": ...
-        def __or__(self, other: Operand) -> "Tile": ...
-        def __ror__(self, other: Operand) -> "Tile": ...
-        def __xor__(self, other: Operand) -> "Tile": ...
-        def __rxor__(self, other: Operand) -> "Tile": ...
-        def __lshift__(self, other: Operand) -> "Tile": ...
-        def __rlshift__(self, other: Operand) -> "Tile": ...
-        def __rshift__(self, other: Operand) -> "Tile": ...
-        def __rrshift__(self, other: Operand) -> "Tile": ...
-        def __lt__(self, other: Operand) -> "Tile": ...
-        def __le__(self, other: Operand) -> "Tile": ...
-        def __gt__(self, other: Operand) -> "Tile": ...
-        def __ge__(self, other: Operand) -> "Tile": ...
-        def __eq__(self, other: Operand) -> "Tile": ...  # type: ignore[override]
-        def __ne__(self, other: Operand) -> "Tile": ...  # type: ignore[override]
+        def __add__(self, other: "Operand") -> "Tile": ...
+        def __radd__(self, other: "Operand") -> "Tile": ...
+        def __sub__(self, other: "Operand") -> "Tile": ...
+        def __rsub__(self, other: "Operand") -> "Tile": ...
+        def __mul__(self, other: "Operand") -> "Tile": ...
+        def __rmul__(self, other: "Operand") -> "Tile": ...
+        def __truediv__(self, other: "Operand") -> "Tile": ...
+        def __rtruediv__(self, other: "Operand") -> "Tile": ...
+        def __floordiv__(self, other: "Operand") -> "Tile": ...
+        def __rfloordiv__(self, other: "Operand") -> "Tile": ...
+        def __mod__(self, other: "Operand") -> "Tile": ...
+        def __rmod__(self, other: "Operand") -> "Tile": ...
+        def __pow__(self, other: "Operand") -> "Tile": ...
+        def __rpow__(self, other: "Operand") -> "Tile": ...
+        def __and__(self, other: "Operand") -> "Tile": ...
+        def __rand__(self, other: "Operand") -> "Tile": ...
+        def __or__(self, other: "Operand") -> "Tile": ...
+        def __ror__(self, other: "Operand") -> "Tile": ...
+        def __xor__(self, other: "Operand") -> "Tile": ...
+        def __rxor__(self, other: "Operand") -> "Tile": ...
+        def __lshift__(self, other: "Operand") -> "Tile": ...
+        def __rlshift__(self, other: "Operand") -> "Tile": ...
+        def __rshift__(self, other: "Operand") -> "Tile": ...
+        def __rrshift__(self, other: "Operand") -> "Tile": ...
+        def __lt__(self, other: "Operand") -> "Tile": ...
+        def __le__(self, other: "Operand") -> "Tile": ...
+        def __gt__(self, other: "Operand") -> "Tile": ...
+        def __ge__(self, other: "Operand") -> "Tile": ...
+        def __eq__(self, other: "Operand") -> "Tile": ...  # type: ignore[override]
+        def __ne__(self, other: "Operand") -> "Tile": ...  # type: ignore[override]
 
     else:
         __add__, __radd__ = _operator("+"), _operator("+", True)
@@ -183,10 +219,5 @@ class Tile(Value):
         __hash__ = None
 
 
-# These import this module in turn.
-from tilewright.language._collective import reductions as _reductions  # noqa: E402
-from tilewright.language._control import calls as _calls  # noqa: E402
-from tilewright.language._tiles import arithmetic as _arithmetic  # noqa: E402
-from tilewright.language._tiles import convert as _convert  # noqa: E402
-from tilewright.language._tiles import debug as _debug  # noqa: E402
-from tilewright.language._tiles import shapes as _shapes  # noqa: E402
+Operand = Tile | Number
+Index = Tile | int
