@@ -28,7 +28,7 @@ SHAPES = [
     (128, 8192, 8192),
 ]
 
-type Contenders = dict[str, Callable[[], Any]]
+Contenders = dict[str, Callable[[], Any]]
 
 
 def irregular_shapes() -> list[tuple[int, int, int]]:

@@ -14,7 +14,7 @@ import time
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,10 +22,11 @@ import tilewright as tw
 from pairs import PAIRS, copy_kernel, kernel_text, triton_compile
 from timing import print_table
 
+_T = TypeVar("_T")
 CLASSIC = [pair for pair in PAIRS if pair["group"] == "classic"]
 
 
-def timed[T](function: Callable[[], T]) -> tuple[T, float]:
+def timed(function: Callable[[], _T]) -> tuple[_T, float]:
     """The result, and the processor time of this process and of its children (ptxas is one)."""
     start = time.process_time() + sum(os.times()[2:4])
     result = function()

@@ -8,12 +8,13 @@ Latency depends on where a flag lies in L2, so every contender goes through the 
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import tilewright as tw
 from tilewright.distributed import LocalTeam, Member, Peers
 from timing import card, interleave, print_table
 
+_K = TypeVar("_K")
 PLACES, STEPS = 16, 250
 CASES = [  # The group, the block's warps, and the order.
     ("thread", 1, "acq_rel"),
@@ -67,7 +68,7 @@ def seconds_of(launch: Callable[[], Any]) -> float:
     return start.elapsed_time(end) * 1e-3
 
 
-def microseconds[K](team: LocalTeam, launches: Mapping[K, Callable[[], Any]]) -> dict[K, float]:
+def microseconds(team: LocalTeam, launches: Mapping[_K, Callable[[], Any]]) -> dict[_K, float]:
     """The time of one step of each contender."""
     seconds = interleave({case: functools.partial(seconds_of, one) for case, one in launches.items()}, 9)
     team.check()

@@ -12,8 +12,11 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
+_K = TypeVar("_K")
+_T = TypeVar("_T")
+_R = TypeVar("_R")
 geomean = statistics.geometric_mean
 _LONGEST_LEAD = 1_600_000
 
@@ -28,13 +31,13 @@ def card() -> str:
     return f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton.__version__}"
 
 
-def interleave[K](measures: Mapping[K, Callable[[], float]], rounds: int) -> dict[K, float]:
+def interleave(measures: Mapping[_K, Callable[[], float]], rounds: int) -> dict[_K, float]:
     """The median of each measure. The first round only warms up.
 
     The order is shuffled, because a card at its power limit runs faster after a contender that drew less.
     """
     keys, shuffle = list(measures), random.Random(0).shuffle
-    samples: dict[K, list[float]] = {key: [] for key in measures}
+    samples: dict[_K, list[float]] = {key: [] for key in measures}
     for _ in range(rounds + 1):
         shuffle(keys)
         for key in keys:
@@ -42,9 +45,9 @@ def interleave[K](measures: Mapping[K, Callable[[], float]], rounds: int) -> dic
     return {key: statistics.median(values[1:]) for key, values in samples.items()}
 
 
-def gpu_seconds[K](
-    contenders: Mapping[K, Callable[[], object]], *, rounds: int = 9, calls: int = 10
-) -> dict[K, float]:
+def gpu_seconds(
+    contenders: Mapping[_K, Callable[[], object]], *, rounds: int = 9, calls: int = 10
+) -> dict[_K, float]:
     """The GPU's time for one call of each contender, from `calls` in a row between two events.
 
     The GPU is kept busy while the host queues them, so the host's time is not counted. The cache is not
@@ -70,9 +73,9 @@ def gpu_seconds[K](
     return interleave({key: lambda call=call: measure(call) for key, call in contenders.items()}, rounds)
 
 
-def host_seconds[K](
-    contenders: Mapping[K, Callable[[], object]], *, rounds: int = 31, calls: int = 500
-) -> dict[K, float]:
+def host_seconds(
+    contenders: Mapping[_K, Callable[[], object]], *, rounds: int = 31, calls: int = 500
+) -> dict[_K, float]:
     """The host's time to queue one call of each contender. `calls` must fit the driver's queue."""
     import torch
 
@@ -86,7 +89,7 @@ def host_seconds[K](
     return interleave({key: lambda call=call: measure(call) for key, call in contenders.items()}, rounds)
 
 
-def in_processes[T, R](function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def in_processes(function: Callable[[_T], _R], items: Iterable[_T]) -> list[_R]:
     """Maps on every core, for compiling. It forks, so call it before using CUDA. Kernels can be returned."""
     with ProcessPoolExecutor(len(os.sched_getaffinity(0)), multiprocessing.get_context("fork")) as pool:
         return list(pool.map(function, items))

@@ -14,7 +14,7 @@ from tilewright.compiler._source import Source, read_source
 from tilewright.runtime import Kernel, _triton
 from tilewright.runtime._ptxas import TARGETS
 
-type Pass = str | Callable[[ir.Module], object]
+Pass = str | Callable[[ir.Module], object]
 
 
 def compile(

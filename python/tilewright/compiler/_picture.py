@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 _BANKS = 32
 _ROW_OF_RANK_ONE = 32  # A tile of rank 1 is wrapped into rows this long.
 
-type Color = tuple[int, int, int]
+Color = tuple[int, int, int]
 
 
 class Cell(NamedTuple):

@@ -5,16 +5,16 @@ A tile is `ir.RankedTensorType.get(shape, element, layout)`. docs/dialects.md de
 """
 
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeAlias
 
 from tilewright._mlir import ir
 from tilewright.dialects import _attributes
 from tilewright.dialects._tile_enum_gen import *  # noqa: F403
 from tilewright.dialects._tile_ops_gen import *  # noqa: F403
 
-type _Ints = Sequence[int]
-type _Context = ir.Context | None
-type _Keys = dict[str, str]
+_Ints = Sequence[int]
+_Context: TypeAlias = ir.Context | None
+_Keys = dict[str, str]
 
 
 class BlockedAttr(_attributes.StructAttr):

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewright.language._collective.team import Barrier
 
-type Numbers = np.ndarray[Any, Any]
+Numbers = np.ndarray[Any, Any]
 
 _LINE = 128  # Bytes.
 _HEADER_FIELDS = 3  # Before the peers' addresses.

@@ -19,7 +19,7 @@ from tilewright.runtime._arrays import numpy_dtype
 _MOST_RANKS, _MOST_BARRIERS = 256, 2**16
 _LEAST_BYTES = 16  # An allocation of nothing has no address.
 
-type Arguments = tuple[Sequence[Any], Mapping[str, Any]]
+Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 
 
 class Allocation(NamedTuple):

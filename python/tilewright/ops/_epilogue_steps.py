@@ -17,7 +17,7 @@ import tilewright as tw
 from tilewright.language._tiles.elementwise import elementwise
 from tilewright.ops._gemm_parts import is_contiguous
 
-type Index = Any  # A Python or a run-time integer.
+Index = Any  # A Python or a run-time integer.
 
 _READ_AHEAD = 72  # Registers of a thread that inputs may take beside the accumulator.
 _LOADS = ("scalar", "row", "column", "matrix", "mask")

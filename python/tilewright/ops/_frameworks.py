@@ -8,7 +8,7 @@ import functools
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from tilewright.language._core.objects import fields_of
 from tilewright.language._core.trace import KernelError
@@ -16,6 +16,8 @@ from tilewright.ops._arrays import autocast_type, known
 from tilewright.ops.epilogue import _WRITES, Expression, acc
 from tilewright.runtime._arrays import note_write
 
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 _SIMPLE = frozenset([type(None), bool, int, float, str])
 _OPERANDS = ("a", "b", "q", "k", "v")
 _UNUSED_C = (
@@ -24,7 +26,7 @@ _UNUSED_C = (
 )
 
 
-def adapted[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+def adapted(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Sends a call through the function of the same name in `_torch` if torch must see it.
 
     Other calls skip torch's dispatcher, which costs more than a launch.

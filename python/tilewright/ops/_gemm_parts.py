@@ -7,7 +7,7 @@ from typing import Any
 import tilewright as tw
 from tilewright.ops._gemm_config import CHUNK, ROW_BYTES, STAGING_SLOTS, Config
 
-type Index = Any  # A Python or a run-time integer.
+Index = Any  # A Python or a run-time integer.
 
 
 def is_contiguous(tensor: tw.Tensor, axis: int) -> bool:

@@ -9,7 +9,7 @@ Building a tree computes nothing. A kernel is compiled for its form and types, n
 
 import numbers
 from collections.abc import Callable
-from typing import Any, NoReturn, TypedDict, Unpack
+from typing import Any, NoReturn, TypeAlias, TypedDict, Unpack
 
 from tilewright.ops._arrays import type_name
 
@@ -33,7 +33,7 @@ __all__ = [
     "store",
 ]
 
-type _Input = Expression | float
+_Input: TypeAlias = "Expression | float"
 
 _ROUNDINGS = ("nearest_even", "toward_zero", "down", "up")
 _WRITES = ("store", "store_mask")  # The steps whose first argument is an output.

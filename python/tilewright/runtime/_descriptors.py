@@ -23,8 +23,8 @@ _FARTHEST = 2**40
 _MOST_CACHED = 1024
 _NO_INTERLEAVE, _PROMOTE_128_BYTES = 0, 2  # The driver's numbers for what the launcher chooses too.
 
-type Extents = tuple[int, ...]
-type Encoder = Callable[[int, Extents, Extents], Any]
+Extents = tuple[int, ...]
+Encoder = Callable[[int, Extents, Extents], Any]
 
 _host_spares: dict[tuple[int, int, bool, int], np.ndarray[Any, Any]] = {}
 

@@ -11,7 +11,7 @@ from tilewright.runtime._signature import typed
 _BAR_WIDTH = 40
 _LONGEST_LINE = 100
 
-type Remark = Mapping[str, Any]
+Remark = Mapping[str, Any]
 
 
 def check_remarks(remarks: Any) -> list[Remark]:

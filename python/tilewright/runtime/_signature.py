@@ -6,10 +6,12 @@ which fills several arguments.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tilewright.runtime._descriptors import Descriptor
 from tilewright.runtime._elements import ELEMENTS, is_integer
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -155,6 +157,6 @@ def require(condition: bool, fault: str) -> None:
         raise ValueError(f"the kernel's description is invalid: {fault}")
 
 
-def typed[T](value: Any, kind: type[T], what: str) -> T:
+def typed(value: Any, kind: type[_T], what: str) -> _T:
     require(type(value) is kind, f"{what} is no {kind.__name__}")
     return value

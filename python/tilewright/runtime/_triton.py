@@ -15,8 +15,9 @@ import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
+_T = TypeVar("_T")
 # The launcher's name for each way of passing an argument. The driver copies only as many bytes as the entry
 # declares, so one 64-bit integer serves addresses, narrower integers and the bits of 16-bit floats.
 _LAUNCHER_TYPES = {"integer": "i64", "f32": "fp32", "f64": "fp64", "tensor_map": "nvTmaDesc"}
@@ -54,7 +55,7 @@ def _find_c_compiler() -> None:
         os.environ["CC"] = str(beside_python[0])
 
 
-def _build[T](make: Callable[[Any], T]) -> T:
+def _build(make: Callable[[Any], _T]) -> _T:
     """Calls `make` on Triton's NVIDIA driver module, where it may compile C."""
     _backend_folder()
     from triton.backends.nvidia import driver

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ._types import DTYPES, WARP, WARPGROUP, Array, name_threads, pack, unpack, 
 if TYPE_CHECKING:
     from ._block import Block
 
+_E = TypeVar("_E", bound=SimulationError)
 ALL_BITS = ~np.uint64(0)
 _WARPGROUP_BITS = (1 << WARPGROUP) - 1
 
@@ -130,7 +131,7 @@ class Lanes:
             )
             raise self.error(SimulationError, text)
 
-    def error[E: SimulationError](self, kind: type[E], text: str, at: int = 0) -> E:
+    def error(self, kind: type[_E], text: str, at: int = 0) -> _E:
         """An error that blames the current instruction, as run by the thread at index `at`."""
         warp, lane = divmod(int(self.ids[at]), WARP)
         error = kind(f"{text}\n  in warp {warp} lane {lane} of {self.block} at {self.block.op}")

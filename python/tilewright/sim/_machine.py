@@ -9,6 +9,7 @@ from __future__ import annotations
 import random
 import sys
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from ._launch import Launch, Rank
 from ._program import Op, Program
 from ._stamps import SITE, SITE_SHIFT, TICK_SHIFT, Site
 
+_T = TypeVar("_T")
 HostAction = tuple[int, Callable[[], object]]
 
 _ROUND_NS = 1000
@@ -67,7 +69,7 @@ class Machine:
                 raise UnsupportedError(f"a kernel can have {SITE >> SITE_SHIFT} memory instructions at most")
         return self.next_tick() << TICK_SHIFT | site | flags
 
-    def choose[T](self, options: list[T]) -> T:
+    def choose(self, options: list[_T]) -> _T:
         return self.random.choice(options) if self.seed else options[0]
 
     def read_clock(self) -> int:

@@ -18,7 +18,7 @@ from ._stamps import AGENT, PROXY, SITE, SITE_SHIFT, STRONG, TICK_SHIFT, WRITE, 
 from ._types import WARP, Array, unpack, warp_bits
 
 # Words the race at a cell, between an earlier and a later stamp.
-type Report = Callable[[int, int, int], RaceError]
+Report = Callable[[int, int, int], RaceError]
 
 
 class Updates:
