@@ -114,7 +114,7 @@ def lessons() -> list[tuple[str, tw.Kernel]]:
     found, compile_traced = [], Traced.compile
 
     def record(traced: Traced) -> tw.Kernel:
-        found.append((str(traced.module), compile_traced(traced)))
+        found.append((traced.text(), compile_traced(traced)))
         return found[-1][1]
 
     sys.path.append(str(ROOT / "examples"))

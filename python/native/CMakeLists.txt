@@ -1,22 +1,23 @@
-# The Python extension and the generated op builders. Both are written into the package's source
-# folder, so that a checkout needs no installation after a build.
-find_package(Python 3.12 EXACT REQUIRED COMPONENTS Interpreter Development.Module)
+# The library that Python loads, and the Python that is generated from ODS. Both are written into the
+# package's source folder, so that a checkout needs no installation after a build. Python is looked
+# for only to find MLIR's bindings, and to run a generator.
+find_package(Python 3.12 EXACT REQUIRED COMPONENTS Interpreter)
 set(package ${PROJECT_SOURCE_DIR}/python/tilewright)
 get_filename_component(mlir_libs ${Python_SITELIB}/mlir/_mlir_libs ABSOLUTE)
 find_library(MLIR_PYTHON_CAPI MLIRPythonCAPI PATHS ${mlir_libs} NO_DEFAULT_PATH REQUIRED)
 
-Python_add_library(_native MODULE WITH_SOABI Module.cpp)
-set_target_properties(_native PROPERTIES CXX_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${package})
-target_include_directories(_native SYSTEM PRIVATE ${mlir_libs}/include)
+add_library(TilewrightNative MODULE Module.cpp Session.cpp)
+set_target_properties(TilewrightNative PROPERTIES OUTPUT_NAME tilewright CXX_VISIBILITY_PRESET hidden
+                                                  LIBRARY_OUTPUT_DIRECTORY ${package})
 # Not libMLIR: the bindings hold their own MLIR, and a second one would have other type ids. Their
 # library lacks the few objects that nothing in it calls, and only those come from the archives.
 file(GLOB mlir_archives ${LLVM_LIBRARY_DIR}/libMLIR*.a)
 set(bindings_mlir ${MLIR_PYTHON_CAPI} LLVM -Wl,--start-group ${mlir_archives} -Wl,--end-group)
-target_link_libraries(_native PRIVATE TilewrightObjects ${bindings_mlir})
+target_link_libraries(TilewrightNative PRIVATE TilewrightObjects ${bindings_mlir})
 
-# The checked extension stays in its build folder, and uses the ordinary build's op builders.
+# The checked library stays in its build folder, and uses the ordinary build's op builders.
 if(TILEWRIGHT_CHECKED)
-  set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/site)
+  set_target_properties(TilewrightNative PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/site)
   return()
 endif()
 
@@ -40,11 +41,25 @@ foreach(op_list ${op_lists})
     list(APPEND builders ${path})
   endforeach()
 endforeach()
-add_custom_target(TilewrightBuilders ALL DEPENDS ${builders})
+
+find_program(LLVM_TBLGEN llvm-tblgen HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
+set(records ${CMAKE_CURRENT_BINARY_DIR}/Traced.json)
+set(ods ${package}/language/_core/ods.py)
+add_custom_command(
+  OUTPUT ${records}
+  COMMAND ${LLVM_TBLGEN} --dump-json ${CMAKE_CURRENT_SOURCE_DIR}/Traced.td -I ${PROJECT_SOURCE_DIR}
+          -I ${LLVM_INCLUDE_DIR} -o ${records} -d ${records}.d
+  DEPENDS Traced.td
+  DEPFILE ${records}.d)
+add_custom_command(
+  OUTPUT ${ods}
+  COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/generate_ods.py ${records} ${ods}
+  DEPENDS ${records} generate_ods.py)
+add_custom_target(TilewrightBuilders ALL DEPENDS ${builders} ${ods})
 
 # The wheel's tilewright-opt takes MLIR from the bindings' library too, to carry one copy of it.
 get_target_property(opt_sources tilewright-opt SOURCES)
 list(TRANSFORM opt_sources PREPEND ${PROJECT_SOURCE_DIR}/)
 add_executable(tilewright-opt-for-wheel EXCLUDE_FROM_ALL ${opt_sources})
 target_link_libraries(tilewright-opt-for-wheel PRIVATE TilewrightObjects ${bindings_mlir})
-add_custom_target(TilewrightWheelParts DEPENDS _native TilewrightBuilders tilewright-opt-for-wheel)
+add_custom_target(TilewrightWheelParts DEPENDS TilewrightNative TilewrightBuilders tilewright-opt-for-wheel)

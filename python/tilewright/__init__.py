@@ -34,7 +34,7 @@ _HOMES = {
     "simulating": "runtime._modes",
 }
 
-# The same names as tilewright.language.__all__, which cannot be read without importing MLIR.
+# The same names as tilewright.language.__all__, which cannot be read without importing all of the language.
 _LANGUAGE = """
     BlockedLayout DType Descriptor Divisor DotOperandLayout KernelFunction LinearLayout Mbarrier MmaLayout
     MmaSharedLayout NamedBarrier Pipeline Role SharedBuffer SharedLinearLayout SliceLayout Stage

@@ -34,10 +34,10 @@ def test_a_fault_aborts(fault, report):
     assert report in done.stderr
 
 
-def test_a_fault_in_the_extension_aborts():
+def test_a_fault_in_the_library_aborts():
     script = """
-from tilewright._mlir import ir, load_extension
-load_extension().plan_boxes(ir.IndexType.get(ir.Context()))
+from tilewright.compiler._types import check_type
+check_type("unit")
 """
     done = run(sys.executable, "-c", script)
     assert done.returncode == -signal.SIGABRT

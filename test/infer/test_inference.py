@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright._mlir import ir, passmanager
-from tilewright.compiler._context import thread_context
+from tilewright.dialects import ir, passmanager
 
 
 @tw.kernel
@@ -59,7 +58,8 @@ def halves(*shape):
 def inferred(kernel, *arguments, **options):
     """The kernel's IR after inference, with every layout spelled out in place."""
     source = kernel.source(*arguments, **options)
-    with thread_context():
+    with ir.Context() as context:
+        tw.register(context)
         module = ir.Module.parse(source)
         passmanager.PassManager.parse("builtin.module(tile-infer-layouts)").run(module.operation)
         return module.operation.get_asm(use_local_scope=True)

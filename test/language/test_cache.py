@@ -16,8 +16,8 @@ import pytest
 
 import tilewright as tw
 from tilewright import language
+from tilewright.language._core import cache as _cache
 from tilewright.language._jit import build as _build
-from tilewright.language._jit import cache as _cache
 
 OFFSET = 1
 TABLE = {"sizes": [1, 2]}

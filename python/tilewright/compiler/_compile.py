@@ -1,24 +1,27 @@
 """Runs the pipeline."""
 
+import itertools
 import json
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilewright._errors import CompileError
-from tilewright._forks import delaying_forks
-from tilewright._mlir import ir
-from tilewright.compiler._context import accept, native, thread_context
+from tilewright.compiler import _bindings
+from tilewright.compiler._native import accept, call
 from tilewright.compiler._source import Source, read_source
 from tilewright.runtime import Kernel, _triton
 from tilewright.runtime._ptxas import TARGETS
 
-Pass = str | Callable[[ir.Module], object]
+if TYPE_CHECKING:
+    from tilewright._mlir import ir
+
+Pass = str | Callable[["ir.Module"], object]
 
 
 def compile(
-    source: str | os.PathLike[str] | ir.Module,
+    source: "str | os.PathLike[str] | ir.Module",
     target: str = "sm_90a",
     *,
     shared_budget: int | None = None,
@@ -39,14 +42,16 @@ def compile(
 
     Raises:
         CompileError: The message gives the place, the cause and the remedy.
+        ImportError: A pass is a function, and MLIR's bindings are not to be had for this version of Python.
 
     Warns:
         RuntimeWarning: The kernel is likely to be slow or to race, as when it spills registers.
     """
     text = read_source(source)
-    module = parse(text)
     sources = {text.name: text.text}
-    kernel = Kernel(*lower(module, target, shared_budget=shared_budget, passes=passes, sources=sources))
+    options = pipeline_options(target, shared_budget)
+    text = _run_passes(text, passes, sources)
+    kernel = Kernel(*lower(text, options, sources))
     kernel._sources = sources
     kernel._warn()
     if assemble:
@@ -54,55 +59,39 @@ def compile(
     return kernel
 
 
-def parse(source: Source) -> ir.Module:
-    """Reads and verifies IR, in this thread's context."""
-    with delaying_forks():
-        outcome = native.parse_module(thread_context(), source.text, source.name)
-    return accept(outcome, {source.name: source.text})
+def transform(source: Source, pipeline: str, sources: Mapping[str, str]) -> Source:
+    """Runs passes, and returns the IR after them. With none, generated IR is printed and not verified."""
+    outcome = call("transform", source.text, source.name, source.is_generated, pipeline)
+    return Source.generated(accept(outcome, sources))
 
 
-def run_pipeline(
-    module: ir.Module, pipeline: str, sources: Mapping[str, str], kept: list[str] | None = None
-) -> None:
-    """Verifies the module, and runs passes on it in place. `kept` is as for `accept`."""
-    # Passes erase ops behind the back of the bindings, which must not hand out their stale wrappers.
-    module.context._clear_live_operations()
-    with delaying_forks():
-        outcome = native.run_pipeline(module, pipeline)
-    accept(outcome, sources, kept)
-
-
-def lower(
-    module: ir.Module,
-    target: str,
-    *,
-    shared_budget: int | None = None,
-    passes: Sequence[Pass] = (),
-    sources: Mapping[str, str] | None = None,
-) -> tuple[str, dict[str, Any]]:
-    """Consumes a module and returns what `Kernel` is made from: its PTX and its description.
-
-    `sources` has the text of files that locations name, where that may not be on disk.
-    """
-    options = _options(target, shared_budget)
-    sources = sources or {}
+def _run_passes(source: Source, passes: Sequence[Pass], sources: Mapping[str, str]) -> Source:
     passes = list(passes) if isinstance(passes, Iterable) and not isinstance(passes, str) else passes
     if not isinstance(passes, list) or not all(isinstance(step, str) or callable(step) for step in passes):
         raise TypeError("passes must be a list of functions and pipeline strings")
-    for step in ("import-triton", *passes) if passes else ():
-        if isinstance(step, str):
-            run_pipeline(module, step, sources)
+    steps: list[Any] = ["import-triton", *passes] if passes else []
+    for are_functions, group in itertools.groupby(steps, callable):
+        if are_functions:
+            source = _bindings.apply(group, source, sources)
         else:
-            with module.context, ir.Location.unknown():
-                step(module)
+            for pipeline in group:
+                source = transform(source, pipeline, sources)
+    return source
+
+
+def lower(source: Source, options: str, sources: Mapping[str, str]) -> tuple[str, dict[str, Any]]:
+    """Returns what `Kernel` is made from: its PTX and its description.
+
+    `options` are those of tile-to-ptx. `sources` has the text of files that locations name, where that may
+    not be on disk.
+    """
     warnings: list[str] = []  # They stay with the kernel, so that a cached one gives them too.
-    run_pipeline(module, f"tile-to-ptx{{{options}}}", sources, warnings)
-    attributes = module.operation.attributes
-    ptx, info = (ir.StringAttr(attributes[name]).value_bytes for name in ("tile.ptx", "tile.info"))
-    return ptx.decode(errors="replace"), {**json.loads(info), "warnings": warnings}
+    outcome = call("compile", source.text, source.name, source.is_generated, options)
+    ptx, info = accept(outcome, sources, warnings)
+    return ptx, {**json.loads(info), "warnings": warnings}
 
 
-def _options(target: str, shared_budget: int | None) -> str:
+def pipeline_options(target: str, shared_budget: int | None) -> str:
     if target not in TARGETS:
         hint = f"; did you mean '{target}a'?" if f"{target}a" in TARGETS else ""
         raise CompileError(f"error: unknown target {target!r}: choose from {', '.join(TARGETS)}{hint}")

@@ -1,21 +1,25 @@
 """A layout attribute, resolved for one shape."""
 
 import copy
+import ctypes
 import operator
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from tilewright import _mlir
 from tilewright._errors import CompileError
-from tilewright._forks import delaying_forks
-from tilewright._mlir import ir
-from tilewright.compiler._context import accept, native, thread_context
 from tilewright.compiler._draw_svg import draw_svg
 from tilewright.compiler._draw_text import draw_text
+from tilewright.compiler._native import accept, call
 from tilewright.compiler._picture import Picture
 from tilewright.compiler._source import checked_source
 
+if TYPE_CHECKING:
+    from tilewright._mlir import ir
+
 _ALIAS = re.compile(r"\A\s*#[\w$.-]+\s*=")  # As a line copied from the top of a file begins.
+_DIGITS = ("register", "lane", "warp", "offset", "repeat")  # The keys of `Layout.bases`, in order.
 
 
 class NamedLayout:
@@ -52,7 +56,7 @@ class Layout:
         self.attribute, self.shape, self._bases = attribute, shape, bases
 
     @classmethod
-    def parse(cls, attr: str | NamedLayout | ir.Attribute, shape: str | int | Sequence[int]) -> "Layout":
+    def parse(cls, attr: "str | NamedLayout | ir.Attribute", shape: str | int | Sequence[int]) -> "Layout":
         """Resolves a layout, in our spelling or Triton's, for a shape such as (128, 64) or "128x64".
 
         The layout is text, an attribute, or an object such as a `tw.BlockedLayout`.
@@ -60,19 +64,19 @@ class Layout:
         Raises:
             CompileError: The layout or the shape is malformed, or they do not fit together.
         """
-        if not isinstance(attr, str | NamedLayout | ir.Attribute):
+        if not isinstance(attr, str | NamedLayout) and not _mlir.is_instance(attr, "Attribute"):
             raise TypeError(
                 f"a layout is text, an attribute or one such as tw.BlockedLayout, but got {type(attr)}"
             )
         extents = _parse_shape(shape)
-        name, text = checked_source("<layout>", str(attr).encode(errors="surrogatepass"))
+        name, text, _ = checked_source("<layout>", str(attr).encode(errors="surrogatepass"))
         bare = _ALIAS.sub(lambda alias: re.sub(r"\S", " ", alias[0]), text)
-        with delaying_forks():
-            result, diagnostics = native.resolve_layout(thread_context(), bare, name, extents)
-        last = text.count("\n") + 1  # The extension put a line before the text and one after it.
+        array = (ctypes.c_int64 * len(extents))(*extents)
+        result, diagnostics = call("resolve_layout", bare, name, array, len(extents))
+        last = text.count("\n") + 1  # The library put a line before the text and one after it.
         diagnostics = [(*head, min(max(line - 1, 0), last), column) for *head, line, column in diagnostics]
         attribute, bases = accept((result, diagnostics), {name: text})
-        return cls(attribute, extents, bases)
+        return cls(attribute, extents, {key: bases[key] for key in _DIGITS if key in bases})
 
     @property
     def bases(self) -> dict[str, Any]:

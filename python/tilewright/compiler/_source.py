@@ -3,8 +3,8 @@
 import os
 from typing import Any, NamedTuple
 
+from tilewright import _mlir
 from tilewright._errors import CompileError
-from tilewright._mlir import ir
 
 LARGEST_SOURCE = 16 << 20  # Bytes. The largest real kernels take under 1 MiB.
 
@@ -14,17 +14,24 @@ class Source(NamedTuple):
 
     name: str
     text: str
+    is_generated: bool = False  # By the tracer or the compiler, so that the reader need not check it.
+
+    @classmethod
+    def generated(cls, text: str) -> "Source":
+        """Every op in such text has a location of its own."""
+        return cls("<generated>", text, is_generated=True)
 
 
 def read_source(source: Any) -> Source:
     """Reads a path, IR text or a module. Raises CompileError if there is no such text."""
-    if isinstance(source, ir.Module):
+    if _mlir.is_instance(source, "Module"):
         return checked_source("<module>", source.operation.get_asm(enable_debug_info=True, binary=True))
     if isinstance(source, str) and _is_text(source):
         return checked_source("<string>", source.encode(errors="surrogatepass"))
     if not isinstance(source, str | os.PathLike):
         raise TypeError(
-            f"expected a path, IR text or a {ir.__name__}.Module, but got {type(source).__qualname__}"
+            "expected a path, IR text or a Module of tilewright.dialects.ir, but got "
+            f"{type(source).__qualname__}"
         )
     name = os.fsencode(source).decode(errors="replace")
     try:

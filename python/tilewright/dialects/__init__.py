@@ -3,6 +3,8 @@
 Our dialects' builders are generated from their ODS files; call `tw.register(context)` before using them.
 `ir`, `passmanager` and the upstream dialects are the modules of the bindings that Tilewright runs on. In a
 checkout those are `mlir`'s own. A wheel carries its bindings, and this is the way to reach them.
+
+The bindings exist for CPython 3.12 only. On another Python, each import from here raises an ImportError.
 """
 
 from typing import Any

@@ -9,20 +9,19 @@ from tilewright.language._collective.descriptors import Descriptor, as_buffer, c
 from tilewright.language._collective.mbarriers import Mbarrier, as_int32, cluster_rank, cluster_size
 from tilewright.language._collective.pipeline import full_barrier
 from tilewright.language._core import dtypes as types
-from tilewright.language._core.trace import KernelError, choice, inside, new_scope, op, segments
+from tilewright.language._core import ods
+from tilewright.language._core.trace import KernelError, choice, inside, new_scope, op
 from tilewright.language._tiles.arithmetic import clamp, where
 from tilewright.language._tiles.convert import as_constant, as_integer, as_mask, broadcast_to, cast, describe
 from tilewright.language._tiles.expectations import expect, is_called_by_user
 from tilewright.language._tiles.layouts import LayoutLike, pin
-from tilewright.language._tiles.memory import EVICTIONS, _hints
+from tilewright.language._tiles.memory import _hints
 from tilewright.language._tiles.shared import SharedBuffer
 from tilewright.language._tiles.tensor import Position, Tensor, _is, _plus, _sequence
 from tilewright.language._tiles.tile import Index, Operand, Tile
 
 Multicast = bool | Index | Sequence[Sequence[int]] | None
 Eviction = str | Index | None
-
-_REDUCTIONS = ("add", "min", "max", "inc", "dec", "and", "or", "xor")
 
 
 def async_copy(
@@ -80,7 +79,7 @@ def _start_copies(pointers: Any, mask: Any, buffer: Any, layout: Any, bits: Any,
     check_element(pointers.dtype.element, as_buffer(buffer))
     pointers = broadcast_to(pointers, buffer.shape)
     op(
-        "hopper.async_copy",
+        ods.hopper.async_copy,
         [
             pointers if layout is None else pin(pointers, layout),
             buffer,
@@ -93,14 +92,14 @@ def _start_copies(pointers: Any, mask: Any, buffer: Any, layout: Any, bits: Any,
 
 def async_commit() -> None:
     """Closes a group of the cp.async copies started so far. It may be empty."""
-    op("hopper.async_commit")
+    op(ods.hopper.async_commit)
 
 
 def async_wait(pending: int = 0) -> None:
     """Waits for all groups of cp.async copies but the newest `pending`; with 0, for every copy."""
     if as_constant(pending, "pending") == 0:
         async_commit()
-    op("hopper.async_wait", pending=as_constant(pending, "pending"))
+    op(ods.hopper.async_wait, pending=as_constant(pending, "pending"))
 
 
 class _Group(NamedTuple):
@@ -153,9 +152,9 @@ def _by_first_of(group: _Group) -> Iterator[None]:
     if group.size == 1:
         yield
         return
-    with inside(new_scope(op("scf.if", [group.place == 0], regions=2), 0, [], "a multicast")):
+    with inside(new_scope(op(ods.scf.if_, [group.place == 0]), 0, [], "a multicast")):
         yield
-        op("scf.yield")
+        op(ods.scf.yield_)
 
 
 def _expect_alike(group: _Group, address: Tile | int, *numbers: Any) -> None:
@@ -182,16 +181,16 @@ def _signal(barrier: Mbarrier | None, buffer: SharedBuffer, size: Index, group: 
             "with a bare mask, a pipeline cannot tell which blocks get the bytes; pass multicast=True, or "
             "the groups of ranks that load the same tile, as in [[0, 1], [2, 3]]"
         )
-    op("hopper.mbarrier_expect", [*operands, as_int32(size, "a byte count")])
+    op(ods.hopper.mbarrier_expect, [*operands, as_int32(size, "a byte count")])
     return operands
 
 
 def _policy(evict: Eviction) -> tuple[Tile | None, Any]:
     """A policy by value, and one by name. At least one is None."""
     if isinstance(evict, bool):
-        raise KernelError(f"evict is {evict}; choose from {', '.join(map(repr, EVICTIONS))}")
+        raise KernelError(f"evict is {evict}; choose from {', '.join(map(repr, ods.Eviction))}")
     if evict is None or isinstance(evict, str):
-        return None, choice("evict", evict, EVICTIONS)
+        return None, choice("evict", evict, ods.Eviction)
     return cast(as_integer(evict, "a cache policy"), types.uint64), None
 
 
@@ -249,12 +248,7 @@ def tma_load(
     groups = [located.descriptor, located.coordinates, buffer, *signal, group.mask, policy]
     pairs = None if cta_group is None else as_constant(cta_group, "cta_group")
     with _by_first_of(group):
-        _segmented("hopper.tma_load", groups, evict=named, cta_group=pairs)
-
-
-def _segmented(name: str, groups: list[Any], **fields: Any) -> None:
-    operands = [operand for group in groups for operand in _sequence(group)]
-    op(name, operands, operandSegmentSizes=segments(*groups), **fields)
+        op(ods.hopper.tma_load, groups, evict=named, cta_group=pairs)
 
 
 def tma_store(
@@ -292,12 +286,12 @@ def tma_reduce(
 def _store_tile(
     target: Any, at: Position, buffer: Any, kind: str | None, evict: Eviction, commit: bool
 ) -> None:
-    reduce = choice("kind", kind, _REDUCTIONS)
+    reduce = choice("kind", kind, ods.Reduction)
     # The hardware has no bitwise reduction for a descriptor of signed 64-bit integers.
     located = locate(target, at, as_buffer(buffer), is_store=True, as_bits=kind in ("and", "or", "xor"))
     policy, named = _policy(evict)
     groups = [buffer, located.descriptor, located.coordinates, policy, *located.edge]
-    _segmented("hopper.tma_store", groups, reduce=reduce, evict=named)
+    op(ods.hopper.tma_store, groups, reduce=reduce, evict=named)
     if commit:
         store_commit()
 
@@ -332,7 +326,7 @@ def bulk_load(
     if group.size > 1 and is_called_by_user():
         _expect_alike(group, pointer, buffer.nbytes if size is None else size)
     with _by_first_of(group):
-        _segmented("hopper.bulk_load", [pointer, buffer, *signal, size, group.mask, policy], evict=named)
+        op(ods.hopper.bulk_load, [pointer, buffer, *signal, size, group.mask, policy], evict=named)
 
 
 def bulk_store(
@@ -345,14 +339,14 @@ def bulk_store(
 ) -> None:
     """Starts copying a row-major buffer to consecutive elements; see `tw.bulk_load` and `tw.tma_store`."""
     size, (policy, named) = _span(pointer, buffer, count), _policy(evict)
-    _segmented("hopper.bulk_store", [buffer, pointer, size, policy], evict=named)
+    op(ods.hopper.bulk_store, [buffer, pointer, size, policy], evict=named)
     if commit:
         store_commit()
 
 
 def store_commit() -> None:
     """Closes a group of the TMA and bulk stores that were started with `commit=False`."""
-    op("hopper.store_commit")
+    op(ods.hopper.store_commit)
 
 
 def store_wait(pending: int = 0, *, written: bool = False) -> None:
@@ -361,4 +355,4 @@ def store_wait(pending: int = 0, *, written: bool = False) -> None:
     With `written`, waits until they have written global memory too; to read that back, add `tw.barrier()`.
     A kernel needs no wait before it ends.
     """
-    op("hopper.store_wait", pending=as_constant(pending, "pending"), written=bool(written))
+    op(ods.hopper.store_wait, pending=as_constant(pending, "pending"), written=bool(written))

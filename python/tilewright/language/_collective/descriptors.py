@@ -2,12 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from tilewright._errors import CompileError
-from tilewright._mlir import ir
-from tilewright.compiler._boxes import Boxes, boxes_of
-from tilewright.dialects import hopper
+from tilewright.compiler._types import Boxes
 from tilewright.language._core import dtypes as types
-from tilewright.language._core.trace import KernelError, Value, choice, current, op
+from tilewright.language._core import ir, ods
+from tilewright.language._core.answers import boxes_of, checked_type
+from tilewright.language._core.trace import KernelError, Value, check_choice, current, op
 from tilewright.language._tiles.arithmetic import where
 from tilewright.language._tiles.convert import as_constant, cast, describe
 from tilewright.language._tiles.expectations import expect
@@ -39,14 +38,14 @@ class Descriptor(Value):
         boxes, element = boxes_of(kind), data_type(dtype._runtime_name, dtype.kind == "int")
         box = [boxes.extents[dim] for dim in boxes.order] + [1] * (rank - len(buffer.shape))
         expect(f"tensormap.{element}", pointer, boxes.swizzle, *box)
-        super().__init__(op("hopper.descriptor_at", [pointer], [kind]).result)
+        super().__init__(op(ods.hopper.descriptor_at, [pointer], [kind]).result)
 
     def __repr__(self) -> str:
         return "a descriptor"
 
     def prefetch(self) -> None:
         """Brings it into TMA's cache. A kernel does this at its start for the descriptors of its tensors."""
-        op("hopper.descriptor_prefetch", [self])
+        op(ods.hopper.descriptor_prefetch, [self])
 
 
 class Located(NamedTuple):
@@ -75,11 +74,11 @@ def check_element(source: types.DType, buffer: SharedBuffer) -> None:
 
 
 def descriptor_type(buffer: SharedBuffer, rank: int, nan: bool = False, as_bits: bool = False) -> ir.Type:
-    is_signed = buffer.dtype.kind == "int" and not as_bits
-    try:
-        return hopper.DescriptorType.get(buffer._type, rank, is_signed, nan)
-    except CompileError as error:
-        raise KernelError(str(error).splitlines()[0].rpartition("error: ")[2]) from None
+    return descriptor_for(buffer._type, rank, buffer.dtype.kind == "int" and not as_bits, nan)
+
+
+def descriptor_for(buffer: ir.Type, rank: int, is_signed: bool, nan: bool) -> ir.Type:
+    return checked_type(f"!hopper.descriptor<{buffer}, rank = {rank}{', signed' * is_signed}{', nan' * nan}>")
 
 
 def plan(buffer: SharedBuffer) -> Boxes:
@@ -96,7 +95,7 @@ def locate(
     as_bits: bool = False,
 ) -> Located:
     """Finds or declares the descriptor for copies between `source` and buffers like this one."""
-    choice("fill", fill, ("zero", "nan"))
+    check_choice("fill", fill, ("zero", "nan"))
     starts = [_signed(start, "a position") for start in _sequence(at)]
     if isinstance(source, Descriptor):
         if fill != "zero":
@@ -121,10 +120,10 @@ def locate(
     def declare() -> ir.Value:
         name = f"{root.parameter}.descriptor"
         argument = current().add_argument(name, kind, tensor=root.parameter, axes=list(axes))
-        op("hopper.descriptor_prefetch", [argument])
+        op(ods.hopper.descriptor_prefetch, [argument])
         return argument
 
-    descriptor = current().once(("descriptor", root.parameter, axes, str(kind), has_edge), declare)
+    descriptor = current().once(("descriptor", root.parameter, axes, kind, has_edge), declare)
     if not has_edge:
         return Located(descriptor, coordinates)
     extents, strides = (

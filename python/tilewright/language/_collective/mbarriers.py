@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from tilewright.language._core import dtypes as types
-from tilewright.language._core.trace import KernelError, choice, current, op, segments
+from tilewright.language._core import ods
+from tilewright.language._core.trace import KernelError, choice, current, op
 from tilewright.language._tiles.convert import as_constant, as_integer, cast, make
 from tilewright.language._tiles.shapes import constant_range
 from tilewright.language._tiles.shared import SharedBuffer, _row_major, shared
 from tilewright.language._tiles.tile import Index, Tile
-
-_PARTIES = ("scope", "warp", "thread", "leader")
 
 
 def as_int32(value: Any, what: str) -> Tile:
@@ -42,7 +41,7 @@ class Mbarrier:
         self._buffer = line_of(slots or 1, types.int64)
         self._index: Index | None = None if slots else 0
         op(
-            "hopper.mbarrier_init",
+            ods.hopper.mbarrier_init,
             [self._buffer],
             count=as_constant(arrivals, "arrivals"),
             cluster=bool(cluster),
@@ -85,27 +84,30 @@ class Mbarrier:
             block: Arrives in the block of this rank in the cluster.
             after_copies: Also keeps the phase open until the cp.async copies started so far have landed.
         """
-        party = choice("by", by or ("scope" if expect is None else "leader"), _PARTIES)
+        party = choice("by", by or ("scope" if expect is None else "leader"), ods.Party)
         if after_copies:
             if block is not None or by == "leader" or (by is None and expect is not None):
                 raise KernelError(
                     "every thread holds its own block's barrier open for its copies; arrive in this block, "
                     "by 'scope', 'warp' or 'thread'"
                 )
-            op("hopper.async_arrive", self._operands())
+            op(ods.hopper.async_arrive, self._operands())
         options = [
             None if x is None else as_int32(x, name) for name, x in (("expect", expect), ("block", block))
         ]
         operands = [*self._operands(), *options]
-        op("hopper.mbarrier_arrive", operands, by=party, operandSegmentSizes=segments(*operands))
+        op(ods.hopper.mbarrier_arrive, operands, by=party)
 
     def expect(self, size: Index) -> None:
         """Adds `size` bytes to those that the phase waits for, without arriving."""
-        op("hopper.mbarrier_expect", [*self._operands(), as_int32(size, "a byte count")])
+        op(ods.hopper.mbarrier_expect, [*self._operands(), as_int32(size, "a byte count")])
 
     def wait(self, phase: Index) -> None:
         """Waits for the end of a phase. They count from 0, and only the parity matters."""
-        op("hopper.mbarrier_wait", [*self._operands(), as_int32(as_integer(phase, "a phase") & 1, "a phase")])
+        op(
+            ods.hopper.mbarrier_wait,
+            [*self._operands(), as_int32(as_integer(phase, "a phase") & 1, "a phase")],
+        )
 
 
 def cluster_size() -> int:
@@ -115,13 +117,13 @@ def cluster_size() -> int:
 
 def cluster_rank() -> Tile:
     """This block's position in its cluster."""
-    return make("hopper.cluster_rank", [], types.int32, ())
+    return make(ods.hopper.cluster_rank, [], types.int32, ())
 
 
 def cluster_barrier() -> None:
     """Waits for all threads of the cluster, and orders the memory accesses before it and after it."""
-    op("hopper.cluster_arrive")
-    op("hopper.cluster_wait")
+    op(ods.hopper.cluster_arrive)
+    op(ods.hopper.cluster_wait)
 
 
 def proxy_fence() -> None:
@@ -130,4 +132,4 @@ def proxy_fence() -> None:
     Put it between the access and the barrier or flag that announces it. The compiler inserts the fences that
     shared memory needs.
     """
-    op("hopper.fence", kind=choice("kind", "global", ("shared", "global")))
+    op(ods.hopper.fence, kind=ods.Fence["global"])

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from tilewright._mlir import ir
 from tilewright.language._collective.mbarriers import as_int32, line_of
 from tilewright.language._control import loops as _loops
 from tilewright.language._control.calls import function
 from tilewright.language._core import dtypes as types
+from tilewright.language._core import ir, ods
 from tilewright.language._core.dtypes import DType
 from tilewright.language._core.trace import KernelError, Scope, current, op
 from tilewright.language._tiles.arithmetic import minimum, where
@@ -42,9 +42,9 @@ class _Walkers:
                 "in that role, or make another pipeline"
             )
         kinds = [_kind(scope) for scope in scopes]
-        if "hopper.role" in kinds:
-            depth = kinds.index("hopper.role")
-            if {"scf.for", "scf.while"} & {*kinds[:depth]}:
+        if ods.hopper.role in kinds:
+            depth = kinds.index(ods.hopper.role)
+            if {ods.scf.for_, ods.scf.while_} & {*kinds[:depth]}:
                 raise KernelError(
                     "a loop starts this role again, which would lose its place in the pipeline; move the "
                     "loop into the roles, or the pipeline into the loop"
@@ -52,15 +52,15 @@ class _Walkers:
             self._scopes[step] = scopes[: depth + 1]
 
 
-def _kind(scope: Scope) -> str:
-    return str(scope.block.owner.operation.name)
+def _kind(scope: Scope) -> ir.Name:
+    return scope.block.owner.name
 
 
 def _follows(now: list[Scope], earlier: list[Scope]) -> bool:
     """Whether code in some scopes runs after the others have ended, and not beside or instead of them."""
     for own, other in zip(now, earlier, strict=False):
         if own is not other:
-            return _kind(other) != "hopper.role" and own.block.owner != other.block.owner
+            return _kind(other) != ods.hopper.role and own.block.owner != other.block.owner
     return len(now) < len(earlier)
 
 
@@ -82,13 +82,13 @@ class Stage:
         if name.startswith("_"):
             raise AttributeError(name)
         line = self._line(name)
-        return make("hopper.scalar_load", [line, self._slot], line.dtype, ())
+        return make(ods.hopper.scalar_load, [line, self._slot], line.dtype, ())
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self):
             raise KernelError(f"'{name}' is a buffer of the stage; write it with stage.{name}.store(...)")
         line = self._line(name)
-        op("hopper.scalar_store", [conform(value, line.dtype, ()), line, self._slot])
+        op(ods.hopper.scalar_store, [conform(value, line.dtype, ()), line, self._slot])
 
     def _line(self, name: str) -> SharedBuffer:
         if name not in self._scalars:
@@ -128,7 +128,7 @@ class Pipeline:
             self._declare(name, content)
         self._barriers = line_of(2 * self.stages, types.int64)
         op(
-            "hopper.ring_init",
+            ods.hopper.ring_init,
             [self._barriers, *self._buffers.values(), *self._scalars.values()],
             consumers=None if consumers is None else as_constant(consumers, "the number of consumers"),
             multicast=bool(multicast),
@@ -159,9 +159,11 @@ class Pipeline:
         wraps = place.slot == self.stages - 1
         return _Place(where(wraps, 0, place.slot + 1), place.lap ^ cast(wraps, types.int32))
 
-    def _take(self, name: str, place: _Place) -> Stage:
+    def _take(self, name: ir.Name, place: _Place) -> Stage:
         slots = {key: buffer[place.slot] for key, buffer in self._buffers.items()}
-        op(name, [self._barriers, *place, *slots.values(), *self._scalars.values()])
+        taking = op(name, [self._barriers, *place, *slots.values(), *self._scalars.values()])
+        if name == ods.hopper.ring_acquire:
+            current().acquired |= {slot._ir: taking for slot in slots.values()}
         self._walkers.note(name)
         return Stage(place.slot, slots, self._scalars)
 
@@ -169,18 +171,18 @@ class Pipeline:
     def produce(self) -> Iterator[Stage]:
         """Waits for a free stage, and at the end of the `with` block passes it to the consumers."""
         place, self._to_fill = self._to_fill, self._after(self._to_fill)
-        yield self._take("hopper.ring_acquire", place)
-        op("hopper.ring_commit", [self._barriers, place.slot])
+        yield self._take(ods.hopper.ring_acquire, place)
+        op(ods.hopper.ring_commit, [self._barriers, place.slot])
 
     def wait(self) -> Stage:
         """Waits until the next stage is full. The consumer holds it until a `release`."""
         place, self._to_read = self._to_read, self._after(self._to_read)
-        return self._take("hopper.ring_wait", place)
+        return self._take(ods.hopper.ring_wait, place)
 
     def release(self) -> None:
         """Gives back the oldest stage that is held. First wait for any wgmma or store that reads it."""
-        op("hopper.ring_release", [self._barriers, self._to_release])
-        self._walkers.note("hopper.ring_release")
+        op(ods.hopper.ring_release, [self._barriers, self._to_release])
+        self._walkers.note(ods.hopper.ring_release)
         self._to_release = where(self._to_release == self.stages - 1, 0, self._to_release + 1)
 
     @contextmanager
@@ -222,12 +224,9 @@ class Pipeline:
 
 def full_barrier(buffer: SharedBuffer) -> list[ir.Value] | None:
     """The barriers and the index that a copy into `buffer` signals, if it views a stage being produced."""
-    view = buffer._ir
-    while isinstance(view.owner, ir.Operation | ir.OpView):
-        for use in view.uses:
-            if use.owner.operation.name == "hopper.ring_acquire":
-                return list(use.owner.operands)[:2]
-        if not view.owner.operation.name.startswith("tile.shared_") or not len(view.owner.operands):
-            break
+    view, acquired = buffer._ir, current().acquired
+    while view not in acquired:
+        if not (view.owner and view.owner.name.startswith("tile.shared_") and view.owner.operands):
+            return None
         view = view.owner.operands[0]
-    return None
+    return acquired[view].operands[:2]

@@ -6,6 +6,7 @@ from typing import Any, overload
 
 from tilewright.language._control.calls import callee
 from tilewright.language._core import dtypes as types
+from tilewright.language._core import ir, ods
 from tilewright.language._core.dtypes import DType
 from tilewright.language._core.state import Snapshot
 from tilewright.language._core.trace import KernelError, inside, new_scope, op
@@ -36,12 +37,17 @@ def _sources(x: Any) -> list[Tile]:
 
 
 def _combined(
-    name: str, tiles: list[Tile], shape: tuple[int, ...], combine: _Combiner, is_tuple: bool, **fields: Any
+    name: ir.Name,
+    tiles: list[Tile],
+    shape: tuple[int, ...],
+    combine: _Combiner,
+    is_tuple: bool,
+    **fields: Any,
 ) -> list[Tile]:
     if not callable(combine):
         raise KernelError(f"the combiner is {describe(combine)}; give a function, such as lambda a, b: a + b")
     dtypes = [tile.dtype for tile in tiles]
-    owner = op(name, tiles, [dtype._ir(shape) for dtype in dtypes], regions=1, **fields)
+    owner = op(name, tiles, [dtype._ir(shape) for dtype in dtypes], **fields)
     before = None if getattr(combine, "__module__", "").startswith("tilewright.language") else Snapshot()
     with inside(new_scope(owner, 0, [dtype._ir() for dtype in dtypes] * 2, "the combiner")) as arguments:
         values = tuple(map(Tile, arguments, dtypes * 2))
@@ -57,7 +63,7 @@ def _combined(
                 raise KernelError(
                     f"the combiner takes {dtype} but returns {describe(value)}; convert it back"
                 )
-        op("tile.yield", list(map(cast, result, dtypes)))
+        op(ods.tile.yield_, list(map(cast, result, dtypes)))
     for slot in before.changes() if before else ():
         raise KernelError(
             f"the combiner changes '{before and before.name(slot)}'; it may only return a value"
@@ -92,7 +98,7 @@ def reduce(x: Any, axis: Axes, combine: _Combiner, *, keepdims: bool = False) ->
     axes = sorted({as_axis(one, rank) for one in given})
     for one in reversed(axes):
         shape = tiles[0].shape[:one] + tiles[0].shape[one + 1 :]
-        tiles = _combined("tile.reduce", tiles, shape, combine, is_tuple, axis=one)
+        tiles = _combined(ods.tile.reduce, tiles, shape, combine, is_tuple, axis=one)
     for one in axes if keepdims else ():
         tiles = [expand_dims(tile, one) for tile in tiles]
     return tuple(tiles) if is_tuple else tiles[0]
@@ -109,7 +115,7 @@ def scan(x: Any, axis: int, combine: _Combiner, *, reverse: bool = False) -> Any
     """
     tiles, is_tuple = _sources(x), isinstance(x, tuple | list)
     fields = {"axis": as_axis(axis, tiles[0].ndim), "reverse": bool(reverse)}
-    tiles = _combined("tile.scan", tiles, tiles[0].shape, combine, is_tuple, **fields)
+    tiles = _combined(ods.tile.scan, tiles, tiles[0].shape, combine, is_tuple, **fields)
     return tuple(tiles) if is_tuple else tiles[0]
 
 
@@ -202,4 +208,4 @@ def dot(a: Tile, b: Tile, acc: Tile | None = None, *, tf32: bool = False) -> Til
     if acc.dtype != dtype and not acc.dtype == a.dtype == types.float16:
         raise KernelError(f"a product of {a.dtype} accumulates in {dtype}, but acc is {acc}; convert it")
     flags = {"a_unsigned": a.dtype.kind == "uint", "b_unsigned": b.dtype.kind == "uint"}
-    return make("tile.dot", [a, b, acc], acc.dtype, shape, tf32=tf32 and a.dtype == types.float32, **flags)
+    return make(ods.tile.dot, [a, b, acc], acc.dtype, shape, tf32=tf32 and a.dtype == types.float32, **flags)

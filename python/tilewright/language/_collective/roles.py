@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from tilewright._mlir import ir
 from tilewright.language._control.calls import callee
 from tilewright.language._core import dtypes as types
+from tilewright.language._core import ir, ods
 from tilewright.language._core.state import Snapshot, visible_roots
 from tilewright.language._core.trace import (
     KernelError,
@@ -57,13 +57,12 @@ class Role:
 
     def _trace(self) -> None:
         role = op(
-            "hopper.role",
-            regions=1,
+            ods.hopper.role,
+            name=self._name,
             warps=self._warps,
             copies=self._copies,
             registers=self._registers,
         )
-        role.attributes["name"] = ir.StringAttr.get(self._name)
         index = [integer_type(32)] if self._copies > 1 else []
         before = Snapshot([*visible_roots(), (self._name, self._function), ("the arguments", self._args)])
         with inside(new_scope(role, 0, index, f"the role '{self._name}'", self._warps)):
@@ -75,7 +74,7 @@ class Role:
 
 
 def _open_role() -> Scope | None:
-    return next((s for s in current().scopes if s.block.owner.operation.name == "hopper.role"), None)
+    return next((s for s in current().scopes if s.block.owner.name == ods.hopper.role), None)
 
 
 def roles(*members: Role) -> None:
@@ -88,7 +87,7 @@ def roles(*members: Role) -> None:
         raise KernelError("this takes one or more roles, as in tw.roles(tw.Role(f, x), tw.Role(g, y))")
     if _open_role():
         raise KernelError("a role cannot split into roles; list them all in the kernel's tw.roles")
-    with inside(new_scope(op("hopper.roles", regions=1), 0, [], "the roles")):
+    with inside(new_scope(op(ods.hopper.roles), 0, [], "the roles")):
         for member in members:
             member._trace()
 
@@ -100,12 +99,9 @@ def role_index() -> Tile | int:
     return Tile(role.block.arguments[0], types.int32) if len(role.block.arguments) else 0
 
 
-def _declare(kind: str, name: str | None = None, **fields: Any) -> ir.Value:
-    current()  # Says so if this is no kernel.
-    declaration = op(f"hopper.{kind}", [], [ir.Type.parse(f"!hopper.{kind}")], **fields)
-    if name is not None:
-        declaration.attributes["name"] = ir.StringAttr.get(name)
-    return declaration.result
+def _declare(kind: ir.Name, **fields: Any) -> ir.Value:
+    """The op and the type of its result have one name."""
+    return op(kind, [], [ir.Type(f"!{kind}")], **fields).result
 
 
 class NamedBarrier(Value):
@@ -122,18 +118,18 @@ class NamedBarrier(Value):
 
     def __init__(self, name: str = "barrier", *, threads: int | None = None) -> None:
         count = None if threads is None else as_constant(threads, "threads")
-        super().__init__(_declare("named_barrier", str(name), threads=count))
+        super().__init__(_declare(ods.hopper.named_barrier, name=str(name), threads=count))
 
     def __repr__(self) -> str:
         return "a named barrier"
 
     def sync(self) -> None:
         """Arrives, and waits until the barrier completes."""
-        op("hopper.named_sync", [self])
+        op(ods.hopper.named_sync, [self])
 
     def arrive(self) -> None:
         """Arrives, and goes on. The role must not arrive again before the barrier has completed."""
-        op("hopper.named_arrive", [self])
+        op(ods.hopper.named_arrive, [self])
 
 
 class Turns(Value):
@@ -149,18 +145,18 @@ class Turns(Value):
     __module__ = "tilewright"
 
     def __init__(self, enabled: bool = True) -> None:
-        super().__init__(_declare("turns", disabled=not as_constant(enabled, "enabled")))
+        super().__init__(_declare(ods.hopper.turns, disabled=not as_constant(enabled, "enabled")))
 
     def __repr__(self) -> str:
         return "a ring of turns"
 
     def wait(self) -> None:
         """Waits for this warpgroup's turn."""
-        op("hopper.turn_wait", [self])
+        op(ods.hopper.turn_wait, [self])
 
     def pass_on(self) -> None:
         """Ends this warpgroup's turn."""
-        op("hopper.turn_pass", [self])
+        op(ods.hopper.turn_pass, [self])
 
     def __enter__(self) -> None:
         self.wait()

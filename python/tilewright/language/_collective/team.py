@@ -5,21 +5,28 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
-from tilewright._mlir import ir
 from tilewright.language._collective.roles import _open_role
+from tilewright.language._core import answers, ir, ods
 from tilewright.language._core import dtypes as types
 from tilewright.language._core.dtypes import constexpr
-from tilewright.language._core.trace import KernelError, Value, choice, current, integer_type, op
+from tilewright.language._core.trace import (
+    KernelError,
+    Value,
+    check_choice,
+    choice,
+    current,
+    integer_type,
+    op,
+)
 from tilewright.language._tiles.arithmetic import clamp, where
 from tilewright.language._tiles.convert import as_integer, cast, describe, operand
-from tilewright.language._tiles.memory import ORDERS, WIDEST, multiple_of
+from tilewright.language._tiles.memory import WIDEST, multiple_of
 from tilewright.language._tiles.tensor import Tensor
 from tilewright.language._tiles.tile import Index, Tile
 
 LONGEST_TIMEOUT = 1e9  # Seconds. As nanoseconds, this fits an int64.
 _GROUPS = ("block", "role", "warp", "thread")
 _TRANSPORTS = ("auto", "unicast", "multimem")
-_PROXIES = ("generic", "async", "alias", "fabric")
 
 
 @dataclass(frozen=True)
@@ -79,9 +86,9 @@ class Barrier:
         """Private."""
         spelled = f"{member.size}, {_group(group)}, {_transport(member, transport)}"
         opening = op(
-            "hopper.team_open",
+            ods.hopper.team_open,
             [member._signals.ptr, _index(index, member.barriers)],
-            [ir.Type.parse(f"!hopper.team_barrier<{spelled}>"), integer_type(32)],
+            [answers.checked_type(f"!hopper.team_barrier<{spelled}>"), integer_type(32)],
             barriers=member.barriers,
         )
         self._take(opening)
@@ -89,7 +96,7 @@ class Barrier:
         self._has_arrived: bool | Tile = False
         self._is_closed: bool | Tile = False
 
-    def _take(self, made: Any) -> Tile:
+    def _take(self, made: ir.Operation) -> Tile:
         self._opened, self.status = _Opened(made.results[0]), Tile(made.results[1], types.int32)
         return self.status
 
@@ -104,14 +111,14 @@ class Barrier:
             )
         self._has_arrived = name == "arrive"
 
-    def _waiting(self, name: str, order: str, timeout: Any, **proxies: str) -> Tile:
+    def _waiting(self, name: ir.Name, order: str, timeout: Any, **proxies: str) -> Tile:
         results, fields = [self._opened._type, integer_type(32)], _ordering(order, **proxies)
         return self._take(op(name, [self._opened, _nanoseconds(timeout)], results, **fields))
 
     def arrive(self, order: str = "release", *, producer: str = "generic") -> None:
         """Tells every rank that this group has arrived, and goes on. `wait` must follow."""
         self._step("arrive", follows_arrival=False)
-        op("hopper.team_arrive", [self._opened], **_ordering(order, producer=producer))
+        op(ods.hopper.team_arrive, [self._opened], **_ordering(order, producer=producer))
 
     def wait(
         self, order: str = "acquire", *, consumer: str = "generic", timeout: float | Tile | None = None
@@ -121,7 +128,7 @@ class Barrier:
         It fails after `timeout` seconds, by default the team's, or once the host aborts.
         """
         self._step("wait", follows_arrival=True)
-        return self._waiting("hopper.team_wait", order, timeout, consumer=consumer)
+        return self._waiting(ods.hopper.team_wait, order, timeout, consumer=consumer)
 
     def sync(
         self,
@@ -133,13 +140,13 @@ class Barrier:
     ) -> Tile:
         """`arrive` and then `wait`, each with its half of the order. Returns `status`."""
         self._step("sync", follows_arrival=False)
-        return self._waiting("hopper.team_sync", order, timeout, producer=producer, consumer=consumer)
+        return self._waiting(ods.hopper.team_sync, order, timeout, producer=producer, consumer=consumer)
 
     def close(self) -> None:
         """Writes the epoch back, for whoever opens this barrier next."""
         self._step("close", follows_arrival=False)
         self._is_closed = True
-        op("hopper.team_close", [self._opened])
+        op(ods.hopper.team_close, [self._opened])
 
     def __enter__(self) -> Self:
         return self
@@ -150,12 +157,12 @@ class Barrier:
 
 
 def _ordering(order: str, **proxies: str) -> dict[str, Any]:
-    fields = {side: choice(f"the {side}", proxy, _PROXIES) for side, proxy in proxies.items()}
-    return {"order": choice("the order", order or "", ORDERS), **fields}
+    fields = {side: choice(f"the {side}", proxy, ods.Proxy) for side, proxy in proxies.items()}
+    return {"order": choice("the order", order or "", ods.MemoryOrder), **fields}
 
 
 def _group(group: str | None) -> str:
-    choice("the group", group, _GROUPS)
+    check_choice("the group", group, _GROUPS)
     here = "role" if _open_role() else "block"
     if group in ("warp", "thread"):
         return group
@@ -165,7 +172,7 @@ def _group(group: str | None) -> str:
 
 
 def _transport(member: Member, transport: str) -> str:
-    choice("the transport", transport or "", _TRANSPORTS)
+    check_choice("the transport", transport or "", _TRANSPORTS)
     if transport == "auto":
         is_supported = member.has_multicast and current().target not in ("sm_80", "sm_89")
         return "multimem" if is_supported else "unicast"

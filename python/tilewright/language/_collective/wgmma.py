@@ -3,8 +3,9 @@
 from typing import Any
 
 from tilewright.language._core import dtypes as types
+from tilewright.language._core import ods
 from tilewright.language._core.dtypes import DType
-from tilewright.language._core.trace import KernelError, op, segments
+from tilewright.language._core.trace import KernelError, op
 from tilewright.language._tiles.convert import as_constant, as_mask, describe, make
 from tilewright.language._tiles.shared import SharedBuffer
 from tilewright.language._tiles.tile import Tile
@@ -49,13 +50,12 @@ def wgmma(
     flag = None if acc is None or accumulate is True else as_mask(accumulate, (), "accumulate")
     operands = [a._one() if isinstance(a, SharedBuffer) else a, b._one(), acc, flag]
     return make(
-        "hopper.wgmma",
+        ods.hopper.wgmma,
         operands,
         dtype,
         shape,
         a_unsigned=a.dtype == types.uint8,
         b_unsigned=b.dtype == types.uint8,
-        operandSegmentSizes=segments(*operands),
     )
 
 
@@ -75,6 +75,6 @@ def wgmma_wait(*accumulators: Tile, pending: int = 0) -> Any:
                 f"wgmma_wait takes accumulators, but got {describe(tile)}; give the count as pending=..."
             )
     kinds = [tile._type for tile in accumulators]
-    wait = op("hopper.wgmma_wait", accumulators, kinds, pending=as_constant(pending, "pending"))
+    wait = op(ods.hopper.wgmma_wait, accumulators, kinds, pending=as_constant(pending, "pending"))
     done = tuple(tile._rebound(handle) for tile, handle in zip(accumulators, wait.results, strict=True))
     return done[0] if len(done) == 1 else done or None

@@ -9,6 +9,7 @@ from typing import Any
 from tilewright.language._control.merge import ANYTHING, Outcome
 from tilewright.language._control.unrolling import Call
 from tilewright.language._core import dtypes as types
+from tilewright.language._core import ods
 from tilewright.language._core.objects import MISSING, fields_of, set_fields
 from tilewright.language._core.state import Slot, Snapshot, check_aliases, without_effects
 from tilewright.language._core.trace import KernelError, Scope, current, inside, new_scope, op
@@ -122,7 +123,7 @@ class Branch:
         if not isinstance(self._condition, Tile):
             return self._condition
         # The types of the results are not known yet, so the blocks start in another op.
-        self._draft = op("scf.if", [self._condition], regions=2)
+        self._draft = op(ods.scf.if_, [self._condition])
         self._before, self._aliases = Snapshot(), len(current().aliases)
         if self._frame:
             self._frame.loops.append(self)
@@ -154,11 +155,11 @@ class Branch:
         what = self._sides[0][0].what
         outcome = Outcome(self._before, paths, what, self.side_names)
         leaves = outcome.merger.leaves
-        final = op("scf.if", [self._condition], [leaf.type for leaf in leaves], regions=2)
+        final = op(ods.scf.if_, [self._condition], [leaf.type for leaf in leaves])
         for side, (scope, _, _) in enumerate(self._sides):
             with inside(scope):
-                op("scf.yield", [leaf.on_path(side) for leaf in leaves])
-            scope.block.append_to(final.regions[side])
+                op(ods.scf.yield_, [leaf.on_path(side) for leaf in leaves])
+            scope.block.move_to(final, side)
         self._draft.erase()
         outcome.apply(list(final.results))
 

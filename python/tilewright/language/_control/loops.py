@@ -17,6 +17,7 @@ from tilewright.language._control.merge import Outcome
 from tilewright.language._control.retracing import History, Tally
 from tilewright.language._control.unrolling import MOST_COPIES, length_of, watched
 from tilewright.language._core import dtypes as types
+from tilewright.language._core import ir, ods
 from tilewright.language._core.objects import MISSING
 from tilewright.language._core.state import Slot, Snapshot, check_aliases, without_effects
 from tilewright.language._core.trace import KernelError, NeedsRunTime, Scope, current, inside, new_scope, op
@@ -213,7 +214,7 @@ class Loop:
         for _ in builtins.range(_MOST_TRACINGS):
             tally, kinds = Tally(), [leaf.type for leaf in plan.merger.leaves]
             operands = [*(bounds or ()), *(leaf.on_path(0) for leaf in plan.merger.leaves)]
-            loop = op("scf.for" if bounds else "scf.while", operands, kinds, regions=1 if bounds else 2)
+            loop = op(ods.scf.for_ if bounds else ods.scf.while_, operands, kinds)
             scope = new_scope(loop, 0, [bounds[0]._type, *kinds] if bounds else kinds, "the run-time loop")
             self.scope, scope.iterators = trace.enter(scope), before.iterators
             history.start(scope)
@@ -247,19 +248,19 @@ class Loop:
             if isinstance(value, Tile) and value._scope.open
         }
 
-    def _finish(self, loop: Any, scope: Scope, plan: Outcome, *, is_for: bool) -> None:
+    def _finish(self, loop: ir.Operation, scope: Scope, plan: Outcome, *, is_for: bool) -> None:
         leaves = plan.merger.leaves
         with inside(scope):
             values = [leaf.on_path(-1) for leaf in leaves]
             if is_for:
-                op("scf.yield", values)
+                op(ods.scf.yield_, values)
             elif self._again is True:
                 raise KernelError("this loop never ends; give it a run-time condition or a break")
             else:
-                op("scf.condition", [as_tile(self._again), *values])
+                op(ods.scf.condition, [as_tile(self._again), *values])
         if not is_for:
             with inside(new_scope(loop, 1, [leaf.type for leaf in leaves], "the run-time loop")) as passed:
-                op("scf.yield", passed)
+                op(ods.scf.yield_, passed)
         plan.apply(list(loop.results))
 
     def _only_if(self, condition: Any, item: Any) -> Iterator[Any]:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tilewright._mlir import ir
 from tilewright.language._core import dtypes as types
+from tilewright.language._core import ir
 from tilewright.language._core.objects import (
     MISSING,
     are_same,

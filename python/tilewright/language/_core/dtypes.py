@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import numpy as np
 
-from tilewright._mlir import ir
-from tilewright.language._core.trace import KernelError, current
+from tilewright.language._core import ir
+from tilewright.language._core.trace import KernelError
 
 if TYPE_CHECKING:  # To a type checker, `constexpr[int]` is `int`.
     _T = TypeVar("_T")
@@ -69,10 +69,7 @@ class DType:
         return "ptr" if self.element else f"u{self.bits}" if self.kind == "uint" else self._spelling
 
     def _ir(self, shape: tuple[int, ...] = ()) -> ir.Type:
-        current()  # Outside a kernel, this gives a better error than MLIR.
-        return ir.Type.parse(
-            f"tensor<{'x'.join(map(str, shape))}x{self._spelling}>" if shape else self._spelling
-        )
+        return ir.Type(f"tensor<{'x'.join(map(str, shape))}x{self._spelling}>" if shape else self._spelling)
 
 
 bool_ = DType("bool", "bool", 1, "i1")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from tilewright.language._core import ir, ods
 from tilewright.language._core.objects import (
     ATOMS,
     MISSING,
@@ -21,7 +22,7 @@ from tilewright.language._core.trace import KernelError, Value, current
 
 Slot = tuple[int, Any]  # The id of an object, and the key of one of its fields.
 
-_HARMLESS = ("scf.", "tile.yield", "hopper.scalar_load", "hopper.cluster_rank", "hopper.descriptor_at")
+_HARMLESS = (ods.tile.yield_, ods.hopper.scalar_load, ods.hopper.cluster_rank, ods.hopper.descriptor_at)
 
 
 class Held(NamedTuple):
@@ -132,13 +133,17 @@ def check_aliases() -> None:
             )
 
 
-def _has_effect(new: Any) -> bool:
+def _has_effect(new: ir.Operation) -> bool:
     """Whether an op does more than compute or load."""
-    if new.name.startswith(_HARMLESS):
+    if new.name in _HARMLESS or new.name.startswith("scf."):
         return False
-    if new.name == "tile.inline_ptx":
+    if new.name == ods.tile.inline_ptx:
         return "pure" not in new.attributes
-    return new.name.startswith(("tile.atomic", "hopper.")) or not len(new.results)
+    return (
+        new.name in (ods.tile.atomic, ods.tile.atomic_cas)
+        or new.name.startswith("hopper.")
+        or not new.results
+    )
 
 
 @contextmanager
@@ -148,7 +153,7 @@ def without_effects(when: str, remedy: str, frames: Sequence[Any] | None = None)
     It may compute and load, but not write memory, synchronise, or change what `frames` can reach.
     """
 
-    def watch(new: Any) -> None:
+    def watch(new: ir.Operation) -> None:
         if _has_effect(new):
             raise KernelError(f"this has an effect, and would run even when {when}; {remedy}")
 

@@ -5,13 +5,13 @@ import itertools
 import os
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from types import CodeType, FrameType
 from typing import Any, Self, TypeVar
 
-from tilewright._mlir import ir
+from tilewright.language._core import ir, ods
 
 _T = TypeVar("_T")
 _PACKAGES = sys.stdlib_module_names | {"ml_dtypes", "mlir", "numpy", "torch", "triton", "_pytest"}
@@ -65,7 +65,7 @@ class Scope:
 
     def __init__(self, block: ir.Block, what: str, num_warps: int) -> None:
         self.block, self.what, self.num_warps = block, what, num_warps
-        self.point = ir.InsertionPoint(block)
+        self.operations = block.operations  # Where new ones go.
         self.open = False
         self.iterators: Mapping[int, Any] = {}  # Those from outside, which must not advance in here.
         self.history: Any = None  # For the body of a run-time loop, what its earlier tracings found.
@@ -82,9 +82,10 @@ class Trace:
         arguments: For each argument of the kernel, what its entry in the description gains.
     """
 
-    def __init__(self, target: str, options: Mapping[str, Any], root: FrameType) -> None:
-        self.target, self.options = target, options
-        self.kernel: Any = None
+    def __init__(
+        self, kernel: ir.Operation, target: str, options: Mapping[str, Any], root: FrameType
+    ) -> None:
+        self.kernel, self.target, self.options = kernel, target, options
         self.scopes: list[Scope] = []
         self.arguments: list[dict[str, Any]] = []
         self.frames: list[Any] = []  # The calls in progress, whose variables control flow must carry.
@@ -95,17 +96,18 @@ class Trace:
         self.lost: dict[str, str] = {}  # Why a variable has no value.
         self.formatted: list[tuple[Any, str]] = []  # The run-time values in strings, with their formats.
         self.aliases: list[Any] = []  # Objects that must not change any more.
-        self.watchers: list[Callable[[Any], None]] = []  # Each sees every new op, and may refuse it.
+        self.watchers: list[Callable[[ir.Operation], None]] = []  # Each sees every new op, and may refuse it.
         self.refusals: list[KernelError] = []  # All that were raised, in case the kernel catches one.
         self.overrun: dict[int, Any] = {}  # Iterators that went on past a run-time break or return.
-        self.widened: set[int] = set()  # The hashes of the IR's values for which `Value._is_widened` holds.
+        self.widened: set[ir.Value] = set()  # Those for which `Value._is_widened` holds.
+        self.acquired: dict[
+            ir.Value, ir.Operation
+        ] = {}  # For a pipeline's buffer, the op that took its stage.
         self.op_count = 0
         self.discarded_ops = 0  # Those of the bodies of loops that had to be traced again.
         self._root = id(root)  # The frame itself would keep its callers' variables alive.
-        self._locations: dict[Any, ir.Location] = {}
         self._once: dict[Hashable, Any] = {}
         self._attributes: list[ir.Attribute] = []
-        self._prologue: Any = None
 
     @property
     def scope(self) -> Scope:
@@ -144,13 +146,7 @@ class Trace:
         return next((f"{os.path.basename(file)}:{line}" for file, line, _ in self.places()), "its start")
 
     def location(self) -> ir.Location:
-        places = tuple(self.places()[:_DEEPEST_CALL])
-        if not places:
-            return ir.Location.current
-        if places not in self._locations:
-            first, *callers = (ir.Location.file(*place) for place in places)
-            self._locations[places] = ir.Location.callsite(first, callers) if callers else first
-        return self._locations[places]
+        return tuple(self.places()[:_DEEPEST_CALL]) or self.kernel.location
 
     def add_argument(
         self, name: str, type: ir.Type, attributes: Mapping[str, Any] | None = None, /, **description: Any
@@ -164,13 +160,10 @@ class Trace:
             description: Added to its entry in the kernel's description, which the runtime reads.
         """
         entries = {"tile.name": name, **(attributes or {})}
-        self._attributes.append(ir.DictAttr.get({key: attribute(value) for key, value in entries.items()}))
+        self._attributes.append(ir.dictionary({key: attribute(value) for key, value in entries.items()}))
         self.arguments.append(description)
-        block = self.scopes[0].block
-        value = block.add_argument(type, ir.Location.current)
-        signature = ir.FunctionType.get([argument.type for argument in block.arguments], [])
-        self.kernel.attributes["function_type"] = ir.TypeAttr.get(signature)
-        self.kernel.attributes["arg_attrs"] = ir.ArrayAttr.get(self._attributes)
+        value = ir.Value(type)
+        self.scopes[0].block.arguments.append(value)
         return value
 
     def once(self, key: Hashable, make: Callable[[], _T]) -> _T:
@@ -181,20 +174,19 @@ class Trace:
         """
         if key not in self._once:
             scopes, attempts, outer = self.scopes, self.attempts, self.scopes[0]
-            point, self.scopes, self.attempts = outer.point, [outer], []
-            outer.point = ir.InsertionPoint(self._prologue)
+            body, self.scopes, self.attempts = outer.operations, [outer], []
+            outer.operations = outer.block.operations
             try:
                 self._once[key] = make()
             finally:
-                outer.point, self.scopes, self.attempts = point, scopes, attempts
+                outer.operations, self.scopes, self.attempts = body, scopes, attempts
         return self._once[key]
 
     @contextmanager
-    def building(self, kernel: Any) -> Iterator[None]:
-        """Makes this the current trace, at the start of the body of `kernel`."""
+    def building(self) -> Iterator[None]:
+        """Makes this the current trace, at the start of the kernel's body."""
         outer, _thread.trace = getattr(_thread, "trace", None), self
-        self.kernel = kernel
-        body = self.enter(Scope(kernel.regions[0].blocks.append(), "a kernel", self.options["num_warps"]))
+        body = self.enter(Scope(ir.Block(self.kernel, 0), "a kernel", self.options["num_warps"]))
         try:
             yield
         finally:
@@ -202,15 +194,11 @@ class Trace:
             self.refusals.clear()
 
     def start_body(self) -> None:
-        """Marks the place before which `once` adds ops."""
-        self._prologue = op("arith.constant", [], [integer_type(32)], value=i32(0))
+        """From here on ops are kept aside, so that those of `once` can go before them."""
+        self.scopes[0].operations = []
 
     def set_widened(self, handles: Iterable[ir.Value], is_widened: bool) -> None:
-        """Every new value passes through here, as it may have the address of one that was erased."""
-        if is_widened:
-            self.widened.update(map(hash, handles))
-        elif self.widened:
-            self.widened.difference_update(map(hash, handles))
+        (self.widened.update if is_widened else self.widened.difference_update)(handles)
 
     def end_body(self) -> None:
         for error in self.refusals:
@@ -218,9 +206,14 @@ class Trace:
             catcher = error.__traceback__ and error.__traceback__.tb_frame.f_globals.get("__name__")
             if error.__traceback__ and str(catcher).partition(".")[0] != "tilewright":
                 raise error
-        op("tile.return")
-        self.leave(self.scopes[0])
-        self._prologue.erase()
+        op(ods.tile.return_)
+        body = self.scopes[0]
+        self.leave(body)
+        body.block.operations += body.operations
+        types = ", ".join(argument.type for argument in body.block.arguments)
+        self.kernel.attributes["function_type"] = f"({types}) -> ()"
+        if self._attributes:
+            self.kernel.attributes["arg_attrs"] = f"[{', '.join(self._attributes)}]"
 
 
 def current() -> Trace:
@@ -244,7 +237,7 @@ class Value:
         trace = current()
         self._handle, self._type, self._scope = handle, handle.type, trace.scope
         # Whether it comes from a Python number that a loop carries as float32 beside narrower floats.
-        self._is_widened = bool(trace.widened) and hash(handle) in trace.widened
+        self._is_widened = handle in trace.widened
 
     @property
     def _ir(self) -> ir.Value:
@@ -269,52 +262,75 @@ class Value:
         return self
 
 
+# For a kind of attribute in ODS, the Python values that make one, and what a message calls them.
+_KINDS: dict[str, tuple[Any, str]] = {
+    "i32": (int, "an integer"),
+    "i64": (int, "an integer"),
+    "StringAttr": (str, "a string"),
+    "UnitAttr": (bool, "True or False"),
+    "DenseI64ArrayAttr": (list | tuple, "a list of integers"),
+}
+
+
 def integer_type(bits: int) -> ir.Type:
-    return ir.IntegerType.get_signless(bits)
+    return ir.Type(f"i{bits}")
 
 
-def i32(number: int) -> ir.Attribute:
-    """An i32 attribute, which is also how an enum is stored."""
-    current()  # Outside a kernel, this gives a better error than MLIR.
-    return ir.IntegerAttr.get(integer_type(32), number)
+def _integer(number: int, bits: int) -> int:
+    if not -(1 << bits - 1) <= number < 1 << bits - 1:
+        raise KernelError(f"{number} does not fit in {bits} bits; choose a smaller number")
+    return int(number)
 
 
-def attribute(value: Any) -> ir.Attribute:
-    """True is a unit attribute, an int an i64, a list of ints a dense array; also strings and types."""
-    if value is True:
-        return ir.UnitAttr.get()
+def attribute(value: Any, kind: str | None = None) -> str:
+    """The text of an attribute, of the kind that ODS declares if it declares one.
+
+    True is a unit attribute, an int by default an i64, a list of ints a dense array; also strings and types.
+    """
+    if isinstance(value, ir.Attribute | ir.Type):
+        return value
+    if kind == "BoolAttr":
+        return "true" if value else "false"
+    if value is True and kind not in ("i32", "i64"):
+        return "unit"
     if isinstance(value, int):
-        if not -(2**63) <= value < 2**63:
-            raise KernelError(f"{value} does not fit in 64 bits; choose a smaller number")
-        return ir.IntegerAttr.get(integer_type(64), value)
+        return f"{_integer(value, 32)} : i32" if kind == "i32" else f"{_integer(value, 64)} : i64"
     if isinstance(value, str):
-        return ir.StringAttr.get(value)
-    if isinstance(value, list | tuple):
-        return ir.DenseI64ArrayAttr.get(list(value))
-    return ir.TypeAttr.get(value) if isinstance(value, ir.Type) else value
+        return ir.quoted(value)
+    numbers = ", ".join([str(_integer(number, 64)) for number in value])
+    return f"array<i64: {numbers}>" if numbers else "array<i64>"
 
 
-def choice(what: str, value: str | None, names: Sequence[str]) -> ir.Attribute | None:
-    """The attribute for a case of an enum whose cases, in order, are `names`. None stays None."""
+def attributes_of(name: ir.Name, fields: Mapping[str, Any]) -> dict[str, str]:
+    """An op's attributes. Fields that are None or False are left out; a dialect's own have a dotted name."""
+    kinds, found = ir.DEFINITIONS[name].attributes, {}
+    for key, value in fields.items():
+        if value is not None and value is not False:
+            kind = None if "." in key else kinds[key]
+            if kind in _KINDS and not isinstance(value, _KINDS[kind][0]):
+                raise KernelError(f"{key} is {value!r:.60}; give {_KINDS[kind][1]}")
+            found[key] = attribute(value, kind)
+    return found
+
+
+def check_choice(what: str, value: str | None, names: Collection[str]) -> None:
     if value is not None and not (isinstance(value, str) and value in names):
         raise KernelError(f"{what} is {value!r}; choose from {', '.join(map(repr, names))}")
-    return None if value is None else i32(names.index(value))
 
 
-def segments(*groups: Any) -> ir.Attribute:
-    """The `operandSegmentSizes` of operands of which some are None or lists."""
-    return ir.DenseI32ArrayAttr.get(
-        [len(g) if isinstance(g, list | tuple) else g is not None for g in groups]
-    )
+def choice(what: str, value: str | None, enum: Mapping[str, int]) -> int | None:
+    """The number of a case of an enum in ods.py. None stays None."""
+    check_choice(what, value, enum)
+    return None if value is None else enum[value]
 
 
 def op(
-    name: str, operands: Sequence[Any] = (), results: Sequence[ir.Type] = (), regions: int = 0, **fields: Any
-) -> Any:
+    name: ir.Name, operands: Sequence[Any] = (), results: Sequence[ir.Type] = (), /, **fields: Any
+) -> ir.Operation:
     """Adds an op at the user's current line, and returns it.
 
-    Operands are `Value`s or the IR's own; those that are None are left out. `fields` go through
-    `attribute`, and those that are None or False are left out.
+    Operands are `Value`s or the IR's own; those that are None are left out. An op with operand segments takes
+    an entry for each segment, which may be a list. `fields` go through `attributes_of`.
     """
     trace = current()
     if trace.attempts:
@@ -323,30 +339,29 @@ def op(
     trace.op_count += 1
     if trace.op_count > MOST_OPS:
         raise KernelError(f"the kernel has more than {MOST_OPS} operations; use run-time loops")
-    new = ir.Operation.create(
-        name,
-        list(results),
-        [x._ir if isinstance(x, Value) else x for x in operands if x is not None],
-        {key: attribute(value) for key, value in fields.items() if value is not None and value is not False},
-        regions=regions,
-        loc=trace.location(),
-        ip=trace.scope.point,
-    )
-    if trace.widened:
-        trace.set_widened(new.results, any(hash(operand) in trace.widened for operand in new.operands))
+    attributes = attributes_of(name, fields) if fields else {}
+    if ir.DEFINITIONS[name].is_segmented:
+        groups = [() if g is None else g if isinstance(g, list | tuple) else (g,) for g in operands]
+        attributes["operandSegmentSizes"] = f"array<i32: {', '.join([str(len(g)) for g in groups])}>"
+        operands = [x for group in groups for x in group]
+    handles = [x._ir if isinstance(x, Value) else x for x in operands if x is not None]
+    new = ir.Operation(name, handles, results, attributes, trace.location())
+    trace.scope.operations.append(new)
+    if not trace.widened.isdisjoint(handles):
+        trace.widened.update(new.results)
     for watch in trace.watchers:
         watch(new)
     return new
 
 
 def new_scope(
-    owner: Any, index: int, types: Sequence[ir.Type], what: str, num_warps: int | None = None
+    owner: ir.Operation, index: int, types: Sequence[ir.Type], what: str, num_warps: int | None = None
 ) -> Scope:
     """Gives region `index` of the op `owner` a block with arguments of these types."""
     trace = current()
-    block = owner.regions[index].blocks.append(*types, arg_locs=[owner.location] * len(types))
-    trace.set_widened(block.arguments, False)
-    return Scope(block, f"{what} at {trace.here()}", num_warps or trace.scope.num_warps)
+    return Scope(
+        ir.Block(owner, index, types), f"{what} at {trace.here()}", num_warps or trace.scope.num_warps
+    )
 
 
 @contextmanager

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tilewright._errors import CompileError
+from tilewright.language._core import cache as _cache
 from tilewright.language._core.objects import can_rebuild, fields_of
-from tilewright.language._jit import cache as _cache
 from tilewright.language._jit.arguments import TensorKind, freeze
 from tilewright.language._jit.kernel import Grid, KernelFunction, Launch, Simulation, any_array
 from tilewright.runtime import _modes

@@ -1,22 +1,21 @@
 """Runs a kernel's Python to get a module, and compiles that unless the cache has the result."""
 
-import contextlib
 import itertools
 import linecache
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tilewright._errors import CompileError, Diagnostic, render
-from tilewright._mlir import ir
-from tilewright.compiler._compile import lower
-from tilewright.compiler._context import thread_context
+from tilewright.compiler._compile import lower, pipeline_options, transform
+from tilewright.compiler._source import Source
 from tilewright.language._control.calls import rewrite
+from tilewright.language._core import answers, ir, ods
+from tilewright.language._core import cache as _cache
 from tilewright.language._core.state import check_aliases
-from tilewright.language._core.trace import KernelError, Trace, attribute, is_users, position
-from tilewright.language._jit import cache as _cache
+from tilewright.language._core.trace import KernelError, Trace, attributes_of, is_users, position
 from tilewright.language._jit.advice import message
 from tilewright.language._tiles.convert import describe
 from tilewright.language._tiles.debug import in_words
@@ -37,6 +36,7 @@ class Traced:
         roots: The mutable objects that the function can reach other than through variables.
 
     Attributes:
+        source: The IR, in MLIR's generic form.
         key: Names the compiled kernel in the cache. It is a hash of the IR, which reflects all that the
             function read, with the options, the compiler's version and the choice of ptxas.
     """
@@ -51,30 +51,34 @@ class Traced:
         roots: list[tuple[str, Any]],
     ) -> None:
         code, self._parameters = function.__code__, parameters
-        self._trace = trace = Trace(target, options, sys._getframe())
-        trace.roots = roots
         self._file = code.co_filename
-        with thread_context(), ir.Location.file(self._file, code.co_firstlineno, 0):
-            self.module = ir.Module.create()
-            kernel = _kernel_op(self.module, function.__name__, options)
-            with _forgetting_ops(self.module), trace.building(kernel):
-                args, keywords = declare()
-                trace.start_body()
-                try:
-                    result = rewrite(function)(*args, **keywords)
-                    check_aliases()
-                    if result is not None:
-                        raise KernelError(f"a kernel cannot return {describe(result)}; store it in a tensor")
-                    trace.end_body()
-                except Exception as error:
-                    problem = _explain(error, trace, (self._file, code.co_firstlineno, 0))
-                    raise problem from (error if os.environ.get("TILEWRIGHT_TRACEBACK") else None)
-        text = self.module.operation.get_asm(enable_debug_info=True, print_generic_op_form=True)
+        definition = self._file, code.co_firstlineno, 0
+        kernel = _kernel_op(function.__name__, options, definition)
+        self._trace = trace = Trace(kernel, target, options, sys._getframe())
+        trace.roots = roots
+        with trace.building():
+            args, keywords = declare()
+            trace.start_body()
+            try:
+                result = rewrite(function)(*args, **keywords)
+                check_aliases()
+                if result is not None:
+                    raise KernelError(f"a kernel cannot return {describe(result)}; store it in a tensor")
+                trace.end_body()
+            except Exception as error:
+                problem = _explain(error, trace, definition)
+                raise problem from (error if os.environ.get("TILEWRIGHT_TRACEBACK") else None)
+        text = ir.module_text(kernel)
+        self.source = Source.generated(text)
         ptxas = _assemblers.choose(target)
         self.key = _cache.key_of(text, target, ptxas, options["shared_budget"], parameters, trace.arguments)
 
+    def text(self) -> str:
+        """The IR as the compiler prints it."""
+        return transform(self.source, "", {}).text
+
     def compile(self) -> Kernel:
-        """Consumes the module."""
+        answers.save()
         data = _cache.read(f"{self.key}.kernel")
         try:
             kernel = Kernel._from_bytes(data or b"")
@@ -87,7 +91,7 @@ class Traced:
         trace = self._trace
         sources = _sources([self._file])
         ptx, info = lower(
-            self.module, trace.target, shared_budget=trace.options["shared_budget"], sources=sources
+            self.source, pipeline_options(trace.target, trace.options["shared_budget"]), sources
         )
         for entry, more in zip(info["arguments"], trace.arguments, strict=True):
             entry.update(more)
@@ -100,30 +104,13 @@ def remember(key: str, kernel: Kernel) -> None:
     _cache.write(f"{key}.kernel", kernel._to_bytes())
 
 
-@contextlib.contextmanager
-def _forgetting_ops(module: ir.Module) -> Iterator[None]:
-    """At the end, detaches the bindings' wrappers from the module's ops.
-
-    The bindings know an op by its address. A wrapper that outlived the module would, when it is collected,
-    invalidate whichever op of a later kernel has that address.
-    """
-    try:
-        yield
-    finally:
-        module.context._clear_live_operations_inside(module.operation)
-
-
-def _kernel_op(module: ir.Module, name: str, options: Mapping[str, Any]) -> Any:
+def _kernel_op(name: str, options: Mapping[str, Any], definition: ir.Place) -> ir.Operation:
     fields = {
         "sym_name": re.sub(r"\W", "_", name, flags=re.ASCII).strip("_") or "kernel",
-        "function_type": ir.FunctionType.get([], []),
-        "dependent_launch": options["dependent_launch"] or None,
+        "dependent_launch": options["dependent_launch"],
         **{key: options[key] for key in ("num_warps", "max_registers", "cluster_size")},
     }
-    attributes = {key: attribute(value) for key, value in fields.items() if value is not None}
-    return ir.Operation.create(
-        "tile.kernel", attributes=attributes, regions=1, ip=ir.InsertionPoint(module.body)
-    )
+    return ir.Operation(ods.tile.kernel, [], [], attributes_of(ods.tile.kernel, fields), (definition,))
 
 
 def _sources(files: Sequence[str]) -> dict[str, str]:

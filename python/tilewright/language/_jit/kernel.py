@@ -249,7 +249,7 @@ class KernelFunction:
     def source(self, *args: Any, **keywords: Any) -> str:
         """The kernel's IR for arguments like these, which `tw.compile` and the command line take."""
         traced, _ = self._launch(args, keywords, any_array).trace(_USUAL_TARGET)
-        return str(traced.module.operation.get_asm(enable_debug_info=True))
+        return traced.text()
 
     def _launch(self, args: Any, keywords: Mapping[str, Any], view: Callable[[Any], Array]) -> Launch:
         options = {key: value for key, value in keywords.items() if key not in self._annotations}

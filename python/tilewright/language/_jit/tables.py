@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tilewright._errors import CompileError
-from tilewright._mlir import ir
-from tilewright.compiler._boxes import boxes_of
-from tilewright.compiler._context import thread_context
-from tilewright.dialects import hopper, tile
+from tilewright.language._collective.descriptors import descriptor_for
+from tilewright.language._core import answers
 from tilewright.language._core.trace import KernelError
 from tilewright.language._jit.arguments import _element_type
 from tilewright.language._jit.kernel import any_array
 from tilewright.language._tiles.convert import as_shape
-from tilewright.language._tiles.layouts import LayoutLike, MmaSharedLayout, resolve
+from tilewright.language._tiles.layouts import LayoutLike, MmaSharedLayout
+from tilewright.language._tiles.shared import shared_type
 from tilewright.language._tiles.tile import Shape
 from tilewright.runtime._arrays import is_array
 from tilewright.runtime._descriptors import Descriptor, make_table
@@ -58,14 +56,11 @@ def descriptors(
     try:
         if not (extents := as_shape(shape)):
             raise KernelError("a buffer has at least one dimension; give it the shape (1,)")
-        with thread_context(), ir.Location.unknown():
-            chosen = resolve(layout or MmaSharedLayout.widest(extents, dtype), extents, shared=True)
-            buffer = tile.SharedType.get(
-                extents, ir.Type.parse(dtype._spelling), ir.Attribute.parse(chosen.attribute)
-            )
-            boxes = boxes_of(hopper.DescriptorType.get(buffer, rank, is_signed, fill == "nan"))
-    except (CompileError, KernelError) as error:
-        raise ValueError(str(error).removeprefix("error: ")) from None
+        buffer = shared_type(extents, dtype, layout or MmaSharedLayout.widest(extents, dtype))
+        boxes = answers.boxes_of(descriptor_for(buffer, rank, is_signed, fill == "nan"))
+    except KernelError as error:
+        raise ValueError(str(error)) from None
+    answers.save()
     leading, order = rank - len(extents), boxes.order[::-1]
     descriptor = Descriptor(
         dtype._runtime_name,

@@ -5,6 +5,7 @@ import math
 from typing import Any, TypeVar, overload
 
 from tilewright.language._core import dtypes as types
+from tilewright.language._core import ir, ods
 from tilewright.language._core.dtypes import DType
 from tilewright.language._core.trace import KernelError
 from tilewright.language._tiles.convert import (
@@ -21,29 +22,29 @@ from tilewright.language._tiles.tile import Number, Operand, Tile
 
 _T = TypeVar("_T", bound=Number)
 # The ops for signed integers, unsigned integers and floats.
-_OPS = {
-    "+": ("addi", "addi", "addf"),
-    "-": ("subi", "subi", "subf"),
-    "*": ("muli", "muli", "mulf"),
-    "/": (None, None, "divf"),
-    "//": ("divsi", "divui", None),
-    "%": ("remsi", "remui", "remf"),
-    "&": ("andi", "andi", None),
-    "|": ("ori", "ori", None),
-    "^": ("xori", "xori", None),
-    "<<": ("shli", "shli", None),
-    ">>": ("shrsi", "shrui", None),
-    "maximum": ("maxsi", "maxui", "maximumf"),
-    "minimum": ("minsi", "minui", "minimumf"),
+_OPS: dict[str, tuple[ir.Name | None, ...]] = {
+    "+": (ods.arith.addi, ods.arith.addi, ods.arith.addf),
+    "-": (ods.arith.subi, ods.arith.subi, ods.arith.subf),
+    "*": (ods.arith.muli, ods.arith.muli, ods.arith.mulf),
+    "/": (None, None, ods.arith.divf),
+    "//": (ods.arith.divsi, ods.arith.divui, None),
+    "%": (ods.arith.remsi, ods.arith.remui, ods.arith.remf),
+    "&": (ods.arith.andi, ods.arith.andi, None),
+    "|": (ods.arith.ori, ods.arith.ori, None),
+    "^": (ods.arith.xori, ods.arith.xori, None),
+    "<<": (ods.arith.shli, ods.arith.shli, None),
+    ">>": (ods.arith.shrsi, ods.arith.shrui, None),
+    "maximum": (ods.arith.maxsi, ods.arith.maxui, ods.arith.maximumf),
+    "minimum": (ods.arith.minsi, ods.arith.minui, ods.arith.minimumf),
 }
-# Likewise the numbers of arith's predicates. Only != holds for a NaN.
+# Likewise arith's predicates. Only != holds for a NaN.
 _PREDICATES = {
-    "==": (0, 0, 1),
-    "!=": (1, 1, 13),
-    "<": (2, 6, 4),
-    "<=": (3, 7, 5),
-    ">": (4, 8, 2),
-    ">=": (5, 9, 3),
+    "==": ("eq", "eq", "oeq"),
+    "!=": ("ne", "ne", "une"),
+    "<": ("slt", "ult", "olt"),
+    "<=": ("sle", "ule", "ole"),
+    ">": ("sgt", "ugt", "ogt"),
+    ">=": ("sge", "uge", "oge"),
 }
 _COLUMNS = {"int": 0, "uint": 1, "bool": 1, "float": 2}
 _ON_BOOLS = ("&", "|", "^", "maximum", "minimum", *_PREDICATES)
@@ -89,14 +90,17 @@ def _computed_in(dtype: DType, symbol: str) -> DType:
 def _plain(symbol: str, a: Tile, b: Tile) -> Tile:
     column = _COLUMNS[a.dtype.kind]
     if symbol in _PREDICATES:
-        name = "arith.cmpf" if a.dtype.kind == "float" else "arith.cmpi"
-        return make(name, [a, b], types.bool_, a.shape, predicate=_PREDICATES[symbol][column])
-    if _OPS[symbol][column] is None:
+        is_float = a.dtype.kind == "float"
+        predicate = (ods.CmpFPredicate if is_float else ods.CmpIPredicate)[_PREDICATES[symbol][column]]
+        return make(
+            ods.arith.cmpf if is_float else ods.arith.cmpi, [a, b], types.bool_, a.shape, predicate=predicate
+        )
+    if (name := _OPS[symbol][column]) is None:
         raise KernelError(
             f"{symbol} takes integers or bools, not {a.dtype}; put comparisons in parentheses, as in "
             "(a < b) & (c < d), or use .bitcast(...)"
         )
-    return make(f"arith.{_OPS[symbol][column]}", [a, b], a.dtype, a.shape)
+    return make(name, [a, b], a.dtype, a.shape)
 
 
 def _divide(symbol: str, a: Operand, b: Operand, dtype: DType, shape: tuple[int, ...]) -> Tile:
@@ -120,7 +124,7 @@ def _divide(symbol: str, a: Operand, b: Operand, dtype: DType, shape: tuple[int,
         return cast(where(y < 0, -size, size), dtype)  # A zero has the divisor's sign too.
     # A quotient by zero, and the sign of a quotient of zero, are those of x / y.
     multiple = where(y == 0, x, where(x == rest, x * 0, x - rest))
-    return cast(make("math.roundeven", [multiple / y], wide, shape) - wrong_sign, dtype)
+    return cast(make(ods.math.roundeven, [multiple / y], wide, shape) - wrong_sign, dtype)
 
 
 def divide_up(a: Any, b: Any) -> Tile:
@@ -148,7 +152,7 @@ def _power(base: Tile, exponent: Operand, shape: tuple[int, ...]) -> Tile:
         raise KernelError("a power of an integer needs a constant exponent from 0; use << or a float base")
     wide = types.promote(base.dtype, types.float32)
     return cast(
-        make("math.powf", [conform(x, wide, shape) for x in (base, exponent)], wide, shape), base.dtype
+        make(ods.math.powf, [conform(x, wide, shape) for x in (base, exponent)], wide, shape), base.dtype
     )
 
 
@@ -165,7 +169,7 @@ def _on_pointers(symbol: str, a: Any, b: Any, shape: tuple[int, ...]) -> Tile:
             raise KernelError(f"a pointer moves by whole elements, not by {dtype}; use // or .to(tw.int32)")
         offset = conform(b, dtype, shape)
         operands = [broadcast_to(a, shape), offset if symbol == "+" else -offset]
-        return make("tile.addptr", operands, a.dtype, shape, element=a.dtype.element._ir())
+        return make(ods.tile.addptr, operands, a.dtype, shape, element=a.dtype.element._ir())
     if symbol in _PREDICATES or (symbol == "-" and _is_pointer(a) and a.dtype == b.dtype):
         result = binary(symbol, *(cast(x, types.int64) if _is_pointer(x) else x for x in (a, b)))
         return result // a.dtype.element.itemsize if symbol == "-" else result
@@ -176,7 +180,7 @@ def negative(x: Tile) -> Tile:
     if x.dtype.kind != "float":
         return 0 - x
     x = cast(x, _computed_in(x.dtype, "-"))
-    return make("arith.negf", [x], x.dtype, x.shape)
+    return make(ods.arith.negf, [x], x.dtype, x.shape)
 
 
 def invert(x: Tile) -> Tile:
@@ -187,7 +191,7 @@ def absolute(x: Tile) -> Tile:
     if x.dtype.kind != "float":
         return maximum(x, -x) if x.dtype.kind == "int" else x
     x = cast(x, _computed_in(x.dtype, "-"))
-    return make("math.absf", [x], x.dtype, x.shape)
+    return make(ods.math.absf, [x], x.dtype, x.shape)
 
 
 def where(condition: Operand, x: Operand, y: Operand) -> Tile:
@@ -199,7 +203,7 @@ def where(condition: Operand, x: Operand, y: Operand) -> Tile:
         conform(x, dtype, shape),
         conform(y, dtype, shape),
     ]
-    return make("arith.select", operands, dtype, shape)
+    return make(ods.arith.select, operands, dtype, shape)
 
 
 def _are_numbers(*values: Any) -> bool:
@@ -233,4 +237,4 @@ def below(position: Tile, count: Tile | int) -> Tile:
     """`0 <= position < count` in one comparison, for signed integers and a count that is not negative."""
     dtype = common_type(position, count)
     operands = [cast(position, dtype), conform(count, dtype, position.shape)]
-    return make("arith.cmpi", operands, types.bool_, position.shape, predicate=_PREDICATES["<"][1])
+    return make(ods.arith.cmpi, operands, types.bool_, position.shape, predicate=ods.CmpIPredicate["ult"])

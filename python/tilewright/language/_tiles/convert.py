@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from tilewright._mlir import ir
 from tilewright.language._core import dtypes as types
+from tilewright.language._core import ir, ods
 from tilewright.language._core.dtypes import DType
 from tilewright.language._core.trace import KernelError, Value, choice, op
 from tilewright.language._tiles.tile import Operand, Shape, Tile
+from tilewright.runtime._arrays import numpy_dtype
 
-_ROUNDINGS = ("nearest_even", "toward_zero", "down", "up")
-_TO_WHOLE = {"nearest_even": "math.roundeven", "down": "math.floor", "up": "math.ceil"}
+_TO_WHOLE = {"nearest_even": ods.math.roundeven, "down": ods.math.floor, "up": ods.math.ceil}
 
 
-def make(name: str, operands: Sequence[Any], dtype: DType, shape: tuple[int, ...], **fields: Any) -> Tile:
+def make(name: ir.Name, operands: Sequence[Any], dtype: DType, shape: tuple[int, ...], **fields: Any) -> Tile:
     """Adds an op whose result is one tile; see `op`."""
     return Tile(op(name, operands, [dtype._ir(shape)], **fields).result, dtype, shape)
 
@@ -94,22 +94,30 @@ def as_axis(axis: Any, rank: int) -> int:
     return axis % rank
 
 
+def _float_attribute(number: float, dtype: DType) -> ir.Attribute:
+    """The parser rounds a decimal to the type, but takes infinities and NaNs only as bits."""
+    if math.isfinite(number):
+        return ir.Attribute(f"{number:.17e} : {dtype._ir()}")
+    bits = np.array(number).astype(numpy_dtype(dtype.name)).view(f"uint{dtype.bits}")
+    return ir.Attribute(f"0x{int(bits):X} : {dtype._ir()}")
+
+
 def constant(number: int | float, dtype: DType) -> Tile:
     if dtype.element:
-        return make("tile.int_to_ptr", [constant(number, types.uint64)], dtype, ())
+        return make(ods.tile.int_to_ptr, [constant(number, types.uint64)], dtype, ())
     if dtype.kind == "float":
         if isinstance(number, int) and abs(number) > types.float64.max:
             raise KernelError("this integer is too large for any float; use math.inf")
         if dtype.bits == 8 and not math.isnan(number):
             number = min(max(number, dtype.min), dtype.max)
-        return make("arith.constant", [], dtype, (), value=ir.FloatAttr.get(dtype._ir(), float(number)))
+        return make(ods.arith.constant, [], dtype, (), value=_float_attribute(float(number), dtype))
     if dtype.kind == "bool":
-        return make("arith.constant", [], dtype, (), value=ir.BoolAttr.get(bool(number)))
+        return make(ods.arith.constant, [], dtype, (), value=ir.Attribute("true" if number else "false"))
     if not dtype.min <= number <= dtype.max:
         raise KernelError(f"{number} does not fit in {dtype}, which holds {dtype.min} to {dtype.max}")
     half = 1 << dtype.bits - 1
     signed = (int(number) + half) % (2 * half) - half
-    return make("arith.constant", [], dtype, (), value=ir.IntegerAttr.get(dtype._ir(), signed))
+    return make(ods.arith.constant, [], dtype, (), value=ir.Attribute(f"{signed} : {dtype._ir()}"))
 
 
 def cast(x: Operand, dtype: DType | str, *, rounding: str | None = None) -> Tile:
@@ -124,7 +132,7 @@ def cast(x: Operand, dtype: DType | str, *, rounding: str | None = None) -> Tile
         rounding: For a float `x`: "nearest_even" (the default between floats), "toward_zero", "down" or "up".
     """
     dtype, x = types.as_dtype(dtype), operand(x)
-    mode = choice("rounding", rounding, _ROUNDINGS)
+    mode = choice("rounding", rounding, ods.Rounding)
     if not isinstance(x, Tile):
         if rounding is None and isinstance(x, float) and dtype._is_integer:
             return constant(0 if math.isnan(x) else min(max(x, dtype.min), dtype.max), dtype)
@@ -139,7 +147,7 @@ def cast(x: Operand, dtype: DType | str, *, rounding: str | None = None) -> Tile
     if source.element or dtype.element:
         return _cast_pointer(x, dtype)
     if source.kind == dtype.kind == "float":
-        return make("tile.cast", [x], dtype, x.shape, rounding=mode)
+        return make(ods.tile.cast, [x], dtype, x.shape, rounding=mode)
     if dtype.kind == "bool":
         return x != 0
     if source.kind == "float":
@@ -147,11 +155,11 @@ def cast(x: Operand, dtype: DType | str, *, rounding: str | None = None) -> Tile
     signed = source.kind == "int"
     if dtype.kind == "float":
         wide = dtype if dtype.bits >= 32 else types.float32
-        return cast(make("arith.sitofp" if signed else "arith.uitofp", [x], wide, x.shape), dtype)
+        return cast(make(ods.arith.sitofp if signed else ods.arith.uitofp, [x], wide, x.shape), dtype)
     if source.bits == dtype.bits:
         return Tile(x._ir, dtype, x.shape)
-    widen = "arith.extsi" if signed else "arith.extui"
-    return make(widen if source.bits < dtype.bits else "arith.trunci", [x], dtype, x.shape)
+    widen = ods.arith.extsi if signed else ods.arith.extui
+    return make(widen if source.bits < dtype.bits else ods.arith.trunci, [x], dtype, x.shape)
 
 
 def _float_to_integer(x: Tile, dtype: DType, rounding: str | None) -> Tile:
@@ -159,11 +167,11 @@ def _float_to_integer(x: Tile, dtype: DType, rounding: str | None) -> Tile:
     if rounding in _TO_WHOLE:
         x = make(_TO_WHOLE[rounding], [x], x.dtype, x.shape)
     wide = dtype if dtype.bits >= 32 else types.int32
-    whole = make("arith.fptosi" if wide.kind == "int" else "arith.fptoui", [x], wide, x.shape)
+    whole = make(ods.arith.fptosi if wide.kind == "int" else ods.arith.fptoui, [x], wide, x.shape)
     if 64 in (x.dtype.bits, wide.bits):  # These instructions give NaN a value with only the top bit set.
-        whole = make("arith.select", [x == x, whole, conform(0, wide, x.shape)], wide, x.shape)
+        whole = make(ods.arith.select, [x == x, whole, conform(0, wide, x.shape)], wide, x.shape)
     if wide != dtype:
-        for name, limit in (("arith.maxsi", dtype.min), ("arith.minsi", dtype.max)):
+        for name, limit in ((ods.arith.maxsi, dtype.min), (ods.arith.minsi, dtype.max)):
             whole = make(name, [whole, conform(limit, wide, x.shape)], wide, x.shape)
     return cast(whole, dtype)
 
@@ -178,7 +186,7 @@ def _cast_pointer(x: Tile, dtype: DType) -> Tile:
             f"cannot convert {x.dtype} to {dtype}: an address is an int64 or uint64; to read what a pointer "
             "points to, use tw.load"
         )
-    return make("tile.int_to_ptr" if dtype.element else "tile.ptr_to_int", [x], dtype, x.shape)
+    return make(ods.tile.int_to_ptr if dtype.element else ods.tile.ptr_to_int, [x], dtype, x.shape)
 
 
 def bitcast(x: Tile, dtype: DType) -> Tile:
@@ -190,7 +198,7 @@ def bitcast(x: Tile, dtype: DType) -> Tile:
         )
     if x.dtype == dtype or "float" not in (x.dtype.kind, dtype.kind) or x.dtype.element or dtype.element:
         return cast(x, dtype)
-    return make("arith.bitcast", [x], dtype, x.shape)
+    return make(ods.arith.bitcast, [x], dtype, x.shape)
 
 
 def broadcast_to(x: Operand, shape: Shape) -> Tile:
@@ -204,10 +212,10 @@ def broadcast_to(x: Operand, shape: Shape) -> Tile:
             "as in x[:, None]"
         )
     if not x.shape:
-        return make("tile.splat", [x], x.dtype, shape)
+        return make(ods.tile.splat, [x], x.dtype, shape)
     while x.ndim < len(shape):
-        x = make("tile.expand_dims", [x], x.dtype, (1, *x.shape), axis=0)
-    return x if x.shape == shape else make("tile.broadcast", [x], x.dtype, shape)
+        x = make(ods.tile.expand_dims, [x], x.dtype, (1, *x.shape), axis=0)
+    return x if x.shape == shape else make(ods.tile.broadcast, [x], x.dtype, shape)
 
 
 def conform(x: Operand, dtype: DType, shape: tuple[int, ...]) -> Tile:

@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from tilewright.language._core import dtypes as types
+from tilewright.language._core import ods
 from tilewright.language._core.trace import KernelError, current, is_tracing, is_users, op
 from tilewright.language._tiles.convert import broadcast_to, cast, common_shape
 from tilewright.language._tiles.tile import Tile
@@ -53,8 +54,8 @@ def device_print(*values: Any, sep: str = " ", **others: Any) -> None:
         else:
             pieces[at] = piece.replace("{", "{{").replace("}", "}}")
     shape = common_shape(*tiles)
-    op("tile.print", [broadcast_to(t, shape) if t.shape else t for t in tiles], format="".join(pieces))
+    op(ods.tile.print, [broadcast_to(t, shape) if t.shape else t for t in tiles], format="".join(pieces))
 
 
 def device_assert(condition: Tile, message: str) -> None:
-    op("tile.assert", [cast(condition, types.bool_)], message=in_words(message))
+    op(ods.tile.assert_, [cast(condition, types.bool_)], message=in_words(message))

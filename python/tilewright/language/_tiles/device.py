@@ -4,26 +4,27 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright.language._core import dtypes as types
+from tilewright.language._core import ir, ods
 from tilewright.language._core.dtypes import DType
-from tilewright.language._core.trace import KernelError, current, i32, op
+from tilewright.language._core.trace import KernelError, current, op
 from tilewright.language._tiles.convert import as_constant, as_tile, broadcast_to, cast, common_shape, make
 from tilewright.language._tiles.tile import Operand, Tile
 
 
-def _grid(name: str, axis: int) -> Tile:
+def _grid(name: ir.Name, axis: int) -> Tile:
     if as_constant(axis, "the axis") not in (0, 1, 2):
         raise KernelError(f"the grid has no axis {axis}; choose 0, 1 or 2")
-    return cast(make(name, [], types.int32, (), axis=i32(axis)), current().options["index_type"])
+    return cast(make(name, [], types.int32, (), axis=int(axis)), current().options["index_type"])
 
 
 def program_id(axis: int = 0) -> Tile:
     """This block's position in the grid: an int32, or an int64 if an argument has an extent from 2^30."""
-    return _grid("tile.program_id", axis)
+    return _grid(ods.tile.program_id, axis)
 
 
 def num_programs(axis: int = 0) -> Tile:
     """The number of blocks along an axis of the grid, in the type of `program_id`."""
-    return _grid("tile.num_programs", axis)
+    return _grid(ods.tile.num_programs, axis)
 
 
 def num_warps() -> int:
@@ -32,7 +33,7 @@ def num_warps() -> int:
 
 
 def _thread_id() -> Tile:
-    return make("tile.thread_id", [], types.int32, ())
+    return make(ods.tile.thread_id, [], types.int32, ())
 
 
 def warp_id() -> Tile:
@@ -52,17 +53,17 @@ def lane_id() -> Tile:
 
 def barrier() -> None:
     """Waits for the other threads. Needed only where they pass data through global memory."""
-    op("tile.barrier")
+    op(ods.tile.barrier)
 
 
 def dependency_wait() -> None:
     """Waits until the previous kernel on the stream has ended; see the option `dependent_launch`."""
-    op("tile.dependency_wait")
+    op(ods.tile.dependency_wait)
 
 
 def dependency_trigger() -> None:
     """Lets a next kernel with `dependent_launch` start, once every block has done this or ended."""
-    op("tile.dependency_trigger")
+    op(ods.tile.dependency_trigger)
 
 
 def inline_ptx(
@@ -92,7 +93,7 @@ def inline_ptx(
     shape, is_tuple = common_shape(*tiles), isinstance(dtype, tuple | list)
     dtypes = [types.as_dtype(one) for one in (dtype if isinstance(dtype, tuple | list) else [dtype])]
     handles = op(
-        "tile.inline_ptx",
+        ods.tile.inline_ptx,
         [broadcast_to(tile, shape) if tile.shape else tile for tile in tiles],
         [one._ir(shape) for one in dtypes],
         text=text,

@@ -2,22 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-from tilewright._mlir import ir
+from tilewright.language._core import ir, ods
 from tilewright.language._core.trace import KernelError, current
 from tilewright.language._tiles.tile import Tile
 
 # The ops whose result for one element depends on others, with the operands of which that is true.
 _ALL, _FIRST = slice(None), slice(1)
 _MIXING = {
-    "tile.reduce": ("a reduction", _ALL),
-    "tile.scan": ("a scan", _ALL),
-    "tile.dot": ("a product", slice(2)),
-    "tile.gather": ("a gather", _FIRST),
-    "tile.transpose": ("a transpose", _ALL),
-    "tile.extract": ("a slice", _ALL),
-    "tile.shared_store": ("a shared buffer", _FIRST),
+    ods.tile.reduce: ("a reduction", _ALL),
+    ods.tile.scan: ("a scan", _ALL),
+    ods.tile.dot: ("a product", slice(2)),
+    ods.tile.gather: ("a gather", _FIRST),
+    ods.tile.transpose: ("a transpose", _ALL),
+    ods.tile.extract: ("a slice", _ALL),
+    ods.tile.shared_store: ("a shared buffer", _FIRST),
 }
 
 
@@ -27,11 +26,11 @@ def elementwise(what: str, piece: str, *free: Tile) -> Iterator[None]:
     known = {tile._ir for tile in free}
 
     def are_known(values: list[ir.Value]) -> bool:
-        return all(value in known or not ir.RankedTensorType.isinstance(value.type) for value in values)
+        return all(value in known or not value.type.is_tensor for value in values)
 
-    def watch(new: Any) -> None:
-        operands = list(new.operands)
-        name, mixed = _MIXING.get(new.operation.name, ("", slice(0)))
+    def watch(new: ir.Operation) -> None:
+        operands = new.operands
+        name, mixed = _MIXING.get(new.name, ("", slice(0)))
         if not are_known(operands[mixed]):
             raise KernelError(
                 f"{what} sees only {piece} at a time, so it cannot use {name} on a tile that may come "
@@ -40,8 +39,6 @@ def elementwise(what: str, piece: str, *free: Tile) -> Iterator[None]:
         is_control_flow = len(new.regions) and not name  # Its body may use any tile.
         if are_known(operands) and not is_control_flow:
             known.update(new.results)
-        else:
-            known.difference_update(new.results)  # An erased value may have had the same address.
 
     watchers = current().watchers
     watchers.append(watch)

@@ -3,6 +3,7 @@
 import itertools
 import sys
 
+from tilewright.language._core import ods
 from tilewright.language._core.trace import op
 from tilewright.language._tiles.tile import Tile
 
@@ -12,7 +13,7 @@ def expect(rule: str, *operands: Tile | int) -> None:
     values = [x for x in operands if isinstance(x, Tile)]
     numbers = itertools.count()
     words = [f"${next(numbers)}" if isinstance(x, Tile) else str(x) for x in operands]
-    op("tile.inline_ptx", values, text=f"// tw.expect.{rule} {', '.join(words)}", pack=1)
+    op(ods.tile.inline_ptx, values, text=f"// tw.expect.{rule} {', '.join(words)}", pack=1)
 
 
 def is_called_by_user() -> bool:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tilewright.language._core import dtypes as types
+from tilewright.language._core import ods
 from tilewright.language._core.trace import KernelError
 from tilewright.language._tiles.arithmetic import clamp
 from tilewright.language._tiles.convert import as_axis, as_tile, broadcast_to, cast, make
@@ -23,4 +24,4 @@ def gather(source: Any, indices: Tile, axis: int = 0) -> Tile:
     shape = (*source.shape[:axis], indices.shape[axis], *source.shape[axis + 1 :])
     if indices.dtype != types.int32:
         indices = cast(clamp(indices, 0, source.shape[axis] - 1), types.int32)
-    return make("tile.gather", [source, broadcast_to(indices, shape)], source.dtype, shape, axis=axis)
+    return make(ods.tile.gather, [source, broadcast_to(indices, shape)], source.dtype, shape, axis=axis)

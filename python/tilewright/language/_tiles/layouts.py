@@ -3,13 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 
-from tilewright._errors import CompileError
-from tilewright._mlir import ir
 from tilewright.compiler import Layout
 from tilewright.compiler._layout import NamedLayout
+from tilewright.language._core import answers, ir, ods
 from tilewright.language._core.dtypes import DType, as_dtype
 from tilewright.language._core.trace import KernelError, current
 from tilewright.language._tiles.convert import as_constant, as_tile, describe, make
@@ -180,18 +178,10 @@ def spelling(layout: Any) -> str:
         ) from None
 
 
-@lru_cache(maxsize=1024)
-def _parsed(text: str, shape: tuple[int, ...]) -> Layout:
-    return Layout.parse(text, shape)
-
-
 def resolve(layout: LayoutLike, shape: tuple[int, ...], *, shared: bool) -> Layout:
     """Checks that a layout fits the shape, and is one of shared memory or of registers."""
-    try:
-        resolved = _parsed(spelling(layout), shape)
-    except CompileError as error:
-        raise KernelError(str(error).splitlines()[0].partition("error: ")[2]) from None
-    if ("offset" in resolved.bases) != shared:
+    resolved = answers.layout(spelling(layout), shape)
+    if ("offset" in resolved._bases) != shared:
         needed = "tw.MmaSharedLayout or tw.SwizzledLayout" if shared else "tw.BlockedLayout or tw.MmaLayout"
         raise KernelError(
             f"this is a layout of {'registers' if shared else 'shared memory'}; use one such as {needed}"
@@ -208,15 +198,17 @@ def pin(x: Tile, layout: LayoutLike) -> Tile:
     if not x.shape:
         raise KernelError("a scalar has no layout, since every thread holds it; pass a tile")
     resolved, warps = resolve(layout, x.shape, shared=False), current().scope.num_warps
-    if (spanned := 1 << len(resolved.bases["warp"])) != warps:
+    if (spanned := 1 << len(resolved._bases["warp"])) != warps:
         raise KernelError(
             f"the layout spans {spanned} warps, but {warps} run here; set num_warps={spanned}, or make the "
             f"product of its warps_per_cta {warps}"
         )
-    return make("tile.pin", [x], x.dtype, x.shape, layout=ir.Attribute.parse(resolved.attribute))
+    return make(ods.tile.pin, [x], x.dtype, x.shape, layout=ir.Attribute(resolved.attribute))
 
 
 def convert_layout(x: Tile, layout: LayoutLike, *, free: bool = False) -> Tile:
     """Moves a tile to another layout. With `free`, it is an error if an element must leave its thread."""
     x = as_tile(x)
-    return pin(make("tile.convert_layout", [x], x.dtype, x.shape, free=bool(free)) if x.shape else x, layout)
+    return pin(
+        make(ods.tile.convert_layout, [x], x.dtype, x.shape, free=bool(free)) if x.shape else x, layout
+    )

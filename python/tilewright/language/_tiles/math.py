@@ -7,8 +7,9 @@ from typing import Any, overload
 import numpy as np
 
 from tilewright.language._core import dtypes as types
+from tilewright.language._core import ods
 from tilewright.language._core.dtypes import DType
-from tilewright.language._core.trace import KernelError, choice
+from tilewright.language._core.trace import KernelError
 from tilewright.language._tiles.arithmetic import divide_up
 from tilewright.language._tiles.convert import (
     as_integer,
@@ -23,7 +24,6 @@ from tilewright.language._tiles.convert import (
 )
 from tilewright.language._tiles.tile import Index, Operand, Tile
 
-_APPROXIMATE = ("exp2", "log2", "reciprocal", "rsqrt", "tanh", "sqrt", "sin", "cos")
 _LOG2_E = 1.4426950408889634
 
 
@@ -41,10 +41,10 @@ def _apply(name: str, *values: Operand, approx: bool = False) -> Tile:
     tiles, dtype = _widened(*values)
     wide, shape = tiles[0].dtype, tiles[0].shape
     if not approx:
-        return cast(make(f"math.{name}", tiles, wide, shape), dtype)
+        return cast(make(getattr(ods.math, name), tiles, wide, shape), dtype)
     if wide != types.float32:
         raise KernelError(f"the hardware approximates float32 only, not {wide}; leave approx=True out")
-    return cast(make("tile.approx", tiles, wide, shape, function=choice("", name, _APPROXIMATE)), dtype)
+    return cast(make(ods.tile.approx, tiles, wide, shape, function=ods.ApproxFunction[name]), dtype)
 
 
 def exp(x: Operand, *, approx: bool = False) -> Tile:
@@ -132,7 +132,7 @@ def libdevice(name: str, *args: Operand, dtype: DType | None = None) -> Tile:
     if name.startswith("__nv_"):
         tiles = [broadcast_to(x, common_shape(*args)) for x in args]
         return make(
-            "tile.libdevice", tiles, types.as_dtype(dtype or tiles[0].dtype), tiles[0].shape, callee=name
+            ods.tile.libdevice, tiles, types.as_dtype(dtype or tiles[0].dtype), tiles[0].shape, callee=name
         )
     tiles, result = _widened(*args)
     suffix = "f" if tiles[0].dtype == types.float32 else ""

@@ -3,8 +3,9 @@
 from typing import Any, TypeVar
 
 from tilewright.language._core import dtypes as types
+from tilewright.language._core import ir, ods
 from tilewright.language._core.dtypes import DType
-from tilewright.language._core.trace import KernelError, choice, op, segments
+from tilewright.language._core.trace import KernelError, check_choice, choice, op
 from tilewright.language._tiles.convert import (
     as_constant,
     as_mask,
@@ -21,11 +22,6 @@ from tilewright.language._tiles.tile import Operand, Tile
 
 _T = TypeVar("_T", Tile, int)
 WIDEST = 16  # Bytes of the widest access, and so the most divisibility that is worth a specialisation.
-CACHE_MODES = ("always", "global", "streaming", "last_use", "none")
-EVICTIONS = ("normal", "first", "last")
-ORDERS = ("relaxed", "acquire", "release", "acq_rel")
-SCOPES = ("block", "cluster", "gpu", "sys")
-_KINDS = ("add", "min", "max", "umin", "umax", "and", "or", "xor", "exchange")
 
 
 def _access(pointers: Any, mask: Any, *values: Any) -> tuple[Tile, Tile | None, DType]:
@@ -46,7 +42,7 @@ def _access(pointers: Any, mask: Any, *values: Any) -> tuple[Tile, Tile | None, 
 
 
 def _hints(cache: str | None, evict: str | None) -> dict[str, Any]:
-    return {"cache": choice("cache", cache, CACHE_MODES), "evict": choice("evict", evict, EVICTIONS)}
+    return {"cache": choice("cache", cache, ods.CacheMode), "evict": choice("evict", evict, ods.Eviction)}
 
 
 def load(
@@ -74,11 +70,10 @@ def load(
     is_zero = other is None or (type(other) is int and other == 0)
     fill = None if mask is None or is_zero else conform(other, dtype, pointers.shape)
     tile = make(
-        "tile.load",
+        ods.tile.load,
         [pointers, mask, fill],
         dtype,
         pointers.shape,
-        operandSegmentSizes=segments(pointers, mask, fill),
         is_volatile=bool(volatile),
         **_hints(cache, evict),
     )
@@ -95,15 +90,18 @@ def store(
 ) -> None:
     """Writes `value`, converted to the pointers' element type, where `mask` holds. See `tw.load`."""
     pointers, mask, dtype = _access(pointers, mask, value)
-    op("tile.store", [pointers, conform(value, dtype, pointers.shape), mask], **_hints(cache, evict))
+    op(ods.tile.store, [pointers, conform(value, dtype, pointers.shape), mask], **_hints(cache, evict))
 
 
 def _atomic(
-    name: str, pointers: Tile, values: list[Any], mask: Any, order: str, scope: str, **more: Any
+    name: ir.Name, pointers: Tile, values: list[Any], mask: Any, order: str, scope: str, **more: Any
 ) -> Tile:
     pointers, mask, dtype = _access(pointers, mask, *values)
     operands = [pointers, *(conform(value, dtype, pointers.shape) for value in values), mask]
-    fields = {"order": choice("order", order, ORDERS), "scope": choice("scope", scope, SCOPES)}
+    fields = {
+        "order": choice("order", order, ods.MemoryOrder),
+        "scope": choice("scope", scope, ods.MemoryScope),
+    }
     return make(name, operands, dtype, pointers.shape, **fields, **more)
 
 
@@ -127,11 +125,13 @@ def atomic(
         order: "relaxed", "acquire", "release" or "acq_rel". It covers the accesses of all threads here.
         scope: Who observes the order: "block", "cluster", "gpu" or "sys".
     """
-    choice("the kind of atomic", kind, [name for name in _KINDS if name not in ("umin", "umax")])
+    check_choice(
+        "the kind of atomic", kind, [name for name in ods.AtomicKind if name not in ("umin", "umax")]
+    )
     element = getattr(getattr(pointers, "dtype", None), "element", None)
     unsigned = kind in ("min", "max") and element is not None and element.kind == "uint"
-    which = choice("the kind of atomic", f"u{kind}" if unsigned else kind, _KINDS)
-    return _atomic("tile.atomic", pointers, [value], mask, order, scope, kind=which)
+    which = choice("the kind of atomic", f"u{kind}" if unsigned else kind, ods.AtomicKind)
+    return _atomic(ods.tile.atomic, pointers, [value], mask, order, scope, kind=which)
 
 
 def atomic_cas(
@@ -144,7 +144,7 @@ def atomic_cas(
     scope: str = "gpu",
 ) -> Tile:
     """Stores `value` where memory has the bits of `expected`, and returns the old contents; see `atomic`."""
-    return _atomic("tile.atomic_cas", pointers, [expected, value], mask, order, scope)
+    return _atomic(ods.tile.atomic_cas, pointers, [expected, value], mask, order, scope)
 
 
 def multiple_of(x: _T, divisor: int) -> _T:
@@ -162,4 +162,4 @@ def multiple_of(x: _T, divisor: int) -> _T:
     if tile.dtype.kind in ("float", types.bool_.kind):
         raise KernelError(f"multiple_of describes integers or pointers, not {tile}; remove it")
     promise = [divisor & -divisor] * max(tile.ndim, 1)
-    return make("tile.assume", [tile], tile.dtype, tile.shape, multiple_of=promise)  # type: ignore[return-value]
+    return make(ods.tile.assume, [tile], tile.dtype, tile.shape, multiple_of=promise)  # type: ignore[return-value]

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright.language._core import dtypes as types
+from tilewright.language._core import ods
 from tilewright.language._core.dtypes import DType
-from tilewright.language._core.trace import KernelError, i32, inside, new_scope, op
+from tilewright.language._core.trace import KernelError, inside, new_scope, op
 from tilewright.language._tiles.convert import (
     as_axis,
     as_constant,
@@ -31,7 +32,7 @@ def arange(start: int, stop: int | None = None, *, layout: LayoutLike | None = N
         raise KernelError(
             f"arange({first}, {end}) is empty or exceeds int32; a tile has at least one element"
         )
-    tile = make("tile.range", [], types.int32, as_shape(end - first), start=i32(first))
+    tile = make(ods.tile.range, [], types.int32, as_shape(end - first), start=first)
     return tile if layout is None else pin(tile, layout)
 
 
@@ -51,7 +52,7 @@ def zeros(shape: Shape, dtype: DType = types.float32, *, layout: LayoutLike | No
 def expand_dims(x: Tile, axis: int) -> Tile:
     if not x.shape:
         return broadcast_to(x, 1)
-    return make("tile.expand_dims", [x], x.dtype, (*x.shape[:axis], 1, *x.shape[axis:]), axis=axis)
+    return make(ods.tile.expand_dims, [x], x.dtype, (*x.shape[:axis], 1, *x.shape[axis:]), axis=axis)
 
 
 def along(x: Tile, axis: int, rank: int) -> Tile:
@@ -72,7 +73,7 @@ def transpose(x: Tile, order: Any) -> Tile:
     axes = as_order(order, x.ndim)
     if axes == tuple(range(x.ndim)):
         return x
-    return make("tile.transpose", [x], x.dtype, tuple(x.shape[axis] for axis in axes), order=axes)
+    return make(ods.tile.transpose, [x], x.dtype, tuple(x.shape[axis] for axis in axes), order=axes)
 
 
 def resolve_shape(shape: Any, count: int) -> tuple[int, ...]:
@@ -89,15 +90,15 @@ def reshape(x: Tile, shape: Any) -> Tile:
     extents = resolve_shape(shape, x.size)
     if extents == x.shape or not x.shape:
         return broadcast_to(x, extents)
-    return make("tile.reshape", [x], x.dtype, extents) if extents else _only_element(x)
+    return make(ods.tile.reshape, [x], x.dtype, extents) if extents else _only_element(x)
 
 
 def _only_element(x: Tile) -> Tile:
     """A tile of one element as a scalar. Only a reduction gives every thread that element."""
     while x.shape:
-        reduction = op("tile.reduce", [x], [x.dtype._ir(x.shape[:-1])], regions=1, axis=x.ndim - 1)
+        reduction = op(ods.tile.reduce, [x], [x.dtype._ir(x.shape[:-1])], axis=x.ndim - 1)
         with inside(new_scope(reduction, 0, [x.dtype._ir()] * 2, "the combiner")) as arguments:
-            op("tile.yield", arguments[:1])
+            op(ods.tile.yield_, arguments[:1])
         x = Tile(reduction.result, x.dtype, x.shape[:-1])
     return x
 
@@ -140,7 +141,7 @@ def index(x: Tile, key: Any) -> Tile:
         raise KernelError("a tile takes only constant indices; use tw.gather, or loop with tw.static_range")
     ranges = [constant_range(part, extent) for part, extent in zip(picks, x.shape, strict=True)]
     if (shape := tuple(length for _, length in ranges)) != x.shape:
-        x = make("tile.extract", [x], x.dtype, shape, offsets=[start for start, _ in ranges])
+        x = make(ods.tile.extract, [x], x.dtype, shape, offsets=[start for start, _ in ranges])
     x = reshape(x, [n for n, part in zip(shape, picks, strict=True) if isinstance(part, slice)])
     for axis, part in enumerate(part for part in parts if part is None or isinstance(part, slice)):
         x = expand_dims(x, axis) if part is None else x
@@ -157,4 +158,4 @@ def concatenate(tiles: Sequence[Tile], axis: int = 0) -> Tile:
         raise KernelError(f"cannot join {parts} along axis {axis}; make their other extents agree")
     shape = list(parts[0].shape)
     shape[axis] = sum(part.shape[axis] for part in parts)
-    return make("tile.concat", [cast(part, dtype) for part in parts], dtype, tuple(shape), axis=axis)
+    return make(ods.tile.concat, [cast(part, dtype) for part in parts], dtype, tuple(shape), axis=axis)

@@ -4,9 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from tilewright._errors import CompileError
-from tilewright._mlir import ir
-from tilewright.dialects import tile as dialect
+from tilewright.language._core import answers, ir, ods
 from tilewright.language._core import dtypes as types
 from tilewright.language._core.dtypes import DType
 from tilewright.language._core.trace import KernelError, Value, op
@@ -75,12 +73,12 @@ class SharedBuffer(Value):
 
     def load(self, *, layout: LayoutLike | None = None) -> Tile:
         """Reads the buffer into a tile."""
-        tile = make("tile.shared_load", [self._one()], self.dtype, self.shape)
+        tile = make(ods.tile.shared_load, [self._one()], self.dtype, self.shape)
         return tile if layout is None else pin(tile, layout)
 
     def store(self, value: Operand) -> None:
         """Writes the whole buffer. The value is converted and broadcast to fit."""
-        op("tile.shared_store", [conform(value, self.dtype, self.shape), self._one()])
+        op(ods.tile.shared_store, [conform(value, self.dtype, self.shape), self._one()])
 
     def __getitem__(self, key: Any) -> "SharedBuffer":
         """Of an array, the slot with a constant or run-time index. Of a buffer, a constant slice."""
@@ -90,7 +88,7 @@ class SharedBuffer(Value):
             index = cast(slot, types.int32)
             if isinstance(slot, Tile) and is_called_by_user():
                 expect("slot", index, 1, self.slots - 1)
-            return _view("index", [self, index], self.shape, self.dtype, self.layout)
+            return _view(ods.tile.shared_index, [self, index], self.shape, self.dtype, self.layout)
         parts = spell_out(key, len(self.shape), self)
         if not all(isinstance(p, slice) and Tile not in (type(p.start), type(p.stop)) for p in parts):
             raise KernelError(
@@ -116,7 +114,14 @@ class SharedBuffer(Value):
         if not len(starts) == len(extents) == len(self.shape):
             raise KernelError(f"{self} needs a position and an extent for each of its dimensions")
         offsets = [cast(as_integer(start, "a position"), types.int32) for start in starts]
-        view = _view("slice", [self._one(), *offsets], extents, self.dtype, self.layout, whole=self._whole)
+        view = _view(
+            ods.tile.shared_slice,
+            [self._one(), *offsets],
+            extents,
+            self.dtype,
+            self.layout,
+            whole=self._whole,
+        )
         for dim, start in enumerate(starts if is_called_by_user() else ()):
             if isinstance(start, Tile):
                 both = extents[dim] | self._whole[dim]
@@ -138,7 +143,9 @@ class SharedBuffer(Value):
                 self.layout.swizzle_bytes, self.layout.element_bits, not self.layout.transposed
             )
             layout = named if _are_equal(named, layout, whole) else layout
-        return _view("transpose", [self._one()], shape, self.dtype, layout, whole=whole, order=axes)
+        return _view(
+            ods.tile.shared_transpose, [self._one()], shape, self.dtype, layout, whole=whole, order=axes
+        )
 
     def reshape(self, *shape: Any) -> "SharedBuffer":
         """The elements in row-major order under another shape. No data moves."""
@@ -156,7 +163,7 @@ class SharedBuffer(Value):
                     f"reshaping {self} to {list(extents)} moves an odd factor, which this layout does not "
                     "allow; give the buffer an unswizzled row-major one, or load it and reshape the tile"
                 )
-        return _view("reshape", [self], extents, self.dtype, layout)
+        return _view(ods.tile.shared_reshape, [self], extents, self.dtype, layout)
 
     def reinterpret(
         self, shape: Shape, dtype: DType, *, layout: LayoutLike | None = None, slots: int = 0
@@ -169,7 +176,7 @@ class SharedBuffer(Value):
                 f"{self} is a slice, whose bytes need not be consecutive; reinterpret the whole buffer or a "
                 "slot, and slice the result"
             )
-        view = _whole_buffer("reinterpret", [self], shape, dtype, layout, slots)
+        view = _whole_buffer(ods.tile.shared_reinterpret, [self], shape, dtype, layout, slots)
         if not self.slots and (needed := view.nbytes * (view.slots or 1)) > self.nbytes:
             raise KernelError(
                 f"{view} needs {needed} bytes, but {self} has {self.nbytes}; give a smaller shape, or "
@@ -207,8 +214,18 @@ def _coordinates(number: int, shape: _Extents) -> list[int]:
     return [number // math.prod(shape[axis + 1 :]) % extent for axis, extent in enumerate(shape)]
 
 
+def shared_type(
+    shape: _Extents, dtype: DType, layout: LayoutLike, slots: int = 0, whole: _Extents | None = None
+) -> ir.Type:
+    whole = whole or shape
+    text = f"{'x'.join(map(str, shape))}x{dtype._ir()}, {resolve(layout, whole, shared=True).attribute}"
+    text += f", slots = {slots}" if slots else ""
+    text += f", within = {'x'.join(map(str, whole))}" if whole != shape else ""
+    return answers.checked_type(f"!tile.shared<{text}>")
+
+
 def _view(
-    name: str,
+    name: ir.Name,
     operands: list[Any],
     shape: _Extents,
     dtype: DType,
@@ -217,19 +234,12 @@ def _view(
     whole: _Extents | None = None,
     **fields: Any,
 ) -> SharedBuffer:
-    attribute = ir.Attribute.parse(resolve(layout, whole or shape, shared=True).attribute)
-    try:
-        result = dialect.SharedType.get(
-            shape, dtype._ir(), attribute, slots, whole if whole != shape else None
-        )
-    except CompileError as error:
-        raise KernelError(str(error).splitlines()[0].rpartition("error: ")[2]) from None
-    handle = op(f"tile.shared_{name}", operands, [result], **fields).result
+    handle = op(name, operands, [shared_type(shape, dtype, layout, slots, whole)], **fields).result
     return SharedBuffer(handle, shape, dtype, layout, slots, whole)
 
 
 def _whole_buffer(
-    name: str, operands: list[Any], shape: Shape, dtype: DType, layout: LayoutLike | None, slots: int
+    name: ir.Name, operands: list[Any], shape: Shape, dtype: DType, layout: LayoutLike | None, slots: int
 ) -> SharedBuffer:
     extents, dtype = as_shape(shape), types.as_dtype(dtype)
     if not extents:
@@ -247,4 +257,4 @@ def shared(shape: Shape, dtype: DType, *, layout: LayoutLike | None = None, slot
         layout: By default `tw.MmaSharedLayout.widest(shape, dtype)`.
         slots: Makes an array of this many buffers.
     """
-    return _whole_buffer("alloc", [], shape, dtype, layout, slots)
+    return _whole_buffer(ods.tile.shared_alloc, [], shape, dtype, layout, slots)

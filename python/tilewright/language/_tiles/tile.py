@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from tilewright._mlir import ir
+from tilewright.language._core import ir
 from tilewright.language._core.dtypes import DType
 from tilewright.language._core.trace import KernelError, Value
 

@@ -11,10 +11,10 @@ import warnings
 from pathlib import Path
 
 import tilewright
+from tilewright import _mlir
 from tilewright._files import DRAFT_NAME, write_atomically
-from tilewright.compiler._context import native
 
-_ENTRY_NAME = re.compile(r"[0-9a-f]{64}\.(kernel|choice)")
+_ENTRY_NAME = re.compile(r"[0-9a-f]{64}\.(kernel|choice|answer)")
 _USUAL_MEGABYTES = 512
 _LONGEST_WRITE = 3600  # Seconds, after which a draft has surely lost its writer.
 _room: dict[tuple[Path, int], int] = {}  # For a folder and a limit, the bytes to write before the next look.
@@ -38,10 +38,7 @@ def _folder() -> Path | None:
 @functools.cache
 def _compiler() -> str:
     """Tells builds apart, even those of one version. Triton's version stands for ptxas and libdevice."""
-    built = os.stat(native.__file__)
-    return (
-        f"{tilewright.__version__} {built.st_size} {built.st_mtime_ns} {importlib.metadata.version('triton')}"
-    )
+    return f"{tilewright.__version__} {_mlir.build_stamp()} {importlib.metadata.version('triton')}"
 
 
 def key_of(*parts: object) -> str:
