@@ -8,7 +8,7 @@ import builtins
 import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import CellType
 from typing import Any
 
@@ -38,6 +38,7 @@ class Range:
     stop: Index
     step: Index
     unroll: int = 1
+    is_reversed: bool = False
 
     def __iter__(self) -> Iterator[Tile]:
         raise KernelError(
@@ -46,12 +47,26 @@ class Range:
         )
 
     def __reversed__(self) -> "Range":
-        return Range(
-            self.start + (self.count() - 1) * self.step, self.start - self.step, -self.step, self.unroll
-        )
+        return replace(self, is_reversed=not self.is_reversed)
+
+    def may_be_long(self) -> bool:
+        """Whether the number of iterations can exceed the largest value of the index's type."""
+        dtype = common_type(self.start, self.stop, self.step)
+        low, high = int(dtype.min), int(dtype.max)
+        starts, stops = ([n] if isinstance(n, int) else [low, high] for n in (self.start, self.stop))
+        steps = [self.step] if isinstance(self.step, int) else [-1, 1]
+        extremes = itertools.product(starts, stops, steps)
+        return any(length_of(builtins.range(*bounds)) > high for bounds in extremes)
+
+    def indexer(self, count: Tile) -> Callable[[Tile], Tile]:
+        """From the number of an iteration to its index. Overflows on the way cancel, as the index fits."""
+        if not self.is_reversed:
+            return lambda done: self.start + done * self.step
+        last = self.start + (count - 1) * self.step
+        return lambda done: last - done * self.step
 
     def count(self) -> Tile:
-        """The number of trips. A step of 0 gives none."""
+        """The number of iterations, whose bits must be read as unsigned. A step of 0 gives none."""
         dtype, step = common_type(self.start, self.stop, self.step), self.step
         start, stop = cast(self.start, dtype), cast(self.stop, dtype)
         distance = stop - start
@@ -331,34 +346,49 @@ class ForLoop(Loop):
     def _counted(self, numbers: Range) -> Iterator[Any]:
         start, stop, step, unroll = numbers.start, numbers.stop, numbers.step, numbers.unroll
         dtype = common_type(start, stop, step)
-        if self._stops:
-            yield from self._stoppable(numbers, dtype)
-        elif isinstance(step, int) and step > 0 and unroll == 1 and (step == 1 or _fits(stop, step, dtype)):
+        # MLIR 19 deletes an scf.for whose constant bounds lie further apart than their type can say.
+        is_wide = isinstance(start, int) and isinstance(stop, int) and abs(stop - start) > dtype.max
+        is_plain = isinstance(step, int) and step > 0 and unroll == 1 and not numbers.is_reversed
+        if self._stops or is_wide:
+            yield from self._as_while(numbers, dtype)
+        elif is_plain and (step == 1 or _fits(stop, step, dtype)):
             bounds = [cast(n, dtype) for n in (start, stop, step)]
             yield from self._trace_body(lambda index: iter([index]), bounds, self._target)
         else:
-            count = cast(numbers.count(), dtype)  # Counting trips is safe from the overflow of the index.
+            yield from self._by_count(numbers, dtype)
+
+    def _by_count(self, numbers: Range, dtype: types.DType) -> Iterator[Any]:
+        """Loops over the numbers of the iterations, which is safe from the overflow of the index."""
+        count, unroll = cast(numbers.count(), dtype), numbers.unroll
+        index = numbers.indexer(count)
+        # scf.for compares signed numbers. A count that needs the sign bit fits if it starts from the lowest.
+        origin = int(dtype.min) if numbers.may_be_long() else 0
+        if origin:
+            whole = count if unroll == 1 else count - cast(cast(count, f"u{dtype}") % unroll, dtype)
+            whole, count = whole + origin, count + origin
+        else:
             whole = count if unroll == 1 else count - count % unroll
-            parts: list[tuple[Index, Tile, int]] = [(0, whole, unroll), (whole, count, 1)]
-            for first, end, copies in parts[: 1 + (unroll > 1)]:
+        parts: list[tuple[Index, Tile, int]] = [(origin, whole, unroll), (whole, count, 1)]
+        for first, end, copies in parts[: 1 + (unroll > 1)]:
 
-                def body(trip: Tile, copies: int = copies) -> Iterator[Tile]:
-                    return (start + (trip + k) * step for k in watched(builtins.range(copies)))
+            def body(counter: Tile, copies: int = copies) -> Iterator[Tile]:
+                return (index(counter + (origin + k)) for k in watched(builtins.range(copies)))
 
-                yield from self._trace_body(
-                    body, [cast(n, dtype) for n in (first, end, copies)], self._target
-                )
+            yield from self._trace_body(body, [cast(n, dtype) for n in (first, end, copies)], self._target)
 
-    def _stoppable(self, numbers: Range, dtype: types.DType) -> Iterator[Any]:
-        count = cast(numbers.count(), f"u{dtype}")  # A range may span more than half of its type.
-        trip, roots = CellType(cast(0, dtype)), self._trace.roots
-        self._trace.roots = [("the loop's count", trip), *roots]
+    def _as_while(self, numbers: Range, dtype: types.DType) -> Iterator[Any]:
+        signed = numbers.count()
+        count, index = cast(signed, f"u{dtype}"), numbers.indexer(signed)
+        done, roots = CellType(cast(0, dtype)), self._trace.roots
+        self._trace.roots = [("the loop's count", done), *roots]
 
         def body(_: None) -> Iterator[Any]:
-            for _copy in watched(builtins.range(numbers.unroll)):
-                self._again = (cast(trip.cell_contents, count.dtype) < count) & self._goes_on()
-                yield from self._only_if(self._again, numbers.start + trip.cell_contents * numbers.step)
-                trip.cell_contents += 1
+            for k in watched(builtins.range(numbers.unroll)):
+                going = (cast(done.cell_contents, count.dtype) < count) & self._goes_on()
+                # Past the end of a long range, a later copy could see a counter that has wrapped to 0.
+                self._again = going & self._again if k and numbers.may_be_long() else going
+                yield from self._only_if(self._again, index(done.cell_contents))
+                done.cell_contents += 1
 
         yield from self._trace_body(body, None, self._target)
         self._trace.roots = roots
@@ -402,9 +432,9 @@ class WhileLoop(Loop):
         return self._branch.then()
 
 
-def _fits(stop: Index, step: int, dtype: types.DType) -> bool:
+def _fits(stop: Index, step: Index, dtype: types.DType) -> bool:
     """Whether an index is sure not to overflow when it passes `stop`."""
-    return isinstance(stop, int) and stop + step - 1 <= dtype.max
+    return isinstance(stop, int) and isinstance(step, int) and stop + step - 1 <= dtype.max
 
 
 def _is_index(value: Any) -> bool:
