@@ -1,9 +1,9 @@
-"""Keeps a fork from copying the compiler in the middle of its work."""
+"""Keeps a fork from copying the compiler in the middle of its work, or a lock that nobody will release."""
 
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 _entrance = threading.Lock()  # A fork holds it, so that no new work starts.
 _running: set[threading.Event] = set()  # Each is set when its work ends.
@@ -23,6 +23,19 @@ def delaying_forks() -> Iterator[None]:
     finally:
         _running.discard(done)
         done.set()
+
+
+class ProcessLock:
+    """A re-entrant lock of which each process has its own: `with lock.here():`.
+
+    A forked child lacks the threads that may hold its parent's.
+    """
+
+    def __init__(self) -> None:
+        self._locks: dict[int, AbstractContextManager[bool]] = {}
+
+    def here(self) -> AbstractContextManager[bool]:
+        return self._locks.setdefault(os.getpid(), threading.RLock())
 
 
 def _wait() -> None:

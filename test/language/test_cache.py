@@ -391,6 +391,29 @@ def test_a_child_that_is_forked_during_a_compile_can_compile(tmp_path):
     subprocess.run([sys.executable, tmp_path / "program.py"], env=environment, check=True, timeout=120)
 
 
+LOCKED = """
+import os, signal, threading
+from tilewright.ops import _torch_text as text
+from tilewright.runtime import _triton
+held, forked = threading.Event(), threading.Event()
+def hold():
+    with _triton._building.here(), text._lock.here():
+        held.set(), forked.wait()
+threading.Thread(target=hold).start(), held.wait()
+if not (child := os.fork()):
+    signal.alarm(60)
+    os._exit(0 if _triton._build(lambda driver: 3) == 3 and text.read(text.write((len,))) == (len,) else 1)
+forked.set()
+assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+def test_a_forked_child_does_not_wait_for_its_parents_locks():
+    pytest.importorskip("torch")
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", LOCKED], env=environment, check=True, timeout=120)
+
+
 def test_an_edited_file_does_not_change_a_loaded_helper(tmp_path, monkeypatch):
     source = tmp_path / "edited_helper.py"
     source.write_text("def step(n):\n    return n + 1\n")

@@ -6,20 +6,20 @@ object stays in this process, and the text names it. A graph that can be saved m
 
 import functools
 import json
-import threading
 from collections import Counter
 from typing import Any
 
 import numpy as np
 import torch
 
+from tilewright._forks import ProcessLock
 from tilewright.runtime._modes import rehearsal
 
 _PLAIN = (type(None), bool, int, float, str)
 _names: dict[tuple[type, Any], str] = {}
 _objects: dict[str, Any] = {}
 _namesakes: Counter[str] = Counter()
-_lock = threading.Lock()
+_lock = ProcessLock()
 
 
 @torch.compiler.assume_constant_result
@@ -54,11 +54,12 @@ def _name_of(value: Any) -> str:
             "epilogue uses. Make the call inside a function marked @tw.ops.custom_op, and import that "
             "wherever the program is loaded"
         )
-    with _lock:
+    with _lock.here():
         if (key := (type(value), value)) not in _names:
             _namesakes[title] += 1
-            _names[key] = f"{title}#{_namesakes[title]}"
-            _objects[_names[key]] = value
+            name = f"{title}#{_namesakes[title]}"
+            _objects[name] = value  # First, so that a fork never copies a name that has no object.
+            _names[key] = name
         return _names[key]
 
 

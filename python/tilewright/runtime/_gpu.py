@@ -2,12 +2,12 @@
 
 import ctypes
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tilewright._forks import ProcessLock
 from tilewright.runtime import _driver, _triton
 from tilewright.runtime._arrays import Array, gpu_array
 from tilewright.runtime._checks import Grid, check_values, refuse_keywords
@@ -64,13 +64,13 @@ class Launcher:
         self._functions: dict[int, _triton.Function] = {}
         self._fast_paths: dict[int, Callable[..., None]] = {}
         self._encoders: dict[int, dict[int, Encoder]] = {}
-        self._loading = threading.Lock()
+        self._loading = ProcessLock()
         self.launch: Callable[..., None] = self._launch_any
 
     def function(self, device: int) -> _triton.Function:
         """The kernel as loaded on a device. It launches unchecked, and only while that device is current."""
         if device not in self._functions:
-            with self._loading, _torch().cuda.device(device):
+            with self._loading.here(), _torch().cuda.device(device):
                 if device not in self._functions:
                     self._functions[device] = self._load(device)
         return self._functions[device]

@@ -11,18 +11,19 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeVar
+
+from tilewright._forks import ProcessLock
 
 _T = TypeVar("_T")
 # The launcher's name for each way of passing an argument. The driver copies only as many bytes as the entry
 # declares, so one 64-bit integer serves addresses, narrower integers and the bits of 16-bit floats.
 _LAUNCHER_TYPES = {"integer": "i64", "f32": "fp32", "f64": "fp64", "tensor_map": "nvTmaDesc"}
 
-_building = threading.RLock()
+_building = ProcessLock()
 
 
 @functools.cache
@@ -60,7 +61,7 @@ def _build(make: Callable[[Any], _T]) -> _T:
     _backend_folder()
     from triton.backends.nvidia import driver
 
-    with _building:
+    with _building.here():
         _find_c_compiler()
         try:
             return make(driver)
