@@ -393,7 +393,7 @@ def test_a_child_that_is_forked_during_a_compile_can_compile(tmp_path):
 
 LOCKED = """
 import os, signal, threading
-from tilewright.ops import _torch_text as text
+from tilewright.ops._torch import text as text
 from tilewright.runtime import _triton
 held, forked = threading.Event(), threading.Event()
 def hold():

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.ops._attention import launch_arguments
-from tilewright.ops._attention_config import _LARGER, HEAD_DIMENSIONS, Config
-from tilewright.ops._attention_kernel import kernel_for
+from tilewright.ops._attention.attention import launch_arguments
+from tilewright.ops._attention.config import _LARGER, HEAD_DIMENSIONS, Config
+from tilewright.ops._attention.kernel import kernel_for
 
 DTYPES = [np.float16, ml_dtypes.bfloat16]
 

@@ -9,10 +9,11 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import tilewright as tw
-from tilewright.ops import _arrays, _gemm
+from tilewright.ops import _arrays
 from tilewright.ops import epilogue as ep
-from tilewright.ops._gemm_config import Config
-from tilewright.ops._gemm_plan import Plan
+from tilewright.ops._products import gemm as _gemm
+from tilewright.ops._products.config import Config
+from tilewright.ops._products.plan import Plan
 from tilewright.testing import Device
 
 bf16 = ml_dtypes.bfloat16

@@ -8,12 +8,12 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import tilewright as tw
-from tilewright.ops import _gemm
-from tilewright.ops._gemm_choice import candidates, choose, usual_candidates
-from tilewright.ops._gemm_config import Config
-from tilewright.ops._gemm_kernel import kernel_for
-from tilewright.ops._gemm_parts import Operand
-from tilewright.ops._gemm_plan import Loading, Plan, Problem
+from tilewright.ops._products import gemm as _gemm
+from tilewright.ops._products.choice import candidates, choose, usual_candidates
+from tilewright.ops._products.config import Config
+from tilewright.ops._products.kernel import kernel_for
+from tilewright.ops._products.parts import Operand
+from tilewright.ops._products.plan import Loading, Plan, Problem
 from tilewright.testing import Device
 
 BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2

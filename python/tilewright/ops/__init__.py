@@ -1,10 +1,12 @@
 """Ready-made kernels. CUDA tensors run on the GPU, and numpy arrays in the simulator."""
 
-from tilewright.ops import _attention, _gemm, epilogue
+from tilewright.ops import epilogue
+from tilewright.ops._attention import attention as _attention_op
 from tilewright.ops._frameworks import adapted as _adapted
 from tilewright.ops._frameworks import custom_op, linear_relu, register_with_torch
+from tilewright.ops._products import gemm as _gemm
 
-attention = _adapted(_attention.attention)
+attention = _adapted(_attention_op.attention)
 gemm = _adapted(_gemm.gemm)
 
 __all__ = ["attention", "custom_op", "epilogue", "gemm", "linear_relu", "register_with_torch"]

@@ -27,7 +27,7 @@ _UNUSED_C = (
 
 
 def adapted(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """Sends a call through the function of the same name in `_torch` if torch must see it.
+    """Sends a call through the function of the same name in `_torch/operators.py` if torch must see it.
 
     Other calls skip torch's dispatcher, which costs more than a launch.
     """
@@ -44,11 +44,11 @@ def adapted(function: Callable[_P, _R]) -> Callable[_P, _R]:
         if drops_c and not is_compiling:
             warnings.warn(_UNUSED_C, stacklevel=2)
         if is_compiling or (torch is not None and not _may_bypass(torch, args, keywords)):
-            from tilewright.ops import _torch
+            from tilewright.ops._torch import operators
 
             if drops_c and is_compiling:
-                _torch.warn_while_compiling(_UNUSED_C)
-            return getattr(_torch, name)(*args, **keywords)
+                operators.warn_while_compiling(_UNUSED_C)
+            return getattr(operators, name)(*args, **keywords)
         return function(*map(known, args), **{key: known(value) for key, value in keywords.items()})
 
     return call
@@ -139,9 +139,9 @@ def linear_relu(x: Any, weight: Any, bias: Any = None, residual: Any = None) -> 
         bias: [N].
         residual: [..., N].
     """
-    from tilewright.ops import _torch_linear
+    from tilewright.ops._torch import linear
 
-    return _torch_linear.linear_relu(x, weight, bias, residual)
+    return linear.linear_relu(x, weight, bias, residual)
 
 
 def custom_op(name: str, *, mutates_args: Sequence[str] = ()) -> Callable[[Callable[..., Any]], Any]:
@@ -155,11 +155,11 @@ def custom_op(name: str, *, mutates_args: Sequence[str] = ()) -> Callable[[Calla
         name: "namespace::name", as in `torch.ops.namespace.name`.
         mutates_args: The parameters whose tensors it writes.
     """
-    from tilewright.ops import _torch_library
+    from tilewright.ops._torch import library
 
-    return functools.partial(_torch_library.custom_op, name, mutates_args)
+    return functools.partial(library.custom_op, name, mutates_args)
 
 
 def register_with_torch() -> None:
     """Defines the ops of `torch.ops.tilewright`. Call it before loading an exported or traced program."""
-    from tilewright.ops import _torch, _torch_linear  # noqa: F401
+    from tilewright.ops._torch import linear, operators  # noqa: F401

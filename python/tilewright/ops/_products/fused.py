@@ -11,8 +11,8 @@ import numpy as np
 
 from tilewright.ops import _arrays
 from tilewright.ops import epilogue as ep
-from tilewright.ops._epilogue_steps import Fused, may_transpose, registers_for
-from tilewright.ops._regions import Region
+from tilewright.ops._products.epilogue_steps import Fused, may_transpose, registers_for
+from tilewright.ops._products.regions import Region
 from tilewright.ops.epilogue import Expression
 
 _MOST_NODES = 256

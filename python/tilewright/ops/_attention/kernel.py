@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import tilewright as tw
-from tilewright.ops._attention_config import ROWS, Config
+from tilewright.ops._attention.config import ROWS, Config
 
 _LOG2_E = math.log2(math.e)
 _HUGE = 2.0**28  # From here on, neighbouring float32 scores have weights that differ by 2^16 or more.

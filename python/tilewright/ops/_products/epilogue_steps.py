@@ -15,7 +15,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.language._tiles.elementwise import elementwise
-from tilewright.ops._gemm_parts import is_contiguous
+from tilewright.ops._products.parts import is_contiguous
 
 Index = Any  # A Python or a run-time integer.
 

@@ -12,8 +12,8 @@ import tilewright as tw
 from tilewright.language._core.trace import KernelError
 from tilewright.language._tiles.elementwise import elementwise
 from tilewright.ops import _arrays
-from tilewright.ops._attention_config import HEAD_DIMENSIONS, Config, choose
-from tilewright.ops._attention_kernel import Factor, Problem, kernel_for
+from tilewright.ops._attention.config import HEAD_DIMENSIONS, Config, choose
+from tilewright.ops._attention.kernel import Factor, Problem, kernel_for
 
 _LARGEST_EXTENT = 2**30 - 1  # Positions are int32, and a tile may overshoot.
 _LARGEST_SCALE = 2.0**127  # The kernel multiplies it by log2(e) in float32.

@@ -4,8 +4,8 @@ import functools
 from typing import Any
 
 import tilewright as tw
-from tilewright.ops._gemm_config import CHUNK, Config
-from tilewright.ops._gemm_parts import Operand, Output, TileOrder, batch_of
+from tilewright.ops._products.config import CHUNK, Config
+from tilewright.ops._products.parts import Operand, Output, TileOrder, batch_of
 
 
 @functools.cache

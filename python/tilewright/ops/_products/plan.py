@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from tilewright.ops._gemm_config import CHUNK, Config
+from tilewright.ops._products.config import CHUNK, Config
 
 _FEW_REGISTERS = 8  # For an epilogue's inputs.
 _L2_BYTES = 50 * 2**20

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 import tilewright as tw
-from tilewright.ops._gemm_config import CHUNK, ROW_BYTES, STAGING_SLOTS, Config
+from tilewright.ops._products.config import CHUNK, ROW_BYTES, STAGING_SLOTS, Config
 
 Index = Any  # A Python or a run-time integer.
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.ops import _arrays
-from tilewright.ops._epilogue_steps import Fused
-from tilewright.ops._fused import make_epilogue
-from tilewright.ops._gemm_choice import choose
-from tilewright.ops._gemm_config import CHUNK, ROW_BYTES
-from tilewright.ops._gemm_kernel import copy_matrices, kernel_for, sum_parts
-from tilewright.ops._gemm_plan import Loading, Plan, Problem, summed_width
-from tilewright.ops._regions import Region
+from tilewright.ops._products.choice import choose
+from tilewright.ops._products.config import CHUNK, ROW_BYTES
+from tilewright.ops._products.epilogue_steps import Fused
+from tilewright.ops._products.fused import make_epilogue
+from tilewright.ops._products.kernel import copy_matrices, kernel_for, sum_parts
+from tilewright.ops._products.plan import Loading, Plan, Problem, summed_width
+from tilewright.ops._products.regions import Region
 from tilewright.runtime._arrays import contiguous_axis
 
 _FP8 = ("float8_e4m3fn", "float8_e5m2")

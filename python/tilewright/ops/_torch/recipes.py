@@ -14,8 +14,8 @@ from typing import Any
 import torch
 
 from tilewright.language._core.objects import fields_of
-from tilewright.ops import _torch_text
 from tilewright.ops import epilogue as ep
+from tilewright.ops._torch import text as _torch_text
 
 _DEEPEST = 64  # Objects within objects.
 

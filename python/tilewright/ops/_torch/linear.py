@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 import tilewright as tw
-from tilewright.ops import _arrays, _gemm, _torch
+from tilewright.ops import _arrays
 from tilewright.ops import epilogue as ep
-from tilewright.ops._torch_library import functional
+from tilewright.ops._products import gemm as _gemm
+from tilewright.ops._torch import operators
+from tilewright.ops._torch.library import functional
 
 _ROWS, _COLUMNS = 16, 256  # Of the gradient, for each block.
 
@@ -27,7 +29,7 @@ def linear_relu(x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor
         )
     if residual is not None and tuple(residual.shape) != shape:
         raise ValueError(f"residual is {tuple(residual.shape)}, but the result is {shape}; make them equal")
-    x, weight = _torch.autocast(x), _torch.autocast(weight)
+    x, weight = operators.autocast(x), operators.autocast(weight)
     out, _bits = _forward(_as_rows(x), weight, bias, None if residual is None else _as_rows(residual))
     return out.view(shape)
 
@@ -60,8 +62,8 @@ def _backward(context: Any, gradient: Tensor, _: None) -> tuple[Tensor | None, .
     for_x, for_weight, for_bias, for_residual = context.needs_input_grad
     gradient = _drelu(gradient, bits)
     return (
-        _torch.product(gradient, weight) if for_x else None,
-        _torch.product(gradient.T, x) if for_weight else None,
+        operators.product(gradient, weight) if for_x else None,
+        operators.product(gradient.T, x) if for_weight else None,
         gradient.sum(0, dtype=torch.float32) if for_bias else None,  # Autograd rounds it to the bias's type.
         gradient if for_residual else None,
     )

@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tilewright.ops._gemm_config import CHUNK, ROW_BYTES, Config
-from tilewright.ops._gemm_model import cycles
-from tilewright.ops._gemm_plan import Plan, Problem
+from tilewright.ops._products.config import CHUNK, ROW_BYTES, Config
+from tilewright.ops._products.model import cycles
+from tilewright.ops._products.plan import Plan, Problem
 
 _MANY_REGISTERS = 64  # For an epilogue's inputs.
 _BAND_ROWS = 2048  # The tiles that 132 multiprocessors have in flight then form about a square.

@@ -9,9 +9,11 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from tilewright.ops import _arrays, _attention, _gemm
-from tilewright.ops._torch_library import define, functional, refuse_backward
-from tilewright.ops._torch_recipes import Parts, assemble, fixed
+from tilewright.ops import _arrays
+from tilewright.ops._attention import attention as _attention
+from tilewright.ops._products import gemm as _gemm
+from tilewright.ops._torch.library import define, functional, refuse_backward
+from tilewright.ops._torch.recipes import Parts, assemble, fixed
 
 _LOST_GRADIENT = (
     "tw.ops.gemm has no backward, so a tensor that it writes through out= or ep.store would lose its "

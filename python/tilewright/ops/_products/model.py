@@ -4,8 +4,8 @@ The constants are no facts of the hardware. They are fitted so that each shape's
 H100 and an H200.
 """
 
-from tilewright.ops._gemm_config import CHUNK, ROW_BYTES, Config
-from tilewright.ops._gemm_plan import Plan, Problem
+from tilewright.ops._products.config import CHUNK, ROW_BYTES, Config
+from tilewright.ops._products.plan import Plan, Problem
 
 _KEPT_BYTES = 45e6  # What L2 keeps from one call to the next.
 _LONG_CYCLES = 5e5  # Longer products run at the card's power limit, where multicasting saves power.

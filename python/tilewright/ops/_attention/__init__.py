@@ -1,0 +1,1 @@
+"""Attention: `tw.ops.attention`, its kernel and its tile sizes."""
