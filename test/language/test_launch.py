@@ -14,6 +14,7 @@ from tilewright.language._jit import dispatch as _dispatch
 from tilewright.language._jit import kernel as _kernel
 from tilewright.runtime._arrays import Array, host_array
 from tilewright.runtime._checks import check_values
+from tilewright.runtime._fast_path import make_repeater
 
 
 @tw.kernel
@@ -125,8 +126,11 @@ def launches(monkeypatch):
         def __init__(self, kernel):
             self.kernel = kernel
 
-        def repeater(self, device, values):
-            return lambda *arguments: calls.append((self.kernel, *arguments))
+        def repeater(self, device, values, extents):
+            def launch(*arguments):
+                calls.append((self.kernel, *arguments))
+
+            return make_repeater(self.kernel._signature, launch, self.kernel.cluster_size, extents, {})
 
         def launch(self, grid, *values):
             checked = check_values("axpy", self.kernel._signature, values, host_array)
@@ -154,6 +158,17 @@ def test_a_repeated_launch_passes_what_the_first_did(launches, monkeypatch):
         kernel[(3, 2)](a=2, y=base, x=base, BLOCK=128, num_warps=2)
         monkeypatch.setattr(_kernel, "Launch", None)  # The general path is closed from here on.
     assert launches[: len(cases) + 1] == launches[len(cases) + 1 :]
+
+
+def test_a_remembered_launch_keeps_no_tensor_alive(launches):
+    import torch
+
+    kernel, x = tw.kernel(axpy.__wrapped__), torch.zeros(2048)
+    kernel[blocks](x, x, 2)
+    reference = weakref.ref(x)
+    del x
+    gc.collect()
+    assert launches and reference() is None
 
 
 def test_compiling_keeps_nothing_of_the_caller_alive():

@@ -163,7 +163,7 @@ def check_descriptors():
         for action in (
             partial(kernel[1], *given),
             kernel.bind(1, *given),
-            partial(kernel._gpu.repeater(0, given), 1, 1, 1, *passed),
+            partial(kernel._gpu.repeater(0, given, [[(), (5, 7, 12)]]), 1, (4096, address)),
         ):
             assert launched(kernel, action)[1] == [*passed, address]
     assert record[:] == [2, *expected]
@@ -179,12 +179,12 @@ def check_descriptors():
 def check_new_threads(kernel):
     """A thread that has no context launches a warm kernel on addresses that are new."""
     first, second, third = (Tensor(address << 16, "float32", (5, 7), (12, 1)) for address in (1, 2, 3))
-    repeat, plain = kernel._gpu.repeater(0, (Tensor(4096), first)), echo_kernel([])
+    repeat, plain = kernel._gpu.repeater(0, (Tensor(4096), first), [[()], [(5, 7, 12)]]), echo_kernel([])
     launched(plain, partial(plain[1], 4096))
     for one, action, address in [
         (kernel, lambda: kernel[1](Tensor(4096), first), first.address),
         (kernel, lambda: kernel.bind(1, Tensor(4096), second)(), second.address),
-        (kernel, lambda: repeat(1, 1, 1, 4096, third.address, 5, 7, 12), third.address),
+        (kernel, lambda: repeat(1, [4096], [third.address]), third.address),
         (plain, lambda: plain[1](1 << 20), 1 << 20),
     ]:
         with ThreadPoolExecutor(1) as thread:

@@ -1,16 +1,28 @@
 """Straight-line Python for the usual launch, since a loop over the arguments costs more than the launch.
 
-The generated function accepts only what the general path would accept, and hands all else to that path,
-which also words the errors. Its text is made of indices and integers, never of names from a kernel.
+All generated code that calls the launcher comes from here. Its text is made of indices and integers, never of
+names from a kernel.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from tilewright.runtime._arrays import Array
+from tilewright.runtime._checks import check_grid
 from tilewright.runtime._descriptors import Encoder
 from tilewright.runtime._elements import ELEMENTS, integer_range, is_integer
 from tilewright.runtime._signature import Argument, Extent, Parameter, Signature
 from tilewright.runtime._tensors import watching
+
+# For each group of values, and each value in it, the shape and strides that follow it among the arguments.
+Extents = Sequence[Sequence[tuple[int, ...]]]
+
+
+def define(name: str, lines: Iterable[str], scope: dict[str, Any]) -> Any:
+    """Runs generated code with `scope` as its globals, and returns the function `name` that it defines."""
+    exec(compile("\n".join(lines), "<tilewright launch>", "exec"), scope)
+    return scope[name]
 
 
 def make_fast_path(
@@ -23,6 +35,8 @@ def make_fast_path(
     encoders: Mapping[int, Encoder],
 ) -> Callable[..., None]:
     """Returns a function that does what `general(grid, *values)` does, faster.
+
+    It accepts only what the general path would accept, and leaves all else, and the errors, to that path.
 
     Args:
         signature: What the kernel takes.
@@ -75,25 +89,59 @@ def make_fast_path(
         "    x, y, z = grid",
         f"    launch(x, y, z{arguments})",
     ]
-    exec(compile("\n".join(lines), "<tilewright launch>", "exec"), scope)
-    return scope["fast"]
+    return define("fast", lines, scope)
 
 
-def with_descriptors(
-    signature: Signature, launch: Callable[..., None], encoders: Mapping[int, Encoder], checked: Sequence[Any]
+def make_repeater(
+    signature: Signature,
+    launch: Callable[..., None],
+    cluster_size: int,
+    extents: Extents,
+    descriptors: Mapping[int, tuple[Encoder, Array]],
 ) -> Callable[..., None]:
-    """Wraps an unchecked `launch` so that it makes the descriptors, for tensors laid out like `checked`."""
-    scope: dict[str, Any] = {"launch": launch}
-    given = [f"a{i}" for i, argument in enumerate(signature.arguments) if not argument.descriptor]
-    passed = [f"a{i}" for i in range(len(signature.arguments))]
-    for index, source in signature.descriptors.items():
-        scope[f"encode{index}"] = encoders[index]
-        layout = (tuple(map(int, part)) for part in (checked[index].shape, checked[index].strides))
-        passed[index] = "encode{}(a{}, {}, {})".format(index, source, *layout)
-    text = f"def repeat(x, y, z, {', '.join(given)}): launch(x, y, z, {', '.join(passed)})"
-    exec(compile(text, "<tilewright launch>", "exec"), scope)
-    repeat: Callable[..., None] = scope["repeat"]
-    return repeat
+    """Returns `repeat(grid, *groups)`, which launches again with other addresses and numbers.
+
+    Each group is a sequence of addresses and numbers. Only the grid is checked: the caller must know that the
+    shapes and strides are those of a launch that has passed the checks.
+
+    Args:
+        signature: What the kernel takes.
+        launch: `launch(x, y, z, *arguments)` launches with no checks.
+        cluster_size: Must divide the grid.
+        extents: The integers that every repeat passes.
+        descriptors: For each argument that is a descriptor, its encoder and a tensor like the one it is for.
+    """
+    counts = tuple(tuple(map(len, group)) for group in extents)
+    fixed: list[Any] = [n for group in extents for own in group for n in own]
+    for index in signature.descriptors:
+        encode, tensor = descriptors[index]
+        fixed += [encode, tuple(map(int, tensor.shape)), tuple(map(int, tensor.strides))]
+    return _repeater_maker(counts, tuple(signature.descriptors.items()))(launch, cluster_size, *fixed)
+
+
+@functools.lru_cache(maxsize=1024)
+def _repeater_maker(counts: tuple[tuple[int, ...], ...], descriptors: tuple[tuple[int, int], ...]) -> Any:
+    """The code is the same for all shapes, which its closure holds."""
+    unpacking, arguments, fixed = [], [], []
+    for i, group in enumerate(counts):
+        unpacking += [f"[{''.join(f'p{i}_{j}, ' for j in range(len(group)))}] = v{i}"] if group else []
+        for j, count in enumerate(group):
+            fixed += (own := [f"e{i}_{j}_{k}" for k in range(count)])
+            arguments += [f"p{i}_{j}", *own]
+    for index, _ in sorted(descriptors):
+        arguments.insert(index, "")
+    for index, source in descriptors:
+        fixed += [f"encode{index}", f"shape{index}", f"strides{index}"]
+        arguments[index] = f"encode{index}({arguments[source]}, shape{index}, strides{index})"
+    lines = [
+        f"def make({', '.join(['launch', 'cluster', *fixed])}):",
+        f"    def repeat(grid{''.join(f', v{i}' for i in range(len(counts)))}):",
+        "        x, y, z = check_grid(grid, cluster)",
+        *(f"        {line}" for line in unpacking),
+        f"        launch({', '.join(['x, y, z', *arguments])})",
+        "    return repeat",
+    ]
+    return define("make", lines, {"check_grid": check_grid})
 
 
 def _address_steps(parameter: Parameter, argument: Argument, a: str) -> list[str]:

@@ -2,8 +2,8 @@
 
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,12 +12,9 @@ from tilewright.runtime import _driver, _triton
 from tilewright.runtime._arrays import Array, gpu_array
 from tilewright.runtime._checks import Grid, check_values, refuse_keywords
 from tilewright.runtime._descriptors import Encoder
-from tilewright.runtime._fast_path import make_fast_path, with_descriptors
-from tilewright.runtime._signature import Argument
+from tilewright.runtime._fast_path import Extents, make_fast_path, make_repeater
+from tilewright.runtime._signature import Argument, Signature
 from tilewright.runtime._writes import written_arguments
-
-if TYPE_CHECKING:
-    from tilewright.runtime._kernel import Kernel
 
 _CU_POINTER_ATTRIBUTE_DEVICE_POINTER = 3
 
@@ -52,6 +49,22 @@ def _require_reachable(device: int, address: int) -> bool:
     return True
 
 
+class Kernel(Protocol):
+    """What a launcher needs of the `tw.Kernel` that owns it."""
+
+    name: str
+    target: str
+    num_warps: int
+    cluster_size: int
+    shared_bytes: int
+    asm: Mapping[str, Any]
+    _ptx: str
+    _signature: Signature
+    _dependent_launch: bool
+
+    def _loadable_cubin(self) -> bytes: ...
+
+
 class Launcher:
     """The GPU side of one kernel.
 
@@ -59,7 +72,7 @@ class Launcher:
         launch: `launch(grid, *values)` checks the values and queues the kernel on torch's current stream.
     """
 
-    def __init__(self, kernel: "Kernel") -> None:
+    def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         self._functions: dict[int, _triton.Function] = {}
         self._fast_paths: dict[int, Callable[..., None]] = {}
@@ -82,14 +95,14 @@ class Launcher:
             self._encoders[device] = {i: a.descriptor.encoder(device) for i, a in arguments if a.descriptor}
         return self._encoders[device]
 
-    def repeater(self, device: int, values: Sequence[Any]) -> Callable[..., None]:
-        """`function(device).launch`, less the descriptors, for tensors that have the shapes and strides of
-        those among `values`."""
-        signature, launch = self._kernel._signature, self.function(device).launch
-        if not signature.descriptors:
-            return launch
-        checked = check_values(self._kernel.name, signature, values, gpu_array)
-        return with_descriptors(signature, launch, self.encoders(device), checked)
+    def repeater(self, device: int, values: Sequence[Any], extents: Extents) -> Callable[..., None]:
+        """An unchecked launch for tensors laid out like those among `values`; see `make_repeater`."""
+        kernel, descriptors = self._kernel, {}
+        if kernel._signature.descriptors:
+            checked = check_values(kernel.name, kernel._signature, values, gpu_array)
+            descriptors = {index: (encode, checked[index]) for index, encode in self.encoders(device).items()}
+        launch = self.function(device).launch
+        return make_repeater(kernel._signature, launch, kernel.cluster_size, extents, descriptors)
 
     def bind(self, grid: Grid, values: Sequence[Any]) -> Callable[[], None]:
         """Checks and encodes the values once. The result keeps their arrays alive."""
@@ -186,7 +199,7 @@ class Launcher:
         )
 
 
-def _image(kernel: "Kernel", card: str, capability: int) -> bytes:
+def _image(kernel: Kernel, card: str, capability: int) -> bytes:
     """The cubin if the card runs it, else the PTX if the driver can compile that for the card."""
     wanted = int(kernel.target.removeprefix("sm_").removesuffix("a"))
     if capability < wanted or (kernel.target.endswith("a") and capability != wanted):

@@ -2,10 +2,9 @@
 
 The generated function has the kernel's own parameters, so Python binds keywords and defaults. It looks its
 arguments up by their exact dtypes, shapes and strides. The general path has checked those once, so nothing
-needs checking again.
+needs checking again, and the runtime's repeater makes the launch.
 """
 
-import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,10 +15,12 @@ from tilewright.language._jit.arguments import Annotation, Binding, freeze, part
 from tilewright.language._tiles.memory import WIDEST
 from tilewright.runtime._arrays import gpu_array
 from tilewright.runtime._checks import check_grid
+from tilewright.runtime._fast_path import Extents, define
 from tilewright.runtime._tensors import watching
 
 _MOST_ENTRIES = 4096
 _INT32 = 2**31
+_Checked = tuple[Callable[..., None], int]  # `Repeat.checked`, and the cluster size.
 
 
 class Repeat(NamedTuple):
@@ -28,7 +29,7 @@ class Repeat(NamedTuple):
     is_valid: Callable[[], bool]
     cluster_size: int
     checked: Callable[..., None]  # Takes the grid and the run-time values.
-    unchecked: Callable[..., None]  # Takes x, y, z and the encoded arguments.
+    repeater: Callable[[Extents], Callable[..., None]]  # Makes the launch that checks only the grid.
     extents: Sequence[tuple[int, ...]]  # For each run-time value, the integers that follow it.
 
 
@@ -97,28 +98,6 @@ def _steps(a: str, i: int, annotation: Annotation) -> list[str]:
     ]
 
 
-@functools.lru_cache(maxsize=1024)
-def _sender(pattern: tuple[tuple[int, ...], ...]) -> Callable[..., Callable[..., None]]:
-    """`pattern` has, for each part of each parameter, the number of extents that follow it."""
-    unpacking, arguments, extents = [], [], []
-    for i, counts in enumerate(pattern):
-        unpacking += [f"[{''.join(f'p{i}_{j}, ' for j in range(len(counts)))}] = v{i}"] if counts else []
-        for j, count in enumerate(counts):
-            extents += (own := [f"e{i}_{j}_{k}" for k in range(count)])
-            arguments += [f"p{i}_{j}", *own]
-    lines = [
-        f"def make({', '.join(['launch', 'cluster', *extents])}):",
-        f"    def send(grid{''.join(f', v{i}' for i in range(len(pattern)))}):",
-        "        x, y, z = check_grid(grid, cluster)",
-        *(f"        {line}" for line in unpacking),
-        f"        launch({', '.join(['x, y, z', *arguments])})",
-        "    return send",
-    ]
-    scope: dict[str, Any] = {"check_grid": check_grid}
-    exec(compile("\n".join(lines), "<tilewright launch>", "exec"), scope)
-    return scope["make"]
-
-
 def make_dispatcher(
     name: str,
     signature: inspect.Signature,
@@ -127,7 +106,7 @@ def make_dispatcher(
     general: Callable[[Any, dict[str, Any]], Repeat],
 ) -> Callable[..., None]:
     """Returns `launch(grid, *args, **options)`. `general(grid, values by name)` is the general path."""
-    entries: dict[Hashable, tuple[Callable[[], bool], Callable[..., None] | None, Repeat]] = {}
+    entries: dict[Hashable, tuple[Callable[[], bool], Callable[..., None] | None, _Checked]] = {}
     names, flatten = list(signature.parameters), _Flattener(torch).flatten
 
     def miss(key: Hashable, grid: Any, values: dict[str, Any]) -> None:
@@ -139,18 +118,18 @@ def make_dispatcher(
             flatten(values[a], annotations[a], encoded[a])
         send = None
         if not any(None in parts for parts in encoded.values()):
-            counts = map(len, repeat.extents)
-            make = _sender(tuple(tuple(next(counts) for _ in parts) for parts in encoded.values()))
-            send = make(repeat.unchecked, repeat.cluster_size, *(n for own in repeat.extents for n in own))
+            extents = iter(repeat.extents)
+            send = repeat.repeater([[next(extents) for _ in parts] for parts in encoded.values()])
         if len(entries) >= _MOST_ENTRIES:
             entries.clear()
-        entries[key] = repeat.is_valid, send, repeat
+        # Not all of `repeat`: its repeater holds this launch's tensors.
+        entries[key] = repeat.is_valid, send, (repeat.checked, repeat.cluster_size)
 
-    def checked(repeat: Repeat, grid: Any, values: dict[str, Any]) -> None:
-        binding = Binding(gpu_array)
+    def checked(kept: _Checked, grid: Any, values: dict[str, Any]) -> None:
+        (launch, cluster_size), binding = kept, Binding(gpu_array)
         for a in names:
             binding.add(a, values[a], annotations[a])
-        repeat.checked(check_grid(grid, repeat.cluster_size), *(one.value for one in binding.inputs))
+        launch(check_grid(grid, cluster_size), *(one.value for one in binding.inputs))
 
     def each(text: str) -> str:
         return "".join(text.format(i=i, a=a) for i, a in enumerate(names))
@@ -165,7 +144,7 @@ def make_dispatcher(
         "    try:",
         *(f"        {step}" for i, a in enumerate(names) for step in _steps(a, i, annotations[a])),
         f"        _tw_key = {each('_tw_k{i}, ')}(*_tw_options.items(),) if _tw_options else (),",
-        "        _tw_valid, _tw_send, _tw_repeat = _tw_entries[_tw_key]",
+        "        _tw_valid, _tw_send, _tw_kept = _tw_entries[_tw_key]",
         "    except KeyError:",
         "        _tw_valid = None",
         "    except (TypeError, ValueError, RuntimeError):",
@@ -173,14 +152,13 @@ def make_dispatcher(
         f"    if _tw_valid is None or {is_watched} or not _tw_valid():",
         f"        return _tw_miss(_tw_key, _tw_grid, {values})",
         f"    if _tw_callable(_tw_grid): _tw_grid = _tw_grid({values})",
-        f"    if _tw_send is None: return _tw_checked(_tw_repeat, _tw_grid, {values})",
+        f"    if _tw_send is None: return _tw_checked(_tw_kept, _tw_grid, {values})",
         f"    _tw_send(_tw_grid{each(', _tw_v{i}')})",
     ]
     helpers = {"Tensor": torch.Tensor, "entries": entries, "marks": [annotations[a] for a in names]}
     helpers |= {f.__name__: f for f in (callable, float, int, type, freeze, flatten, miss, checked)}
     scope |= {f"_tw_{key}": helper for key, helper in helpers.items()}
-    exec(compile("\n".join(lines), "<tilewright launch>", "exec"), scope)
-    launch = scope["launch"]
+    launch = define("launch", lines, scope)
     defaults = [p for p in signature.parameters.values() if p.default is not p.empty]
     launch.__defaults__ = tuple(p.default for p in defaults if p.kind is not p.KEYWORD_ONLY)
     launch.__kwdefaults__ = {p.name: p.default for p in defaults if p.kind is p.KEYWORD_ONLY}

@@ -295,7 +295,7 @@ class KernelFunction:
             is_valid,
             compiled.cluster_size,
             lambda *args: compiled._gpu.launch(*args),
-            compiled._gpu.repeater(device, launch.inputs),
+            partial(compiled._gpu.repeater, device, launch.inputs),
             [one.extents() for one in launch.binding.inputs],
         )
 
