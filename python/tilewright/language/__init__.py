@@ -58,6 +58,7 @@ from tilewright.language._core.dtypes import (
     uint32,
     uint64,
 )
+from tilewright.language._core.trace import KernelError
 from tilewright.language._jit.autotune import TunedKernel, autotune
 from tilewright.language._jit.kernel import KernelFunction, kernel
 from tilewright.language._jit.tables import descriptors
@@ -74,6 +75,7 @@ from tilewright.language._tiles.device import (
     program_id,
     warp_id,
 )
+from tilewright.language._tiles.elementwise import elementwise
 from tilewright.language._tiles.gather import gather
 from tilewright.language._tiles.layouts import (
     BlockedLayout,
@@ -118,6 +120,7 @@ __all__ = [
     "Descriptor",
     "Divisor",
     "DotOperandLayout",
+    "KernelError",
     "KernelFunction",
     "LinearLayout",
     "Mbarrier",
@@ -167,6 +170,7 @@ __all__ = [
     "dependency_wait",
     "descriptors",
     "dot",
+    "elementwise",
     "erf",
     "exp",
     "exp2",

@@ -69,6 +69,13 @@ def known(value: Any) -> Any:
     return (host_array if is_on_host(value) else gpu_array)(value).data if is_foreign(value) else value
 
 
+def attributes_of(instance: Any) -> dict[str, Any]:
+    """All that is set on an object that may hold arrays, in its dictionary or in slots."""
+    state: Any = object.__getstate__(instance)
+    own, slots = state if isinstance(state, tuple) else (state, None)
+    return {**(own or {}), **(slots or {})}
+
+
 def dtype_name(dtype: Any) -> str:
     """The common name of a dtype of torch, numpy or Tilewright, such as "bfloat16"."""
     if isinstance(dtype, (tw.DType, str)) or type(dtype).__module__ == "torch":

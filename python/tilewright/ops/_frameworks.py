@@ -10,9 +10,8 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-from tilewright.language._core.objects import fields_of
-from tilewright.language._core.trace import KernelError
-from tilewright.ops._arrays import autocast_type, known
+import tilewright as tw
+from tilewright.ops._arrays import attributes_of, autocast_type, known
 from tilewright.ops.epilogue import _WRITES, Expression, acc
 from tilewright.runtime._arrays import note_write
 
@@ -58,7 +57,7 @@ def _tree_of(epilogue: Callable[[Expression], Any]) -> Any:
     """An epilogue may be given as a function of the accumulator."""
     try:
         tree = epilogue(acc)
-    except KernelError:
+    except tw.KernelError:
         raise TypeError(
             "the epilogue is a function in the kernel language; pass ep.apply(function, ep.acc)"
         ) from None
@@ -119,7 +118,7 @@ def _may_bypass(torch: Any, args: Sequence[Any], keywords: Mapping[str, Any]) ->
             elif isinstance(value, dict):
                 pending += value.values()
             elif dataclasses.is_dataclass(kind):
-                pending += (fields_of(value) or {}).values()
+                pending += attributes_of(value).values()
     for output in outputs:
         if output is not None:
             note_write(output)

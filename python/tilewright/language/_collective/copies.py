@@ -12,7 +12,7 @@ from tilewright.language._core import dtypes as types
 from tilewright.language._core.trace import KernelError, choice, inside, new_scope, op, segments
 from tilewright.language._tiles.arithmetic import clamp, where
 from tilewright.language._tiles.convert import as_constant, as_integer, as_mask, broadcast_to, cast, describe
-from tilewright.language._tiles.expectations import expect, is_called_by_user
+from tilewright.language._tiles.expectations import expect
 from tilewright.language._tiles.layouts import LayoutLike, pin
 from tilewright.language._tiles.memory import EVICTIONS, _hints
 from tilewright.language._tiles.shared import SharedBuffer
@@ -203,7 +203,7 @@ def _share(buffer: SharedBuffer, group: _Group) -> tuple[SharedBuffer, list[Inde
             shape = [n // group.size if axis == dim else n for axis, n in enumerate(buffer.shape)]
             at: list[Index] = [group.place * n if axis == dim else 0 for axis, n in enumerate(shape)]
             with contextlib.suppress(KernelError):
-                part = buffer.slice(tuple(at), tuple(shape))
+                part = buffer._slice(at, tuple(shape))
                 cuts.append((plan(part).instructions, dim, part, at))
     return min(cuts)[2:] if cuts else None
 
@@ -236,7 +236,7 @@ def tma_load(
     group = _group(multicast)
     signal = _signal(barrier, as_buffer(buffer), buffer.nbytes, group)
     starts = list(_sequence(at))
-    if group.size > 1 and is_called_by_user():
+    if group.size > 1:
         _expect_alike(group, source.ptr if isinstance(source, Tensor) else 0, *starts[:5])
     if group.size > 1 and not isinstance(source, Descriptor) and (share := _share(buffer, group)):
         buffer, offsets = share
@@ -329,7 +329,7 @@ def bulk_load(
     """
     size, group, (policy, named) = _span(pointer, buffer, count), _group(multicast), _policy(evict)
     signal = _signal(barrier, buffer, buffer.nbytes if size is None else size, group)
-    if group.size > 1 and is_called_by_user():
+    if group.size > 1:
         _expect_alike(group, pointer, buffer.nbytes if size is None else size)
     with _by_first_of(group):
         _segmented("hopper.bulk_load", [pointer, buffer, *signal, size, group.mask, policy], evict=named)

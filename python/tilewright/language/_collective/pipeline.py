@@ -160,7 +160,7 @@ class Pipeline:
         return _Place(where(wraps, 0, place.slot + 1), place.lap ^ cast(wraps, types.int32))
 
     def _take(self, name: str, place: _Place) -> Stage:
-        slots = {key: buffer[place.slot] for key, buffer in self._buffers.items()}
+        slots = {key: buffer._slot(place.slot) for key, buffer in self._buffers.items()}
         op(name, [self._barriers, *place, *slots.values(), *self._scalars.values()])
         self._walkers.note(name)
         return Stage(place.slot, slots, self._scalars)

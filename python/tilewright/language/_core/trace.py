@@ -22,7 +22,12 @@ _thread = threading.local()
 
 
 class KernelError(Exception):
-    """A mistake in a kernel, as "cause; remedy". The user sees it as a CompileError with their line."""
+    """A mistake in a kernel, worded as "cause; remedy". A helper raises it to refuse its arguments.
+
+    The kernel cannot catch it. Whoever compiles the kernel gets a `CompileError` with the line.
+    """
+
+    __module__ = "tilewright"
 
     def __init__(self, message: str) -> None:
         super().__init__(message)

@@ -23,7 +23,16 @@ _MIXING = {
 
 @contextmanager
 def elementwise(what: str, piece: str, *free: Tile) -> Iterator[None]:
-    """Refuses ops that mix the elements of a tile, unless it was made inside or from the tiles `free`."""
+    """In this `with` block, an operation that mixes the elements of a tile from outside is an error.
+
+    Put it around the call of a caller's function that gets only a piece of a matrix at a time. A reduction,
+    scan, product, gather, transpose or slice there would give a result that depends on the tiling.
+
+    Args:
+        what: Names the function in the error, as in "the activation".
+        piece: Says what it sees, as in "one tile of the output".
+        free: Tiles from outside that it may mix all the same, as it may those that it makes itself.
+    """
     known = {tile._ir for tile in free}
 
     def are_known(values: list[ir.Value]) -> bool:

@@ -1,7 +1,6 @@
 """Rules that only run-time values can break. They go into the PTX as comments, which the simulator checks."""
 
 import itertools
-import sys
 
 from tilewright.language._core.trace import op
 from tilewright.language._tiles.tile import Tile
@@ -13,8 +12,3 @@ def expect(rule: str, *operands: Tile | int) -> None:
     numbers = itertools.count()
     words = [f"${next(numbers)}" if isinstance(x, Tile) else str(x) for x in operands]
     op("tile.inline_ptx", values, text=f"// tw.expect.{rule} {', '.join(words)}", pack=1)
-
-
-def is_called_by_user() -> bool:
-    """Whether the caller's own caller lies outside this package, whose positions need no checks."""
-    return not str(sys._getframe(2).f_globals.get("__name__")).startswith("tilewright.")

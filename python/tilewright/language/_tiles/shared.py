@@ -1,6 +1,7 @@
 """Buffers in shared memory, and their views."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -11,7 +12,7 @@ from tilewright.language._core import dtypes as types
 from tilewright.language._core.dtypes import DType
 from tilewright.language._core.trace import KernelError, Value, op
 from tilewright.language._tiles.convert import as_constant, as_integer, as_shape, cast, conform, make
-from tilewright.language._tiles.expectations import expect, is_called_by_user
+from tilewright.language._tiles.expectations import expect
 from tilewright.language._tiles.layouts import (
     LayoutLike,
     MmaSharedLayout,
@@ -88,9 +89,9 @@ class SharedBuffer(Value):
             slot = as_integer(key, "the index of a slot")
             slot = constant_range(slot, self.slots)[0] if isinstance(slot, int) else slot
             index = cast(slot, types.int32)
-            if isinstance(slot, Tile) and is_called_by_user():
+            if isinstance(slot, Tile):
                 expect("slot", index, 1, self.slots - 1)
-            return _view("index", [self, index], self.shape, self.dtype, self.layout)
+            return self._slot(index)
         parts = spell_out(key, len(self.shape), self)
         if not all(isinstance(p, slice) and Tile not in (type(p.start), type(p.stop)) for p in parts):
             raise KernelError(
@@ -99,6 +100,10 @@ class SharedBuffer(Value):
             )
         at, shape = zip(*map(constant_range, parts, self.shape), strict=True)
         return self.slice(at, shape)
+
+    def _slot(self, index: Tile) -> "SharedBuffer":
+        """For an index that the language has computed itself, which needs no check."""
+        return _view("index", [self, index], self.shape, self.dtype, self.layout)
 
     def __setitem__(self, key: Any, value: Operand) -> None:
         self[key].store(value)
@@ -116,12 +121,17 @@ class SharedBuffer(Value):
         if not len(starts) == len(extents) == len(self.shape):
             raise KernelError(f"{self} needs a position and an extent for each of its dimensions")
         offsets = [cast(as_integer(start, "a position"), types.int32) for start in starts]
-        view = _view("slice", [self._one(), *offsets], extents, self.dtype, self.layout, whole=self._whole)
-        for dim, start in enumerate(starts if is_called_by_user() else ()):
+        view = self._slice(offsets, extents)
+        for dim, start in enumerate(starts):
             if isinstance(start, Tile):
                 both = extents[dim] | self._whole[dim]
                 expect("slice", offsets[dim], both & -both, max(self.shape[dim] - extents[dim], 0))
         return view
+
+    def _slice(self, at: Sequence[Index], shape: _Extents) -> "SharedBuffer":
+        """For a position that the language has computed itself, which needs no check."""
+        offsets = [cast(start, types.int32) for start in at]
+        return _view("slice", [self._one(), *offsets], shape, self.dtype, self.layout, whole=self._whole)
 
     @property
     def T(self) -> "SharedBuffer":

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
-from tilewright.language._core.trace import KernelError
-from tilewright.language._tiles.elementwise import elementwise
 from tilewright.ops import _arrays
 from tilewright.ops._attention.config import HEAD_DIMENSIONS, Config, choose
 from tilewright.ops._attention.kernel import Factor, Problem, kernel_for
@@ -121,7 +119,7 @@ class _CheckedScore:
 
     def __call__(self, scores: tw.Tile, *place: Any) -> Any:
         _check_parameters(self.function)
-        with elementwise("the score function", "a block of the scores", *place):
+        with tw.elementwise("the score function", "a block of the scores", *place):
             result = self.function(scores, *place)
         assert isinstance(result, tw.Tile | int | float), "the score function must return the new scores"
         assert not isinstance(result, tw.Tile) or result.dtype != tw.bool_, (
@@ -137,7 +135,7 @@ def _check_parameters(score: Any) -> None:
         pass  # It has no signature.
     except TypeError:
         name = getattr(score, "__name__", type(score).__name__)
-        raise KernelError(
+        raise tw.KernelError(
             f"the score function {name} cannot take five arguments; give it the parameters (scores, batch, "
             "head, queries, keys)"
         ) from None

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tilewright as tw
-from tilewright.language._tiles.elementwise import elementwise
 from tilewright.ops._products.parts import is_contiguous
 
 Index = Any  # A Python or a run-time integer.
@@ -216,7 +215,7 @@ class Chunk:
         if isinstance(function, str):
             return _FUNCTIONS[function](*tiles)
         name = getattr(function, "__name__", type(function).__name__)
-        with elementwise(f"the epilogue's function {name}", "a chunk of the matrix"):
+        with tw.elementwise(f"the epilogue's function {name}", "a chunk of the matrix"):
             result = function(*tiles)
         if isinstance(result, int | float):
             return tw.cast(result, compute)

@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
-from tilewright.language._core.objects import fields_of
 from tilewright.ops import epilogue as ep
+from tilewright.ops._arrays import attributes_of
 from tilewright.ops._torch import text as _torch_text
 
 _DEEPEST = 64  # Objects within objects.
@@ -99,7 +99,7 @@ def _state(value: Any) -> list[str]:
     """The names of a dataclass object's attributes."""
     names = [field.name for field in dataclasses.fields(value)]
     if not torch.compiler.is_compiling():
-        return list(fields_of(value) or names)
+        return list(attributes_of(value) or names)
     # torch.compile cannot list the others, but it can look for a given one.
     return names + [name for name in _other_names(type(value)) if name in value.__dict__]
 
