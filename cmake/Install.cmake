@@ -13,7 +13,7 @@ foreach(tree ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
   install(DIRECTORY ${tree}/dialect DESTINATION include/tilewright
           FILES_MATCHING PATTERN *.h PATTERN *.h.inc PATTERN *.td)
 endforeach()
-install(FILES passes/Pipeline.h passes/Reader.h DESTINATION include/tilewright/passes)
+install(FILES passes/Pipeline.h passes/reader/Reader.h DESTINATION include/tilewright/passes)
 
 write_basic_package_version_file(TilewrightConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(EXPORT TilewrightTargets NAMESPACE Tilewright:: DESTINATION lib/cmake/Tilewright)

@@ -1,6 +1,6 @@
 #include "dialect/hopper/Ops.h"
 #include "dialect/layout/Boxes.h"
-#include "dialect/tile/Verifiers.h"
+#include "dialect/tile/ops/Verifiers.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "llvm/ADT/StringExtras.h"

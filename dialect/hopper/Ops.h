@@ -2,7 +2,7 @@
 #ifndef TILEWRIGHT_DIALECT_HOPPER_OPS_H
 #define TILEWRIGHT_DIALECT_HOPPER_OPS_H
 
-#include "dialect/layout/Wgmma.h"
+#include "dialect/layout/compute/Wgmma.h"
 #include "dialect/tile/Ops.h"
 
 namespace tilewright::hopper {

@@ -1,5 +1,5 @@
 #include "dialect/hopper/Ops.h"
-#include "dialect/tile/Verifiers.h"
+#include "dialect/tile/ops/Verifiers.h"
 
 using namespace mlir;
 

@@ -3,7 +3,7 @@
 #define TILEWRIGHT_DIALECT_LAYOUT_SHAPE_H
 
 #include "dialect/layout/Bits.h"
-#include "dialect/layout/Problem.h"
+#include "dialect/layout/Errors.h"
 
 namespace tilewright {
 

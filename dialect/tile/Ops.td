@@ -14,14 +14,14 @@ include "mlir/Interfaces/ViewLikeInterface.td"
 def Tile_GlobalMemory : Resource<"::tilewright::tile::GlobalMemory">;
 def Tile_SharedMemory : Resource<"::tilewright::tile::SharedMemory">;
 
-include "dialect/tile/KernelOps.td"
-include "dialect/tile/ShapeOps.td"
-include "dialect/tile/GlobalOps.td"
-include "dialect/tile/SharedOps.td"
-include "dialect/tile/CombineOps.td"
-include "dialect/tile/PieceOps.td"
-include "dialect/tile/AtomicOps.td"
-include "dialect/tile/MathOps.td"
-include "dialect/tile/DeviceOps.td"
+include "dialect/tile/ops/KernelOps.td"
+include "dialect/tile/ops/ShapeOps.td"
+include "dialect/tile/ops/GlobalOps.td"
+include "dialect/tile/ops/SharedOps.td"
+include "dialect/tile/ops/CombineOps.td"
+include "dialect/tile/ops/PieceOps.td"
+include "dialect/tile/ops/AtomicOps.td"
+include "dialect/tile/ops/MathOps.td"
+include "dialect/tile/ops/DeviceOps.td"
 
 #endif

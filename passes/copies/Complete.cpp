@@ -1,6 +1,6 @@
+#include "passes/analysis/Buffers.h"
+#include "passes/analysis/Waits.h"
 #include "passes/copies/Checks.h"
-#include "passes/shared/Buffers.h"
-#include "passes/shared/Waits.h"
 
 #include "mlir/IR/Dominance.h"
 #include "mlir/IR/ImplicitLocOpBuilder.h"

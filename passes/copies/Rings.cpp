@@ -1,5 +1,5 @@
-#include "passes/shared/Buffers.h"
-#include "passes/shared/Waits.h"
+#include "passes/analysis/Buffers.h"
+#include "passes/analysis/Waits.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/ImplicitLocOpBuilder.h"

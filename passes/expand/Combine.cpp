@@ -1,8 +1,8 @@
 // A reduction or scan across warps becomes a part within warps, a conversion of the few values
 // that this leaves, and a second part within warps.
-#include "dialect/layout/AxisLayouts.h"
-#include "dialect/layout/DotLayouts.h"
 #include "dialect/layout/NamedLayouts.h"
+#include "dialect/layout/compute/AxisLayouts.h"
+#include "dialect/layout/compute/DotLayouts.h"
 #include "passes/expand/Expander.h"
 
 #include "mlir/IR/IRMapping.h"

@@ -1,6 +1,6 @@
 // Brings the operands of a product to the threads that multiply them.
-#include "dialect/layout/AxisLayouts.h"
-#include "dialect/layout/DotLayouts.h"
+#include "dialect/layout/compute/AxisLayouts.h"
+#include "dialect/layout/compute/DotLayouts.h"
 #include "passes/expand/Expander.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"

@@ -1,5 +1,5 @@
-#include "dialect/layout/DotLayouts.h"
-#include "dialect/tile/Verifiers.h"
+#include "dialect/layout/compute/DotLayouts.h"
+#include "dialect/tile/ops/Verifiers.h"
 #include "passes/expand/Expander.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"

@@ -1,7 +1,7 @@
 // Reshaping, cutting and joining: in registers if some layout allows it, else in shared memory.
-#include "dialect/layout/Pieces.h"
-#include "dialect/layout/AxisLayouts.h"
-#include "dialect/tile/Verifiers.h"
+#include "dialect/layout/compute/Pieces.h"
+#include "dialect/layout/compute/AxisLayouts.h"
+#include "dialect/tile/ops/Verifiers.h"
 #include "passes/expand/Expander.h"
 
 using namespace mlir;

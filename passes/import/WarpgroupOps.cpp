@@ -1,8 +1,8 @@
 // The rules for Triton's warpgroup products.
 #include "dialect/hopper/Ops.h"
-#include "dialect/tile/Verifiers.h"
+#include "dialect/tile/ops/Verifiers.h"
+#include "passes/analysis/Buffers.h"
 #include "passes/import/Importer.h"
-#include "passes/shared/Buffers.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"

@@ -3,7 +3,7 @@
 // Each suggestion spreads as far as it can with no conversion, and becomes a *proposal*: a layout
 // for every node that it reached. The nodes start with the first proposal that reached them. Then,
 // proposal by proposal, a minimum cut finds the set of nodes whose switching to it saves most.
-#include "dialect/layout/Conversion.h"
+#include "dialect/layout/conversion/Conversion.h"
 #include "passes/infer/Graph.h"
 #include "passes/infer/MinCut.h"
 

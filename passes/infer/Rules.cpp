@@ -1,5 +1,5 @@
 // The rule of each op. Costs are rough: they need only rank layouts against conversions.
-#include "dialect/layout/SharedAccess.h"
+#include "dialect/layout/conversion/SharedAccess.h"
 #include "passes/infer/Rule.h"
 
 #include "llvm/ADT/TypeSwitch.h"

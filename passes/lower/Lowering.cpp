@@ -1,7 +1,7 @@
 #include "passes/lower/Lowering.h"
 
 #include "dialect/hopper/Ops.h"
-#include "passes/shared/Buffers.h"
+#include "passes/analysis/Buffers.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"

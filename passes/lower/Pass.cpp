@@ -1,7 +1,7 @@
 // The lowering pass: the function around a thread's program, and what the host must know of it.
 #include "passes/analysis/Alignment.h"
-#include "passes/lower/Leader.h"
-#include "passes/shared/Buffers.h"
+#include "passes/analysis/Buffers.h"
+#include "passes/lower/hopper/Leader.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"

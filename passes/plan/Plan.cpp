@@ -1,6 +1,6 @@
 #include "dialect/hopper/Ops.h"
-#include "passes/plan/Scratch.h"
-#include "passes/shared/Buffers.h"
+#include "passes/analysis/Buffers.h"
+#include "passes/analysis/Scratch.h"
 #include "passes/target/Target.h"
 
 #include "mlir/IR/Builders.h"

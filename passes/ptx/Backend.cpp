@@ -1,6 +1,6 @@
 #include "passes/ptx/Backend.h"
 
-#include "dialect/layout/Problem.h"
+#include "dialect/layout/Errors.h"
 
 #include "llvm/Analysis/TargetTransformInfo.h"
 #include "llvm/IR/DiagnosticInfo.h"

@@ -1,6 +1,6 @@
 #include "dialect/hopper/Ops.h"
-#include "passes/shared/Buffers.h"
-#include "passes/shared/Waits.h"
+#include "passes/analysis/Buffers.h"
+#include "passes/analysis/Waits.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"

@@ -1,6 +1,6 @@
+#include "passes/analysis/Waits.h"
 #include "passes/shared/Fences.h"
 #include "passes/shared/Hazards.h"
-#include "passes/shared/Waits.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Pass/Pass.h"

@@ -1,7 +1,7 @@
 #include "passes/shared/Fences.h"
 
+#include "passes/analysis/Waits.h"
 #include "passes/shared/Hazards.h"
-#include "passes/shared/Waits.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"

@@ -1,8 +1,8 @@
 #include "passes/shared/Hazards.h"
 
 #include "dialect/hopper/Ops.h"
-#include "dialect/layout/SharedAccess.h"
-#include "passes/plan/Scratch.h"
+#include "dialect/layout/conversion/SharedAccess.h"
+#include "passes/analysis/Scratch.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 

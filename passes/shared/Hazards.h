@@ -2,7 +2,7 @@
 #ifndef TILEWRIGHT_PASSES_SHARED_HAZARDS_H
 #define TILEWRIGHT_PASSES_SHARED_HAZARDS_H
 
-#include "passes/shared/Buffers.h"
+#include "passes/analysis/Buffers.h"
 
 namespace tilewright {
 

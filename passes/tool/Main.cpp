@@ -1,7 +1,7 @@
 // tilewright-opt: mlir-opt with Tilewright's dialects, passes and reader.
 #include "passes/Pipeline.h"
-#include "passes/Reader.h"
-#include "passes/SourceChecks.h"
+#include "passes/reader/Reader.h"
+#include "passes/reader/SourceChecks.h"
 
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/Support/FileUtilities.h"

@@ -6,8 +6,8 @@
 #include "dialect/layout/Boxes.h"
 #include "dialect/tile/Attributes.h"
 #include "passes/Pipeline.h"
-#include "passes/Reader.h"
-#include "passes/SourceChecks.h"
+#include "passes/reader/Reader.h"
+#include "passes/reader/SourceChecks.h"
 
 #include "mlir/Bindings/Python/PybindAdaptors.h"
 #include "mlir/CAPI/IR.h"

@@ -1,6 +1,6 @@
 // tilewright-faults: misuses the algebra in the way named, for the checked build to catch.
-#include "dialect/layout/Conversion.h"
 #include "dialect/layout/NamedLayouts.h"
+#include "dialect/layout/conversion/Conversion.h"
 
 #include <vector>
 

@@ -1,4 +1,4 @@
-"""The host's side of the memory that barriers use. passes/lower/Team.cpp describes its layout."""
+"""The host's side of the memory that barriers use. passes/lower/hopper/Team.cpp describes its layout."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple

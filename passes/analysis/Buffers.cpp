@@ -1,0 +1,252 @@
+#include "passes/analysis/Buffers.h"
+
+#include "passes/analysis/Waits.h"
+
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Builders.h"
+
+using namespace mlir;
+
+namespace tilewright {
+
+constexpr StringLiteral kOffsetAttr = "tile.offset", kSharedBytesAttr = "tile.shared_bytes";
+constexpr StringLiteral kCopyStrideAttr = "tile.copy_stride", kPartsAttr = "tile.parts";
+
+static std::optional<int64_t> integerAttribute(Operation *op, StringRef name) {
+  auto value = op->getAttrOfType<IntegerAttr>(name);
+  return value ? std::optional<int64_t>(value.getValue().getLimitedValue(INT32_MAX)) : std::nullopt;
+}
+
+std::optional<int64_t> placementOf(Operation *op) { return integerAttribute(op, kOffsetAttr); }
+
+int64_t sharedBytesOf(tile::KernelOp kernel) {
+  return integerAttribute(kernel, kSharedBytesAttr).value_or(0);
+}
+
+void place(Operation *op, int64_t offset, int64_t bytes) {
+  Builder builder(op);
+  auto kernel = op->getParentOfType<tile::KernelOp>();
+  op->setAttr(kOffsetAttr, builder.getI64IntegerAttr(offset));
+  kernel->setAttr(kSharedBytesAttr,
+                  builder.getI64IntegerAttr(std::max(sharedBytesOf(kernel), offset + bytes)));
+}
+
+void placeCopies(Operation *op, int64_t offset, int64_t stride) {
+  place(op, offset, stride * hopper::copiesOf(op->getParentOfType<tile::WarpScope>()));
+  op->setAttr(kCopyStrideAttr, Builder(op).getI64IntegerAttr(stride));
+}
+
+int64_t copyStrideOf(Operation *op) { return integerAttribute(op, kCopyStrideAttr).value_or(0); }
+
+void nameParts(tile::SharedAllocOp op, ArrayRef<StringRef> names) {
+  op->setAttr(kPartsAttr, Builder(op).getStrArrayAttr(names));
+}
+
+SmallVector<StringRef> partsOf(tile::SharedAllocOp op) {
+  SmallVector<StringRef> names;
+  if (auto parts = op->getAttrOfType<ArrayAttr>(kPartsAttr))
+    for (Attribute part : parts)
+      if (auto name = dyn_cast<StringAttr>(part))
+        names.push_back(name);
+  if (names.empty())
+    names.push_back("buffer");
+  return names;
+}
+
+bool Lifetime::overlaps(const Lifetime &other) const {
+  if (begin > end || other.begin > other.end)
+    return false;
+  return (begin <= other.end && other.begin <= end) ||
+         (scope != other.scope && scope->getParentOp() == other.scope->getParentOp());
+}
+
+SmallVector<Value> buffersAccessedBy(Operation *op, bool writes) {
+  SmallVector<MemoryEffects::EffectInstance> effects;
+  if (auto declared = dyn_cast<MemoryEffectOpInterface>(op))
+    declared.getEffectsOnResource(tile::SharedMemory::get(), effects);
+  SmallVector<Value> buffers;
+  for (const MemoryEffects::EffectInstance &effect : effects)
+    if (effect.getValue() && (writes ? isa<MemoryEffects::Write>(effect.getEffect())
+                                     : isa<MemoryEffects::Read>(effect.getEffect())))
+      buffers.push_back(effect.getValue());
+  return buffers;
+}
+
+/// Whether a buffer holds mbarriers or scalars, which need no more than their own alignment.
+static bool isUsedByElement(Value buffer) {
+  return llvm::all_of(buffer.getUsers(), [&](Operation *user) {
+    if (Value signalled = signalOf(user).barriers)
+      return signalled == buffer;
+    return isa<hopper::BarrierInitOp, hopper::BarrierInvalOp, hopper::BarrierArriveOp,
+               hopper::BarrierExpectOp, hopper::BarrierWaitOp, hopper::AsyncArriveOp,
+               hopper::ScalarLoadOp, hopper::ScalarStoreOp>(user);
+  });
+}
+
+BufferAnalysis::BufferAnalysis(tile::KernelOp kernel) {
+  int64_t next = 0;
+  kernel->walk([&](Operation *op, const WalkStage &stage) {
+    if (stage.isBeforeAllRegions())
+      positions[op].first = next++;
+    if (stage.isAfterAllRegions())
+      positions[op].second = next++;
+  });
+  kernel.walk([&](tile::SharedAllocOp op) {
+    all.push_back({op, op.getType().getBytes(), op.getType().getAlignment(), {}});
+    all.back().lifetime.scope = op->getParentOfType<tile::WarpScope>();
+    follow(op, all.size() - 1);
+    Allocation &allocation = all.back();
+    if (isUsedByElement(op))
+      allocation.alignment = tile::elementBytes(op.getType().getElementType());
+    if (int64_t copies = hopper::copiesOf(allocation.lifetime.scope); copies > 1) {
+      allocation.bytes = copies * int64_t(llvm::alignTo(allocation.bytes, allocation.alignment));
+      allocation.lifetime = lifetimeOf(op);
+    }
+  });
+  kernel.walk([&](hopper::AsyncOp op) { coverFlight(op); });
+  // Memory that has been an mbarrier must not be put to another use.
+  kernel.walk([&](hopper::BarrierInitOp init) {
+    for (unsigned root : rootsOf(init.getBarriers())) {
+      Lifetime &lifetime = all[root].lifetime;
+      std::tie(lifetime.begin, lifetime.end) = positions.lookup(kernel);
+      lifetime.first = lifetime.last = kernel;
+    }
+  });
+}
+
+/// Keeps the buffers of an asynchronous access alive until it is sure to have ended.
+void BufferAnalysis::coverFlight(hopper::AsyncOp start) {
+  if (!start.getAsynchrony().starts)
+    return;
+  Flight flight = flightOf(start);
+  Block &kernel = start->getParentOfType<tile::KernelOp>().getBody().front();
+  SmallVector<Operation *> span{flight.first};
+  if (flight.wait) {
+    span.push_back(flight.wait);
+  } else if (Value barriers = signalOf(start).barriers) {
+    // A block must not exit with a load in flight, so one of these waits is for it.
+    kernel.walk([&](hopper::BarrierWaitOp wait) {
+      if (llvm::any_of(rootsOf(wait.getBarriers()),
+                       [&](unsigned root) { return llvm::is_contained(rootsOf(barriers), root); }))
+        span.push_back(wait);
+    });
+  } else {
+    span.push_back(&start->getParentOfType<tile::WarpScope>()->getRegion(0).front().back());
+  }
+  // Another block may be far ahead of this one.
+  if (isMulticast(start))
+    span.push_back(&kernel.front());
+  for (bool writes : {false, true})
+    for (Value buffer : buffersAccessedBy(start, writes))
+      for (unsigned root : rootsOf(buffer))
+        for (Operation *op : span)
+          keepAlive(all[root], op);
+}
+
+SmallVector<Value> successorsOf(OpOperand &use) {
+  Operation *user = use.getOwner(), *parent = user->getParentOp();
+  unsigned number = use.getOperandNumber();
+  if (auto loop = dyn_cast<scf::ForOp>(user))
+    return {loop.getTiedLoopRegionIterArg(&use), loop.getTiedLoopResult(&use)};
+  if (auto loop = dyn_cast<scf::WhileOp>(user))
+    return {loop.getBeforeArguments()[number]};
+  if (auto loop = dyn_cast<scf::WhileOp>(parent); loop && isa<scf::YieldOp>(user))
+    return {loop.getBeforeArguments()[number]};
+  if (auto loop = dyn_cast<scf::WhileOp>(parent); loop && isa<scf::ConditionOp>(user))
+    return {loop.getAfterArguments()[number - 1], loop.getResult(number - 1)};
+  if (auto loop = dyn_cast<scf::ForOp>(parent); loop && isa<scf::YieldOp>(user))
+    return {loop.getRegionIterArgs()[number], loop.getResult(number)};
+  if (isa<scf::YieldOp>(user))
+    return {parent->getResult(number)};
+  return llvm::to_vector_of<Value>(llvm::make_filter_range(
+      user->getResults(), [](Value result) { return isa<tile::SharedType>(result.getType()); }));
+}
+
+void BufferAnalysis::follow(Value buffer, unsigned root) {
+  SmallVector<Value> pending{buffer};
+  while (!pending.empty()) {
+    Value view = pending.pop_back_val();
+    if (llvm::is_contained(roots[view], root))
+      continue;
+    roots[view].push_back(root);
+    if (auto type = dyn_cast<tile::SharedType>(view.getType()))
+      all[root].alignment = std::max(all[root].alignment, type.getAlignment());
+    for (OpOperand &use : view.getUses()) {
+      if (!isa<ViewLikeOpInterface>(use.getOwner()))
+        keepAlive(all[root], use.getOwner());
+      llvm::append_range(pending, successorsOf(use));
+    }
+  }
+}
+
+/// A use in a loop, or in a nested scope, keeps a buffer from outside alive throughout it.
+void BufferAnalysis::keepAlive(Allocation &allocation, Operation *user) const {
+  Operation *span = user;
+  for (Operation *outer = user->getParentOp(); !outer->isAncestor(allocation.op);
+       outer = outer->getParentOp())
+    if (!isa<scf::IfOp>(outer))
+      span = outer;
+  auto [begin, end] = positions.lookup(span);
+  Lifetime &lifetime = allocation.lifetime;
+  if (!lifetime.first || begin < lifetime.begin) {
+    lifetime.first = span;
+    lifetime.begin = begin;
+  }
+  if (end > lifetime.end) {
+    lifetime.last = span;
+    lifetime.end = end;
+  }
+}
+
+ArrayRef<unsigned> BufferAnalysis::rootsOf(Value buffer) const {
+  auto found = roots.find(buffer);
+  return found == roots.end() ? ArrayRef<unsigned>() : ArrayRef(found->second);
+}
+
+Lifetime BufferAnalysis::lifetimeOf(Operation *op) const {
+  Operation *scope = op->getParentOfType<tile::WarpScope>();
+  Operation *span = hopper::copiesOf(scope) > 1 ? scope : op;
+  auto [begin, end] = positions.lookup(span);
+  return {span, span, begin, end, scope};
+}
+
+SmallVector<std::pair<int64_t, int64_t>> freeRanges(ArrayRef<Reservation> taken,
+                                                    const Lifetime &lifetime, int64_t alignment,
+                                                    int64_t limit) {
+  SmallVector<std::pair<int64_t, int64_t>> busy{{limit, limit}}, ranges;
+  for (const Reservation &other : taken)
+    if (other.lifetime.overlaps(lifetime))
+      busy.emplace_back(other.offset, other.offset + other.bytes);
+  llvm::sort(busy);
+  int64_t start = 0;
+  for (auto [begin, end] : busy) {
+    if (start < std::min(begin, limit))
+      ranges.emplace_back(start, std::min(begin, limit) - start);
+    start = std::max(start, int64_t(llvm::alignTo(end, alignment)));
+  }
+  return ranges;
+}
+
+static unsigned lineOf(Operation *op) {
+  auto place = op->getLoc()->findInstanceOf<FileLineColLoc>();
+  return place ? place.getLine() : 0;
+}
+
+void noteAllocations(InFlightDiagnostic &error, ArrayRef<Allocation> allocations,
+                     const Lifetime &lifetime) {
+  for (const Allocation &allocation : allocations) {
+    if (!allocation.lifetime.overlaps(lifetime))
+      continue;
+    Diagnostic &note = error.attachNote(allocation.op->getLoc())
+                       << "this buffer takes " << allocation.bytes << " bytes, ";
+    if (isa<tile::KernelOp>(allocation.lifetime.first)) {
+      note << "for mbarriers, throughout the kernel";
+      continue;
+    }
+    unsigned first = lineOf(allocation.lifetime.first), last = first;
+    allocation.lifetime.last->walk([&](Operation *op) { last = std::max(last, lineOf(op)); });
+    note << "from line " << first << " to line " << last;
+  }
+}
+
+} // namespace tilewright
