@@ -73,8 +73,8 @@ Expected<WgmmaPlan> WgmmaOp::plan() {
                          tile::elementBytes(element),
                          element.isInteger()};
   if (operands.accumulator.numWarps() < kWarpgroupWarps)
-    return problem("has an accumulator on {0} warps; use a layout on whole warpgroups of 4",
-                   operands.accumulator.numWarps());
+    return formatError("has an accumulator on {0} warps; use a layout on whole warpgroups of 4",
+                       operands.accumulator.numWarps());
   if (auto buffer = dyn_cast<tile::SharedType>(getA().getType()))
     operands.aBuffer = buffer.getAddresses();
   else
@@ -92,10 +92,10 @@ void WgmmaOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects
 
 Attribute WgmmaOp::accumulatorLayout(MLIRContext *context, ArrayRef<int64_t> shape, int64_t warps) {
   // Warpgroups go down the rows while there are rows, and then across the columns.
-  int64_t down = std::clamp<int64_t>(bit(twos(shape[0])) / 16, kWarpgroupWarps,
+  int64_t down = std::clamp<int64_t>(bit(trailingZeros(shape[0])) / 16, kWarpgroupWarps,
                                      std::max<int64_t>(warps, kWarpgroupWarps));
   int64_t across = std::max<int64_t>(warps / down, 1);
-  int64_t columns = std::clamp<int64_t>(bit(twos(shape[1])) / across, 8, 256);
+  int64_t columns = std::clamp<int64_t>(bit(trailingZeros(shape[1])) / across, 8, 256);
   return tile::MmaAttr::get(context, 3, {down, across}, {16, columns, 16});
 }
 

@@ -24,7 +24,7 @@ constexpr Bits bit(unsigned position) { return Bits(1) << position; }
 constexpr Bits lowBits(unsigned count) { return bit(count) - 1; }
 
 /// The number of times that 2 divides `value`.
-inline unsigned twos(int64_t value) { return llvm::countr_zero(uint64_t(value)); }
+inline unsigned trailingZeros(int64_t value) { return llvm::countr_zero(uint64_t(value)); }
 
 /// The image of `input`: the XOR of the columns that its set bits pick.
 inline Bits image(ArrayRef<Bits> columns, Bits input) {

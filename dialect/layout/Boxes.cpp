@@ -14,7 +14,8 @@ constexpr int64_t kLongestBoxSide = 256, kBoxAlignment = 128, kMostBoxes = 256;
 static std::optional<SharedLayout> withoutSwizzle(SharedLayout layout, int64_t swizzleBytes,
                                                   unsigned elementBytes) {
   // The hardware XORs address bits 7 and up into bits 4 and up.
-  unsigned count = swizzleBytes ? twos(swizzleBytes / 16) : 0, shift = twos(elementBytes);
+  unsigned count = swizzleBytes ? trailingZeros(swizzleBytes / 16) : 0,
+           shift = trailingZeros(elementBytes);
   auto isOdd = [](SharedLayout::Digit digit) { return digit.oddOf >= 0; };
   if (count && (layout.digits.size() < 7 + count - shift ||
                 llvm::any_of(ArrayRef(layout.digits).take_front(7 + count - shift), isOdd)))
@@ -71,30 +72,34 @@ static Expected<Boxes> coverWith(Boxes boxes, const SharedLayout &plain, ArrayRe
                                  unsigned elementBytes) {
   int64_t rowBytes = boxes.extents[boxes.order[0]] * elementBytes;
   if (boxes.swizzleBytes && rowBytes != boxes.swizzleBytes)
-    return problem("TMA moves whole rows of a {0}-byte swizzle, but this {1} buffer has {2} bytes "
-                   "in a row; take a wider slice, or use a narrower swizzle",
-                   boxes.swizzleBytes, shapeText(extents), rowBytes);
+    return formatError(
+        "TMA moves whole rows of a {0}-byte swizzle, but this {1} buffer has {2} bytes "
+        "in a row; take a wider slice, or use a narrower swizzle",
+        boxes.swizzleBytes, shapeText(extents), rowBytes);
   // A row that is too long for one box is cut where the next may start.
   int64_t length = extents[boxes.order[0]];
   bool isUneven = length > kLongestBoxSide && length * elementBytes % kBoxAlignment;
   auto uneven = [&] {
-    return problem("TMA moves at most {0} elements of a row at once, to a multiple of {1} bytes, "
-                   "and this {2} buffer cannot be cut so; pad its dimension {3} to a multiple of "
-                   "{4} elements",
-                   kLongestBoxSide, kBoxAlignment, shapeText(extents), boxes.order[0],
-                   kBoxAlignment / elementBytes);
+    return formatError(
+        "TMA moves at most {0} elements of a row at once, to a multiple of {1} bytes, "
+        "and this {2} buffer cannot be cut so; pad its dimension {3} to a multiple of "
+        "{4} elements",
+        kLongestBoxSide, kBoxAlignment, shapeText(extents), boxes.order[0],
+        kBoxAlignment / elementBytes);
   };
   if (rowBytes % 16 && isUneven)
     return uneven();
   if (rowBytes % 16)
-    return problem("TMA moves rows of a multiple of 16 bytes, but this {0} buffer gives it rows of "
-                   "{1}; pad its dimension {2} to a multiple of {3} elements",
-                   shapeText(extents), rowBytes, boxes.order[0], 16 / elementBytes);
+    return formatError(
+        "TMA moves rows of a multiple of 16 bytes, but this {0} buffer gives it rows of "
+        "{1}; pad its dimension {2} to a multiple of {3} elements",
+        shapeText(extents), rowBytes, boxes.order[0], 16 / elementBytes);
   int64_t count = Shape(extents).elements() / Shape(boxes.extents).elements();
   if (count > kMostBoxes)
-    return problem("TMA would need {0} boxes of {1} for this {2} buffer; use an mma_shared layout, "
-                   "which needs few",
-                   count, shapeText(boxes.extents), shapeText(extents));
+    return formatError(
+        "TMA would need {0} boxes of {1} for this {2} buffer; use an mma_shared layout, "
+        "which needs few",
+        count, shapeText(boxes.extents), shapeText(extents));
   Expected<AddressMap> map = plain.addresses().slice(extents);
   if (!map)
     return map.takeError();
@@ -113,10 +118,11 @@ static Expected<Boxes> coverWith(Boxes boxes, const SharedLayout &plain, ArrayRe
   if (step % kBoxAlignment && isUneven)
     return uneven();
   if (step % kBoxAlignment)
-    return problem("TMA needs each box to start at a multiple of {0} bytes, but the {1} boxes of "
-                   "this {2} buffer may lie {3} bytes apart; use slots in place of slices, or "
-                   "larger rows",
-                   kBoxAlignment, shapeText(boxes.extents), shapeText(extents), step);
+    return formatError(
+        "TMA needs each box to start at a multiple of {0} bytes, but the {1} boxes of "
+        "this {2} buffer may lie {3} bytes apart; use slots in place of slices, or "
+        "larger rows",
+        kBoxAlignment, shapeText(boxes.extents), shapeText(extents), step);
   return boxes;
 }
 
@@ -127,9 +133,10 @@ Expected<Boxes> planBoxes(const SharedLayout &whole, ArrayRef<int64_t> extents,
     if (std::optional<SharedLayout> plain = withoutSwizzle(whole, swizzleBytes, elementBytes))
       return coverWith(largestBox(*plain, extents, swizzleBytes / elementBytes, elementBytes),
                        *plain, extents, elementBytes);
-  return problem("TMA cannot produce the swizzle of this {0} buffer; give it an mma_shared layout, "
-                 "or copy with cp.async",
-                 shapeText(extents));
+  return formatError(
+      "TMA cannot produce the swizzle of this {0} buffer; give it an mma_shared layout, "
+      "or copy with cp.async",
+      shapeText(extents));
 }
 
 } // namespace tilewright

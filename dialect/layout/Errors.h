@@ -13,7 +13,7 @@ using llvm::Error;
 using llvm::Expected;
 
 template <typename... Values>
-Error problem(const char *format, Values &&...values) {
+Error formatError(const char *format, Values &&...values) {
   return llvm::createStringError(llvm::formatv(format, std::forward<Values>(values)...).str());
 }
 

@@ -15,7 +15,7 @@ public:
 
   /// Appends the digits of `dim` that count to `size`.
   void deal(Basis &to, int64_t dim, int64_t size) {
-    for (unsigned i = 0; i < twos(size); ++i)
+    for (unsigned i = 0; i < trailingZeros(size); ++i)
       to.push_back(shape.digit(dim, dealt[dim]++));
   }
 
@@ -90,7 +90,7 @@ RegisterLayout mmaOperandLayout(const Shape &shape, int64_t version, ArrayRef<in
   dealer.deal(layout.registers, k, 2);
   for (int64_t dim : mmaWarpOrder(version, shape.rank())) {
     if (dim == k) // These warps split the other operand, and all need the whole of K.
-      layout.warps.append(twos(warps[dim]), 0);
+      layout.warps.append(trailingZeros(warps[dim]), 0);
     else
       dealer.deal(layout.warps, dim, warps[dim]);
   }
@@ -138,8 +138,8 @@ Expected<RegisterLayout> linearLayout(const Shape &shape, ArrayRef<Coordinates> 
   Span held(join(layout.registers, layout.threads()));
   for (Bits index : unitVectors(shape.indexBits()))
     if (!held.contains(index))
-      return problem("no thread holds element {0} of the {1} tile; add a basis that reaches it",
-                     listText(shape.coordinatesOf(index)), shapeText(shape.extents()));
+      return formatError("no thread holds element {0} of the {1} tile; add a basis that reaches it",
+                         listText(shape.coordinatesOf(index)), shapeText(shape.extents()));
   return layout;
 }
 
@@ -152,7 +152,7 @@ SharedLayout swizzledLayout(const Shape &shape, int64_t vector, int64_t perPhase
   for (SharedLayout::Digit &digit : layout.digits) {
     int64_t phase = shape.coordinatesOf(digit.index)[order[1]] / perPhase % maxPhase;
     if (phase)
-      digit.index ^= shape.digit(order[0], twos(vector * phase));
+      digit.index ^= shape.digit(order[0], trailingZeros(vector * phase));
   }
   return layout;
 }
@@ -165,16 +165,16 @@ Expected<SharedLayout> mmaSharedLayout(const Shape &shape, int64_t swizzleBytes,
     std::rotate(order.begin(), order.end() - 1, order.end());
   int64_t inner = order[0], rowElements = swizzleBytes * 8 / elementBits;
   if (swizzleBytes && shape.extents()[inner] % rowElements)
-    return problem("a {0}-byte swizzle needs a multiple of {1} elements along dimension {2}, but "
-                   "the {3} tile has {4}; use a narrower swizzle",
-                   swizzleBytes, rowElements, inner, shapeText(shape.extents()),
-                   shape.extents()[inner]);
+    return formatError(
+        "a {0}-byte swizzle needs a multiple of {1} elements along dimension {2}, but "
+        "the {3} tile has {4}; use a narrower swizzle",
+        swizzleBytes, rowElements, inner, shapeText(shape.extents()), shape.extents()[inner]);
 
   SharedLayout layout{shape, {}};
   SmallVector<SmallVector<SharedLayout::Digit>> outsideBox(shape.rank());
   for (int64_t dim : order) {
     bool swizzled = swizzleBytes && dim == inner;
-    unsigned inBox = swizzled ? twos(rowElements) : kBoxBits;
+    unsigned inBox = swizzled ? trailingZeros(rowElements) : kBoxBits;
     for (unsigned position = 0; position < shape.bits(dim); ++position) {
       SharedLayout::Digit digit{shape.digit(dim, position)};
       position < inBox ? layout.digits.push_back(digit) : outsideBox[dim].push_back(digit);
@@ -192,13 +192,14 @@ Expected<SharedLayout> mmaSharedLayout(const Shape &shape, int64_t swizzleBytes,
     return layout;
 
   // The hardware XORs address bits 7 and up into bits 4 and up.
-  unsigned rowBits = twos(rowElements), elementShift = twos(elementBits / 8);
+  unsigned rowBits = trailingZeros(rowElements), elementShift = trailingZeros(elementBits / 8);
   auto isOdd = [](SharedLayout::Digit digit) { return digit.oddOf >= 0; };
   if (boxDigits < rowBits + 3 || llvm::any_of(ArrayRef(layout.digits).slice(rowBits, 3), isOdd))
-    return problem("a {0}-byte swizzle needs a multiple of 8 rows, which the {1} tile lacks; pad "
-                   "it, or use no swizzle",
-                   swizzleBytes, shapeText(shape.extents()));
-  for (unsigned i = 0; i < twos(swizzleBytes / 16); ++i)
+    return formatError(
+        "a {0}-byte swizzle needs a multiple of 8 rows, which the {1} tile lacks; pad "
+        "it, or use no swizzle",
+        swizzleBytes, shapeText(shape.extents()));
+  for (unsigned i = 0; i < trailingZeros(swizzleBytes / 16); ++i)
     layout.digits[7 + i - elementShift].index ^= layout.digits[4 + i - elementShift].index;
   return layout;
 }

@@ -1,5 +1,5 @@
-// What a function relies on its callers for. Bad input must get a `problem` or a diagnostic first,
-// so a broken precondition is a fault of ours.
+// What a function relies on its callers for. Bad input must get a `formatError` or a diagnostic
+// first, so a broken precondition is a fault of ours.
 #ifndef TILEWRIGHT_DIALECT_LAYOUT_PRECONDITION_H
 #define TILEWRIGHT_DIALECT_LAYOUT_PRECONDITION_H
 

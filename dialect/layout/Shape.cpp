@@ -8,18 +8,20 @@ namespace tilewright {
 
 Error Shape::check(ArrayRef<int64_t> extents) {
   if (extents.empty() || extents.size() > kMaxRank)
-    return problem("a tile has 1 to {0} dimensions, but this one has {1}; use a scalar, or merge "
-                   "dimensions",
-                   kMaxRank, extents.size());
+    return formatError(
+        "a tile has 1 to {0} dimensions, but this one has {1}; use a scalar, or merge "
+        "dimensions",
+        kMaxRank, extents.size());
   int64_t elements = 1;
   for (int64_t extent : extents) {
     if (extent < 1)
-      return problem("every extent of a tile must be a constant of at least 1; give the tile a "
-                     "fixed size and mask its edge");
+      return formatError("every extent of a tile must be a constant of at least 1; give the tile a "
+                         "fixed size and mask its edge");
     if (extent > kMaxElements / elements)
-      return problem("a {0} tile has more than the limit of {1} elements; split it into smaller "
-                     "tiles",
-                     shapeText(extents), kMaxElements);
+      return formatError(
+          "a {0} tile has more than the limit of {1} elements; split it into smaller "
+          "tiles",
+          shapeText(extents), kMaxElements);
     elements *= extent;
   }
   return Error::success();
@@ -100,8 +102,8 @@ Error checkOrder(ArrayRef<int64_t> order, unsigned rank) {
   Coordinates expected = rowMajorOrder(rank);
   if (order.size() == rank && std::is_permutation(order.begin(), order.end(), expected.begin()))
     return Error::success();
-  return problem("order = {0} must list each of the {1} dimensions once, as {2} does",
-                 listText(order), rank, listText(expected));
+  return formatError("order = {0} must list each of the {1} dimensions once, as {2} does",
+                     listText(order), rank, listText(expected));
 }
 
 } // namespace tilewright

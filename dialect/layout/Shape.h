@@ -29,7 +29,7 @@ public:
   unsigned rank() const { return sizes.size(); }
   int64_t elements() const { return int64_t(repeats()) << indexBits(); }
 
-  unsigned bits(unsigned dim) const { return twos(sizes[dim]); }
+  unsigned bits(unsigned dim) const { return trailingZeros(sizes[dim]); }
   int64_t odd(unsigned dim) const { return sizes[dim] >> bits(dim); }
   /// The position in the index of the lowest digit of `dim`.
   unsigned shift(unsigned dim) const;

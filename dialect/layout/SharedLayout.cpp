@@ -73,19 +73,20 @@ Expected<AddressMap> AddressMap::slice(ArrayRef<int64_t> extents) const {
     // The slice's high digits are not the buffer's, so they must be a plain count of rows.
     std::optional<int64_t> stride = evenStride(*this, dim, kept);
     if (!stride)
-      return problem("a slice of {0} out of {1} cuts through the swizzle of dimension {2}; take a "
-                     "power of two that divides {1}, or use an unswizzled layout",
-                     extents[dim], shape.extents()[dim], dim);
+      return formatError(
+          "a slice of {0} out of {1} cuts through the swizzle of dimension {2}; take a "
+          "power of two that divides {1}, or use an unswizzled layout",
+          extents[dim], shape.extents()[dim], dim);
     for (unsigned position = kept; position < view.shape.bits(dim); ++position) {
       if (view.strides.size() >= 28)
-        return problem("a {0} slice has too many address digits; take a smaller one",
-                       shapeText(extents));
+        return formatError("a {0} slice has too many address digits; take a smaller one",
+                           shapeText(extents));
       view.columns.push_back(bit(view.strides.size()));
       view.strides.push_back(*stride << (position - kept));
     }
     view.oddStrides[dim] = *stride << (view.shape.bits(dim) - kept);
   }
-  view.twistBits = reach(positionColumns) & inherited;
+  view.swizzleXorBits = reach(positionColumns) & inherited;
   for (Bits rest = reach(positionColumns) & ~inherited; rest; rest &= rest - 1)
     view.granule = std::gcd(view.granule, strides[llvm::countr_zero(rest)]);
   return view;
@@ -112,20 +113,22 @@ Expected<SharedLayout> SharedLayout::fromBases(const Shape &shape, ArrayRef<Coor
         continue;
       if (basis[dim] >> shape.bits(dim) != 1 || shape.odd(dim) == 1 || digit.index ||
           digit.oddOf >= 0)
-        return problem("the offset basis {0} does not fit a {1} tile; give bases inside the tile",
-                       listText(basis), shapeText(shape.extents()));
+        return formatError(
+            "the offset basis {0} does not fit a {1} tile; give bases inside the tile",
+            listText(basis), shapeText(shape.extents()));
       digit.oddOf = int(dim);
     }
     if (digit.oddOf < 0 ? !reached.insert(digit.index) : llvm::is_contained(layout.digits, digit))
-      return problem("the offset basis {0} stores an element a second time; remove it",
-                     listText(basis));
+      return formatError("the offset basis {0} stores an element a second time; remove it",
+                         listText(basis));
     elements *= digit.oddOf < 0 ? 2 : shape.odd(digit.oddOf);
     layout.digits.push_back(digit);
   }
   if (elements != shape.elements())
-    return problem("the offset bases store {0} elements, but a {1} tile has {2}; add the missing "
-                   "bases",
-                   elements, shapeText(shape.extents()), shape.elements());
+    return formatError(
+        "the offset bases store {0} elements, but a {1} tile has {2}; add the missing "
+        "bases",
+        elements, shapeText(shape.extents()), shape.elements());
   return layout;
 }
 
@@ -201,9 +204,10 @@ Expected<SharedLayout> SharedLayout::reshaped(const Shape &result) const {
     });
   };
   if (radix(rowMajor) != radix(plain))
-    return problem("reshaping {0} to {1} moves an odd factor, which this layout does not allow; "
-                   "give the buffer an unswizzled row-major one, or load it and reshape the tile",
-                   shapeText(shape.extents()), shapeText(result.extents()));
+    return formatError(
+        "reshaping {0} to {1} moves an odd factor, which this layout does not allow; "
+        "give the buffer an unswizzled row-major one, or load it and reshape the tile",
+        shapeText(shape.extents()), shapeText(result.extents()));
   SharedLayout layout{result, digits};
   for (Digit &digit : layout.digits)
     if (digit.oddOf >= 0)

@@ -20,7 +20,7 @@ struct AddressMap {
 
   /// A slice of a swizzled buffer XORs its offset bits with a value that its position decides.
   /// These are the bits which that value can have.
-  Bits twistBits = 0;
+  Bits swizzleXorBits = 0;
   /// The address of a slice is a multiple of this; 0 for a whole buffer.
   int64_t granule = 0;
 

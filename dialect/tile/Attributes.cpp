@@ -216,7 +216,7 @@ LogicalResult LinearAttr::verify(ErrorEmitter emitError, ArrayRef<DenseI64ArrayA
   return failure(failed(verifyRank(emitError, rank)) ||
                  failed(verifyBases(emitError, "register", registers, rank, kMaxRegisterBases)) ||
                  failed(verifyBases(emitError, "lane", lanes, rank, kLaneBits)) ||
-                 failed(verifyBases(emitError, "warp", warps, rank, twos(kMaxWarps))));
+                 failed(verifyBases(emitError, "warp", warps, rank, trailingZeros(kMaxWarps))));
 }
 
 LogicalResult SwizzledAttr::verify(ErrorEmitter emitError, int64_t vec, int64_t perPhase,
@@ -240,8 +240,9 @@ LogicalResult SharedLinearAttr::verify(ErrorEmitter emitError, ArrayRef<DenseI64
   if (bases.empty())
     return success();
   size_t rank = bases.front().size();
-  return failure(failed(verifyRank(emitError, rank)) ||
-                 failed(verifyBases(emitError, "offset", bases, rank, twos(Shape::kMaxElements))));
+  return failure(
+      failed(verifyRank(emitError, rank)) ||
+      failed(verifyBases(emitError, "offset", bases, rank, trailingZeros(Shape::kMaxElements))));
 }
 
 } // namespace tilewright::tile

@@ -19,9 +19,9 @@ static SmallVector<Coordinates> coordinatesIn(ArrayRef<DenseI64ArrayAttr> bases)
 static Error checkRank(size_t rank, const Shape &shape) {
   if (rank == shape.rank())
     return Error::success();
-  return problem("the layout has rank {0}, but the {1} tile has rank {2}; give them the same "
-                 "number of dimensions",
-                 rank, shapeText(shape.extents()), shape.rank());
+  return formatError("the layout has rank {0}, but the {1} tile has rank {2}; give them the same "
+                     "number of dimensions",
+                     rank, shapeText(shape.extents()), shape.rank());
 }
 
 unsigned BlockedAttr::getRank() const { return getOrder().size(); }
@@ -104,9 +104,10 @@ static std::string textOf(Attribute attribute) {
 Expected<RegisterLayout> resolveRegisterLayout(Attribute layout, ArrayRef<int64_t> extents) {
   auto named = dyn_cast_if_present<RegisterLayoutAttr>(layout);
   if (!named)
-    return problem("{0} is not a register layout; use a blocked, MMA, slice, dot-operand or linear "
-                   "one",
-                   textOf(layout));
+    return formatError(
+        "{0} is not a register layout; use a blocked, MMA, slice, dot-operand or linear "
+        "one",
+        textOf(layout));
   if (Error error = Shape::check(extents))
     return error;
   Shape shape(extents);
@@ -114,17 +115,19 @@ Expected<RegisterLayout> resolveRegisterLayout(Attribute layout, ArrayRef<int64_
     return error;
   Expected<RegisterLayout> result = named.build(shape);
   if (result && result->numRegisters() > Shape::kMaxElements)
-    return problem("the layout gives each thread {0} registers of the {1} tile; use a smaller tile "
-                   "or fewer copies",
-                   result->numRegisters(), shapeText(extents));
+    return formatError(
+        "the layout gives each thread {0} registers of the {1} tile; use a smaller tile "
+        "or fewer copies",
+        result->numRegisters(), shapeText(extents));
   return result;
 }
 
 Expected<SharedLayout> resolveSharedLayout(Attribute layout, ArrayRef<int64_t> extents) {
   auto named = dyn_cast_if_present<SharedLayoutAttr>(layout);
   if (!named)
-    return problem("{0} is not a shared layout; use a swizzled, mma_shared or shared_linear one",
-                   textOf(layout));
+    return formatError(
+        "{0} is not a shared layout; use a swizzled, mma_shared or shared_linear one",
+        textOf(layout));
   if (Error error = Shape::check(extents))
     return error;
   return named.build(Shape(extents));

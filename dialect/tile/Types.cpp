@@ -32,9 +32,10 @@ bool isElementType(Type type) {
 Error checkElementType(Type type) {
   if (isElementType(type))
     return Error::success();
-  return problem("{0} is not an element type; use i1, i8, i16, i32, i64, f8E4M3FN, f8E5M2, f16, "
-                 "bf16, f32, f64 or a pointer",
-                 type);
+  return formatError(
+      "{0} is not an element type; use i1, i8, i16, i32, i64, f8E4M3FN, f8E5M2, f16, "
+      "bf16, f32, f64 or a pointer",
+      type);
 }
 
 unsigned elementBytes(Type type) {
@@ -45,7 +46,7 @@ unsigned elementBytes(Type type) {
 Error checkTileType(Type type) {
   auto tensor = llvm::dyn_cast<RankedTensorType>(type);
   if (!tensor)
-    return problem("{0} is not a tile; use a tensor with a fixed shape", type);
+    return formatError("{0} is not a tile; use a tensor with a fixed shape", type);
   if (Error error = checkElementType(tensor.getElementType()))
     return error;
   if (!tensor.getEncoding())

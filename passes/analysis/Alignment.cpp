@@ -13,7 +13,7 @@ AlignmentAnalysis::AlignmentAnalysis(tile::KernelOp kernel) {
     Variation &variation = known[argument];
     if (auto step = kernel.getArgAttrOfType<IntegerAttr>(argument.getArgNumber(),
                                                          tile::KernelOp::kDivisibility))
-      variation.firstTwos = step.getValue().countr_zero();
+      variation.firstTrailingZeros = step.getValue().countr_zero();
   }
   visit(kernel.getBody().front());
 }
@@ -52,10 +52,11 @@ void AlignmentAnalysis::visitRegions(Operation *op) {
   };
   if (auto loop = dyn_cast<scf::ForOp>(op)) {
     Variation start = of(loop.getLowerBound());
-    known[loop.getInductionVar()] = {{},
-                                     std::min(start.firstTwos, of(loop.getStep()).firstTwos),
-                                     std::nullopt,
-                                     start.nonNegative};
+    known[loop.getInductionVar()] = {
+        {},
+        std::min(start.firstTrailingZeros, of(loop.getStep()).firstTrailingZeros),
+        std::nullopt,
+        start.nonNegative};
     flow(loop.getInitArgs(), loop.getRegionIterArgs());
     do
       visit(*loop.getBody());
@@ -92,7 +93,8 @@ Basis AlignmentAnalysis::vectorBits(Value pointers, Value mask, unsigned element
       break;
     run.push_back(bit(*next));
   }
-  while (!run.empty() && address.twos(reach(run)) < twos(elementBytes) + run.size())
+  while (!run.empty() &&
+         address.trailingZeros(reach(run)) < trailingZeros(elementBytes) + run.size())
     run.pop_back();
   return run;
 }

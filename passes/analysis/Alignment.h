@@ -12,24 +12,26 @@ namespace tilewright {
 struct Step {
   /// The change, if it is the same constant everywhere.
   std::optional<int64_t> exact;
-  /// The change is a multiple of 2^twos.
-  unsigned twos = 0;
+  /// The change is a multiple of 2^trailingZeros.
+  unsigned trailingZeros = 0;
 
   bool isZero() const { return exact == 0; }
-  bool operator==(const Step &other) const { return exact == other.exact && twos == other.twos; }
+  bool operator==(const Step &other) const {
+    return exact == other.exact && trailingZeros == other.trailingZeros;
+  }
 };
 
 struct Variation {
   /// A step for each index bit, then one for each dimension's odd digit. None for a scalar.
   SmallVector<Step> steps;
-  /// The first element is a multiple of 2^firstTwos.
-  unsigned firstTwos = 0;
+  /// The first element is a multiple of 2^firstTrailingZeros.
+  unsigned firstTrailingZeros = 0;
   /// The value of every element, if it is a known constant.
   std::optional<int64_t> constant;
   bool nonNegative = false;
 
   /// Every element whose index has none of the bits `fixed` is a multiple of 2^result.
-  unsigned twos(Bits fixed = 0) const;
+  unsigned trailingZeros(Bits fixed = 0) const;
   bool operator==(const Variation &other) const;
 };
 

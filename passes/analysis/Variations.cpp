@@ -7,28 +7,28 @@ using namespace mlir;
 
 namespace tilewright {
 
-unsigned Variation::twos(Bits fixed) const {
-  unsigned least = firstTwos;
+unsigned Variation::trailingZeros(Bits fixed) const {
+  unsigned least = firstTrailingZeros;
   for (auto [i, step] : llvm::enumerate(steps))
     if (!(fixed & bit(i)))
-      least = std::min(least, step.twos);
+      least = std::min(least, step.trailingZeros);
   return least;
 }
 
 bool Variation::operator==(const Variation &other) const {
-  return steps == other.steps && firstTwos == other.firstTwos && constant == other.constant &&
-         nonNegative == other.nonNegative;
+  return steps == other.steps && firstTrailingZeros == other.firstTrailingZeros &&
+         constant == other.constant && nonNegative == other.nonNegative;
 }
 
 namespace variations {
 namespace {
 
 /// More factors of two than any access needs. Zero has this many.
-constexpr unsigned kManyTwos = 30;
+constexpr unsigned kManyZeros = 30;
 
-unsigned cappedTwos(int64_t value) { return std::min(twos(value), kManyTwos); }
-Step exactly(int64_t change) { return {change, cappedTwos(change)}; }
-Step multipleOfPower(unsigned power) { return {std::nullopt, std::min(power, kManyTwos)}; }
+unsigned cappedZeros(int64_t value) { return std::min(trailingZeros(value), kManyZeros); }
+Step exactly(int64_t change) { return {change, cappedZeros(change)}; }
+Step multipleOfPower(unsigned power) { return {std::nullopt, std::min(power, kManyZeros)}; }
 
 unsigned widthOf(Value value) {
   Type type = getElementTypeOrSelf(value);
@@ -38,8 +38,8 @@ unsigned widthOf(Value value) {
 Variation scaled(Variation a, int64_t factor, unsigned width) {
   for (Step &step : a.steps)
     step = step.exact ? exactly(llvm::SignExtend64(uint64_t(*step.exact) * factor, width))
-                      : multipleOfPower(step.twos + cappedTwos(factor));
-  a.firstTwos = std::min(a.firstTwos + cappedTwos(factor), kManyTwos);
+                      : multipleOfPower(step.trailingZeros + cappedZeros(factor));
+  a.firstTrailingZeros = std::min(a.firstTrailingZeros + cappedZeros(factor), kManyZeros);
   a.constant.reset();
   a.nonNegative &= factor >= 0;
   return a;
@@ -49,8 +49,8 @@ Variation sum(Variation a, const Variation &b, unsigned width) {
   for (auto [step, other] : llvm::zip(a.steps, b.steps))
     step = step.exact && other.exact
                ? exactly(llvm::SignExtend64(uint64_t(*step.exact) + *other.exact, width))
-               : multipleOfPower(std::min(step.twos, other.twos));
-  a.firstTwos = std::min(a.firstTwos, b.firstTwos);
+               : multipleOfPower(std::min(step.trailingZeros, other.trailingZeros));
+  a.firstTrailingZeros = std::min(a.firstTrailingZeros, b.firstTrailingZeros);
   a.constant.reset();
   a.nonNegative &= b.nonNegative;
   return a;
@@ -60,13 +60,14 @@ Variation product(const Variation &a, const Variation &b, unsigned width) {
   if (a.constant || b.constant)
     return a.constant ? scaled(b, *a.constant, width) : scaled(a, *b.constant, width);
   Variation result{{},
-                   std::min(a.firstTwos + b.firstTwos, kManyTwos),
+                   std::min(a.firstTrailingZeros + b.firstTrailingZeros, kManyZeros),
                    std::nullopt,
                    a.nonNegative && b.nonNegative};
   for (auto [x, y] : llvm::zip(a.steps, b.steps))
     result.steps.push_back(x.isZero() && y.isZero()
                                ? exactly(0)
-                               : multipleOfPower(std::min(x.twos + b.twos(), y.twos + a.twos())));
+                               : multipleOfPower(std::min(x.trailingZeros + b.trailingZeros(),
+                                                          y.trailingZeros + a.trailingZeros())));
   return result;
 }
 
@@ -78,11 +79,11 @@ struct Run {
 };
 
 Run longestRun(const Variation &a, const Shape &shape, unsigned mostPower) {
-  for (unsigned power = std::min(mostPower, a.firstTwos); power > 0; --power) {
+  for (unsigned power = std::min(mostPower, a.firstTrailingZeros); power > 0; --power) {
     Run run{0, power};
     int64_t total = 0, limit = bit(power);
     for (auto [i, step] : llvm::enumerate(a.steps)) {
-      if (step.twos >= power)
+      if (step.trailingZeros >= power)
         continue;
       int64_t times = i < shape.indexBits() ? 1 : shape.odd(i - shape.indexBits()) - 1;
       total += step.exact > 0 && step.exact < limit ? *step.exact * times : limit;
@@ -105,12 +106,12 @@ Bits steadyDigits(Run run, const Variation &other) {
 /// Says that every element is a multiple of 2^power, plus the steps of `source` along `kept`.
 void setMultiple(Variation &result, unsigned power, Bits kept = 0,
                  const Variation *source = nullptr) {
-  result.firstTwos = std::max(result.firstTwos, std::min(power, kManyTwos));
+  result.firstTrailingZeros = std::max(result.firstTrailingZeros, std::min(power, kManyZeros));
   for (auto [i, step] : llvm::enumerate(result.steps))
     if (kept & bit(i))
       step = source->steps[i];
     else if (!step.exact)
-      step = multipleOfPower(std::max(power, step.twos));
+      step = multipleOfPower(std::max(power, step.trailingZeros));
 }
 
 void setSteady(Variation &result, Bits digits) {
@@ -140,7 +141,7 @@ Variation assumed(tile::AssumeOp op, Variation result) {
   bool isPointer = isa<LLVM::LLVMPointerType>(getElementTypeOrSelf(op.getType()));
   int64_t unit = isPointer && op.getElement() ? tile::elementBytes(*op.getElement()) : 1;
   if (shape.rank() == 0 && op.getMultipleOf())
-    setMultiple(result, twos(op.getMultipleOf()->front()));
+    setMultiple(result, trailingZeros(op.getMultipleOf()->front()));
   for (unsigned dim = 0; dim < shape.rank(); ++dim) {
     MutableArrayRef<Step> steps =
         MutableArrayRef(result.steps).slice(shape.shift(dim), shape.bits(dim));
@@ -161,7 +162,7 @@ Variation assumed(tile::AssumeOp op, Variation result) {
     for (unsigned position = 0;
          position < steps.size() && steps[position].exact == first << position; ++position)
       run |= shape.digit(dim, position);
-    setMultiple(result, twos((*op.getMultipleOf())[dim]), run, &result);
+    setMultiple(result, trailingZeros((*op.getMultipleOf())[dim]), run, &result);
   }
   return result;
 }
@@ -174,7 +175,7 @@ void refineComparison(Variation &result, arith::CmpIOp op, Variation a, Variatio
     return;
   if (llvm::is_contained({P::sgt, P::sle, P::ugt, P::ule}, predicate))
     std::swap(a, b);
-  unsigned most = std::min(b.twos(), widthOf(op.getLhs()) - 1);
+  unsigned most = std::min(b.trailingZeros(), widthOf(op.getLhs()) - 1);
   setSteady(result, steadyDigits(longestRun(a, shapeOf(op), most), b));
 }
 
@@ -200,36 +201,37 @@ void refineArithmetic(Variation &result, Operation *op, ArrayRef<Variation> in) 
   } else if (isa<arith::ShLIOp>(op) && distance) {
     result = scaled(a, int64_t(uint64_t(1) << *distance), width);
   } else if (isa<arith::ShRUIOp, arith::ShRSIOp>(op) && distance) {
-    setMultiple(result, a.twos() - std::min(a.twos(), *distance));
+    setMultiple(result, a.trailingZeros() - std::min(a.trailingZeros(), *distance));
     setSteady(result, runBelow(*distance).digits);
     result.nonNegative = a.nonNegative;
   } else if (isa<arith::DivUIOp, arith::DivSIOp>(op)) {
     if (a.nonNegative || !isSigned)
-      setSteady(result, steadyDigits(runBelow(b.twos()), b));
+      setSteady(result, steadyDigits(runBelow(b.trailingZeros()), b));
     result.nonNegative = a.nonNegative && b.nonNegative;
   } else if (isa<arith::RemUIOp, arith::RemSIOp>(op)) {
-    Run run = a.nonNegative || !isSigned ? runBelow(b.twos()) : Run();
+    Run run = a.nonNegative || !isSigned ? runBelow(b.trailingZeros()) : Run();
     if (run.digits && steadyDigits(run, b) == run.digits)
       setMultiple(result, run.power, run.digits, &a);
     else
-      setMultiple(result, std::min(a.twos(), b.twos()));
+      setMultiple(result, std::min(a.trailingZeros(), b.trailingZeros()));
     result.nonNegative = a.nonNegative;
   } else if (isa<arith::AndIOp>(op)) {
-    Run run = b.constant ? runBelow(twos(~*b.constant)) : Run();
-    setMultiple(result, run.digits ? run.power : std::max(a.twos(), b.twos()), run.digits, &a);
+    Run run = b.constant ? runBelow(trailingZeros(~*b.constant)) : Run();
+    setMultiple(result, run.digits ? run.power : std::max(a.trailingZeros(), b.trailingZeros()),
+                run.digits, &a);
     result.nonNegative = a.nonNegative || b.nonNegative;
   } else if (isa<arith::OrIOp, arith::XOrIOp, arith::MinSIOp, arith::MaxSIOp, arith::MinUIOp,
                  arith::MaxUIOp>(op)) {
-    setMultiple(result, std::min(a.twos(), b.twos()));
+    setMultiple(result, std::min(a.trailingZeros(), b.trailingZeros()));
     result.nonNegative =
         isa<arith::MaxSIOp>(op) ? a.nonNegative || b.nonNegative : a.nonNegative && b.nonNegative;
   } else if (isa<arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp, arith::IndexCastOp>(op)) {
     // Only within a run is a step sure not to cross the overflow of the narrower type.
     Run run = runBelow(width - 1);
     for (auto [step, old] : llvm::zip(result.steps, a.steps))
-      step = step.isZero() ? step : multipleOfPower(old.twos);
+      step = step.isZero() ? step : multipleOfPower(old.trailingZeros);
     setMultiple(result, 0, run.digits, &a);
-    result.firstTwos = a.firstTwos;
+    result.firstTrailingZeros = a.firstTrailingZeros;
     result.nonNegative = isa<arith::ExtUIOp>(op) || (isa<arith::ExtSIOp>(op) && a.nonNegative);
   } else if (auto comparison = dyn_cast<arith::CmpIOp>(op)) {
     refineComparison(result, comparison, a, b);
@@ -237,7 +239,7 @@ void refineArithmetic(Variation &result, Operation *op, ArrayRef<Variation> in) 
     result = either(in[1], b);
     for (auto [step, choice] : llvm::zip(result.steps, a.steps))
       if (!choice.isZero())
-        step = multipleOfPower(std::min(in[1].twos(), b.twos()));
+        step = multipleOfPower(std::min(in[1].trailingZeros(), b.trailingZeros()));
   }
 }
 
@@ -267,8 +269,8 @@ Variation unknown(Value value) {
 Variation either(Variation a, const Variation &b) {
   for (auto [step, other] : llvm::zip(a.steps, b.steps))
     if (!(step == other))
-      step = multipleOfPower(std::min(step.twos, other.twos));
-  a.firstTwos = std::min(a.firstTwos, b.firstTwos);
+      step = multipleOfPower(std::min(step.trailingZeros, other.trailingZeros));
+  a.firstTrailingZeros = std::min(a.firstTrailingZeros, b.firstTrailingZeros);
   a.constant = a.constant == b.constant ? a.constant : std::nullopt;
   a.nonNegative &= b.nonNegative;
   return a;
@@ -279,7 +281,7 @@ Variation ofResult(Operation *op, ArrayRef<Variation> in) {
   Variation result = uniform(value);
   Shape shape = shapeOf(value);
   if (APInt number; matchPattern(op, m_ConstantInt(&number)))
-    return {result.steps, cappedTwos(number.getSExtValue()), number.getSExtValue(),
+    return {result.steps, cappedZeros(number.getSExtValue()), number.getSExtValue(),
             number.isNonNegative()};
   if (op->hasTrait<OpTrait::ConstantLike>())
     return isa<SplatElementsAttr>(op->getAttr("value")) ? result : unknown(value);
@@ -288,11 +290,11 @@ Variation ofResult(Operation *op, ArrayRef<Variation> in) {
   if (auto range = dyn_cast<tile::RangeOp>(op)) {
     for (unsigned i = 0; i < shape.bits(0) + (shape.odd(0) > 1); ++i)
       result.steps[i] = exactly(bit(i));
-    return {result.steps, cappedTwos(range.getStart()), std::nullopt,
+    return {result.steps, cappedZeros(range.getStart()), std::nullopt,
             int32_t(range.getStart()) >= 0};
   }
   if (isa<tile::SplatOp>(op))
-    return {result.steps, in[0].firstTwos, in[0].constant, in[0].nonNegative};
+    return {result.steps, in[0].firstTrailingZeros, in[0].constant, in[0].nonNegative};
   if (isa<tile::ConvertLayoutOp, tile::PinOp, tile::PtrToIntOp, tile::IntToPtrOp>(op))
     return in[0];
   if (auto assume = dyn_cast<tile::AssumeOp>(op))
@@ -313,7 +315,7 @@ Variation ofResult(Operation *op, ArrayRef<Variation> in) {
   result = unknown(value);
   if (isa<tile::ReshapeOp>(op) && shape.repeats() == 1) {
     std::copy_n(in[0].steps.begin(), shape.indexBits(), result.steps.begin());
-    return {result.steps, in[0].firstTwos, in[0].constant, in[0].nonNegative};
+    return {result.steps, in[0].firstTrailingZeros, in[0].constant, in[0].nonNegative};
   }
   if (!op->hasTrait<OpTrait::Elementwise>() || !isMemoryEffectFree(op) || in.empty())
     return result;

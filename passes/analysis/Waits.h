@@ -22,7 +22,7 @@ bool storesEdge(mlir::Operation *op);
 
 /// The time for which the accesses that an op starts are in flight.
 struct Flight {
-  /// The op, or the outermost loop whose next trip may begin before they end.
+  /// The op, or the outermost loop whose next iteration may begin before they end.
   mlir::Operation *first;
   /// The wait that ends them on every path. Null if the scope has none that is sure to.
   mlir::Operation *wait;

@@ -159,7 +159,7 @@ private:
     }
     if (std::optional<int64_t> constant = getConstantIntValue(value))
       added += *constant & (kUnit - 1);
-    else if (alignment->of(value).firstTwos + twos(size) < twos(kUnit))
+    else if (alignment->of(value).firstTrailingZeros + trailingZeros(size) < trailingZeros(kUnit))
       return std::nullopt;
     return added * size % kUnit;
   }

@@ -35,7 +35,8 @@ static void awaitStores(tile::KernelOp kernel) {
   }
 }
 
-/// Whether each trip of `loop` waits for all earlier stores before it writes the buffer `root`.
+/// Whether each iteration of `loop` waits for all earlier stores before it writes the buffer
+/// `root`.
 static bool waitsBeforeWriting(Operation *loop, unsigned root, const BufferAnalysis &buffers) {
   SmallVector<Operation *> waits, writes;
   loop->walk([&](Operation *op) {
@@ -51,8 +52,9 @@ static bool waitsBeforeWriting(Operation *loop, unsigned root, const BufferAnaly
   });
 }
 
-/// A buffer that a loop makes anew has the bytes of the last trip's, which a store may still read.
-static void awaitEarlierTrips(tile::KernelOp kernel, const BufferAnalysis &buffers) {
+/// A buffer that a loop makes anew has the bytes of the last iteration's, which a store may still
+/// read.
+static void awaitEarlierIterations(tile::KernelOp kernel, const BufferAnalysis &buffers) {
   llvm::SetVector<Operation *> reused;
   kernel.walk([&](hopper::AsyncOp store) {
     if (store.getAsynchrony().queue != hopper::Queue::Stores)
@@ -175,7 +177,7 @@ struct CompleteCopies : impl::CompleteCopiesBase<CompleteCopies> {
     if (failed(checkUniformity(getOperation())) || failed(checkCopies(getOperation())))
       return signalPassFailure();
     BufferAnalysis buffers(getOperation());
-    awaitEarlierTrips(getOperation(), buffers);
+    awaitEarlierIterations(getOperation(), buffers);
     fenceReleases(getOperation(), buffers);
     invalidateBeforeInits(getOperation(), buffers);
     awaitStores(getOperation());

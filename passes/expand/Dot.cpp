@@ -31,7 +31,7 @@ static Value loadStretch(Value buffer, unsigned k, Value start, int64_t length,
 /// A thread's whole rows and columns can far exceed its registers, so it takes K in stretches.
 static void multiplyInStretches(tile::DotOp op, const DotLayouts &layouts, Expander &b) {
   unsigned rank = layouts.c.shape.rank();
-  int64_t k = layouts.a.shape.extents().back(), length = bit(twos(k));
+  int64_t k = layouts.a.shape.extents().back(), length = bit(trailingZeros(k));
   int64_t perStep = (layouts.a.numRegisters() + layouts.b.numRegisters()) / k;
   while (length > 1 && length * perStep > kMostOperandValues)
     length /= 2;

@@ -57,7 +57,7 @@ std::pair<Value, Value> withContiguity(Importer &b, AsyncCopyOp op, Type element
     return {pointers, mask};
   int64_t dim = blocked.getOrder().front();
   Coordinates run(type.getRank(), 1), alignment = run;
-  run[dim] = std::min<int64_t>(bit(twos(width)), blocked.getSizePerThread()[dim]);
+  run[dim] = std::min<int64_t>(bit(trailingZeros(width)), blocked.getSizePerThread()[dim]);
   alignment[dim] = run[dim] * tile::elementBytes(element);
   pointers = b.create<tile::AssumeOp>(pointers, b.getDenseI64ArrayAttr(alignment),
                                       b.getDenseI64ArrayAttr(run), nullptr, TypeAttr::get(element));

@@ -46,8 +46,8 @@ std::optional<int64_t> promotionLength(WarpGroupDotOp op, Value a) {
   return fits ? std::optional(length) : std::nullopt;
 }
 
-/// Whether anything but a wait or a further product meets `sum`, or the next trip of a loop drops
-/// it, and so takes its registers for another.
+/// Whether anything but a wait or a further product meets `sum`, or the next iteration of a loop
+/// drops it, and so takes its registers for another.
 bool mustBeComplete(Value sum) {
   llvm::SetVector<Value> carried;
   carried.insert(sum);
@@ -97,7 +97,7 @@ int64_t productsSince(Value value, WarpGroupWaitOp wait) {
   return count;
 }
 
-/// Whether `view` is part of a ring whose slots are all filled before `loop`. Each trip then
+/// Whether `view` is part of a ring whose slots are all filled before `loop`. Each iteration then
 /// refills the slot that it has just read.
 bool lacksSpareSlot(Value view, Operation *loop) {
   while (isa_and_present<MemDescSubsliceOp, MemDescTransOp, MemDescReshapeOp>(view.getDefiningOp()))

@@ -17,8 +17,8 @@ namespace {
 
 /// Prices count sixteenths of a cycle, so that a renaming can cost something and next to nothing.
 constexpr int64_t kPerCycle = 16;
-/// What a trip through shared memory costs beyond the planner's cycles: it takes scratch, needs a
-/// barrier before that is reused, and makes every warp wait for the slowest one's loads.
+/// What a conversion through shared memory costs beyond the planner's cycles: it takes scratch,
+/// needs a barrier before that is reused, and makes every warp wait for the slowest one's loads.
 constexpr int64_t kScratchCycles = 8 * Cost::kBarrierLatency;
 /// Bounding the proposals that reach a node keeps the work linear in the size of the kernel.
 constexpr size_t kMaxProposalsOfNode = 24;
@@ -113,7 +113,8 @@ private:
       entry->second = {1, true};
       if (!(source == result)) {
         ConversionPlan plan = planConversion(source, result, tile::elementBytes(from));
-        entry->second = {2 + kPerCycle * (plan.cycles + (plan.trip() ? kScratchCycles : 0)), false};
+        entry->second = {2 + kPerCycle * (plan.cycles + (plan.sharedRoute() ? kScratchCycles : 0)),
+                         false};
       }
     }
     return entry->second;

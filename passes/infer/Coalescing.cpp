@@ -82,7 +82,7 @@ static int64_t piecesTouched(const RegisterLayout &layout, ArrayRef<int64_t> ste
   for (Bits lane = 0; lane < kWarpSize; ++lane) {
     int64_t address = 0;
     for (Bits index = image(layout.lanes, lane); index; index &= index - 1)
-      address += steps[twos(index)];
+      address += steps[trailingZeros(index)];
     pieces.insert(address / bytes);
   }
   return int64_t(pieces.size());

@@ -59,8 +59,8 @@ Attribute parentOfOperand(Attribute layout) {
 
 namespace {
 
-/// A trip through shared memory, apart from its transfers.
-constexpr int64_t kTripCycles = 2 * Cost::kTransferLatency + 4 * Cost::kBarrierLatency;
+/// A conversion through shared memory, apart from its transfers.
+constexpr int64_t kSharedRouteCycles = 2 * Cost::kTransferLatency + 4 * Cost::kBarrierLatency;
 
 Attribute sameLayout(Attribute layout) { return layout; }
 
@@ -146,13 +146,13 @@ void priceCut(Rule &rule, Bits cutDigits) {
     RegisterLayout layout = tile::layoutOf(tile::withLayout(key, name));
     if (!(reach(layout.threads()) & cutDigits))
       return 0;
-    return kTripCycles + layout.numRegisters() * layout.numWarps();
+    return kSharedRouteCycles + layout.numRegisters() * layout.numWarps();
   };
 }
 
 /// The digits of `dim` from the highest power of two that divides `edges`.
 Bits digitsFrom(const Shape &shape, unsigned dim, int64_t edges) {
-  return shape.mask(dim) & ~(lowBits(twos(edges)) << shape.shift(dim));
+  return shape.mask(dim) & ~(lowBits(trailingZeros(edges)) << shape.shift(dim));
 }
 
 void describe(tile::ExtractOp op, Rule &rule) {
@@ -192,14 +192,14 @@ void priceCombining(Rule &rule, unsigned axis, bool scans) {
     Bits along = layout.shape.mask(axis), inThreads = reach(layout.threads()) & along;
     int64_t left = layout.numRegisters();
     if (scans && inThreads)
-      left >>= twos(inThreads) - layout.shape.shift(axis);
+      left >>= trailingZeros(inThreads) - layout.shape.shift(axis);
     else
       left = (left >> digitsAmong(layout.registers, along)) / layout.shape.odd(axis);
     int64_t steps = digitsAmong(layout.lanes, along), transfers = left * layout.numWarps();
     int64_t cycles =
         layout.numRegisters() * issue + steps * (2 * transfers + Cost::kTransferLatency);
     if (reach(layout.warps) & along)
-      cycles += kTripCycles + 4 * transfers;
+      cycles += kSharedRouteCycles + 4 * transfers;
     return sources * cycles;
   };
 }

@@ -111,7 +111,7 @@ Value Lowering::warp() {
 Value Lowering::copy() {
   if (hopper::copiesOf(scope()) == 1)
     return i32(0);
-  return binary<arith::ShRUIOp>(warpFromFirst(), twos(scope().getScopeWarps()));
+  return binary<arith::ShRUIOp>(warpFromFirst(), trailingZeros(scope().getScopeWarps()));
 }
 
 Value Lowering::ownOffset(Operation *op, int64_t offset) {

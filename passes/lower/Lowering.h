@@ -46,8 +46,8 @@ private:
 struct Buffer {
   /// An i32: the bytes from the start of the kernel's shared memory.
   Value offset;
-  /// An i32 that is XORed into each element's offset bits; see `AddressMap::twistBits`.
-  Value twist;
+  /// An i32 that is XORed into each element's offset bits; see `AddressMap::swizzleXorBits`.
+  Value swizzleXor;
 };
 
 class Lowering : public Emitter {
@@ -70,7 +70,7 @@ public:
   void define(Value value, Elements elements);
   void define(Value value, ValueRange plain) { define(value, plainElements(plain)); }
   void define(Value value, Buffer buffer) {
-    define(value, ValueRange{buffer.offset, buffer.twist});
+    define(value, ValueRange{buffer.offset, buffer.swizzleXor});
   }
 
   // Regions.

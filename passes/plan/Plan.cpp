@@ -29,10 +29,10 @@ ConversionPlan planOf(tile::ConvertLayoutOp op) {
 
 std::optional<Scratch> scratchOf(tile::ConvertLayoutOp op, const ConversionPlan &plan) {
   std::optional<int64_t> offset = placementOf(op);
-  if (!plan.trip() || !offset)
+  if (!plan.sharedRoute() || !offset)
     return std::nullopt;
-  if (!plan.trip()->withinWarps)
-    return Scratch{*offset, plan.trip()->bytes(), 0};
+  if (!plan.sharedRoute()->withinWarps)
+    return Scratch{*offset, plan.sharedRoute()->bytes(), 0};
   auto stride = op->getAttrOfType<IntegerAttr>(kWarpStrideAttr);
   if (!stride)
     return std::nullopt;
@@ -60,8 +60,9 @@ public:
       FailureOr<ConversionPlan> chosen = plan(op, shares * copies);
       if (failed(chosen))
         return failure();
-      if (const Trip *trip = plans.emplace_back(*chosen).trip(); trip && trip->withinWarps)
-        warpStride = std::max(warpStride, trip->bytes());
+      if (const SharedRoute *route = plans.emplace_back(*chosen).sharedRoute();
+          route && route->withinWarps)
+        warpStride = std::max(warpStride, route->bytes());
     }
     if (copies > 1) {
       placeForCopies(conversions, plans, copies);
@@ -69,8 +70,8 @@ public:
     }
     previous.reset();
     for (auto [op, chosen] : llvm::zip(conversions, plans))
-      if (chosen.trip())
-        placeScratch(op, *chosen.trip(), warpStride);
+      if (chosen.sharedRoute())
+        placeScratch(op, *chosen.sharedRoute(), warpStride);
     return success();
   }
 
@@ -94,18 +95,18 @@ private:
     op.setBudget(room);
     ConversionPlan chosen = planOf(op);
     op->setAttr("tile.route", StringAttr::get(op.getContext(), nameOf(chosen.route)));
-    if (!chosen.trip()) {
+    if (!chosen.sharedRoute()) {
       op.removeBudgetAttr();
       // The lowering plans again, and must not find a route that there was no room for.
-      if (chosen.leavesThreads() && planOf(op).trip())
+      if (chosen.leavesThreads() && planOf(op).sharedRoute())
         op.setBudget(room);
     }
 
     if (op.getFree() && chosen.leavesThreads())
       return explainNotFree(op, chosen);
-    if (chosen.trip() && chosen.trip()->bytes() > room) {
+    if (chosen.sharedRoute() && chosen.sharedRoute()->bytes() > room) {
       InFlightDiagnostic error =
-          op.emitError() << "this conversion needs at least " << chosen.trip()->bytes()
+          op.emitError() << "this conversion needs at least " << chosen.sharedRoute()->bytes()
                          << " bytes of shared memory, but " << room << " of the " << limit
                          << " are left for it; raise the budget, or make the buffers smaller";
       noteAllocations(error, buffers.allocations(), buffers.lifetimeOf(op));
@@ -144,8 +145,8 @@ private:
                       int64_t copies) {
     int64_t stride = 0;
     for (auto [op, chosen] : llvm::zip(conversions, plans)) {
-      int64_t bytes = chosen.trip() ? chosen.trip()->bytes() : 0;
-      if (bytes && chosen.trip()->withinWarps) {
+      int64_t bytes = chosen.sharedRoute() ? chosen.sharedRoute()->bytes() : 0;
+      if (bytes && chosen.sharedRoute()->withinWarps) {
         op->setAttr(kWarpStrideAttr, Builder(op).getI64IntegerAttr(bytes));
         bytes *= tile::layoutOf(op->getResultTypes()[0]).numWarps();
       }
@@ -153,16 +154,16 @@ private:
     }
     int64_t offset = firstFit(conversions.front(), stride * copies).value_or(0);
     for (auto [op, chosen] : llvm::zip(conversions, plans))
-      if (chosen.trip())
+      if (chosen.sharedRoute())
         placeCopies(op, offset, stride);
     if (stride)
       taken.push_back({offset, stride * copies, buffers.lifetimeOf(conversions.front())});
   }
 
-  void placeScratch(tile::ConvertLayoutOp op, const Trip &trip, int64_t commonStride) {
-    int64_t bytes = trip.bytes();
+  void placeScratch(tile::ConvertLayoutOp op, const SharedRoute &route, int64_t commonStride) {
+    int64_t bytes = route.bytes();
     std::optional<int64_t> offset;
-    if (trip.withinWarps) {
+    if (route.withinWarps) {
       // With one stride for the whole scope, no warp ever touches another's part.
       int64_t warps = tile::layoutOf(op.getType()).numWarps();
       int64_t stride =
@@ -171,7 +172,7 @@ private:
       bytes = stride * warps;
     }
     if (previous && std::max(bytes, previous->bytes) <= kLargestAlternating &&
-        !(trip.withinWarps && previousWithinWarps)) {
+        !(route.withinWarps && previousWithinWarps)) {
       taken.push_back({previous->offset, previous->bytes, buffers.lifetimeOf(op)});
       offset = firstFit(op, bytes);
       taken.pop_back();
@@ -180,7 +181,7 @@ private:
         {offset ? *offset : firstFit(op, bytes).value_or(0), bytes, buffers.lifetimeOf(op)});
     place(op, taken.back().offset, bytes);
     previous = taken.back();
-    previousWithinWarps = trip.withinWarps;
+    previousWithinWarps = route.withinWarps;
   }
 
   BufferAnalysis buffers;

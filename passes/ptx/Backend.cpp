@@ -71,9 +71,9 @@ Error linkLibdevice(llvm::Module &module, llvm::StringRef path) {
   std::unique_ptr<llvm::Module> library =
       path.empty() ? nullptr : llvm::getLazyIRFileModule(path, why, module.getContext());
   if (!library)
-    return problem("the kernel calls {0}, but libdevice could not be read from '{1}'; pass "
-                   "libdevice=PATH, with the libdevice.10.bc of Triton or the CUDA toolkit",
-                   needed->getName(), path);
+    return formatError("the kernel calls {0}, but libdevice could not be read from '{1}'; pass "
+                       "libdevice=PATH, with the libdevice.10.bc of Triton or the CUDA toolkit",
+                       needed->getName(), path);
   llvm::SmallPtrSet<llvm::Function *, 4> own;
   for (llvm::Function &function : module) {
     llvm::Function *defined = library->getFunction(function.getName());
@@ -81,7 +81,7 @@ Error linkLibdevice(llvm::Module &module, llvm::StringRef path) {
       own.insert(&function);
     else if (isLibdeviceDeclaration(function) &&
              (!defined || defined->getFunctionType() != function.getFunctionType()))
-      return problem(
+      return formatError(
           "libdevice has no function {0} with these argument and result types; check "
           "both against its manual. In Python, pass the full name and dtype= if they differ",
           function.getName());
@@ -89,7 +89,7 @@ Error linkLibdevice(llvm::Module &module, llvm::StringRef path) {
   library->setTargetTriple(module.getTargetTriple());
   library->setDataLayout(module.getDataLayout());
   if (llvm::Linker::linkModules(module, std::move(library), llvm::Linker::LinkOnlyNeeded))
-    return problem("libdevice at '{0}' could not be linked; pass another libdevice=PATH", path);
+    return formatError("libdevice at '{0}' could not be linked; pass another libdevice=PATH", path);
   for (llvm::Function &function : module) {
     if (function.isDeclaration() || own.contains(&function))
       continue;
@@ -157,7 +157,7 @@ Expected<std::string> compile(llvm::Module &module, llvm::StringRef target,
   llvm::SmallString<0> buffer;
   llvm::raw_svector_ostream stream(buffer);
   if (machine->addPassesToEmitFile(passes, stream, nullptr, llvm::CodeGenFileType::AssemblyFile))
-    return problem("this build of LLVM cannot emit PTX; use the one in environment.yml");
+    return formatError("this build of LLVM cannot emit PTX; use the one in environment.yml");
   passes.run(module);
 
   std::string ptx(buffer);
@@ -177,9 +177,10 @@ Expected<std::string> compileToPtx(llvm::Module &module, llvm::StringRef target,
   try {
     return compile(module, target, libdevice);
   } catch (const BackendFailure &failure) {
-    return problem("LLVM could not compile the kernel: {0}; check any inline PTX, and otherwise "
-                   "report this as a fault in Tilewright",
-                   failure.what());
+    return formatError(
+        "LLVM could not compile the kernel: {0}; check any inline PTX, and otherwise "
+        "report this as a fault in Tilewright",
+        failure.what());
   }
 }
 

@@ -11,7 +11,7 @@ namespace tilewright {
 #define GEN_PASS_DEF_ALLOCATESHARED
 #include "passes/shared/Passes.h.inc"
 
-/// An allocation has one address, so the buffers of two trips of a loop cannot both be alive.
+/// An allocation has one address, so the buffers of two iterations of a loop cannot both be alive.
 static LogicalResult checkLoops(tile::KernelOp kernel, const BufferAnalysis &buffers) {
   WalkResult result = kernel.walk([&](LoopLikeOpInterface loop) {
     for (Value carried : loop.getRegionIterArgs())
@@ -21,7 +21,7 @@ static LogicalResult checkLoops(tile::KernelOp kernel, const BufferAnalysis &buf
           continue;
         InFlightDiagnostic error =
             allocation->emitError()
-            << "this buffer is carried into the loop's next trip, which allocates it again";
+            << "this buffer is carried into the loop's next iteration, which allocates it again";
         error.attachNote(loop.getLoc())
             << "allocate it before the loop with two slots, and use them in turn";
         return WalkResult::interrupt();

@@ -19,15 +19,15 @@ using Needs = llvm::SmallMapVector<Operation *, Reach, 2>;
 /// The accesses that some path has made since the scope's last barrier, or has left in flight.
 class Unordered {
 public:
-  void add(const Touch &touch) { add(Entry{touch}); }
+  void add(const MemoryAccess &access) { add(Entry{access}); }
 
   /// Returns whether this adds anything.
   bool merge(const Unordered &other) {
     bool grew = false;
     for (const Entry &entry : other.entries)
       grew |= add(entry);
-    for (const InFlight &access : other.inFlight)
-      grew |= start(access);
+    for (const InFlight &flight : other.inFlight)
+      grew |= start(flight);
     return grew;
   }
 
@@ -39,19 +39,19 @@ public:
   }
 
   /// No barrier orders an access in flight. To the other threads, it happens at the wait.
-  void advance(const hopper::Asynchrony &step, ArrayRef<Touch> touches) {
+  void advance(const hopper::Asynchrony &step, ArrayRef<MemoryAccess> accesses) {
     if (step.queue == hopper::Queue::Barrier) // Every thread that waits sees it land.
       return;
-    for (const Touch &touch : touches)
-      start({touch, step.queue, false});
-    for (InFlight access : std::exchange(inFlight, {})) {
-      bool isOwn = access.queue == step.queue;
-      access.committed |= isOwn && step.commits;
-      bool mayEnd = isOwn && access.committed && step.leaves;
+    for (const MemoryAccess &access : accesses)
+      start({access, step.queue, false});
+    for (InFlight flight : std::exchange(inFlight, {})) {
+      bool isOwn = flight.queue == step.queue;
+      flight.committed |= isOwn && step.commits;
+      bool mayEnd = isOwn && flight.committed && step.leaves;
       if (mayEnd)
-        add(access.touch);
+        add(flight.access);
       if (!mayEnd || *step.leaves > 0)
-        start(access);
+        start(flight);
     }
   }
 
@@ -78,17 +78,17 @@ public:
       entry.before = entry.before == loop ? nullptr : entry.before;
   }
 
-  void addNeeds(ArrayRef<Touch> touches, Needs &needs) const {
+  void addNeeds(ArrayRef<MemoryAccess> accesses, Needs &needs) const {
     for (const Entry &entry : entries)
-      for (const Touch &touch : touches)
-        if (Reach reach = conflict(entry.touch, touch);
-            reach > entry.ordered && !entry.hasEndedFor(touch))
+      for (const MemoryAccess &access : accesses)
+        if (Reach reach = conflict(entry.access, access);
+            reach > entry.ordered && !entry.hasEndedFor(access))
           needs[entry.before] = std::max(needs[entry.before], reach);
   }
 
 private:
   struct Entry {
-    Touch touch;
+    MemoryAccess access;
     /// The widest barrier that has been passed since, on every path.
     Reach ordered = Reach::Thread;
     /// The outermost loop that has been entered since, on every path.
@@ -96,8 +96,8 @@ private:
     /// The views that an mbarrier's wait has guarded since, on every path.
     SmallVector<Value, 2> guarded = {};
 
-    bool hasEndedFor(const Touch &later) const {
-      for (Value view = later.root == touch.root ? later.view : Value(); view;) {
+    bool hasEndedFor(const MemoryAccess &later) const {
+      for (Value view = later.root == access.root ? later.view : Value(); view;) {
         if (llvm::is_contained(guarded, view))
           return true;
         auto derived = view.getDefiningOp<ViewLikeOpInterface>();
@@ -108,18 +108,18 @@ private:
   };
 
   struct InFlight {
-    Touch touch;
+    MemoryAccess access;
     hopper::Queue queue;
     bool committed;
 
     bool operator==(const InFlight &other) const {
-      return touch == other.touch && queue == other.queue && committed == other.committed;
+      return access == other.access && queue == other.queue && committed == other.committed;
     }
   };
 
   bool add(const Entry &other) {
     auto *entry =
-        llvm::find_if(entries, [&](const Entry &each) { return each.touch == other.touch; });
+        llvm::find_if(entries, [&](const Entry &each) { return each.access == other.access; });
     if (entry == entries.end()) {
       entries.push_back(other);
       return true;
@@ -134,10 +134,10 @@ private:
     return summary() != old;
   }
 
-  bool start(const InFlight &access) {
-    if (llvm::is_contained(inFlight, access))
+  bool start(const InFlight &flight) {
+    if (llvm::is_contained(inFlight, flight))
       return false;
-    inFlight.push_back(access);
+    inFlight.push_back(flight);
     return true;
   }
 
@@ -148,7 +148,7 @@ private:
 /// A wait misses its phase if two more end before it looks. So the leader must not arrive on its
 /// own while other threads may still be at a wait, unless that is part of a protocol that guards
 /// buffers. The two count as a read and a write of a byte that is no buffer's.
-Touch phaseTouch(bool isWrite) { return {-1, 0, isWrite}; }
+MemoryAccess phaseAccess(bool isWrite) { return {-1, 0, isWrite}; }
 
 class BarrierPlacer {
 public:
@@ -209,23 +209,23 @@ private:
     const Footprint &footprint = known->second;
     if (auto arrive = dyn_cast<hopper::BarrierArriveOp>(op);
         arrive && arrive.getBy() == hopper::Party::Leader)
-      state.addNeeds(phaseTouch(/*isWrite=*/true), needs[op]);
+      state.addNeeds(phaseAccess(/*isWrite=*/true), needs[op]);
     if (!footprint.before.empty()) {
       state.addNeeds(footprint.before, needs[op]);
       state.pass(barrierAt(op));
     }
     if (std::optional<hopper::Asynchrony> step = asynchronyOf(op))
       return state.advance(*step, footprint.before);
-    for (const Touch &touch : footprint.before)
-      state.add(touch);
+    for (const MemoryAccess &access : footprint.before)
+      state.add(access);
     state.pass(footprint.barrier);
-    for (const Touch &touch : footprint.after)
-      state.add(touch);
+    for (const MemoryAccess &access : footprint.after)
+      state.add(access);
     if (auto wait = dyn_cast<hopper::BarrierWaitOp>(op)) {
       for (Value view : wait.getGuards())
         state.guard(view);
       if (wait.getGuards().empty() && !wait.getLeader())
-        state.add(phaseTouch(/*isWrite=*/false));
+        state.add(phaseAccess(/*isWrite=*/false));
     }
   }
 

@@ -24,18 +24,18 @@ public:
   void run() {
     kernel.walk([&](hopper::AsyncOp op) {
       if (op.getAsynchrony().queue != hopper::Queue::Copies)
-        for (const Touch &touch : footprintOf(op, buffers).before)
-          proxied.emplace_back(op, touch);
+        for (const MemoryAccess &access : footprintOf(op, buffers).before)
+          proxied.emplace_back(op, access);
     });
     if (proxied.empty())
       return;
     kernel.walk([&](Operation *op) {
-      std::optional<hopper::Asynchrony> async = asynchronyOf(op);
-      if (async && async->queue != hopper::Queue::Copies && !storesEdge(op))
+      std::optional<hopper::Asynchrony> step = asynchronyOf(op);
+      if (step && step->queue != hopper::Queue::Copies && !storesEdge(op))
         return;
-      for (const Touch &touch : footprintOf(op, buffers).before)
-        for (const auto &[later, access] : proxied) {
-          if (!meets(touch, access) || !mayPrecede(op, later))
+      for (const MemoryAccess &access : footprintOf(op, buffers).before)
+        for (const auto &[later, async] : proxied) {
+          if (!meets(access, async) || !mayPrecede(op, later))
             continue;
           isa<hopper::AsyncCopyOp>(op) ? fenceLandings(later) : fenceAfter(op);
         }
@@ -49,12 +49,12 @@ public:
 private:
   /// A buffer is written before it is read, so what was in its bytes earlier is never read.
   /// The reads of a pipeline's stage have their fence where the stage is released.
-  static bool meets(const Touch &ordinary, const Touch &access) {
-    if (!ordinary.overlaps(access))
+  static bool meets(const MemoryAccess &ordinary, const MemoryAccess &async) {
+    if (!ordinary.overlaps(async))
       return false;
     if (ordinary.isWrite)
-      return access.isWrite || ordinary.root == access.root;
-    return access.isWrite && !(ordinary.root == access.root && isGuarded(access.view));
+      return async.isWrite || ordinary.root == async.root;
+    return async.isWrite && !(ordinary.root == async.root && isGuarded(async.view));
   }
 
   static bool isGuarded(Value view) {
@@ -129,7 +129,7 @@ private:
 
   tile::KernelOp kernel;
   BufferAnalysis buffers;
-  SmallVector<std::pair<Operation *, Touch>> proxied;
+  SmallVector<std::pair<Operation *, MemoryAccess>> proxied;
   DenseSet<Operation *> accessesFenced, landingsFenced;
   /// The op that each fence goes before, or null for its block's end; and the access it is for.
   llvm::MapVector<std::pair<Block *, Operation *>, Operation *> fences;

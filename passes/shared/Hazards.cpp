@@ -36,16 +36,17 @@ static Footprint footprintOfConversion(tile::ConvertLayoutOp op) {
   std::optional<Scratch> scratch = scratchOf(op, plan);
   if (!scratch)
     return {};
-  const Trip &trip = *plan.trip();
-  auto touch = [&](int64_t piece, bool isWrite) {
-    int64_t begin = scratch->offset + trip.offsetOf(piece);
-    Touch result{begin, begin + (trip.withinWarps ? scratch->bytes : trip.slotBytes()), isWrite};
+  const SharedRoute &route = *plan.sharedRoute();
+  auto access = [&](int64_t piece, bool isWrite) {
+    int64_t begin = scratch->offset + route.offsetOf(piece);
+    MemoryAccess result{begin, begin + (route.withinWarps ? scratch->bytes : route.slotBytes()),
+                        isWrite};
     result.warpStride = scratch->warpStride;
     return result;
   };
-  Footprint footprint{{touch(0, true)},
-                      trip.withinWarps ? Reach::Warp : Reach::Scope,
-                      {touch(trip.schedule().back().firstPiece, false)}};
+  Footprint footprint{{access(0, true)},
+                      route.withinWarps ? Reach::Warp : Reach::Scope,
+                      {access(route.schedule().back().firstPiece, false)}};
   return footprint;
 }
 
@@ -138,7 +139,7 @@ static bool areApart(Value first, Value second) {
   return false;
 }
 
-Reach conflict(const Touch &earlier, const Touch &later) {
+Reach conflict(const MemoryAccess &earlier, const MemoryAccess &later) {
   if ((!earlier.isWrite && !later.isWrite) || !earlier.overlaps(later) ||
       (earlier.byLeader && later.byLeader))
     return Reach::Thread;
@@ -149,8 +150,8 @@ Reach conflict(const Touch &earlier, const Touch &later) {
   if (areApart(earlier.view, later.view))
     return Reach::Thread;
 
-  // From one trip of a loop to the next, a view is the same buffer or another slot altogether. A
-  // slice that moves may overlap itself anywhere.
+  // From one iteration of a loop to the next, a view is the same buffer or another slot altogether.
+  // A slice that moves may overlap itself anywhere.
   if (earlier.view != later.view || !earlier.tile || !later.tile ||
       (cast<tile::SharedType>(later.view.getType()).isSlice() && !isFixed(later.view)))
     return Reach::Scope;

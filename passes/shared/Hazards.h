@@ -9,13 +9,13 @@ namespace tilewright {
 /// The threads that a barrier must join, from fewest to most.
 enum class Reach { Thread, Warp, Scope };
 
-struct Touch {
+struct MemoryAccess {
   int64_t begin = 0, end = 0;
   bool isWrite = false;
   /// The buffer, and the tile that moves to or from it; null where there is none.
   mlir::Value view = {};
   mlir::Type tile = {};
-  /// If not 0, each warp touches only its own part, of this many bytes.
+  /// If not 0, each warp uses only its own part, of this many bytes.
   int64_t warpStride = 0;
   /// The allocation; null for scratch memory.
   mlir::Operation *root = nullptr;
@@ -24,9 +24,9 @@ struct Touch {
   /// Whether lanes move each other's elements, as in ldmatrix.
   bool byWarp = false;
 
-  bool overlaps(const Touch &other) const { return begin < other.end && other.begin < end; }
+  bool overlaps(const MemoryAccess &other) const { return begin < other.end && other.begin < end; }
 
-  bool operator==(const Touch &other) const {
+  bool operator==(const MemoryAccess &other) const {
     return std::tie(begin, end, isWrite, view, tile, warpStride, root, byLeader, byWarp) ==
            std::tie(other.begin, other.end, other.isWrite, other.view, other.tile, other.warpStride,
                     other.root, other.byLeader, other.byWarp);
@@ -35,15 +35,15 @@ struct Touch {
 
 /// What one op does: some accesses, then perhaps a barrier of its own, then further accesses.
 struct Footprint {
-  SmallVector<Touch, 2> before;
+  SmallVector<MemoryAccess, 2> before;
   Reach barrier = Reach::Thread;
-  SmallVector<Touch, 1> after;
+  SmallVector<MemoryAccess, 1> after;
 };
 
 Footprint footprintOf(mlir::Operation *op, const BufferAnalysis &buffers);
 
 /// The barrier needed between two accesses.
-Reach conflict(const Touch &earlier, const Touch &later);
+Reach conflict(const MemoryAccess &earlier, const MemoryAccess &later);
 
 } // namespace tilewright
 

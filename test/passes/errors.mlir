@@ -79,7 +79,7 @@ tile.kernel @k(%p: !llvm.ptr, %n: i32, %m: i32) attributes {num_warps = 4} {
   %first = tile.shared_alloc : !buffer
   // expected-note @below {{allocate it before the loop with two slots, and use them in turn}}
   %last = scf.for %i = %n to %m step %n iter_args(%old = %first) -> !buffer : i32 {
-    // expected-error @below {{this buffer is carried into the loop's next trip, which allocates it again}}
+    // expected-error @below {{this buffer is carried into the loop's next iteration, which allocates it again}}
     %new = tile.shared_alloc : !buffer
     tile.shared_store %x, %new : tensor<32x32xf32, #l> to !buffer
     %y = tile.shared_load %old : !buffer to tensor<32x32xf32, #l>

@@ -82,7 +82,7 @@ RegisterLayout WarpReduction::dealt() const {
     if (step.registers || reach(step.registerSides) || !llvm::has_single_bit(step.lanes))
       return rest;
     if (!layout.registers.empty())
-      layout.lanes[twos(step.lanes)] = layout.registers.pop_back_val();
+      layout.lanes[trailingZeros(step.lanes)] = layout.registers.pop_back_val();
   }
   return layout;
 }
@@ -185,7 +185,7 @@ RegisterLayout scanLayout(const RegisterLayout &layout, unsigned axis) {
 unsigned digitsInWarp(const RegisterLayout &layout, unsigned axis) {
   TILEWRIGHT_EXPECTS(isScannable(layout, axis));
   Bits inWarps = reach(layout.warps) & layout.shape.mask(axis);
-  return inWarps ? twos(inWarps) - layout.shape.shift(axis) : layout.shape.bits(axis);
+  return inWarps ? trailingZeros(inWarps) - layout.shape.shift(axis) : layout.shape.bits(axis);
 }
 
 RegisterLayout chunkTotals(const RegisterLayout &layout, unsigned axis) {

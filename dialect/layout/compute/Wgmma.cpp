@@ -21,16 +21,16 @@ public:
   /// Nothing if the buffer does not have this swizzle.
   static std::optional<UnswizzledBuffer> of(AddressMap map, int64_t swizzle, unsigned size) {
     if (swizzle) {
-      unsigned shift = twos(size), periodBits = twos(kCoreRows * swizzle) - shift;
+      unsigned shift = trailingZeros(size), periodBits = trailingZeros(kCoreRows * swizzle) - shift;
       auto isWhole = [&](int64_t stride) { return stride % bit(periodBits) == 0; };
       if (map.strides.size() < periodBits || map.strides[periodBits - 1] != bit(periodBits - 1) ||
-          !isWhole(map.granule) || map.twistBits >> (twos(swizzle) - shift))
+          !isWhole(map.granule) || map.swizzleXorBits >> (trailingZeros(swizzle) - shift))
         return std::nullopt;
       for (Bits &column : map.columns)
         column ^= (column >> (7 - shift) & Bits(swizzle / kCoreBytes - 1)) << (4 - shift);
     }
     Bits reached = reach(map.columns);
-    if (size_t(llvm::popcount(reached)) != map.columns.size() || (reached & map.twistBits) ||
+    if (size_t(llvm::popcount(reached)) != map.columns.size() || (reached & map.swizzleXorBits) ||
         !llvm::all_of(map.columns, llvm::has_single_bit<Bits>) || map.granule * size % kCoreBytes)
       return std::nullopt;
     return UnswizzledBuffer(std::move(map), size);
@@ -107,14 +107,15 @@ Error unreadableBuffer(const char *name, const AddressMap &map, unsigned depthDi
   Coordinates next(2);
   next[depthDim] = 1;
   if (size != 2 && map.addressOf(next) != 1)
-    return problem("{0} is not contiguous along K, which only 16-bit operands may be; store it "
-                   "with K innermost, and pass the transposed view if need be",
-                   name);
+    return formatError("{0} is not contiguous along K, which only 16-bit operands may be; store it "
+                       "with K innermost, and pass the transposed view if need be",
+                       name);
   if (int64_t row = map.shape.extents()[1 - depthDim] * size; map.addressOf(next) != 1 && row % 32)
-    return problem("{0} has rows of {1} bytes, which no swizzle divides; store it with K innermost "
-                   "and pass the transposed view, or pad the rows to a multiple of 32 bytes",
-                   name, row);
-  return problem(
+    return formatError(
+        "{0} has rows of {1} bytes, which no swizzle divides; store it with K innermost "
+        "and pass the transposed view, or pad the rows to a multiple of 32 bytes",
+        name, row);
+  return formatError(
       "no descriptor can describe the {1} buffer {0}; give it the mma_shared layout with "
       "a swizzle of 32, 64 or 128 bytes, and slice it at multiples of 8 rows",
       name, shapeText(map.shape.extents()));
@@ -122,8 +123,8 @@ Error unreadableBuffer(const char *name, const AddressMap &map, unsigned depthDi
 
 /// The lanes and the first two warp bits of a fragment with `width` neighbours along a row.
 Basis fragmentThreads(const Shape &shape, int64_t width) {
-  return {shape.digit(1, twos(width)),
-          shape.digit(1, twos(width) + 1),
+  return {shape.digit(1, trailingZeros(width)),
+          shape.digit(1, trailingZeros(width) + 1),
           shape.digit(0, 0),
           shape.digit(0, 1),
           shape.digit(0, 2),
@@ -141,7 +142,7 @@ Error checkAccumulator(const RegisterLayout &layout) {
   if (ArrayRef(threads).take_front(wanted.size()) != ArrayRef(wanted) || (split & inFragment) ||
       (reach(layout.registers) & reach(threads)) ||
       size_t(llvm::popcount(reach(layout.registers))) != layout.registers.size())
-    return problem(
+    return formatError(
         "the accumulator's layout is none that the tensor cores write; use an MMA layout "
         "of version 3, with 4 warps down each block of 64 rows");
   return Error::success();
@@ -201,9 +202,10 @@ Expected<WgmmaPlan> planWgmma(const WgmmaOperands &operands) {
   // A plan grows with the tile, whose size is checked later. Odd extents leave some registers
   // unused.
   if (accumulator.registers.size() > llvm::Log2_64(kMaxElementsInThread) + 1)
-    return problem("the accumulator has over {0} elements in each thread; use a smaller tile, or "
-                   "more warps",
-                   kMaxElementsInThread);
+    return formatError(
+        "the accumulator has over {0} elements in each thread; use a smaller tile, or "
+        "more warps",
+        kMaxElementsInThread);
 
   WgmmaPlan plan;
   plan.k = kWgmmaDepthBytes / size;
@@ -219,9 +221,10 @@ Expected<WgmmaPlan> planWgmma(const WgmmaOperands &operands) {
   } else if (RegisterLayout wanted = wgmmaOperandLayout(operands.aTile->shape, accumulator, size);
              operands.aTile->threads() != wanted.threads() ||
              !Span(operands.aTile->registers).containsAll(wanted.registers)) {
-    return problem("the tile A does not lie as the tensor cores read it; convert it to operand 0 "
-                   "of the accumulator's layout, with a kWidth of {0}",
-                   4 / size);
+    return formatError(
+        "the tile A does not lie as the tensor cores read it; convert it to operand 0 "
+        "of the accumulator's layout, with a kWidth of {0}",
+        4 / size);
   }
 
   // K is outermost, so that instructions which follow each other write different registers.

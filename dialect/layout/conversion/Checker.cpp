@@ -81,45 +81,45 @@ std::pair<Bits, Bits> addressing(SharedAccess::Form form, Bits thread, Bits byte
   return {thread - lane + byte / 4 * 8 + row, column * 2 + byte % 2};
 }
 
-class TripRunner {
+class SharedRouteRunner {
 public:
-  TripRunner(const Trip &trip, unsigned warps)
-      : trip(trip), cells(trip.bytes() * (trip.withinWarps ? warps : 1)) {}
+  SharedRouteRunner(const SharedRoute &route, unsigned warps)
+      : route(route), cells(route.bytes() * (route.withinWarps ? warps : 1)) {}
 
   Error run(RegisterFile &source, RegisterFile &result) {
-    for (Trip::Stage stage : trip.schedule()) {
-      epoch += stage.kind == Trip::Stage::Barrier;
-      bool isStore = stage.kind == Trip::Stage::Write;
+    for (SharedRoute::Stage stage : route.schedule()) {
+      epoch += stage.kind == SharedRoute::Stage::Barrier;
+      bool isStore = stage.kind == SharedRoute::Stage::Write;
       for (int64_t piece = stage.firstPiece; piece < stage.endPiece; ++piece)
         if (const char *fault = move(isStore, piece, isStore ? source : result))
-          return problem("piece {0} of the trip through shared memory {1}", piece, fault);
+          return formatError("piece {0} of the route through shared memory {1}", piece, fault);
     }
     return Error::success();
   }
 
 private:
   const char *move(bool isStore, int64_t piece, RegisterFile &registers) {
-    const SharedAccess &access = isStore ? trip.store : trip.load;
+    const SharedAccess &access = isStore ? route.store : route.load;
     std::vector<Bits> threadAddress = tabulate(access.threadAddress),
                       bytes = tabulate(access.bytes);
-    unsigned cutBits = trip.addressBits - trip.pieceBits;
+    unsigned cutBits = route.addressBits - route.pieceBits;
     Bits alignment = access.form == SharedAccess::Form::Vector ? bytes.size() : 16;
-    Bits byThread = reach(access.threadAddress) >> trip.pieceBits, cut = piece & lowBits(cutBits);
-    int64_t start = trip.offsetOf(piece);
+    Bits byThread = reach(access.threadAddress) >> route.pieceBits, cut = piece & lowBits(cutBits);
+    int64_t start = route.offsetOf(piece);
     for (Bits step = 0; step < bit(access.steps.size()); ++step) {
       Bits stepAddress = image(access.stepAddress, step), first = image(access.steps, step);
-      if ((stepAddress >> trip.pieceBits ^ cut) & ~byThread)
+      if ((stepAddress >> route.pieceBits ^ cut) & ~byThread)
         continue;
       for (Bits thread = 0; thread < registers.threads; ++thread) {
         if (thread & access.idleThreads ||
-            (stepAddress ^ threadAddress[thread]) >> trip.pieceBits != cut)
+            (stepAddress ^ threadAddress[thread]) >> route.pieceBits != cut)
           continue;
-        int64_t own = trip.withinWarps ? thread / kWarpSize * trip.bytes() : 0;
+        int64_t own = route.withinWarps ? thread / kWarpSize * route.bytes() : 0;
         for (Bits byte = 0; byte < bytes.size(); ++byte) {
           auto [giver, distance] = addressing(access.form, thread, byte);
           int64_t address =
-              start + ((stepAddress ^ threadAddress[giver]) & lowBits(trip.pieceBits));
-          if (address % alignment || address + distance >= trip.bytes())
+              start + ((stepAddress ^ threadAddress[giver]) & lowBits(route.pieceBits));
+          if (address % alignment || address + distance >= route.bytes())
             return "is misaligned or out of bounds";
           Cell &cell = cells[own + address + distance];
           if (cell.written == epoch || (isStore && cell.read == epoch))
@@ -138,7 +138,7 @@ private:
     int written = -1, read = -1;
   };
 
-  const Trip &trip;
+  const SharedRoute &route;
   std::vector<Cell> cells;
   int epoch = 0;
 };
@@ -148,10 +148,10 @@ private:
 Error checkConversion(const ConversionPlan &plan, const RegisterLayout &source,
                       const RegisterLayout &result, unsigned elementBytes) {
   ByteLayout from(source, elementBytes), to(result, elementBytes);
-  unsigned repeats = plan.trip() ? source.shape.repeats() : 1;
+  unsigned repeats = plan.sharedRoute() ? source.shape.repeats() : 1;
   RegisterFile start = RegisterFile::holding(from, repeats), end(to, repeats);
-  if (const Trip *trip = plan.trip()) {
-    if (Error error = TripRunner(*trip, source.numWarps()).run(start, end))
+  if (const SharedRoute *route = plan.sharedRoute()) {
+    if (Error error = SharedRouteRunner(*route, source.numWarps()).run(start, end))
       return error;
   } else {
     run(std::get<Exchange>(plan.steps), start, end);
@@ -162,9 +162,9 @@ Error checkConversion(const ConversionPlan &plan, const RegisterLayout &source,
                  end.names.begin();
   if (wrong == end.names.size())
     return Error::success();
-  return problem("register {0} of thread {1} does not get its element",
-                 (wrong & lowBits(end.registerBits)) / elementBytes,
-                 (wrong >> end.registerBits) % end.threads);
+  return formatError("register {0} of thread {1} does not get its element",
+                     (wrong & lowBits(end.registerBits)) / elementBytes,
+                     (wrong >> end.registerBits) % end.threads);
 }
 
 } // namespace tilewright

@@ -50,14 +50,14 @@ ConversionPlan planConversion(const RegisterLayout &source, const RegisterLayout
       return *best;
     consider(planMovmatrix(from, to), repeats);
     if (limits.budget >= ConversionLimits::kLeastBudget * warps)
-      consider(planTrip(from, to, repeats, /*withinWarps=*/true, limits), 1);
+      consider(planSharedRoute(from, to, repeats, /*withinWarps=*/true, limits), 1);
   }
   if (!best)
-    consider(planTrip(from, to, repeats, /*withinWarps=*/false, limits), 1);
+    consider(planSharedRoute(from, to, repeats, /*withinWarps=*/false, limits), 1);
   return *best;
 }
 
-SmallVector<Trip::Stage> Trip::schedule() const {
+SmallVector<SharedRoute::Stage> SharedRoute::schedule() const {
   auto stage = [&](Stage::Kind kind, int64_t round) {
     return Stage{kind, round * piecesPerRound, std::min(pieces, (round + 1) * piecesPerRound)};
   };

@@ -35,7 +35,7 @@ struct Exchange {
 /// A conversion through shared memory. One repeat has 2^addressBits bytes. It is cut into *pieces*
 /// by its highest address bits. A *round* writes some pieces to a *slot* of the scratch, and reads
 /// them back after a barrier. With two slots, a round's reads overlap the next one's writes.
-struct Trip {
+struct SharedRoute {
   SharedAccess store, load;
   unsigned addressBits = 0, pieceBits = 0;
   int64_t pieces = 1, piecesPerRound = 1, slots = 1;
@@ -62,13 +62,13 @@ llvm::StringRef nameOf(Route route);
 
 struct ConversionPlan {
   Route route = Route::Rename;
-  std::variant<Exchange, Trip> steps;
+  std::variant<Exchange, SharedRoute> steps;
   /// For the whole tile.
   Cost cost;
   /// The cost model's estimate; 0 for a renaming.
   int64_t cycles = 0;
 
-  const Trip *trip() const { return std::get_if<Trip>(&steps); }
+  const SharedRoute *sharedRoute() const { return std::get_if<SharedRoute>(&steps); }
   bool leavesThreads() const { return route != Route::Rename && route != Route::Permute; }
 };
 
@@ -99,8 +99,8 @@ bool staysInWarps(const ByteLayout &source, const ByteLayout &result);
 
 std::optional<ConversionPlan> planExchange(const ByteLayout &source, const ByteLayout &result);
 std::optional<ConversionPlan> planMovmatrix(const ByteLayout &source, const ByteLayout &result);
-ConversionPlan planTrip(ByteLayout source, ByteLayout result, unsigned repeats, bool withinWarps,
-                        const ConversionLimits &limits);
+ConversionPlan planSharedRoute(ByteLayout source, ByteLayout result, unsigned repeats,
+                               bool withinWarps, const ConversionLimits &limits);
 
 } // namespace tilewright
 

@@ -7,7 +7,7 @@
 namespace tilewright {
 
 ByteLayout::ByteLayout(const RegisterLayout &layout, unsigned elementBytes)
-    : registers(unitVectors(twos(elementBytes))) {
+    : registers(unitVectors(trailingZeros(elementBytes))) {
   TILEWRIGHT_EXPECTS(llvm::has_single_bit(elementBytes) && layout.lanes.size() == kLaneBits);
   for (Bits index : layout.registers)
     registers.push_back(index * elementBytes);
@@ -44,7 +44,7 @@ public:
     for (unsigned width = limits.widthBits + 1; width-- > 0 && !chosen;)
       tryVector(width);
     if (limits.matrices && limits.widthBits == 4 && !(idle & lowBits(kLaneBits)) &&
-        !(limits.twistBits & lowBits(4))) {
+        !(limits.swizzleXorBits & lowBits(4))) {
       tryMatrix();
       tryTransposedMatrix();
     }
@@ -75,7 +75,7 @@ private:
 
   void tryVector(unsigned width) {
     std::optional<SharedAccess> access = begin(SharedAccess::Form::Vector, width);
-    if (!access || (reach(layout.threads) | limits.twistBits) & lowBits(width))
+    if (!access || (reach(layout.threads) | limits.swizzleXorBits) & lowBits(width))
       return;
     access->threadAddress = layout.threads;
     // A pass serves as many lanes as fit in 128 bytes.
@@ -168,10 +168,11 @@ SharedAccess planAccess(const ByteLayout &addresses, const AccessLimits &limits)
 
 AddressMap inBytes(const AddressMap &map, unsigned elementBytes) {
   TILEWRIGHT_EXPECTS(llvm::has_single_bit(elementBytes));
-  AddressMap bytes{map.shape, {}, {}, {}, map.twistBits * elementBytes, map.granule * elementBytes};
+  AddressMap bytes{
+      map.shape, {}, {}, {}, map.swizzleXorBits * elementBytes, map.granule * elementBytes};
   for (Bits column : map.columns)
     bytes.columns.push_back(column * elementBytes);
-  llvm::append_range(bytes.strides, unitVectors(twos(elementBytes)));
+  llvm::append_range(bytes.strides, unitVectors(trailingZeros(elementBytes)));
   for (int64_t stride : map.strides)
     bytes.strides.push_back(stride * elementBytes);
   for (int64_t stride : map.oddStrides)
@@ -181,12 +182,12 @@ AddressMap inBytes(const AddressMap &map, unsigned elementBytes) {
 
 /// The widest aligned runs of bytes that the strides of `map` leave whole, as a power of two.
 static unsigned widestRun(const AddressMap &map) {
-  unsigned width = std::min(4u, twos(map.granule));
+  unsigned width = std::min(4u, trailingZeros(map.granule));
   for (int64_t stride : map.oddStrides)
-    width = std::min(width, twos(stride));
+    width = std::min(width, trailingZeros(stride));
   for (unsigned i = 0; i < map.strides.size(); ++i)
     if (map.strides[i] != bit(i))
-      width = std::min({width, i, twos(map.strides[i])});
+      width = std::min({width, i, trailingZeros(map.strides[i])});
   return width;
 }
 
@@ -194,8 +195,8 @@ SharedAccess planAccess(const RegisterLayout &layout, const AddressMap &map, uns
                         bool isStore, bool matrices) {
   TILEWRIGHT_EXPECTS(layout.shape == map.shape);
   ByteLayout bytes(layout, elementBytes);
-  Basis toAddress = join(unitVectors(twos(elementBytes)), map.columns);
-  AccessLimits limits{isStore, matrices, widestRun(map), map.twistBits};
+  Basis toAddress = join(unitVectors(trailingZeros(elementBytes)), map.columns);
+  AccessLimits limits{isStore, matrices, widestRun(map), map.swizzleXorBits};
   limits.strides = map.strides;
   return planAccess({compose(toAddress, bytes.registers), compose(toAddress, bytes.threads)},
                     limits);

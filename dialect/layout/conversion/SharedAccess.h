@@ -56,7 +56,7 @@ struct AccessLimits {
   /// Runs of at most 2^widthBits bytes are contiguous and aligned.
   unsigned widthBits = 4;
   /// Address bits that may change at run time, for the whole tile at once.
-  Bits twistBits = 0;
+  Bits swizzleXorBits = 0;
   /// Address bits that must be the same throughout one instruction's registers.
   Bits apartBits = 0;
   /// Thread bits that give each thread a memory of its own.

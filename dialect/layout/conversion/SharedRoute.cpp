@@ -23,7 +23,7 @@ constexpr int64_t kBlockSlotBytes = 16 << 10, kWarpSlotBytes = 4 << 10;
 /// Below this, overlapping two rounds gains less than the second barrier costs.
 constexpr int64_t kLeastOverlapBytes = 8 << 10;
 
-/// One side of the trip, with the instruction that it hopes to use.
+/// One side of the route, with the instruction that it hopes to use.
 struct Side {
   const ByteLayout *layout;
   Form form;
@@ -85,10 +85,10 @@ Basis chooseLines(ArrayRef<Bits> rest, unsigned count, Span first, Span second) 
   return lines;
 }
 
-class TripPlanner {
+class SharedRoutePlanner {
 public:
-  TripPlanner(const ByteLayout &source, const ByteLayout &result, unsigned repeats,
-              bool withinWarps, const ConversionLimits &limits)
+  SharedRoutePlanner(const ByteLayout &source, const ByteLayout &result, unsigned repeats,
+                     bool withinWarps, const ConversionLimits &limits)
       : source(source), result(result), repeats(repeats), withinWarps(withinWarps), limits(limits),
         budget(withinWarps ? int64_t(llvm::bit_floor(uint64_t(limits.budget / source.numWarps())))
                            : std::max(limits.budget, ConversionLimits::kLeastBudget)),
@@ -117,7 +117,7 @@ public:
 private:
   /// A conflict also delays the other blocks of the SM, so any plan without one is better.
   static std::pair<bool, int64_t> rank(const ConversionPlan &plan) {
-    return {plan.trip()->store.conflicts || plan.trip()->load.conflicts, plan.cycles};
+    return {plan.sharedRoute()->store.conflicts || plan.sharedRoute()->load.conflicts, plan.cycles};
   }
 
   int64_t latencyOf(int64_t barriers) const {
@@ -208,37 +208,37 @@ private:
 
   /// `address` labels each index with its address. Threads' addresses have only `threadBits` bits.
   void price(const Span &address, unsigned threadBits) {
-    Trip trip;
-    trip.withinWarps = withinWarps;
-    trip.addressBits = addressBits;
-    trip.pieceBits = std::min(threadBits, llvm::Log2_64(budget));
-    trip.pieces = int64_t(repeats) << (addressBits - trip.pieceBits);
-    int64_t most = std::max<int64_t>(1, slotBytes >> trip.pieceBits);
-    trip.piecesPerRound = llvm::divideCeil(trip.pieces, llvm::divideCeil(trip.pieces, most));
-    if (overlap && trip.rounds() > 1 && 2 * trip.slotBytes() <= std::min(budget, 4 * slotBytes))
-      trip.slots = 2;
+    SharedRoute route;
+    route.withinWarps = withinWarps;
+    route.addressBits = addressBits;
+    route.pieceBits = std::min(threadBits, llvm::Log2_64(budget));
+    route.pieces = int64_t(repeats) << (addressBits - route.pieceBits);
+    int64_t most = std::max<int64_t>(1, slotBytes >> route.pieceBits);
+    route.piecesPerRound = llvm::divideCeil(route.pieces, llvm::divideCeil(route.pieces, most));
+    if (overlap && route.rounds() > 1 && 2 * route.slotBytes() <= std::min(budget, 4 * slotBytes))
+      route.slots = 2;
 
     // Where a thread's address decides the round, each access is predicated and repeated.
-    unsigned predicated = threadBits - trip.pieceBits;
+    unsigned predicated = threadBits - route.pieceBits;
     auto access = [&](const ByteLayout &layout, bool isStore, bool matrices) {
       ByteLayout addresses = layout;
       for (Bits &index : llvm::concat<Bits>(addresses.registers, addresses.threads))
         index = address.project(index);
       AccessLimits allowed{isStore, matrices && !predicated};
-      allowed.apartBits = ~lowBits(trip.pieceBits);
+      allowed.apartBits = ~lowBits(route.pieceBits);
       allowed.privateThreads = withinWarps ? ~lowBits(kLaneBits) : 0;
       return planAccess(addresses, allowed);
     };
-    trip.store = access(source, true, limits.storeMatrices);
-    trip.load = access(result, false, true);
+    route.store = access(source, true, limits.storeMatrices);
+    route.load = access(result, false, true);
 
-    Cost cost = (trip.store.cost + trip.load.cost) * repeats;
+    Cost cost = (route.store.cost + route.load.cost) * repeats;
     cost.transfers <<= predicated;
-    int64_t waits = withinWarps || trip.slots == 2 ? 1 : 2 * trip.rounds();
+    int64_t waits = withinWarps || route.slots == 2 ? 1 : 2 * route.rounds();
     cost.latency = latencyOf(waits);
     // A large scratch keeps other blocks, which would hide this one's waits, off the SM.
-    cost.latency += std::max<int64_t>(0, trip.bytes() - 2 * kBlockSlotBytes) / 256;
-    ConversionPlan plan{Route::Shared, std::move(trip), cost, cost.cycles(source.numWarps())};
+    cost.latency += std::max<int64_t>(0, route.bytes() - 2 * kBlockSlotBytes) / 256;
+    ConversionPlan plan{Route::Shared, std::move(route), cost, cost.cycles(source.numWarps())};
     if (!best || rank(plan) < rank(*best))
       best = std::move(plan);
   }
@@ -256,15 +256,15 @@ private:
 
 } // namespace
 
-ConversionPlan planTrip(ByteLayout source, ByteLayout result, unsigned repeats, bool withinWarps,
-                        const ConversionLimits &limits) {
+ConversionPlan planSharedRoute(ByteLayout source, ByteLayout result, unsigned repeats,
+                               bool withinWarps, const ConversionLimits &limits) {
   TILEWRIGHT_EXPECTS(!withinWarps || staysInWarps(source, result));
   TILEWRIGHT_EXPECTS(!withinWarps ||
                      limits.budget >= ConversionLimits::kLeastBudget * source.numWarps());
   // A warp's own scratch is addressed relative to the first element that the warp holds.
   for (unsigned i = kLaneBits; withinWarps && i < source.threads.size(); ++i)
     result.threads[i] ^= std::exchange(source.threads[i], 0);
-  return TripPlanner(source, result, repeats, withinWarps, limits).plan();
+  return SharedRoutePlanner(source, result, repeats, withinWarps, limits).plan();
 }
 
 } // namespace tilewright

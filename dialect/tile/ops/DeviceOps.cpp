@@ -93,8 +93,8 @@ Expected<SmallVector<PrintOp::Piece>> PrintOp::parseFormat() {
       pieces.emplace_back();
       rest = rest.split('}').second;
     } else {
-      return problem("cannot read the format from \"{0}\" on; write {1}, or double the brace", rest,
-                     "{}, {u} or {x}");
+      return formatError("cannot read the format from \"{0}\" on; write {1}, or double the brace",
+                         rest, "{}, {u} or {x}");
     }
   }
   return pieces;

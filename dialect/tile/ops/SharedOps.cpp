@@ -50,7 +50,7 @@ LogicalResult SharedSliceOp::verify() {
     return emitOpError() << "moves no data; give the result the element type and layout of "
                          << source;
   for (auto [dim, extent] : llvm::enumerate(shape)) {
-    int64_t whole = source.getWholeShape()[dim], step = bit(twos(extent | whole));
+    int64_t whole = source.getWholeShape()[dim], step = bit(trailingZeros(extent | whole));
     if (source.getShape()[dim] % step)
       return emitOpError() << "takes " << extent << " out of a slice of " << source.getShape()[dim]
                            << ", which may start off a multiple of " << step

@@ -17,7 +17,7 @@ static unsigned neighbourBits(const AddressMap &map, ArrayRef<Bits> run) {
     Bits own = bit(i);
     bool isAlone = llvm::count_if(map.columns, [&](Bits column) { return column & own; }) == 1;
     if (image(map.columns, index) != own || map.strides[i] != own || !isAlone ||
-        map.twistBits & own || map.granule % (2 * int64_t(own)))
+        map.swizzleXorBits & own || map.granule % (2 * int64_t(own)))
       return i;
   }
   return run.size();

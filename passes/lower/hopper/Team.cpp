@@ -249,17 +249,17 @@ private:
     return group.anySharer(any);
   }
 
-  /// What one trip of a loop gives: whether to go on, the next state, and the result if not.
-  struct Trip {
+  /// What one iteration of a loop gives: whether to go on, the next state, and the result if not.
+  struct Iteration {
     Value goesOn, state, result;
   };
 
-  Value repeat(Value state, Type result, function_ref<Trip(Value)> body) {
+  Value repeat(Value state, Type result, function_ref<Iteration(Value)> body) {
     auto loop = b.create<scf::WhileOp>(TypeRange{state.getType(), result}, state);
     {
       Emitter::Nested nested(b, &loop.getBefore().emplaceBlock());
-      Trip trip = body(loop.getBefore().addArgument(state.getType(), b.getLoc()));
-      b.create<scf::ConditionOp>(trip.goesOn, ValueRange{trip.state, trip.result});
+      Iteration iteration = body(loop.getBefore().addArgument(state.getType(), b.getLoc()));
+      b.create<scf::ConditionOp>(iteration.goesOn, ValueRange{iteration.state, iteration.result});
     }
     Emitter::Nested nested(b, &loop.getAfter().emplaceBlock());
     b.create<scf::YieldOp>(loop.getAfter().addArgument(state.getType(), b.getLoc()));
@@ -279,7 +279,7 @@ private:
 
   /// Polls a few times, and gives whether a rank is still late.
   Value pollQuickly() {
-    return repeat(b.i32(1), b.getI1Type(), [&](Value count) -> Trip {
+    return repeat(b.i32(1), b.getI1Type(), [&](Value count) -> Iteration {
       Value late = anyLate(poll());
       return {b.both(late, b.compare(CmpIPredicate::ult, count, b.i32(kQuickPolls))),
               b.binary<arith::AddIOp>(count, 1), late};
@@ -294,7 +294,7 @@ private:
     if (!timeout)
       timeout = load("ld", b.advance(signals, kTimeout), b.zero(i64), {});
     Value start = now();
-    return repeat(b.integer(kAbortInterval, i64), b.getI32Type(), [&](Value nextLook) -> Trip {
+    return repeat(b.integer(kAbortInterval, i64), b.getI32Type(), [&](Value nextLook) -> Iteration {
       Value elapsed = b.binary<arith::SubIOp>(now(), start);
       Value expired = b.compare(CmpIPredicate::sge, elapsed, timeout);
       Value looks =

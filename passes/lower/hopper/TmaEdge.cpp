@@ -38,7 +38,7 @@ static std::string edgeInstruction(hopper::TmaStoreOp op) {
 static Value pointerToElement(Lowering &b, TypedValue<tile::SharedType> buffer,
                               ArrayRef<Value> at) {
   AddressMap map = buffer.getType().getAddresses();
-  Value bits = b.buffer(buffer).twist, sum = b.i32(0);
+  Value bits = b.buffer(buffer).swizzleXor, sum = b.i32(0);
   for (auto [dim, coordinate] : llvm::enumerate(at)) {
     unsigned digits = map.shape.bits(dim);
     bits = b.binary<arith::XOrIOp>(

@@ -53,7 +53,8 @@ SmallVector<Value> packForProducts(Value tile, Lowering &b) {
 static Value descriptorWord(Lowering &b, Value view, const MatrixDescriptor &descriptor) {
   Buffer buffer = b.buffer(view);
   unsigned size = tile::elementBytes(cast<tile::SharedType>(view.getType()).getElementType());
-  Value bytes = b.binary<arith::AddIOp>(buffer.offset, b.binary<arith::MulIOp>(buffer.twist, size));
+  Value bytes =
+      b.binary<arith::AddIOp>(buffer.offset, b.binary<arith::MulIOp>(buffer.swizzleXor, size));
   // In a cluster, the high bits of an address name the block.
   Value start = b.pure<LLVM::PtrToIntOp>(b.getI32Type(), b.sharedPointer(b.i32(0)));
   start = b.binary<arith::AndIOp>(start, lowBits(18));

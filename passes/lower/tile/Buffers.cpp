@@ -39,9 +39,9 @@ static LogicalResult lowerIndex(tile::SharedIndexOp op, Lowering &b) {
 
 static LogicalResult lowerSlice(tile::SharedSliceOp op, Lowering &b) {
   AddressMap source = op.getSource().getType().getAddresses();
-  Bits twisted = op.getType().getAddresses().twistBits;
+  Bits xored = op.getType().getAddresses().swizzleXorBits;
   Buffer buffer = b.buffer(op.getSource());
-  Value bits = buffer.twist, distance = b.i32(0);
+  Value bits = buffer.swizzleXor, distance = b.i32(0);
   for (auto [dim, position] : llvm::enumerate(op.getOffsets())) {
     unsigned digits = source.shape.bits(dim);
     Value offset = b.scalar(position);
@@ -51,13 +51,13 @@ static LogicalResult lowerSlice(tile::SharedSliceOp op, Lowering &b) {
     distance =
         b.binary<arith::AddIOp>(distance, b.binary<arith::MulIOp>(odd, source.oddStrides[dim]));
   }
-  // Bits that the slice's own elements set too stay a twist. The others just move its start.
-  Bits added = reach(source.columns) & ~twisted;
+  // Bits that the slice's own elements set too stay in the XOR. The others just move its start.
+  Bits added = reach(source.columns) & ~xored;
   distance = b.binary<arith::AddIOp>(
       distance, spreadBits(b, b.binary<arith::AndIOp>(bits, added), added, source.strides));
   distance = b.binary<arith::MulIOp>(distance, tile::elementBytes(op.getType().getElementType()));
   b.define(op, Buffer{b.binary<arith::AddIOp>(buffer.offset, distance),
-                      b.binary<arith::AndIOp>(bits, twisted)});
+                      b.binary<arith::AndIOp>(bits, xored)});
   return success();
 }
 

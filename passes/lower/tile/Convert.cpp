@@ -67,17 +67,17 @@ static void emitExchange(Lowering &b, const Exchange &plan, MutableArrayRef<Byte
   selectByThread(b, result, plan.after);
 }
 
-static void emitStage(Lowering &b, const Trip &trip, Trip::Stage stage, Value start,
+static void emitStage(Lowering &b, const SharedRoute &route, SharedRoute::Stage stage, Value start,
                       MutableArrayRef<Byte> bytes) {
-  bool isStore = stage.kind == Trip::Stage::Write;
-  const SharedAccess &access = isStore ? trip.store : trip.load;
+  bool isStore = stage.kind == SharedRoute::Stage::Write;
+  const SharedAccess &access = isStore ? route.store : route.load;
   Basis withinPiece, ofPiece;
   for (Bits address : access.threadAddress) {
-    withinPiece.push_back(address & lowBits(trip.pieceBits));
-    ofPiece.push_back(address >> trip.pieceBits);
+    withinPiece.push_back(address & lowBits(route.pieceBits));
+    ofPiece.push_back(address >> route.pieceBits);
   }
   SharedAddresses addresses(b, {start, {}}, AddressMap(), 1, withinPiece);
-  unsigned cutBits = trip.addressBits - trip.pieceBits;
+  unsigned cutBits = route.addressBits - route.pieceBits;
   size_t perRepeat = bit(access.bytes.size() + access.steps.size());
   Span byThread(ofPiece);
 
@@ -85,13 +85,14 @@ static void emitStage(Lowering &b, const Trip &trip, Trip::Stage stage, Value st
     for (int64_t piece = stage.firstPiece; piece < stage.endPiece; ++piece)
       for (Bits step = 0; step < bit(access.steps.size()); ++step) {
         Bits address = image(access.stepAddress, step);
-        Bits missing = address >> trip.pieceBits ^ (piece & lowBits(cutBits));
+        Bits missing = address >> route.pieceBits ^ (piece & lowBits(cutBits));
         if (!byThread.contains(missing))
           continue;
         Value predicate;
         if (byThread.rank())
           predicate = b.compare(arith::CmpIPredicate::eq, b.threadImage(ofPiece), b.i32(missing));
-        Value pointer = addresses.pointer(address & lowBits(trip.pieceBits), trip.offsetOf(piece));
+        Value pointer =
+            addresses.pointer(address & lowBits(route.pieceBits), route.offsetOf(piece));
         MutableArrayRef<Byte> own = bytes.slice((piece >> cutBits) * perRepeat, perRepeat);
         isStore ? storeStep(b, access, step, pointer, own, predicate)
                 : loadStep(b, access, step, pointer, own, predicate);
@@ -99,15 +100,16 @@ static void emitStage(Lowering &b, const Trip &trip, Trip::Stage stage, Value st
   });
 }
 
-static void emitTrip(Lowering &b, const Trip &trip, const Scratch &scratch, Value offset,
-                     MutableArrayRef<Byte> source, MutableArrayRef<Byte> result) {
+static void emitSharedRoute(Lowering &b, const SharedRoute &route, const Scratch &scratch,
+                            Value offset, MutableArrayRef<Byte> source,
+                            MutableArrayRef<Byte> result) {
   Value warp = b.binary<arith::ShRUIOp>(b.thread(), kLaneBits);
   Value start = b.binary<arith::AddIOp>(b.binary<arith::MulIOp>(warp, scratch.warpStride), offset);
-  for (Trip::Stage stage : trip.schedule()) {
-    if (stage.kind != Trip::Stage::Barrier)
-      emitStage(b, trip, stage, start, stage.kind == Trip::Stage::Write ? source : result);
+  for (SharedRoute::Stage stage : route.schedule()) {
+    if (stage.kind != SharedRoute::Stage::Barrier)
+      emitStage(b, route, stage, start, stage.kind == SharedRoute::Stage::Write ? source : result);
     else
-      trip.withinWarps ? b.warpBarrier() : b.scopeBarrier();
+      route.withinWarps ? b.warpBarrier() : b.scopeBarrier();
   }
 }
 
@@ -118,13 +120,15 @@ static void describe(tile::ConvertLayoutOp op, Lowering &b, const ConversionPlan
                              {"instructions", plan.cost.transfers + plan.cost.arithmetic},
                              {"from", llvm::formatv("{0}", op.getSource().getType()).str()},
                              {"to", llvm::formatv("{0}", op.getType()).str()}};
-  if (const Trip *trip = plan.trip(); trip && scratch) {
-    auto isBarrier = [](Trip::Stage stage) { return stage.kind == Trip::Stage::Barrier; };
-    details["store"] = trip->store.name(/*isStore=*/true);
-    details["load"] = trip->load.name(/*isStore=*/false);
-    details["rounds"] = trip->rounds();
-    details["barriers"] = trip->withinWarps ? 0 : llvm::count_if(trip->schedule(), isBarrier);
-    details["conflicts"] = trip->store.conflicts + trip->load.conflicts;
+  if (const SharedRoute *route = plan.sharedRoute(); route && scratch) {
+    auto isBarrier = [](SharedRoute::Stage stage) {
+      return stage.kind == SharedRoute::Stage::Barrier;
+    };
+    details["store"] = route->store.name(/*isStore=*/true);
+    details["load"] = route->load.name(/*isStore=*/false);
+    details["rounds"] = route->rounds();
+    details["barriers"] = route->withinWarps ? 0 : llvm::count_if(route->schedule(), isBarrier);
+    details["conflicts"] = route->store.conflicts + route->load.conflicts;
     b.remark(op, "buffer",
              llvm::json::Object{
                  {"offset", scratch->offset}, {"bytes", scratch->bytes}, {"owner", "conversion"}});
@@ -136,7 +140,7 @@ static LogicalResult lowerConvert(tile::ConvertLayoutOp op, Lowering &b) {
   Type type = op.getType();
   ConversionPlan plan = planOf(op);
   std::optional<Scratch> scratch = scratchOf(op, plan);
-  if (plan.trip() && !scratch)
+  if (plan.sharedRoute() && !scratch)
     return op.emitOpError() << "has no scratch memory; run -tile-plan-conversions first";
   describe(op, b, plan, scratch);
 
@@ -148,7 +152,8 @@ static LogicalResult lowerConvert(tile::ConvertLayoutOp op, Lowering &b) {
   SmallVector<Byte> source = bytesOf(b, b.elements(op.getSource()), type);
   SmallVector<Byte> result(layout.numRegisters() * tile::elementBytes(type));
   if (scratch)
-    emitTrip(b, *plan.trip(), *scratch, b.ownOffset(op, scratch->offset), source, result);
+    emitSharedRoute(b, *plan.sharedRoute(), *scratch, b.ownOffset(op, scratch->offset), source,
+                    result);
   for (size_t repeat = 0, repeats = layout.shape.repeats(); exchange && repeat < repeats;
        ++repeat) {
     auto part = [&](MutableArrayRef<Byte> all) {

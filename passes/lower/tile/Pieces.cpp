@@ -73,7 +73,7 @@ static SmallVector<Value> elementPointers(Value buffer, ArrayRef<Elements> place
       }
       return b.sharedPointer(address, more);
     }
-    Value bits = b.buffer(buffer).twist;
+    Value bits = b.buffer(buffer).swizzleXor;
     for (unsigned dim = 0; dim < shape.rank(); ++dim) {
       Value at = valueOf(b, place[dim], b.getI32Type());
       ArrayRef<Bits> columns = ArrayRef(map.columns).slice(shape.shift(dim), shape.bits(dim));
@@ -82,7 +82,7 @@ static SmallVector<Value> elementPointers(Value buffer, ArrayRef<Elements> place
         address =
             addTimes(address, b.binary<arith::ShRUIOp>(at, shape.bits(dim)), map.oddStrides[dim]);
     }
-    Value spread = spreadBits(b, bits, reach(map.columns) | map.twistBits, map.strides);
+    Value spread = spreadBits(b, bits, reach(map.columns) | map.swizzleXorBits, map.strides);
     return b.sharedPointer(addTimes(address, spread, 1));
   });
 }

@@ -34,11 +34,11 @@ SharedAddresses::SharedAddresses(Lowering &b, Buffer buffer, const AddressMap &m
                                  unsigned elementBytes, ArrayRef<Bits> threadAddress)
     : b(b), start(buffer.offset), threadBits(b.threadImage(threadAddress)),
       possible(reach(threadAddress)), strides(map.strides) {
-  if (!map.twistBits || buffer.twist == b.i32(0))
+  if (!map.swizzleXorBits || buffer.swizzleXor == b.i32(0))
     return;
   threadBits =
-      b.binary<arith::XOrIOp>(threadBits, b.binary<arith::MulIOp>(buffer.twist, elementBytes));
-  possible |= map.twistBits;
+      b.binary<arith::XOrIOp>(threadBits, b.binary<arith::MulIOp>(buffer.swizzleXor, elementBytes));
+  possible |= map.swizzleXorBits;
 }
 
 Value SharedAddresses::pointer(Bits own, int64_t more) const {
