@@ -1,5 +1,7 @@
 #include "passes/reader/Reader.h"
 
+#include "passes/reader/Tokens.h"
+
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/SmallVector.h"
 #include "llvm/ADT/StringExtras.h"
@@ -25,43 +27,23 @@ struct Token {
   std::optional<std::string> replacement;
 };
 
-bool isWordCharacter(char c) { return llvm::isAlnum(c) || c == '_' || c == '.' || c == '$'; }
-
-size_t tokenLength(StringRef rest) {
-  size_t end = 1;
-  if (rest.front() == '"') {
-    while (end < rest.size() && rest[end] != '"' && rest[end] != '\n')
-      end += rest.substr(end).starts_with("\\\"") || rest.substr(end).starts_with("\\\\") ? 2 : 1;
-    return rest.substr(end).starts_with("\"") ? end + 1 : end;
-  }
-  bool isName = StringRef("%@#!^").contains(rest.front());
-  if (isName || isWordCharacter(rest.front()))
-    while (end < rest.size() && (isWordCharacter(rest[end]) || (isName && rest[end] == '-')))
-      ++end;
-  return end;
-}
-
-/// Words, names, strings and single other characters.
+/// All tokens but comments, with their places.
 std::vector<Token> tokenize(StringRef text) {
   std::vector<Token> tokens;
   unsigned line = 1;
-  size_t lineStart = 0;
+  const char *lineStart = text.begin(), *counted = text.begin();
   bool startsPart = false;
-  for (size_t at = 0; at < text.size();) {
-    StringRef rest = text.substr(at);
-    if (rest.starts_with("//")) {
-      startsPart |= rest.starts_with("// -----");
-      at = std::min(text.find('\n', at), text.size());
-    } else if (rest.front() == '\n') {
-      ++line;
-      lineStart = ++at;
-    } else if (llvm::isSpace(rest.front())) {
-      ++at;
-    } else {
-      tokens.push_back({rest.take_front(tokenLength(rest)), line, unsigned(at - lineStart + 1),
+  for (StringRef token; !(token = takeToken(text)).empty(); counted = token.end()) {
+    for (; counted != token.begin(); ++counted)
+      if (*counted == '\n') {
+        ++line;
+        lineStart = counted + 1;
+      }
+    if (isComment(token))
+      startsPart |= splitsInput(token);
+    else
+      tokens.push_back({token, line, unsigned(token.begin() - lineStart + 1),
                         std::exchange(startsPart, false), std::nullopt});
-      at += tokens.back().text.size();
-    }
   }
   return tokens;
 }
@@ -74,9 +56,9 @@ void blankInnerComments(std::string &text, llvm::ArrayRef<Token> tokens) {
     StringRef token = tokens[i].text, previous = tokens[i - 1].text;
     if (tokens[i].startsPart)
       depth = 0;
-    if (token == "<" && (depth || StringRef("#!").contains(previous.front())) && !depth++)
+    if (token.front() == '<' && (depth || StringRef("#!").contains(previous.front())) && !depth++)
       open = i;
-    if (token != ">" || previous == "-" || !depth || --depth)
+    if (token.front() != '>' || !depth || --depth)
       continue;
     for (; open < i; ++open)
       std::replace_if(
@@ -238,8 +220,7 @@ private:
 } // namespace
 
 std::string normalizeSource(StringRef text, StringRef fileName) {
-  text.consume_front("\xEF\xBB\xBF"); // A byte order mark.
-  std::string lines = text.str();
+  std::string lines = withoutByteOrderMark(text).str();
   for (size_t at = 0; at < lines.size(); ++at)
     if (lines[at] == '\r' && lines[at + 1] != '\n') // A carriage return alone ends a line too.
       lines[at] = '\n';

@@ -1,5 +1,7 @@
 #include "passes/reader/SourceChecks.h"
 
+#include "passes/reader/Tokens.h"
+
 #include "llvm/ADT/SmallVector.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
@@ -21,28 +23,6 @@ constexpr size_t kMostAffineBytes = 4000;
 constexpr unsigned kMostResults = 1 << 16;
 
 using Complaint = std::optional<std::string>;
-
-/// The word, name, string, comment or sign at the start of `text`, after any white space.
-StringRef firstToken(StringRef text) {
-  auto inWord = [](char c) { return llvm::isAlnum(c) || c == '_' || c == '$' || c == '.'; };
-  auto inName = [&](char c) { return inWord(c) || c == '-'; };
-  text = text.ltrim();
-  if (text.empty())
-    return text;
-  if (text.starts_with("//"))
-    return text.take_front(text.find_first_of("\r\n"));
-  if (text.starts_with("->") || text.starts_with(">=") || text.starts_with("<="))
-    return text.take_front(2);
-  if (text[0] == '"') {
-    size_t end = 1;
-    while (end < text.size() && text[end] != '"' && text[end] != '\n')
-      end += text[end] == '\\' ? 2 : 1;
-    return text.take_front(end + 1);
-  }
-  if (StringRef("#!%^").contains(text[0]))
-    return text.take_front(text.find_if_not(inName, 1));
-  return text.take_front(inWord(text[0]) ? text.find_if_not(inWord) : 1);
-}
 
 bool isOpName(StringRef token, StringRef rest) {
   if (token.starts_with("\""))
@@ -189,11 +169,10 @@ private:
     if (!previous.starts_with("^"))
       return previous.starts_with("\"") ? Uses : Unknown;
     for (size_t depth = 1;;) {
-      StringRef token = firstToken(rest);
+      StringRef token = takeToken(rest);
       // To stop at the next block's name keeps the time linear, even if no list is closed.
-      if (token.empty() || token[0] == '^' || (!depth && !token.starts_with("//")))
+      if (token.empty() || token[0] == '^' || (!depth && !isComment(token)))
         return token == ":" ? BlockArguments : Uses;
-      rest = rest.drop_front(token.end() - rest.begin());
       depth += size_t(token == "(") - size_t(token == ")");
     }
   }
@@ -266,14 +245,13 @@ std::optional<SourceFault> findSourceFault(StringRef text) {
     return at(text, formatv("the IR is larger than the limit of {0} MiB; use loops in place of "
                             "repeated code",
                             kMostSourceBytes >> 20));
-  text.consume_front("\xEF\xBB\xBF"); // A byte order mark.
+  text = withoutByteOrderMark(text);
   LimitCheck limits;
   ScopeCheck scopes;
-  for (StringRef token, rest = text; !(token = firstToken(rest)).empty();) {
-    rest = rest.drop_front(token.end() - rest.begin());
-    if (token.starts_with("// -----")) // Where -split-input-file starts anew.
+  for (StringRef token, rest = text; !(token = takeToken(rest)).empty();) {
+    if (splitsInput(token))
       scopes = ScopeCheck();
-    if (token.starts_with("//"))
+    if (isComment(token))
       continue;
     if (Complaint complaint = strayCharacter(text.substr(token.data() - text.data())))
       return at(token, *complaint);
