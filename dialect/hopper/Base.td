@@ -18,6 +18,8 @@ def Hopper_Dialect : Dialect {
   }];
   let dependentDialects = ["::tilewright::tile::TileDialect"];
   let useDefaultTypePrinterParser = 1;
+  let hasOperationAttrVerify = 1;
+  let hasRegionArgAttrVerify = 1;
 }
 
 class Hopper_Op<string mnemonic, list<Trait> traits = []> : Op<Hopper_Dialect, mnemonic, traits>;

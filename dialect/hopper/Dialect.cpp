@@ -40,6 +40,22 @@ void HopperDialect::initialize() {
       >();
 }
 
+using Row = tile::Discardable;
+
+constexpr Row kDiscardables[] = {
+    {kRole, Row::on<tile::ThreadIdOp>, Row::is<StringAttr>, "a string"},
+    {DescriptorType::kExtents, Row::onArgument, Row::is<UnitAttr>, "a flag with no value"},
+};
+
+LogicalResult HopperDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
+  return tile::verifyDiscardable(kDiscardables, op, attribute);
+}
+
+LogicalResult HopperDialect::verifyRegionArgAttribute(Operation *op, unsigned, unsigned argument,
+                                                      NamedAttribute attribute) {
+  return tile::verifyDiscardable(kDiscardables, op, attribute, argument);
+}
+
 Type DescriptorType::parse(AsmParser &parser) {
   SMLoc place = parser.getCurrentLocation();
   tile::SharedType buffer;

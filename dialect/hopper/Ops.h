@@ -39,6 +39,9 @@ struct Asynchrony {
   static Asynchrony waiting(Queue queue, int64_t leaves) { return {queue, false, false, leaves}; }
 };
 
+/// On a `tile.thread_id`: the name of the role that it stands in.
+constexpr llvm::StringLiteral kRole = "hopper.role";
+
 bool isBarriersType(mlir::Type type);
 
 /// The most arrivals, and the most bytes, that one phase of an mbarrier can wait for.

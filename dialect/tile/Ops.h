@@ -2,6 +2,7 @@
 #ifndef TILEWRIGHT_DIALECT_TILE_OPS_H
 #define TILEWRIGHT_DIALECT_TILE_OPS_H
 
+#include "dialect/tile/Discardable.h"
 #include "dialect/tile/Types.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
@@ -33,10 +34,6 @@ struct SharedMemory : mlir::SideEffects::Resource::Base<SharedMemory> {
 #include "dialect/tile/Ops.h.inc"
 
 namespace tilewright::tile {
-
-/// These mark a store or a print of scalars that each thread, or each warp, does for itself.
-constexpr llvm::StringLiteral kInEachThread = "tile.in_each_thread",
-                              kInEachWarp = "tile.in_each_warp";
 
 /// Checks every tile in the regions of `scope`, down to nested scopes: its type is valid, and its
 /// layout spans the scope's warps.

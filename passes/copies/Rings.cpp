@@ -1,4 +1,4 @@
-#include "passes/analysis/Buffers.h"
+#include "passes/analysis/Placement.h"
 #include "passes/analysis/Waits.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"

@@ -37,7 +37,7 @@ Value Expander::converted(Value value, Type type) {
     return value;
   std::string cause = "needed by " + op->getName().getStringRef().str();
   return create<tile::ConvertLayoutOp>(type, ValueRange(value),
-                                       getNamedAttr("tile.cause", getStringAttr(cause)));
+                                       getNamedAttr(tile::kCause, getStringAttr(cause)));
 }
 
 SmallVector<Value> Expander::moved(ValueRange values, const RegisterLayout &layout) {

@@ -1,6 +1,5 @@
 // Writes the chosen layouts into the IR.
 #include "passes/infer/Graph.h"
-#include "passes/infer/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Interfaces/LoopLikeInterface.h"
@@ -64,8 +63,8 @@ public:
         operand.set(supply(operand, users.lookup(&operand)));
       if (isa<tile::PinOp>(op) || (inferred && convert.getSource().getType() == convert.getType()))
         identities.push_back(op);
-      else if (inferred && !op->hasAttr(kConversionCause))
-        op->setAttr(kConversionCause, StringAttr::get(op->getContext(), "the kernel asks for it"));
+      else if (inferred && !op->hasAttr(tile::kCause))
+        op->setAttr(tile::kCause, StringAttr::get(op->getContext(), "the kernel asks for it"));
     }
     for (Operation *op : identities) {
       op->replaceAllUsesWith(op->getOperands());
@@ -119,7 +118,7 @@ private:
     if (source.origin == user.node->origin)
       cause = "the layout " + reasonFor(source) + " reaches " +
               nameWithLine(op->getName().stripDialect(), op) + " in two forms";
-    conversion->setAttr(kConversionCause, StringAttr::get(op->getContext(), cause));
+    conversion->setAttr(tile::kCause, StringAttr::get(op->getContext(), cause));
     return earlier.emplace_back(conversion);
   }
 

@@ -11,9 +11,6 @@ namespace tilewright {
 #define GEN_PASS_REGISTRATION
 #include "passes/infer/Passes.h.inc"
 
-/// The attribute in which a `tile.convert_layout` says why it exists.
-constexpr llvm::StringLiteral kConversionCause = "tile.cause";
-
 } // namespace tilewright
 
 #endif

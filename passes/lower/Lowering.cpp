@@ -1,7 +1,7 @@
 #include "passes/lower/Lowering.h"
 
 #include "dialect/hopper/Ops.h"
-#include "passes/analysis/Buffers.h"
+#include "passes/analysis/Placement.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -225,7 +225,7 @@ void Lowering::remark(Operation *op, StringRef kind, llvm::json::Object details)
   auto place = op->getLoc()->findInstanceOf<FileLineColLoc>();
   details["file"] = place ? llvm::json::fixUTF8(place.getFilename()) : "";
   details["line"] = place ? place.getLine() : 0;
-  if (auto cause = op->getAttrOfType<StringAttr>("tile.cause"))
+  if (auto cause = op->getAttrOfType<StringAttr>(tile::kCause))
     details["cause"] = llvm::json::fixUTF8(cause);
   remarks.push_back(std::move(details));
 }

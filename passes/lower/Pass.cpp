@@ -1,6 +1,6 @@
 // The lowering pass: the function around a thread's program, and what the host must know of it.
 #include "passes/analysis/Alignment.h"
-#include "passes/analysis/Buffers.h"
+#include "passes/analysis/Placement.h"
 #include "passes/lower/hopper/Leader.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -24,6 +24,7 @@ void addConversionRules(Rules &);
 void addDebuggingRules(Rules &);
 void addDotRules(Rules &);
 void addGlobalRules(Rules &);
+void addGridRules(Rules &);
 void addInlinePtxRules(Rules &);
 void addMathRules(Rules &);
 void addMbarrierRules(Rules &);
@@ -47,6 +48,7 @@ static const Rules &allRules() {
     addDebuggingRules(all);
     addDotRules(all);
     addGlobalRules(all);
+    addGridRules(all);
     addInlinePtxRules(all);
     addMathRules(all);
     addMbarrierRules(all);
@@ -171,7 +173,7 @@ static LogicalResult lowerKernel(tile::KernelOp kernel) {
   }
   b.create<LLVM::ReturnOp>(ValueRange());
   removeUnused(*entry);
-  kernel->getParentOp()->setAttr("tile.info",
+  kernel->getParentOp()->setAttr(tile::kInfo,
                                  b.getStringAttr(describeKernel(kernel, std::move(*arguments), b)));
   kernel.erase();
   return success();
@@ -186,7 +188,7 @@ namespace tilewright {
 namespace {
 /// Whether this pass has already run for the module's target, as when one pipeline follows another.
 bool isLowered(ModuleOp module) {
-  auto text = module->getAttrOfType<StringAttr>("tile.info");
+  auto text = module->getAttrOfType<StringAttr>(tile::kInfo);
   auto info = llvm::expectedToOptional(json::parse(text ? text.getValue() : ""));
   const json::Object *fields = info ? info->getAsObject() : nullptr;
   return fields && fields->getString("target") == StringRef(Target::of(module).name) &&

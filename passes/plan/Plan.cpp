@@ -1,5 +1,5 @@
 #include "dialect/hopper/Ops.h"
-#include "passes/analysis/Buffers.h"
+#include "passes/analysis/Placement.h"
 #include "passes/analysis/Scratch.h"
 #include "passes/target/Target.h"
 
@@ -12,33 +12,11 @@ namespace tilewright {
 #define GEN_PASS_DEF_PLANCONVERSIONS
 #include "passes/plan/Passes.h.inc"
 
-constexpr StringLiteral kWarpStrideAttr = "tile.warp_stride";
 constexpr int64_t kScratchAlignment = 128;
 
 /// A scratch up to this size keeps clear of the one before it. That saves the barrier between the
 /// two conversions, at little cost in memory.
 constexpr int64_t kLargestAlternating = 4 << 10;
-
-ConversionPlan planOf(tile::ConvertLayoutOp op) {
-  Target target = Target::of(op);
-  auto budget =
-      int64_t(std::min<uint64_t>(op.getBudget().value_or(UINT64_MAX), target.sharedBytes));
-  return planConversion(tile::layoutOf(op.getSource().getType()), tile::layoutOf(op.getType()),
-                        tile::elementBytes(op.getType()), {budget, target.capability >= 90});
-}
-
-std::optional<Scratch> scratchOf(tile::ConvertLayoutOp op, const ConversionPlan &plan) {
-  std::optional<int64_t> offset = placementOf(op);
-  if (!plan.sharedRoute() || !offset)
-    return std::nullopt;
-  if (!plan.sharedRoute()->withinWarps)
-    return Scratch{*offset, plan.sharedRoute()->bytes(), 0};
-  auto stride = op->getAttrOfType<IntegerAttr>(kWarpStrideAttr);
-  if (!stride)
-    return std::nullopt;
-  int64_t bytes = int64_t(stride.getValue().getLimitedValue(INT32_MAX));
-  return Scratch{*offset, bytes * tile::layoutOf(op.getType()).numWarps(), bytes};
-}
 
 namespace {
 
@@ -94,7 +72,7 @@ private:
     room = int64_t(std::min<uint64_t>(room, op.getBudget().value_or(room)));
     op.setBudget(room);
     ConversionPlan chosen = planOf(op);
-    op->setAttr("tile.route", StringAttr::get(op.getContext(), nameOf(chosen.route)));
+    op->setAttr(tile::kRoute, StringAttr::get(op.getContext(), nameOf(chosen.route)));
     if (!chosen.sharedRoute()) {
       op.removeBudgetAttr();
       // The lowering plans again, and must not find a route that there was no room for.
@@ -147,7 +125,7 @@ private:
     for (auto [op, chosen] : llvm::zip(conversions, plans)) {
       int64_t bytes = chosen.sharedRoute() ? chosen.sharedRoute()->bytes() : 0;
       if (bytes && chosen.sharedRoute()->withinWarps) {
-        op->setAttr(kWarpStrideAttr, Builder(op).getI64IntegerAttr(bytes));
+        op->setAttr(tile::kWarpStride, Builder(op).getI64IntegerAttr(bytes));
         bytes *= tile::layoutOf(op->getResultTypes()[0]).numWarps();
       }
       stride = std::max(stride, int64_t(llvm::alignTo(bytes, kScratchAlignment)));
@@ -168,7 +146,7 @@ private:
       int64_t warps = tile::layoutOf(op.getType()).numWarps();
       int64_t stride =
           commonStride * warps <= int64_t(op.getBudget().value_or(0)) ? commonStride : bytes;
-      op->setAttr(kWarpStrideAttr, Builder(op).getI64IntegerAttr(stride));
+      op->setAttr(tile::kWarpStride, Builder(op).getI64IntegerAttr(stride));
       bytes = stride * warps;
     }
     if (previous && std::max(bytes, previous->bytes) <= kLargestAlternating &&

@@ -1,3 +1,4 @@
+#include "dialect/tile/Discardable.h"
 #include "passes/ptx/Backend.h"
 #include "passes/ptx/Passes.h"
 #include "passes/target/Target.h"
@@ -97,7 +98,7 @@ struct EmitPtx : impl::EmitPtxBase<EmitPtx> {
       llvm::BuryPointer(std::move(context));
       return signalPassFailure();
     }
-    module->setAttr("tile.ptx", StringAttr::get(&getContext(), *ptx));
+    module->setAttr(tile::kPtx, StringAttr::get(&getContext(), *ptx));
     device.erase();
   }
 };

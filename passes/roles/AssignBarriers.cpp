@@ -141,7 +141,7 @@ private:
 
 /// A thread's number depends on its scope, so CSE must not take one from outside a role.
 void markThreadIds(hopper::RoleOp role) {
-  role.walk([&](tile::ThreadIdOp op) { op->setAttr("hopper.role", role.getNameAttr()); });
+  role.walk([&](tile::ThreadIdOp op) { op->setAttr(hopper::kRole, role.getNameAttr()); });
 }
 
 struct AssignBarriers : impl::AssignBarriersBase<AssignBarriers> {

@@ -1,5 +1,5 @@
 #include "dialect/hopper/Ops.h"
-#include "passes/analysis/Buffers.h"
+#include "passes/analysis/Placement.h"
 #include "passes/target/Target.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"

@@ -2,6 +2,7 @@
 
 #include "dialect/hopper/Ops.h"
 #include "dialect/layout/conversion/SharedAccess.h"
+#include "passes/analysis/Placement.h"
 #include "passes/analysis/Scratch.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"

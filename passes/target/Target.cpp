@@ -1,5 +1,6 @@
 #include "passes/target/Target.h"
 
+#include "dialect/tile/Discardable.h"
 #include "passes/target/Passes.h"
 
 #include "mlir/IR/Builders.h"
@@ -14,8 +15,6 @@ namespace tilewright {
 
 namespace {
 
-constexpr StringLiteral kTargetAttr = "tile.target", kBudgetAttr = "tile.shared_budget";
-
 /// The default comes first.
 constexpr std::array<Target, 4> kTargets = {{{"sm_90a", 90, 227 << 10},
                                              {"sm_80", 80, 163 << 10},
@@ -23,7 +22,7 @@ constexpr std::array<Target, 4> kTargets = {{{"sm_90a", 90, 227 << 10},
                                              {"sm_100a", 100, 227 << 10}}};
 
 const Target *findTarget(ModuleOp module) {
-  Attribute name = module ? module->getAttr(kTargetAttr) : nullptr;
+  Attribute name = module ? module->getAttr(tile::kTarget) : nullptr;
   const Target *found = llvm::find_if(kTargets, [&](const Target &target) {
     return !name || name == StringAttr::get(name.getContext(), target.name);
   });
@@ -37,12 +36,12 @@ struct SetTarget : impl::SetTargetBase<SetTarget> {
     ModuleOp module = getOperation();
     Builder builder(module);
     if (!target.empty())
-      module->setAttr(kTargetAttr, builder.getStringAttr(target));
+      module->setAttr(tile::kTarget, builder.getStringAttr(target));
     if (sharedBudget >= 0)
-      module->setAttr(kBudgetAttr, builder.getI64IntegerAttr(sharedBudget));
+      module->setAttr(tile::kSharedBudget, builder.getI64IntegerAttr(sharedBudget));
     if (findTarget(module))
       return;
-    emitError(module.getLoc()) << "the target " << module->getAttr(kTargetAttr)
+    emitError(module.getLoc()) << "the target " << module->getAttr(tile::kTarget)
                                << " is unknown; choose sm_80, sm_89, sm_90a or sm_100a";
     signalPassFailure();
   }
@@ -54,7 +53,7 @@ Target Target::of(Operation *op) {
   auto module = isa<ModuleOp>(op) ? cast<ModuleOp>(op) : op->getParentOfType<ModuleOp>();
   const Target *found = findTarget(module);
   Target target = found ? *found : kTargets.front();
-  if (auto budget = module ? module->getAttrOfType<IntegerAttr>(kBudgetAttr) : nullptr)
+  if (auto budget = module ? module->getAttrOfType<IntegerAttr>(tile::kSharedBudget) : nullptr)
     target.sharedBytes = int64_t(budget.getValue().getLimitedValue(target.sharedBytes));
   return target;
 }

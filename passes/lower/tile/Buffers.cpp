@@ -1,5 +1,5 @@
 // Shared buffers: their views, loads and stores.
-#include "passes/analysis/Buffers.h"
+#include "passes/analysis/Placement.h"
 #include "passes/lower/tile/Transfer.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"

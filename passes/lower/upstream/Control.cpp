@@ -1,8 +1,7 @@
-// Control flow, the grid and barriers.
+// Loops and branches.
 #include "passes/analysis/Alignment.h"
 #include "passes/lower/Lowering.h"
 
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
@@ -150,36 +149,10 @@ static LogicalResult lowerFor(scf::ForOp op, Lowering &b) {
   return success();
 }
 
-template <typename Op, typename X, typename Y, typename Z>
-static LogicalResult lowerGridRegister(Op op, Lowering &b) {
-  Type type = b.getI32Type();
-  b.define(op, ValueRange(op.getAxis() == tile::Axis::X   ? b.pure<X>(type, {})
-                          : op.getAxis() == tile::Axis::Y ? b.pure<Y>(type, {})
-                                                          : b.pure<Z>(type, {})));
-  return success();
-}
-
-static LogicalResult lowerThreadId(tile::ThreadIdOp op, Lowering &b) {
-  b.define(op, ValueRange(b.thread()));
-  return success();
-}
-
-static LogicalResult lowerBarrier(tile::BarrierOp op, Lowering &b) {
-  op.getWarp() ? b.warpBarrier() : b.scopeBarrier();
-  b.remark(op, "barrier", llvm::json::Object{{"scope", op.getWarp() ? "warp" : "block"}});
-  return success();
-}
-
 void addControlRules(Rules &rules) {
   rules.add(lowerIf);
   rules.add(lowerWhile);
   rules.add(lowerFor);
-  rules.add(
-      lowerGridRegister<tile::ProgramIdOp, NVVM::BlockIdXOp, NVVM::BlockIdYOp, NVVM::BlockIdZOp>);
-  rules.add(
-      lowerGridRegister<tile::NumProgramsOp, NVVM::GridDimXOp, NVVM::GridDimYOp, NVVM::GridDimZOp>);
-  rules.add(lowerThreadId);
-  rules.add(lowerBarrier);
 }
 
 } // namespace tilewright::lower

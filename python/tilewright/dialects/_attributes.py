@@ -48,8 +48,8 @@ def parse(text: str, context: ir.Context | None) -> ir.Attribute:
     """Parses an attribute, and raises the verifier's message as a CompileError."""
     try:
         # Attribute.parse would print that message, and raise an error without it.
-        module = ir.Module.parse(f"module attributes {{tile.a = {text}}} {{}}", context)
-        return module.operation.attributes["tile.a"]
+        module = ir.Module.parse(f"module attributes {{tile.layout = {text}}} {{}}", context)
+        return module.operation.attributes["tile.layout"]
     except ir.MLIRError as error:
         raise CompileError("\n".join(f"error: {d.message}" for d in error.error_diagnostics)) from None
 
