@@ -159,7 +159,7 @@ LogicalResult checkUniformity(tile::KernelOp kernel) {
       lanes(kernel, /*throughPtx=*/true, /*withinWarps=*/true),
       sureLanes(kernel, /*throughPtx=*/false, /*withinWarps=*/true);
   bool hasPtx = false;
-  kernel.walk([&](tile::InlinePtxOp op) { hasPtx |= !op.getText().starts_with("// tw.expect."); });
+  kernel.walk([&](tile::InlinePtxOp) { hasPtx = true; });
   WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
     if (isLeadersWork(op))
       return checkLeadersWork(op, divergence);

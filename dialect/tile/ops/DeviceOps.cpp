@@ -79,6 +79,22 @@ LogicalResult InlinePtxOp::verify() {
                           : success();
 }
 
+LogicalResult ExpectOp::verify() {
+  // Anything else might end the comment, and so put instructions into the kernel.
+  auto isAllowed = [](char c) { return llvm::isAlnum(c) || StringRef(" $,-._").contains(c); };
+  if (getRule().empty() || !llvm::all_of(getRule(), isAllowed))
+    return emitOpError() << "cannot read the rule " << getRuleAttr()
+                         << "; write its name and then its operands, as in \"slot $0, 1, 3\"";
+  for (StringRef rest = getRule(); rest.contains('$');) {
+    rest = rest.split('$').second;
+    StringRef name = rest.take_while(llvm::isAlnum);
+    if (unsigned number; name.getAsInteger(10, number) || number >= getNumOperands())
+      return emitOpError() << "names $" << name << ", but has " << getNumOperands()
+                           << " values; count them from $0";
+  }
+  return success();
+}
+
 Expected<SmallVector<PrintOp::Piece>> PrintOp::parseFormat() {
   SmallVector<Piece> pieces(1);
   for (StringRef rest = getFormat(); !rest.empty();) {

@@ -33,6 +33,21 @@ def Tile_InlinePtxOp : Tile_Op<"inline_ptx", [DeclareOpInterfaceMethods<MemoryEf
   }];
 }
 
+def Tile_ExpectOp : Tile_Op<"expect", [
+    MemoryEffects<[MemRead<Tile_GlobalMemory>, MemWrite<Tile_GlobalMemory>]>]> {
+  let summary = "State a rule about run-time values, for the simulator to check";
+  let description = [{
+    Lowers to the PTX comment `// tw.expect.rule`, which costs nothing on a GPU.
+    In `rule`, `$0` and up name the values. The op keeps its place among accesses
+    to global memory. The simulator's page lists the rules.
+
+        tile.expect "slot $0, 1, 3"(%i) : i32
+  }];
+  let arguments = (ins StrAttr:$rule, Variadic<Tile_Scalar>:$values);
+  let assemblyFormat = "$rule (`(` $values^ `)` `:` type($values))? attr-dict";
+  let hasVerifier = 1;
+}
+
 def Tile_PrintOp : Tile_Op<"print", [MemoryEffects<[MemWrite]>]> {
   let summary = "Print a line for each element";
   let description = [{

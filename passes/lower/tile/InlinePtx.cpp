@@ -1,4 +1,4 @@
-// The user's own PTX, and the instructions of dependent launch.
+// The user's own PTX, the simulator's checks, and the instructions of dependent launch.
 #include "passes/lower/Lowering.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -7,6 +7,13 @@
 using namespace mlir;
 
 namespace tilewright::lower {
+
+/// The type of the register that holds `count` elements of a scalar or tile of `type`.
+static Type ptxRegisterType(Type type, unsigned count, Builder &b) {
+  Type element = getElementTypeOrSelf(type);
+  bool keeps = element.isInteger(1) || element.isF32() || element.isF64();
+  return keeps ? element : b.getIntegerType(std::max(8 * tile::elementBytes(type) * count, 16U));
+}
 
 /// The type of each register of one run: those of the results, then those of the inputs.
 static SmallVector<Type> ptxRegisterTypes(tile::InlinePtxOp op, Builder &b) {
@@ -21,12 +28,8 @@ static SmallVector<Type> ptxRegisterTypes(tile::InlinePtxOp op, Builder &b) {
   }
   SmallVector<Type> all(op.getResultTypes());
   llvm::append_range(all, op.getOperandTypes());
-  for (Type type : all) {
-    Type element = getElementTypeOrSelf(type);
-    unsigned bits = 8 * tile::elementBytes(type) * op.elementsPerRegister(type);
-    bool keeps = element.isInteger(1) || element.isF32() || element.isF64();
-    types.append(op.registersOf(type), keeps ? element : b.getIntegerType(std::max(bits, 16U)));
-  }
+  for (Type type : all)
+    types.append(op.registersOf(type), ptxRegisterType(type, op.elementsPerRegister(type), b));
   return types;
 }
 
@@ -58,7 +61,7 @@ static bool tellsThreadsApart(tile::KernelOp kernel) {
 /// Text with effects runs on every copy of an element. That gets a remark, and a warning too if
 /// the text updates memory, so that the number of runs shows, and nothing in it picks one run.
 static void reportCopies(tile::InlinePtxOp op, Lowering &b) {
-  if (op.getPure() || op.getText().starts_with("// tw.expect."))
+  if (op.getPure())
     return;
   SmallVector<Type> types(op.getResultTypes());
   llvm::append_range(types, op.getOperandTypes());
@@ -126,6 +129,15 @@ static LogicalResult lowerInlinePtx(tile::InlinePtxOp op, Lowering &b) {
   return success();
 }
 
+static LogicalResult lowerExpect(tile::ExpectOp op, Lowering &b) {
+  Ptx comment{("// tw.expect." + op.getRule()).str()};
+  for (Value value : op.getValues())
+    comment.operands.push_back(
+        reinterpret(b, b.scalar(value), ptxRegisterType(value.getType(), 1, b)));
+  b.ptx(comment);
+  return success();
+}
+
 template <typename Op>
 static LogicalResult lowerDependency(Op, Lowering &b) {
   if (b.target.capability >= 90)
@@ -136,6 +148,7 @@ static LogicalResult lowerDependency(Op, Lowering &b) {
 
 void addInlinePtxRules(Rules &rules) {
   rules.add(lowerInlinePtx);
+  rules.add(lowerExpect);
   rules.add(lowerDependency<tile::DependencyWaitOp>);
   rules.add(lowerDependency<tile::DependencyTriggerOp>);
 }
