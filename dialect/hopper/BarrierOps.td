@@ -3,7 +3,8 @@
 // Only setting an mbarrier up conflicts with its other uses, so those count as reads.
 class Hopper_UsedBarriers : Arg<Hopper_Barriers, "", [MemRead<Hopper_SharedMemory>]>;
 
-def Hopper_BarrierInitOp : Hopper_Op<"mbarrier_init"> {
+def Hopper_BarrierInitOp : Hopper_Op<"mbarrier_init", [
+    Hopper_OncePerScope, Hopper_LeaderAccess, Hopper_ElementAccess]> {
   let summary = "Make each element of a buffer an mbarrier";
   let description = [{
     A phase of an mbarrier ends when `count` arrivals have been made and all the
@@ -29,15 +30,16 @@ def Hopper_BarrierInitOp : Hopper_Op<"mbarrier_init"> {
   let hasVerifier = 1;
 }
 
-def Hopper_BarrierInvalOp : Hopper_Op<"mbarrier_inval"> {
+def Hopper_BarrierInvalOp : Hopper_Op<"mbarrier_inval", [
+    Hopper_LeaderAccess, Hopper_ElementAccess]> {
   let summary = "End the use of mbarriers, so that they may be set up again";
   let description = [{ `hopper.mbarrier_inval %bars : !tile.shared<4xi64, #line>` }];
   let arguments = (ins Arg<Hopper_Barriers, "", [MemWrite<Hopper_SharedMemory>]>:$barriers);
   let assemblyFormat = "$barriers attr-dict `:` qualified(type($barriers))";
 }
 
-def Hopper_BarrierArriveOp : Hopper_Op<"mbarrier_arrive", [Hopper_Ordered,
-                                                           AttrSizedOperandSegments]> {
+def Hopper_BarrierArriveOp : Hopper_Op<"mbarrier_arrive", [
+    Hopper_Ordered, Hopper_ElementAccess, AttrSizedOperandSegments]> {
   let summary = "Arrive at an mbarrier";
   let description = [{
     The `scope`, each `warp` or each `thread` arrives `count` times, and thereby
@@ -59,7 +61,8 @@ def Hopper_BarrierArriveOp : Hopper_Op<"mbarrier_arrive", [Hopper_Ordered,
   let hasVerifier = 1;
 }
 
-def Hopper_BarrierExpectOp : Hopper_Op<"mbarrier_expect", [Hopper_Ordered]> {
+def Hopper_BarrierExpectOp : Hopper_Op<"mbarrier_expect", [
+    Hopper_Ordered, Hopper_OncePerScope, Hopper_ElementAccess]> {
   let summary = "Add to the bytes that an mbarrier's phase waits for, without arriving";
   let description = [{ `hopper.mbarrier_expect %bars[%i], %bytes : !tile.shared<4xi64, #line>` }];
   let arguments = (ins Hopper_UsedBarriers<>:$barriers, I32:$index, I32:$bytes);
@@ -67,7 +70,7 @@ def Hopper_BarrierExpectOp : Hopper_Op<"mbarrier_expect", [Hopper_Ordered]> {
   let hasVerifier = 1;
 }
 
-def Hopper_BarrierWaitOp : Hopper_Op<"mbarrier_wait", [Hopper_Ordered]> {
+def Hopper_BarrierWaitOp : Hopper_Op<"mbarrier_wait", [Hopper_Ordered, Hopper_ElementAccess]> {
   let summary = "Wait until an mbarrier's phase of this parity has ended";
   let description = [{
     The first phase has parity 0. On a new barrier, a wait for parity 1 passes.

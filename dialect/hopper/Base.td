@@ -41,4 +41,42 @@ def Hopper_AsyncOp : OpInterface<"AsyncOp"> {
                                  "::tilewright::hopper::Asynchrony", "getAsynchrony">];
 }
 
+def Hopper_CopyOp : OpInterface<"CopyOp"> {
+  let cppNamespace = "::tilewright::hopper";
+  let description = [{
+    An `AsyncOp` that starts a copy between global memory and a buffer.
+  }];
+  let methods = [
+    InterfaceMethod<"The mbarrier that counts its bytes, if one does.",
+                    "::tilewright::hopper::Signal", "getSignal", (ins), "", "return {};">,
+    InterfaceMethod<"Whether it writes to other blocks of the cluster.",
+                    "bool", "reachesOtherBlocks", (ins), "", "return false;">,
+    InterfaceMethod<"Whether threads move a part of the data with ordinary accesses.",
+                    "bool", "hasOrdinaryAccesses", (ins), "", "return false;">,
+    InterfaceMethod<"The tile whose layout says which thread copies what, if there is one.",
+                    "::mlir::Type", "getCopiedTile", (ins), "", "return {};">];
+}
+
+def Hopper_ProductOp : OpInterface<"ProductOp"> {
+  let cppNamespace = "::tilewright::hopper";
+  let description = [{
+    An `AsyncOp` that starts a matrix product, as one group of `Queue::Products`.
+    Its one result is in flight until a wait for that queue returns it.
+  }];
+  let methods = [
+    InterfaceMethod<"The operand that it adds to, which may be in flight; or null.",
+                    "::mlir::OpOperand *", "getAccumulatorOperand">,
+    InterfaceMethod<"The tile whose registers it reads until it ends; or null.",
+                    "::mlir::Value", "getRegisterOperand">];
+}
+
+class Hopper_Trait<string name> : NativeOpTrait<name> { let cppNamespace = "::tilewright::hopper"; }
+
+// One thread does this for its whole scope, so all threads must make the same call.
+def Hopper_OncePerScope : Hopper_Trait<"OncePerScope">;
+// Only the leader makes the op's accesses to buffers, so two such ops need no barrier between them.
+def Hopper_LeaderAccess : Hopper_Trait<"LeaderAccess">;
+// The op reaches single elements of its buffers, which need only an element's alignment for that.
+def Hopper_ElementAccess : Hopper_Trait<"ElementAccess">;
+
 #endif

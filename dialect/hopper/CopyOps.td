@@ -1,9 +1,20 @@
 // Asynchronous copies: cp.async, TMA and bulk copies. Included by Ops.td.
 
-class Hopper_QueueOp<string mnemonic, string asynchrony, list<Trait> traits = []>
+class Hopper_QueueOp<string mnemonic, string asynchrony, list<Trait> traits = [], code methods = "">
     : Hopper_Op<mnemonic, traits # [Hopper_AsyncOp, Hopper_Ordered]> {
-  let extraClassDeclaration = "Asynchrony getAsynchrony() { return Asynchrony::" # asynchrony # "; }";
+  let extraClassDeclaration =
+      "Asynchrony getAsynchrony() { return Asynchrony::" # asynchrony # "; }" # methods;
 }
+
+// A copy that the leader hands to TMA.
+class Hopper_LeaderCopyOp<string mnemonic, string queue, code methods = "">
+    : Hopper_QueueOp<mnemonic, "starting(Queue::" # queue # ")", [
+        Hopper_CopyOp, Hopper_OncePerScope, Hopper_LeaderAccess, AttrSizedOperandSegments], methods>;
+
+class Hopper_LeaderLoadOp<string mnemonic> : Hopper_LeaderCopyOp<mnemonic, "Barrier", [{
+  Signal getSignal() { return {getBarriers(), getIndex()}; }
+  bool reachesOtherBlocks() { return bool(getMulticast()); }
+}]>;
 
 class Hopper_Filled : Arg<Tile_OneBuffer, "", [MemWrite<Hopper_SharedMemory>]>;
 class Hopper_Drained : Arg<Tile_OneBuffer, "", [MemRead<Hopper_SharedMemory>]>;
@@ -11,7 +22,8 @@ class Hopper_Drained : Arg<Tile_OneBuffer, "", [MemRead<Hopper_SharedMemory>]>;
 // cp.async
 
 def Hopper_AsyncCopyOp : Hopper_QueueOp<"async_copy", "starting(Queue::Copies)",
-                                            [Tile_MaskLike<"pointers", "mask">]> {
+    [Hopper_CopyOp, Tile_MaskLike<"pointers", "mask">],
+    "::mlir::Type getCopiedTile() { return getPointers().getType(); }"> {
   let summary = "Start copying a tile from global memory to a buffer, with cp.async";
   let description = [{
     Where `mask` is false, nothing is read and zero is written. `prefix` promises
@@ -49,7 +61,7 @@ def Hopper_AsyncWaitOp : Hopper_QueueOp<"async_wait",
   let hasVerifier = 1;
 }
 
-def Hopper_AsyncArriveOp : Hopper_Op<"async_arrive", [Hopper_Ordered]> {
+def Hopper_AsyncArriveOp : Hopper_Op<"async_arrive", [Hopper_Ordered, Hopper_ElementAccess]> {
   let summary = "Hold an mbarrier's phase open until the cp.async copies started so far have landed";
   let description = [{
     With `counted`, each thread instead makes one of the barrier's arrivals then.
@@ -84,8 +96,7 @@ def Hopper_DescriptorPrefetchOp : Hopper_Op<"descriptor_prefetch", [Hopper_Order
   let assemblyFormat = "$descriptor attr-dict `:` qualified(type($descriptor))";
 }
 
-def Hopper_TmaLoadOp : Hopper_QueueOp<"tma_load", "starting(Queue::Barrier)",
-                                          [AttrSizedOperandSegments]> {
+def Hopper_TmaLoadOp : Hopper_LeaderLoadOp<"tma_load"> {
   let summary = "Start copying a tile of a tensor to a buffer, with TMA";
   let description = [{
     The coordinates are those of the tile's first element, and may lie outside the
@@ -113,8 +124,8 @@ def Hopper_TmaLoadOp : Hopper_QueueOp<"tma_load", "starting(Queue::Barrier)",
   let hasVerifier = 1;
 }
 
-def Hopper_TmaStoreOp : Hopper_QueueOp<"tma_store", "starting(Queue::Stores)",
-                                           [AttrSizedOperandSegments]> {
+def Hopper_TmaStoreOp : Hopper_LeaderCopyOp<"tma_store", "Stores",
+    "bool hasOrdinaryAccesses() { return bool(getEdge()); }"> {
   let summary = "Start copying a buffer to a tile of a tensor, or reducing it into one, with TMA";
   let description = [{
     Elements past the tensor's end are dropped. Coordinates must not be negative.
@@ -142,8 +153,7 @@ def Hopper_TmaStoreOp : Hopper_QueueOp<"tma_store", "starting(Queue::Stores)",
 
 // Bulk copies
 
-def Hopper_BulkLoadOp : Hopper_QueueOp<"bulk_load", "starting(Queue::Barrier)",
-                                           [AttrSizedOperandSegments]> {
+def Hopper_BulkLoadOp : Hopper_LeaderLoadOp<"bulk_load"> {
   let summary = "Start copying consecutive bytes of global memory to a row-major buffer";
   let description = [{
     Copies the whole buffer, or its first `bytes`. The address and the size are
@@ -164,8 +174,7 @@ def Hopper_BulkLoadOp : Hopper_QueueOp<"bulk_load", "starting(Queue::Barrier)",
   let hasVerifier = 1;
 }
 
-def Hopper_BulkStoreOp : Hopper_QueueOp<"bulk_store", "starting(Queue::Stores)",
-                                            [AttrSizedOperandSegments]> {
+def Hopper_BulkStoreOp : Hopper_LeaderCopyOp<"bulk_store", "Stores"> {
   let summary = "Start copying a row-major buffer to consecutive bytes of global memory";
   let description = [{ `hopper.bulk_store %buffer to %p bytes %n : !tile.shared<1024xf32, #line>` }];
   let arguments = (ins Hopper_Drained<>:$buffer,
@@ -179,7 +188,8 @@ def Hopper_BulkStoreOp : Hopper_QueueOp<"bulk_store", "starting(Queue::Stores)",
   let hasVerifier = 1;
 }
 
-def Hopper_StoreCommitOp : Hopper_QueueOp<"store_commit", "committing(Queue::Stores)"> {
+def Hopper_StoreCommitOp : Hopper_QueueOp<"store_commit", "committing(Queue::Stores)",
+                                          [Hopper_OncePerScope]> {
   let summary = "Close a group of the TMA and bulk stores started so far; it may be empty";
   let assemblyFormat = "attr-dict";
 }

@@ -39,6 +39,19 @@ struct Asynchrony {
   static Asynchrony waiting(Queue queue, int64_t leaves) { return {queue, false, false, leaves}; }
 };
 
+/// The mbarrier that a copy signals. Both values are null if it signals none.
+struct Signal {
+  mlir::Value barriers, index;
+};
+
+// The traits of Base.td.
+template <typename Op>
+struct OncePerScope : mlir::OpTrait::TraitBase<Op, OncePerScope> {};
+template <typename Op>
+struct LeaderAccess : mlir::OpTrait::TraitBase<Op, LeaderAccess> {};
+template <typename Op>
+struct ElementAccess : mlir::OpTrait::TraitBase<Op, ElementAccess> {};
+
 /// On a `tile.thread_id`: the name of the role that it stands in.
 constexpr llvm::StringLiteral kRole = "hopper.role";
 

@@ -60,7 +60,8 @@ def Hopper_RingReleaseOp : Hopper_RingPassOp<"ring_release"> {
   let summary = "Give a stage back to the producer";
 }
 
-def Hopper_ScalarStoreOp : Hopper_Op<"scalar_store"> {
+def Hopper_ScalarStoreOp : Hopper_Op<"scalar_store", [
+    Hopper_OncePerScope, Hopper_LeaderAccess, Hopper_ElementAccess]> {
   let summary = "Have the leader write one element of a one-dimensional buffer";
   let description = [{ `hopper.scalar_store %x, %buffer[%i] : i32, !tile.shared<4xi32, #line>` }];
   let arguments = (ins Tile_Scalar:$value, Hopper_Filled<>:$buffer, I32:$index);
@@ -70,7 +71,7 @@ def Hopper_ScalarStoreOp : Hopper_Op<"scalar_store"> {
   let hasVerifier = 1;
 }
 
-def Hopper_ScalarLoadOp : Hopper_Op<"scalar_load"> {
+def Hopper_ScalarLoadOp : Hopper_Op<"scalar_load", [Hopper_ElementAccess]> {
   let summary = "Read one element of a one-dimensional buffer";
   let description = [{ `%x = hopper.scalar_load %buffer[%i] : !tile.shared<4xi32, #line> to i32` }];
   let arguments = (ins Hopper_Drained<>:$buffer, I32:$index);

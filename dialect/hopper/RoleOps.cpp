@@ -25,6 +25,18 @@ SmallVector<tile::WarpScope> scopesUsing(Value value) {
   return scopes;
 }
 
+void RolesOp::getSuccessorRegions(RegionBranchPoint point,
+                                  SmallVectorImpl<RegionSuccessor> &regions) {
+  regions.push_back(point.isParent() ? RegionSuccessor(&getRegion()) : RegionSuccessor());
+}
+
+void RoleOp::getSuccessorRegions(RegionBranchPoint point,
+                                 SmallVectorImpl<RegionSuccessor> &regions) {
+  if (point.isParent())
+    regions.emplace_back(&getRegion());
+  regions.emplace_back();
+}
+
 int64_t RoleOp::getScopeFirstWarp() {
   auto before = dyn_cast_if_present<RoleOp>(getOperation()->getPrevNode());
   return int64_t(llvm::alignTo(before ? before.getEndWarp() : 0,

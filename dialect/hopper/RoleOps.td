@@ -1,6 +1,12 @@
 // Warp roles, and the named barriers between them. Included by Ops.td.
 
-def Hopper_RolesOp : Hopper_Op<"roles", [NoTerminator, SingleBlock, NoRegionArguments]> {
+// Control flow is that of one thread: it enters `roles`, and runs or skips each role in turn. Even an
+// empty role takes its warps and meets the others, so both ops have an effect of their own.
+class Hopper_WarpSplitOp<string mnemonic, list<Trait> traits>
+    : Hopper_Op<mnemonic, traits # [NoTerminator, SingleBlock, Hopper_Ordered, RecursiveMemoryEffects,
+                                    DeclareOpInterfaceMethods<RegionBranchOpInterface>]>;
+
+def Hopper_RolesOp : Hopper_WarpSplitOp<"roles", [NoRegionArguments]> {
   let summary = "Split the block's warps into roles that run side by side";
   let description = [{
     Holds only `hopper.role` ops. They take the block's warps in order, each
@@ -27,8 +33,7 @@ def Hopper_RolesOp : Hopper_Op<"roles", [NoTerminator, SingleBlock, NoRegionArgu
   }];
 }
 
-def Hopper_RoleOp : Hopper_Op<"role", [NoTerminator, SingleBlock, Tile_WarpScope,
-                                       HasParent<"RolesOp">]> {
+def Hopper_RoleOp : Hopper_WarpSplitOp<"role", [Tile_WarpScope, HasParent<"RolesOp">]> {
   let summary = "Code that some of the block's warps run";
   let description = [{
     A role is a scope: its layouts span `warps` warps, and its conversions and

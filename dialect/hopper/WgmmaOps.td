@@ -1,7 +1,7 @@
 // The asynchronous matrix product of a warpgroup. Included by Ops.td.
 
 def Hopper_WgmmaOp : Hopper_Op<"wgmma", [AttrSizedOperandSegments, Hopper_AsyncOp,
-    DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
+    Hopper_ProductOp, DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
     OptionalTypesMatchWith<"the accumulator has the result's type", "result", "acc", "$_self">]> {
   let summary = "Start `acc + a x b` on the tensor cores";
   let description = [{
@@ -33,6 +33,10 @@ def Hopper_WgmmaOp : Hopper_Op<"wgmma", [AttrSizedOperandSegments, Hopper_AsyncO
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     Asynchrony getAsynchrony() { return {Queue::Products, /*starts=*/true, /*commits=*/true}; }
+    ::mlir::OpOperand *getAccumulatorOperand() { return getAcc() ? &getAccMutable()[0] : nullptr; }
+    ::mlir::Value getRegisterOperand() {
+      return ::llvm::isa<::mlir::TensorType>(getA().getType()) ? getA() : ::mlir::Value();
+    }
     /// The instructions. The tiles must have layouts.
     ::llvm::Expected<::tilewright::WgmmaPlan> plan();
     /// The usual layout of an accumulator of this shape on `warps` warps.

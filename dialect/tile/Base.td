@@ -30,6 +30,9 @@ def Tile_Dialect : Dialect {
   }];
 }
 
+// The op's result may lie in the very registers of its operands.
+def Tile_Renames : NativeOpTrait<"Renames"> { let cppNamespace = "::tilewright::tile"; }
+
 class Tile_Op<string mnemonic, list<Trait> traits = []> : Op<Tile_Dialect, mnemonic, traits>;
 
 #endif

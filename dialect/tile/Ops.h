@@ -26,6 +26,10 @@ struct SharedMemory : mlir::SideEffects::Resource::Base<SharedMemory> {
   llvm::StringRef getName() final { return "shared memory"; }
 };
 
+/// The trait `Tile_Renames`.
+template <typename Op>
+struct Renames : mlir::OpTrait::TraitBase<Op, Renames> {};
+
 } // namespace tilewright::tile
 
 #include "dialect/tile/Enums.h.inc"

@@ -1,12 +1,57 @@
 #include "passes/analysis/Alignment.h"
 
+#include "passes/analysis/ControlFlow.h"
 #include "passes/analysis/Variations.h"
 
-#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Interfaces/LoopLikeInterface.h"
+
+#include <variant>
 
 using namespace mlir;
 
 namespace tilewright {
+
+/// All facts belong to values, so a path has no state of its own.
+class AlignmentAnalysis::Walker : public FlowWalker<std::monostate> {
+public:
+  explicit Walker(AlignmentAnalysis &analysis) : analysis(analysis) {}
+
+private:
+  void visit(Operation *op, std::monostate &none) override {
+    if (auto loop = dyn_cast<LoopLikeOpInterface>(op))
+      describeCounter(loop);
+    if (op->getNumRegions()) {
+      walkRegions(op, none);
+    } else if (op->getNumResults() == 1) {
+      auto in =
+          llvm::map_to_vector(op->getOperands(), [&](Value each) { return analysis.of(each); });
+      analysis.known[op->getResult(0)] = variations::ofResult(op, in);
+    }
+  }
+
+  bool join(std::monostate &, const std::monostate &) override { return false; }
+
+  /// Facts about a carried value only ever get weaker.
+  bool forward(Value operand, Value input) override {
+    Variation incoming = analysis.of(operand);
+    Variation &fact = analysis.known.try_emplace(input, incoming).first->second;
+    Variation merged = variations::either(fact, incoming);
+    return !(std::exchange(fact, merged) == merged);
+  }
+
+  void describeCounter(LoopLikeOpInterface loop) {
+    std::optional<Value> counter = loop.getSingleInductionVar();
+    auto first = dyn_cast_if_present<Value>(loop.getSingleLowerBound().value_or(OpFoldResult())),
+         step = dyn_cast_if_present<Value>(loop.getSingleStep().value_or(OpFoldResult()));
+    if (!counter || !first || !step)
+      return;
+    Variation start = analysis.of(first);
+    unsigned zeros = std::min(start.firstTrailingZeros, analysis.of(step).firstTrailingZeros);
+    analysis.known[*counter] = {{}, zeros, std::nullopt, start.nonNegative};
+  }
+
+  AlignmentAnalysis &analysis;
+};
 
 AlignmentAnalysis::AlignmentAnalysis(tile::KernelOp kernel) {
   for (BlockArgument argument : kernel.getArguments()) {
@@ -15,69 +60,12 @@ AlignmentAnalysis::AlignmentAnalysis(tile::KernelOp kernel) {
                                                          tile::KernelOp::kDivisibility))
       variation.firstTrailingZeros = step.getValue().countr_zero();
   }
-  visit(kernel.getBody().front());
+  Walker(*this).walk(kernel.getBody(), {});
 }
 
 Variation AlignmentAnalysis::of(Value value) const {
   auto found = known.find(value);
   return found == known.end() ? variations::unknown(value) : found->second;
-}
-
-Variation AlignmentAnalysis::transfer(Operation *op) const {
-  auto in = llvm::map_to_vector(op->getOperands(), [&](Value operand) { return of(operand); });
-  return variations::ofResult(op, in);
-}
-
-void AlignmentAnalysis::visit(Block &block) {
-  for (Operation &op : block) {
-    if (op.getNumRegions())
-      visitRegions(&op);
-    else if (op.getNumResults() == 1)
-      known[op.getResult(0)] = transfer(&op);
-  }
-}
-
-void AlignmentAnalysis::visitRegions(Operation *op) {
-  // Facts about a carried value only ever get weaker, so repeating until none changes ends.
-  auto flow = [&](ValueRange from, ValueRange to) {
-    bool changed = false;
-    for (auto [source, target] : llvm::zip(from, to)) {
-      Variation incoming = of(source);
-      auto [entry, isNew] = known.try_emplace(target, incoming);
-      Variation merged = variations::either(entry->second, incoming);
-      changed |= !(merged == entry->second);
-      entry->second = merged;
-    }
-    return changed;
-  };
-  if (auto loop = dyn_cast<scf::ForOp>(op)) {
-    Variation start = of(loop.getLowerBound());
-    known[loop.getInductionVar()] = {
-        {},
-        std::min(start.firstTrailingZeros, of(loop.getStep()).firstTrailingZeros),
-        std::nullopt,
-        start.nonNegative};
-    flow(loop.getInitArgs(), loop.getRegionIterArgs());
-    do
-      visit(*loop.getBody());
-    while (flow(loop.getYieldedValues(), loop.getRegionIterArgs()));
-    flow(loop.getRegionIterArgs(), loop.getResults());
-  } else if (auto repeat = dyn_cast<scf::WhileOp>(op)) {
-    flow(repeat.getInits(), repeat.getBeforeArguments());
-    do {
-      visit(*repeat.getBeforeBody());
-      flow(repeat.getConditionOp().getArgs(), repeat.getAfterArguments());
-      visit(*repeat.getAfterBody());
-    } while (flow(repeat.getYieldOp().getOperands(), repeat.getBeforeArguments()));
-    flow(repeat.getAfterArguments(), repeat.getResults());
-  } else {
-    for (Region &region : op->getRegions())
-      for (Block &block : region) {
-        visit(block);
-        if (isa<scf::IfOp>(op))
-          flow(block.getTerminator()->getOperands(), op->getResults());
-      }
-  }
 }
 
 Basis AlignmentAnalysis::vectorBits(Value pointers, Value mask, unsigned elementBytes, Bits allowed,

@@ -52,9 +52,7 @@ public:
                         unsigned maxBytes = 16) const;
 
 private:
-  void visit(mlir::Block &block);
-  void visitRegions(mlir::Operation *op);
-  Variation transfer(mlir::Operation *op) const;
+  class Walker;
 
   llvm::DenseMap<mlir::Value, Variation> known;
 };

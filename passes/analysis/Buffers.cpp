@@ -1,8 +1,7 @@
 #include "passes/analysis/Buffers.h"
 
+#include "passes/analysis/ControlFlow.h"
 #include "passes/analysis/Waits.h"
-
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 
@@ -32,9 +31,7 @@ static bool isUsedByElement(Value buffer) {
   return llvm::all_of(buffer.getUsers(), [&](Operation *user) {
     if (Value signalled = signalOf(user).barriers)
       return signalled == buffer;
-    return isa<hopper::BarrierInitOp, hopper::BarrierInvalOp, hopper::BarrierArriveOp,
-               hopper::BarrierExpectOp, hopper::BarrierWaitOp, hopper::AsyncArriveOp,
-               hopper::ScalarLoadOp, hopper::ScalarStoreOp>(user);
+    return user->hasTrait<hopper::ElementAccess>();
   });
 }
 
@@ -89,32 +86,13 @@ void BufferAnalysis::coverFlight(hopper::AsyncOp start) {
     span.push_back(&start->getParentOfType<tile::WarpScope>()->getRegion(0).front().back());
   }
   // Another block may be far ahead of this one.
-  if (isMulticast(start))
+  if (reachesOtherBlocks(start))
     span.push_back(&kernel.front());
   for (bool writes : {false, true})
     for (Value buffer : buffersAccessedBy(start, writes))
       for (unsigned root : rootsOf(buffer))
         for (Operation *op : span)
           keepAlive(all[root], op);
-}
-
-SmallVector<Value> successorsOf(OpOperand &use) {
-  Operation *user = use.getOwner(), *parent = user->getParentOp();
-  unsigned number = use.getOperandNumber();
-  if (auto loop = dyn_cast<scf::ForOp>(user))
-    return {loop.getTiedLoopRegionIterArg(&use), loop.getTiedLoopResult(&use)};
-  if (auto loop = dyn_cast<scf::WhileOp>(user))
-    return {loop.getBeforeArguments()[number]};
-  if (auto loop = dyn_cast<scf::WhileOp>(parent); loop && isa<scf::YieldOp>(user))
-    return {loop.getBeforeArguments()[number]};
-  if (auto loop = dyn_cast<scf::WhileOp>(parent); loop && isa<scf::ConditionOp>(user))
-    return {loop.getAfterArguments()[number - 1], loop.getResult(number - 1)};
-  if (auto loop = dyn_cast<scf::ForOp>(parent); loop && isa<scf::YieldOp>(user))
-    return {loop.getRegionIterArgs()[number], loop.getResult(number)};
-  if (isa<scf::YieldOp>(user))
-    return {parent->getResult(number)};
-  return llvm::to_vector_of<Value>(llvm::make_filter_range(
-      user->getResults(), [](Value result) { return isa<tile::SharedType>(result.getType()); }));
 }
 
 void BufferAnalysis::follow(Value buffer, unsigned root) {
@@ -139,7 +117,7 @@ void BufferAnalysis::keepAlive(Allocation &allocation, Operation *user) const {
   Operation *span = user;
   for (Operation *outer = user->getParentOp(); !outer->isAncestor(allocation.op);
        outer = outer->getParentOp())
-    if (!isa<scf::IfOp>(outer))
+    if (!isBranch(outer))
       span = outer;
   auto [begin, end] = positions.lookup(span);
   Lifetime &lifetime = allocation.lifetime;

@@ -11,9 +11,6 @@ namespace tilewright {
 /// The buffers that an op declares to read, or to write.
 SmallVector<mlir::Value> buffersAccessedBy(mlir::Operation *op, bool writes);
 
-/// The values that an operand becomes, as a view or by flowing through a region.
-SmallVector<mlir::Value> successorsOf(mlir::OpOperand &use);
-
 /// A stretch of the kernel, by positions in program order.
 struct Lifetime {
   mlir::Operation *first = nullptr, *last = nullptr;

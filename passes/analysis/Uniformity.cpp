@@ -1,12 +1,10 @@
 // Which calls all threads of a scope must make alike, and which must tell the threads apart.
-#include "passes/analysis/Buffers.h"
+#include "passes/analysis/ControlFlow.h"
 #include "passes/copies/Checks.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMTypes.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Matchers.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 
@@ -17,18 +15,18 @@ using hopper::TeamGroup;
 static bool isLeadersWork(Operation *op) {
   if (auto arrive = dyn_cast<hopper::BarrierArriveOp>(op))
     return arrive.getBy() == hopper::Party::Leader || arrive.getBy() == hopper::Party::Scope;
-  return isa<hopper::TmaLoadOp, hopper::TmaStoreOp, hopper::BulkLoadOp, hopper::BulkStoreOp,
-             hopper::StoreCommitOp, hopper::BarrierInitOp, hopper::BarrierExpectOp,
-             hopper::ScalarStoreOp>(op);
+  return op->hasTrait<hopper::OncePerScope>();
 }
 
 /// The group of the team's barrier that an op opens or uses, if it does.
 static std::optional<TeamGroup> teamGroupOf(Operation *op) {
-  return llvm::TypeSwitch<Operation *, std::optional<TeamGroup>>(op)
-      .Case([](hopper::TeamOpenOp open) { return open.getOpened().getType().getGroup(); })
-      .Case<hopper::TeamArriveOp, hopper::TeamWaitOp, hopper::TeamSyncOp, hopper::TeamCloseOp>(
-          [](auto step) { return step.getBarrier().getType().getGroup(); })
-      .Default(std::optional<TeamGroup>());
+  if (!isa_and_present<hopper::HopperDialect>(op->getDialect()))
+    return std::nullopt;
+  for (TypeRange types : {TypeRange(op->getOperands()), TypeRange(op->getResults())})
+    for (Type type : types)
+      if (auto barrier = dyn_cast<hopper::TeamBarrierType>(type))
+        return barrier.getGroup();
+  return std::nullopt;
 }
 
 static bool dropsTheLane(OpOperand &use) {
@@ -88,15 +86,13 @@ private:
 
   void follow(OpOperand &use) {
     Operation *user = use.getOwner();
-    auto loop = dyn_cast<scf::ForOp>(user);
-    if (isa<scf::IfOp>(user) || (loop && use.getOperandNumber() < loop.getNumControlOperands()))
-      steer(user);
-    else if (isa<scf::ConditionOp>(user) && use.getOperandNumber() == 0)
-      steer(user->getParentOp());
-    else if (isa<scf::SCFDialect>(user->getDialect()))
-      spread(successorsOf(use));
-    else if ((throughPtx || !isa<tile::InlinePtxOp>(user)) && teamGroupOf(user) != TeamGroup::Scope)
+    if (Operation *control = controlFlowOf(user)) {
+      SmallVector<Value> successors = successorsOf(use);
+      successors.empty() ? steer(control) : spread(successors);
+    } else if ((throughPtx || !isa<tile::InlinePtxOp>(user)) &&
+               teamGroupOf(user) != TeamGroup::Scope) {
       spread(user->getResults());
+    }
   }
 
   bool throughPtx;
@@ -124,7 +120,7 @@ static bool isOnScalars(Operation *op) {
 /// A tile is spread over all threads of its scope, so they must agree on it.
 static LogicalResult checkTileWork(Operation *op, const Divergence &divergence) {
   bool hasTile = !isOnScalars(op) || llvm::any_of(op->getResultTypes(), llvm::IsaPred<TensorType>);
-  if (!hasTile || isa<scf::SCFDialect>(op->getDialect()) || op->hasTrait<OpTrait::ConstantLike>())
+  if (!hasTile || controlFlowOf(op) || op->hasTrait<OpTrait::ConstantLike>())
     return success();
   if (divergence.isSteered(op))
     return op->emitError()

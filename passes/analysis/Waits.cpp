@@ -2,7 +2,6 @@
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/Interfaces/LoopLikeInterface.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 
@@ -13,28 +12,24 @@ std::optional<hopper::Asynchrony> asynchronyOf(Operation *op) {
   return async ? std::optional(async.getAsynchrony()) : std::nullopt;
 }
 
-Signal signalOf(Operation *op) {
-  return llvm::TypeSwitch<Operation *, Signal>(op)
-      .Case<hopper::TmaLoadOp, hopper::BulkLoadOp>(
-          [](auto load) { return Signal{load.getBarriers(), load.getIndex()}; })
-      .Default(Signal());
+hopper::Signal signalOf(Operation *op) {
+  auto copy = dyn_cast<hopper::CopyOp>(op);
+  return copy ? copy.getSignal() : hopper::Signal();
 }
 
-bool isMulticast(Operation *op) {
-  return llvm::TypeSwitch<Operation *, bool>(op)
-      .Case<hopper::TmaLoadOp, hopper::BulkLoadOp>(
-          [](auto load) { return bool(load.getMulticast()); })
-      .Default(false);
+bool reachesOtherBlocks(Operation *op) {
+  auto copy = dyn_cast<hopper::CopyOp>(op);
+  return copy && copy.reachesOtherBlocks();
 }
 
-bool storesEdge(Operation *op) {
-  auto store = dyn_cast<hopper::TmaStoreOp>(op);
-  return store && store.getEdge();
+bool hasOrdinaryAccesses(Operation *op) {
+  auto copy = dyn_cast<hopper::CopyOp>(op);
+  return copy && copy.hasOrdinaryAccesses();
 }
 
 Flight flightOf(hopper::AsyncOp start) {
   hopper::Queue queue = start.getAsynchrony().queue;
-  Signal signal = signalOf(start);
+  hopper::Signal signal = signalOf(start);
   // Counts the access's own group and those after it. Nested ops may not run, and are skipped.
   int64_t groups = 0;
   auto ends = [&](Operation *op) {

@@ -8,17 +8,10 @@ namespace tilewright {
 
 std::optional<hopper::Asynchrony> asynchronyOf(mlir::Operation *op);
 
-/// The mbarrier that a TMA or bulk load signals. Both values are null for any other op.
-struct Signal {
-  mlir::Value barriers, index;
-};
-Signal signalOf(mlir::Operation *op);
-
-/// Whether an op is a load that writes to other blocks of the cluster.
-bool isMulticast(mlir::Operation *op);
-
-/// Whether an op is a TMA store whose threads read the ends of the rows with ordinary loads.
-bool storesEdge(mlir::Operation *op);
+// What `hopper::CopyOp` says of an op. Any other op gets null values, and false.
+hopper::Signal signalOf(mlir::Operation *op);
+bool reachesOtherBlocks(mlir::Operation *op);
+bool hasOrdinaryAccesses(mlir::Operation *op);
 
 /// The time for which the accesses that an op starts are in flight.
 struct Flight {

@@ -83,7 +83,7 @@ static void fenceReleases(tile::KernelOp kernel, const BufferAnalysis &buffers) 
   DenseMap<Operation *, DenseSet<unsigned>> readBy;
   kernel.walk([&](Operation *op) {
     Value signalled = signalOf(op).barriers;
-    if (!signalled && asynchronyOf(op) && !storesEdge(op))
+    if (!signalled && asynchronyOf(op) && !hasOrdinaryAccesses(op))
       return;
     for (Value buffer : buffersAccessedBy(op, /*writes=*/bool(signalled)))
       for (unsigned root : buffers.rootsOf(buffer)) {

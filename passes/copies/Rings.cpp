@@ -41,7 +41,7 @@ public:
 
   LogicalResult derive() {
     for (Operation *op : uses)
-      if (isMulticast(op) && !init.getMulticast()) {
+      if (reachesOtherBlocks(op) && !init.getMulticast()) {
         InFlightDiagnostic error =
             op->emitError() << "this copy fills a stage of other blocks, which may still read it";
         error.attachNote(init.getLoc())

@@ -1,8 +1,8 @@
 // Orders the updates in place that the chosen layouts would make a race.
+#include "passes/analysis/ControlFlow.h"
 #include "passes/infer/Graph.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMTypes.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "llvm/ADT/SetVector.h"
 
 using namespace mlir;
@@ -18,27 +18,44 @@ bool mayOvertake(RankedTensorType read, RankedTensorType written) {
   return layout.copyBits() != 0 || !(layout == tile::layoutOf(written));
 }
 
-class UpdateOrderer {
-public:
-  /// For each array, the types of the tiles that were loaded from it since the last barrier.
-  using Reads = DenseMap<Value, llvm::SmallSetVector<RankedTensorType, 2>>;
+/// For each array, the types of the tiles that were loaded from it since the last barrier.
+using Reads = DenseMap<Value, llvm::SmallSetVector<RankedTensorType, 2>>;
 
-  void visit(Region &region, Reads &reads) {
-    for (Operation &op : region.getOps()) {
-      if (auto barrier = dyn_cast<tile::BarrierOp>(op); barrier && !barrier.getWarp())
-        reads.clear();
-      else if (auto load = dyn_cast<tile::LoadOp>(op))
-        noteLoad(load, reads);
-      else if (auto store = dyn_cast<tile::StoreOp>(op))
-        orderStore(store, reads);
-      else if (op.getNumRegions())
-        visitRegions(op, reads);
-      else if (op.getNumResults() == 1 && op.getNumOperands())
-        derive(op.getResult(0), op.getOperand(0));
-    }
+class UpdateOrderer : public FlowWalker<Reads> {
+  bool join(Reads &reads, const Reads &other) override {
+    bool grew = false;
+    for (const auto &[array, types] : other)
+      grew |= reads[array].set_union(types);
+    return grew;
   }
 
-private:
+  void visit(Operation *op, Reads &reads) override {
+    if (auto barrier = dyn_cast<tile::BarrierOp>(op); barrier && !barrier.getWarp())
+      reads.clear();
+    else if (auto load = dyn_cast<tile::LoadOp>(op))
+      noteLoad(load, reads);
+    else if (auto store = dyn_cast<tile::StoreOp>(op))
+      orderStore(store, reads);
+    else if (op->getNumRegions())
+      visitRegions(op, reads);
+    else if (op->getNumResults() == 1 && op->getNumOperands())
+      derive(op->getResult(0), op->getOperand(0));
+  }
+
+  /// Only a load and a store in the same iteration are ordered, so a loop is walked once.
+  void visitRegions(Operation *op, Reads &reads) {
+    for (const RegionEdge &edge : edgesFrom(op, nullptr))
+      for (auto [operand, input] : llvm::zip(edge.operands, edge.inputs))
+        if (edge.to)
+          derive(input, operand.get());
+    // A barrier among a role's warps cannot order the loads of any others.
+    bool hasOwnWarps = isa<tile::WarpScope>(op);
+    Reads inside = hasOwnWarps ? Reads() : reads;
+    walkRegions(op, inside, /*repeat=*/false);
+    if (!hasOwnWarps)
+      join(reads, inside);
+  }
+
   Value arrayOf(Value pointers) const {
     Value array = arrays.lookup(pointers);
     return array ? array : pointers;
@@ -63,31 +80,12 @@ private:
     reads.clear();
   }
 
-  void visitRegions(Operation &op, Reads &reads) {
-    if (auto loop = dyn_cast<LoopLikeOpInterface>(op))
-      for (auto [carried, initial] : llvm::zip(loop.getRegionIterArgs(), loop.getInits()))
-        derive(carried, initial);
-    // A barrier among a role's warps cannot order the loads of any others.
-    bool hasOwnWarps = isa<tile::WarpScope>(op);
-    Reads before = hasOwnWarps ? Reads() : reads;
-    for (Region &region : op.getRegions()) {
-      Reads inner = before;
-      visit(region, inner);
-      if (!hasOwnWarps)
-        for (auto &[array, types] : inner)
-          reads[array].insert(types.begin(), types.end());
-    }
-  }
-
   /// The pointer from which others were computed.
   DenseMap<Value, Value> arrays;
 };
 
 } // namespace
 
-void orderUpdates(tile::KernelOp kernel) {
-  UpdateOrderer::Reads reads;
-  UpdateOrderer().visit(kernel->getRegion(0), reads);
-}
+void orderUpdates(tile::KernelOp kernel) { UpdateOrderer().walk(kernel.getBody(), {}); }
 
 } // namespace tilewright::infer

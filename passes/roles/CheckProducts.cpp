@@ -1,9 +1,8 @@
 #include "dialect/hopper/Ops.h"
-#include "passes/analysis/Buffers.h"
+#include "passes/analysis/ControlFlow.h"
 #include "passes/analysis/Waits.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/Pass/Pass.h"
 
@@ -13,20 +12,26 @@ namespace tilewright {
 #define GEN_PASS_DEF_CHECKPRODUCTS
 #include "passes/roles/Passes.h.inc"
 
-static LogicalResult checkInFlight(hopper::WgmmaOp product) {
-  if (product.getAcc() && product->use_empty())
+/// If `op` waits for products, how many of the newest it leaves in flight.
+static std::optional<int64_t> productsLeftBy(Operation *op) {
+  std::optional<hopper::Asynchrony> step = asynchronyOf(op);
+  return step && step->queue == hopper::Queue::Products ? step->leaves : std::nullopt;
+}
+
+static LogicalResult checkInFlight(hopper::ProductOp product) {
+  if (product.getAccumulatorOperand() && product->use_empty())
     return product.emitError()
            << "the result of this product is never used, and it does not change "
               "its accumulator in place; write acc = wgmma(a, b, acc)";
   llvm::SetVector<Value> inFlight;
-  inFlight.insert(product);
+  inFlight.insert(product->getResult(0));
   for (size_t i = 0; i < inFlight.size(); ++i)
     for (OpOperand &use : Value(inFlight[i]).getUses()) {
       Operation *user = use.getOwner();
-      auto next = dyn_cast<hopper::WgmmaOp>(user);
-      if (isa<hopper::WgmmaWaitOp>(user) || (next && &use != &next.getAMutable()))
+      auto next = dyn_cast<hopper::ProductOp>(user);
+      if (productsLeftBy(user) || (next && &use == next.getAccumulatorOperand()))
         continue;
-      if (isa<scf::SCFDialect>(user->getDialect())) {
+      if (controlFlowOf(user)) {
         SmallVector<Value> carried = successorsOf(use);
         inFlight.insert(carried.begin(), carried.end());
         continue;
@@ -46,9 +51,7 @@ static bool onlyRenames(Operation *op) {
     return tile::hasLayout(convert.getType()) && tile::hasLayout(convert.getSource().getType()) &&
            tile::layoutOf(convert.getType()).threads() ==
                tile::layoutOf(convert.getSource().getType()).threads();
-  return isa<tile::RegistersOp, tile::ReshapeOp, tile::TransposeOp, tile::ExpandDimsOp,
-             tile::BroadcastOp, tile::ExtractOp, tile::ConcatOp, tile::AssumeOp, tile::PinOp,
-             arith::BitcastOp, arith::ConstantOp>(op);
+  return op->hasTrait<tile::Renames>() || isa<arith::BitcastOp, arith::ConstantOp>(op);
 }
 
 namespace {
@@ -59,7 +62,7 @@ class SharedRegisters {
 public:
   explicit SharedRegisters(tile::KernelOp kernel) {
     kernel.walk([&](Operation *op) {
-      bool carries = isa<scf::SCFDialect>(op->getDialect());
+      bool carries = controlFlowOf(op);
       for (OpOperand &use : op->getOpOperands()) {
         if (!isa<TensorType>(use.get().getType()))
           continue;
@@ -88,7 +91,7 @@ public:
       if (onlyRenames(op) && (name != tile || isa<arith::ConstantOp>(op)))
         continue;
       writers.insert(op);
-      if (isa<scf::SCFDialect>(op->getDialect()))
+      if (controlFlowOf(op))
         for (Region &region : op->getRegions())
           writers.insert(&region.front().back());
     }
@@ -104,15 +107,19 @@ private:
   DenseMap<Value, SmallVector<Value, 2>> neighbours;
 };
 
+/// The fewest products that may have started after a given one while that is still in flight.
+using Newer = uint64_t;
+constexpr Newer kMostPending = 7, kEnded = kMostPending + 1;
+
 /// Keeps anything from overwriting the tile A of a product that is still in flight. Neither LLVM
 /// nor ptxas sees this hazard: they reuse the registers, and say nothing.
-class OperandGuard {
+class OperandGuard : FlowWalker<Newer> {
 public:
-  OperandGuard(hopper::WgmmaOp product, const SharedRegisters &registers)
-      : product(product), writers(registers.writersOf(product.getA())) {}
+  OperandGuard(hopper::ProductOp product, const SharedRegisters &registers)
+      : product(product), writers(registers.writersOf(product.getRegisterOperand())) {}
 
   void run(Region &body) {
-    visit(body, kEnded);
+    walk(body, kEnded);
     if (waits.empty() || holdUntilWait())
       return;
     for (auto [writer, newer] : waits)
@@ -121,83 +128,54 @@ public:
   }
 
 private:
-  /// The fewest products that may have started after this one while it is still in flight.
-  using Newer = uint64_t;
-  static constexpr Newer kMostPending = 7, kEnded = kMostPending + 1;
-
   /// If the wait that ends the product can name A, a use there keeps the registers from all others.
   bool holdUntilWait() {
-    Operation *wait = flightOf(product).wait;
-    if (!wait || !DominanceInfo().dominates(product.getA(), wait))
+    Operation *wait = flightOf(cast<hopper::AsyncOp>(product.getOperation())).wait;
+    if (!wait || !DominanceInfo().dominates(product.getRegisterOperand(), wait))
       return false;
     SmallVector<Value> values(wait->getOperands());
-    values.push_back(product.getA());
+    values.push_back(product.getRegisterOperand());
     auto longer = OpBuilder(wait).create<hopper::WgmmaWaitOp>(
-        wait->getLoc(), ValueRange(values).getTypes(), values,
-        cast<hopper::WgmmaWaitOp>(wait).getPending());
+        wait->getLoc(), ValueRange(values).getTypes(), values, uint64_t(*productsLeftBy(wait)));
     wait->replaceAllUsesWith(longer.getResults().drop_back());
     wait->erase();
     return true;
   }
 
-  Newer visit(Region &region, Newer newer) {
-    for (Operation &op : region.getOps()) {
-      if (newer != kEnded && writers.contains(&op)) {
-        Newer &least = waits.insert({&op, newer}).first->second;
-        least = std::min(least, std::exchange(newer, kEnded));
-      }
-      newer = after(&op, newer);
+  bool join(Newer &newer, const Newer &other) override {
+    return std::exchange(newer, std::min(newer, other)) > other;
+  }
+
+  void visit(Operation *op, Newer &newer) override {
+    if (newer != kEnded && writers.contains(op)) {
+      Newer &least = waits.insert({op, newer}).first->second;
+      least = std::min(least, std::exchange(newer, kEnded));
     }
-    return newer;
+    if (op == product.getOperation())
+      newer = 0;
+    else if (isa<hopper::ProductOp>(op))
+      newer = newer == kEnded ? kEnded : std::min(newer + 1, kMostPending);
+    else if (std::optional<int64_t> left = productsLeftBy(op); left && newer >= Newer(*left))
+      newer = kEnded;
+    walkRegions(op, newer);
   }
 
-  Newer after(Operation *op, Newer newer) {
-    if (op == product)
-      return 0;
-    if (isa<hopper::WgmmaOp>(op))
-      return newer == kEnded ? kEnded : std::min(newer + 1, kMostPending);
-    if (auto wait = dyn_cast<hopper::WgmmaWaitOp>(op))
-      return newer >= wait.getPending() ? kEnded : newer;
-    if (isa<scf::ForOp, scf::WhileOp>(op))
-      return afterLoop(op, newer);
-    Newer least = op->getNumRegions() ? kEnded : newer;
-    for (Region &region : op->getRegions())
-      least = std::min(least, visit(region, newer));
-    return least;
-  }
-
-  /// Heads are remembered, so a nest of loops takes polynomial time.
-  Newer afterLoop(Operation *loop, Newer newer) {
-    newer = std::min(newer, heads.try_emplace(loop, kEnded).first->second);
-    while (true) {
-      Newer head = heads[loop] = newer, exit = head;
-      newer = visit(loop->getRegion(0), head);
-      if (auto repeat = dyn_cast<scf::WhileOp>(loop)) {
-        exit = newer;
-        newer = visit(repeat.getAfter(), newer);
-      }
-      if (newer >= head)
-        return exit;
-    }
-  }
-
-  hopper::WgmmaOp product;
+  hopper::ProductOp product;
   DenseSet<Operation *> writers;
-  DenseMap<Operation *, Newer> heads;
   llvm::MapVector<Operation *, Newer> waits;
 };
 
 struct CheckProducts : impl::CheckProductsBase<CheckProducts> {
   void runOnOperation() override {
-    auto check = [](hopper::WgmmaOp product) { return WalkResult(checkInFlight(product)); };
+    auto check = [](hopper::ProductOp product) { return WalkResult(checkInFlight(product)); };
     if (getOperation().walk(check).wasInterrupted())
       return signalPassFailure();
-    SmallVector<hopper::WgmmaOp> fromRegisters;
-    getOperation().walk([&](hopper::WgmmaOp product) {
-      if (isa<TensorType>(product.getA().getType()))
+    SmallVector<hopper::ProductOp> fromRegisters;
+    getOperation().walk([&](hopper::ProductOp product) {
+      if (product.getRegisterOperand())
         fromRegisters.push_back(product);
     });
-    for (hopper::WgmmaOp product : fromRegisters)
+    for (hopper::ProductOp product : fromRegisters)
       OperandGuard(product, SharedRegisters(getOperation())).run(getOperation().getBody());
   }
 };

@@ -1,8 +1,9 @@
+#include "passes/analysis/ControlFlow.h"
 #include "passes/analysis/Waits.h"
 #include "passes/shared/Fences.h"
 #include "passes/shared/Hazards.h"
 
-#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Interfaces/LoopLikeInterface.h"
 #include "mlir/Pass/Pass.h"
 
 using namespace mlir;
@@ -150,14 +151,12 @@ private:
 /// buffers. The two count as a read and a write of a byte that is no buffer's.
 MemoryAccess phaseAccess(bool isWrite) { return {-1, 0, isWrite}; }
 
-class BarrierPlacer {
+class BarrierPlacer : FlowWalker<Unordered> {
 public:
   explicit BarrierPlacer(tile::KernelOp kernel) : buffers(kernel) {
     do {
       needs.clear();
-      heads.clear();
-      Unordered state;
-      visit(kernel.getBody(), state);
+      walk(kernel.getBody(), {});
     } while (hoist());
     for (auto &[op, own] : needs)
       if (Reach reach = barrierAt(op); reach != Reach::Thread)
@@ -184,22 +183,30 @@ private:
     return moved;
   }
 
-  void visit(Region &region, Unordered &state) {
+  bool join(Unordered &state, const Unordered &other) override { return state.merge(other); }
+
+  void enter(Region &region, Unordered &state) override {
     for (BlockArgument argument : region.getArguments())
       state.forget(argument);
-    for (Operation &op : region.getOps()) {
-      if (isa<scf::ForOp, scf::WhileOp>(op))
-        visitLoop(&op, state);
-      else if (auto roles = dyn_cast<hopper::RolesOp>(op))
-        visitRoles(roles, state);
-      else if (op.getNumRegions())
-        visitAlternatives(&op, state);
-      else
-        visitAccess(&op, state);
-      for (Value result : op.getResults())
-        if (isa<tile::SharedType>(result.getType()))
-          state.forget(result);
+  }
+
+  void visit(Operation *op, Unordered &state) override {
+    visitAccess(op, state);
+    if (isa<tile::WarpScope>(op)) { // The whole block meets before the roles and after them.
+      Unordered own;
+      walkRegions(op, own);
+      state.pass(Reach::Scope);
+    } else if (isa<LoopLikeOpInterface>(op)) {
+      state.pass(barrierAt(op));
+      state.enter(op);
+      walkRegions(op, state);
+      state.leave(op);
+    } else {
+      walkRegions(op, state);
     }
+    for (Value result : op->getResults())
+      if (isa<tile::SharedType>(result.getType()))
+        state.forget(result);
   }
 
   void visitAccess(Operation *op, Unordered &state) {
@@ -229,49 +236,8 @@ private:
     }
   }
 
-  /// The whole block meets before the roles and after them.
-  void visitRoles(hopper::RolesOp roles, Unordered &state) {
-    for (auto role : roles.getOps<hopper::RoleOp>()) {
-      Unordered own;
-      visit(role.getRegion(), own);
-    }
-    state.pass(Reach::Scope);
-  }
-
-  /// Any one region runs. An `if` without an else has an empty one.
-  void visitAlternatives(Operation *op, Unordered &state) {
-    Unordered after;
-    for (Region &region : op->getRegions()) {
-      Unordered inside = state;
-      visit(region, inside);
-      after.merge(inside);
-    }
-    state = after;
-  }
-
-  /// Repeats the body until it brings nothing new to the loop's head. Heads are remembered, so a
-  /// nest of loops takes polynomial time.
-  void visitLoop(Operation *loop, Unordered &state) {
-    state.pass(barrierAt(loop));
-    state.enter(loop);
-    Unordered head = heads.lookup(loop), exit;
-    head.merge(state);
-    do {
-      state = exit = head;
-      visit(loop->getRegion(0), state);
-      if (auto repeat = dyn_cast<scf::WhileOp>(loop)) {
-        exit = state;
-        visit(repeat.getAfter(), state);
-      }
-    } while (head.merge(state));
-    heads[loop] = head;
-    state = exit;
-    state.leave(loop);
-  }
-
   BufferAnalysis buffers;
   DenseMap<Operation *, Footprint> footprints;
-  DenseMap<Operation *, Unordered> heads;
   DenseMap<Operation *, Reach> hoisted;
   llvm::MapVector<Operation *, Needs> needs;
 };

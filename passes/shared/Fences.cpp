@@ -4,7 +4,7 @@
 #include "passes/shared/Hazards.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Interfaces/LoopLikeInterface.h"
 
 using namespace mlir;
 
@@ -31,13 +31,13 @@ public:
       return;
     kernel.walk([&](Operation *op) {
       std::optional<hopper::Asynchrony> step = asynchronyOf(op);
-      if (step && step->queue != hopper::Queue::Copies && !storesEdge(op))
+      if (step && step->queue != hopper::Queue::Copies && !hasOrdinaryAccesses(op))
         return;
       for (const MemoryAccess &access : footprintOf(op, buffers).before)
         for (const auto &[later, async] : proxied) {
           if (!meets(access, async) || !mayPrecede(op, later))
             continue;
-          isa<hopper::AsyncCopyOp>(op) ? fenceLandings(later) : fenceAfter(op);
+          step && step->queue == hopper::Queue::Copies ? fenceLandings(later) : fenceAfter(op);
         }
     });
     for (auto [position, cause] : fences)
@@ -117,7 +117,7 @@ private:
       Operation *next = last->getNextNode();
       if (next && !next->hasTrait<OpTrait::IsTerminator>() && !mayRelease(next))
         last = next;
-      else if (isa<scf::SCFDialect>(last->getParentOp()->getDialect()) &&
+      else if (isa<RegionBranchOpInterface>(last->getParentOp()) &&
                !mayRelease(last->getParentOp()))
         last = last->getParentOp();
       else
@@ -143,7 +143,7 @@ static bool repeatsFence(Operation *fence) {
     if (isSharedFence(op))
       return true;
     bool computes = isa_and_present<arith::ArithDialect>(op->getDialect());
-    if (storesEdge(op) ||
+    if (hasOrdinaryAccesses(op) ||
         (!computes && !isa<tile::BarrierOp, hopper::TmaStoreOp, hopper::BulkStoreOp,
                            hopper::StoreCommitOp, hopper::StoreWaitOp>(op)))
       return false;

@@ -4,6 +4,7 @@
 #include "dialect/layout/conversion/SharedAccess.h"
 #include "passes/analysis/Placement.h"
 #include "passes/analysis/Scratch.h"
+#include "passes/analysis/Waits.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -63,10 +64,7 @@ static Reach barrierWithin(Operation *op) {
 }
 
 static bool isByLeader(Operation *op) {
-  if (auto store = dyn_cast<hopper::TmaStoreOp>(op))
-    return !store.getEdge();
-  return isa<hopper::TmaLoadOp, hopper::BulkLoadOp, hopper::BulkStoreOp, hopper::ScalarStoreOp,
-             hopper::BarrierInitOp, hopper::BarrierInvalOp>(op);
+  return op->hasTrait<hopper::LeaderAccess>() && !hasOrdinaryAccesses(op);
 }
 
 /// Whether a load or store of `tile` may use ldmatrix or stmatrix.
@@ -91,8 +89,8 @@ Footprint footprintOf(Operation *op, const BufferAnalysis &buffers) {
     tile = load.getType();
   if (auto store = dyn_cast<tile::SharedStoreOp>(op))
     tile = store.getValue().getType();
-  if (auto copy = dyn_cast<hopper::AsyncCopyOp>(op))
-    tile = copy.getPointers().getType();
+  if (auto copy = dyn_cast<hopper::CopyOp>(op))
+    tile = copy.getCopiedTile();
   if (tile && !tile::hasLayout(tile))
     tile = {};
   SmallVector<MemoryEffects::EffectInstance> effects;

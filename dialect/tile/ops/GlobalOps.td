@@ -33,7 +33,7 @@ def Tile_IntToPtrOp : Tile_Op<"int_to_ptr", [Pure, Elementwise,
   let assemblyFormat = "$source attr-dict `:` type($source)";
 }
 
-def Tile_AssumeOp : Tile_Op<"assume", [Pure, SameOperandsAndResultType]> {
+def Tile_AssumeOp : Tile_Op<"assume", [Pure, Tile_Renames, SameOperandsAndResultType]> {
   let summary = "Promise facts about integers, pointers or a mask, so that accesses get wider";
   let description = [{
     Each list has one power of two for each dimension, or one for a scalar.

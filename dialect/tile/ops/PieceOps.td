@@ -1,7 +1,7 @@
 // Ops that cut, join and reorder tiles. They take any layouts: where an element must change its
 // thread, `tile-expand` moves it. Included by Ops.td.
 
-def Tile_ReshapeOp : Tile_Op<"reshape", [Pure, SameOperandsAndResultElementType]> {
+def Tile_ReshapeOp : Tile_Op<"reshape", [Pure, Tile_Renames, SameOperandsAndResultElementType]> {
   let summary = "A tile under another shape";
   let description = [{
     Elements keep their row-major number. The op is free if each stays in its thread.
@@ -15,7 +15,7 @@ def Tile_ReshapeOp : Tile_Op<"reshape", [Pure, SameOperandsAndResultElementType]
   let hasFolder = 1;
 }
 
-def Tile_ExtractOp : Tile_Op<"extract", [Pure, SameOperandsAndResultElementType]> {
+def Tile_ExtractOp : Tile_Op<"extract", [Pure, Tile_Renames, SameOperandsAndResultElementType]> {
   let summary = "A rectangle of a tile";
   let description = [{
     The rectangle starts at `offsets` and has the result's shape. The op is free
@@ -30,7 +30,7 @@ def Tile_ExtractOp : Tile_Op<"extract", [Pure, SameOperandsAndResultElementType]
   let hasFolder = 1;
 }
 
-def Tile_ConcatOp : Tile_Op<"concat", [Pure, SameOperandsAndResultElementType]> {
+def Tile_ConcatOp : Tile_Op<"concat", [Pure, Tile_Renames, SameOperandsAndResultElementType]> {
   let summary = "Tiles joined along one dimension";
   let description = [{
     The sources may differ in their extents along `axis`, and in their layouts.

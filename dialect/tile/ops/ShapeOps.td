@@ -20,8 +20,8 @@ def Tile_SplatOp : Tile_Op<"splat", [Pure,
   let hasFolder = 1;
 }
 
-class Tile_RearrangeOp<string mnemonic, dag attributes, string format>
-    : Tile_Op<mnemonic, [Pure, SameOperandsAndResultElementType]> {
+class Tile_RearrangeOp<string mnemonic, dag attributes, string format, list<Trait> traits = []>
+    : Tile_Op<mnemonic, [Pure, SameOperandsAndResultElementType] # traits> {
   let arguments = !con((ins Tile_Tile:$source), attributes);
   let results = (outs Tile_Tile:$result);
   let assemblyFormat = "$source " # format # " attr-dict `:` type($source) `to` type($result)";
@@ -32,7 +32,7 @@ class Tile_RearrangeOp<string mnemonic, dag attributes, string format>
 
 // A rearrangement in which every element stays in its thread.
 class Tile_RelabelOp<string mnemonic, dag attributes, string format>
-    : Tile_RearrangeOp<mnemonic, attributes, format> {
+    : Tile_RearrangeOp<mnemonic, attributes, format, [Tile_Renames]> {
   let extraClassDeclaration = [{
     /// The coordinates in the source of the result's element `at`.
     Coordinates sourceCoordinates(Coordinates at);
@@ -77,7 +77,7 @@ def Tile_ConvertLayoutOp : Tile_RearrangeOp<"convert_layout",
   }];
 }
 
-def Tile_PinOp : Tile_Op<"pin", [Pure, SameOperandsAndResultType]> {
+def Tile_PinOp : Tile_Op<"pin", [Pure, Tile_Renames, SameOperandsAndResultType]> {
   let summary = "Demand a layout for a tile whose layout is inferred";
   let description = [{
     The source is computed in this layout. To change the layout of a tile that
@@ -92,7 +92,7 @@ def Tile_PinOp : Tile_Op<"pin", [Pure, SameOperandsAndResultType]> {
   let hasFolder = 1;
 }
 
-def Tile_RegistersOp : Tile_Op<"registers", [Pure, SameOperandsAndResultElementType]> {
+def Tile_RegistersOp : Tile_Op<"registers", [Pure, Tile_Renames, SameOperandsAndResultElementType]> {
   let summary = "View a tile as the registers that hold it";
   let description = [{
     Element `(t, r)` of the result is register `r` of thread `t`, so storing the
