@@ -53,9 +53,31 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   Option<std::string> libdevice{*this, "libdevice", llvm::cl::desc("The path of libdevice.10.bc")};
 };
 
+using ErrorHandler = function_ref<LogicalResult(const Twine &)>;
+
+LogicalResult parseInto(OpPassManager &manager, StringRef passes, ErrorHandler onError) {
+  std::string error;
+  llvm::raw_string_ostream stream(error);
+  return succeeded(parsePassPipeline(passes.trim(), manager, stream)) ? success() : onError(error);
+}
+
+/// The texts in this file are constants, so one that cannot be read is our fault.
 void append(OpPassManager &manager, StringRef passes) {
-  // The texts above are constants, and every lit test of a pipeline parses them.
-  (void)parsePassPipeline(passes.trim(), manager);
+  (void)parseInto(manager, passes, [](const Twine &error) -> LogicalResult {
+    llvm::report_fatal_error("a pipeline of Tilewright's cannot be built: " + error);
+  });
+}
+
+/// Gives one name to passes that belong together. It can stand wherever they all can.
+void registerGroup(StringRef name, StringRef summary, StringLiteral passes) {
+  auto build = [=](OpPassManager &manager, StringRef options, ErrorHandler onError) {
+    return options.empty() ? parseInto(manager, passes, onError)
+                           : onError(name + " takes no options");
+  };
+  registerPassPipeline(name, summary, build,
+                       [](function_ref<void(const mlir::detail::PassOptions &)> show) {
+                         show(EmptyPipelineOptions());
+                       });
 }
 
 void toNvgpu(OpPassManager &manager, const PipelineOptions &options) {
@@ -80,6 +102,12 @@ void registerPipelines() {
   Registration("tile-to-nvgpu", "Lower a kernel to one thread's program, with nvgpu ops", toNvgpu);
   Registration("tile-to-nvvm", "Lower a kernel to the llvm and nvvm dialects", toNvvm);
   Registration("tile-to-ptx", "Compile a kernel to PTX, in the module's tile.ptx", toPtx);
+  registerGroup("tile-infer-layouts", "Give every tile a layout, and keep updates in place right",
+                "tile-assign-layouts, tile-order-updates");
+  registerGroup("hopper-complete-copies",
+                "Check who runs each op, then check and synchronise copies",
+                "tile-check-uniformity, tile-mark-divergent, hopper-check-copies, "
+                "hopper-synchronize-copies");
 }
 
 } // namespace tilewright

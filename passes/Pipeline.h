@@ -14,7 +14,7 @@ void registerDialects(mlir::DialectRegistry &registry);
 /// Registers our passes and pipelines, and the upstream passes in them. Safe to call again.
 void registerPasses();
 
-/// The part of `registerPasses` that adds tile-to-nvgpu, tile-to-nvvm and tile-to-ptx.
+/// The part of `registerPasses` that adds the pipelines, such as tile-to-ptx.
 void registerPipelines();
 
 } // namespace tilewright

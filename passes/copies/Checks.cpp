@@ -1,16 +1,19 @@
-#include "passes/copies/Checks.h"
-
+// The rules for copies and barriers that take more than one op to check.
+#include "dialect/hopper/Ops.h"
 #include "dialect/layout/Boxes.h"
 #include "passes/analysis/Alignment.h"
 #include "passes/target/Target.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "mlir/Pass/Pass.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 
 namespace tilewright {
+#define GEN_PASS_DEF_CHECKCOPIES
+#include "passes/copies/Passes.h.inc"
 
 namespace {
 
@@ -179,7 +182,7 @@ static LogicalResult checkClusterSize(tile::KernelOp kernel) {
   return size > 1 ? Target::of(kernel).require(kernel, 90, "a cluster of blocks") : success();
 }
 
-LogicalResult checkCopies(tile::KernelOp kernel) {
+static LogicalResult checkCopies(tile::KernelOp kernel) {
   StartChecker starts(kernel);
   WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
     return llvm::TypeSwitch<Operation *, LogicalResult>(op)
@@ -192,5 +195,16 @@ LogicalResult checkCopies(tile::KernelOp kernel) {
   });
   return failure(result.wasInterrupted() || failed(checkClusterSize(kernel)));
 }
+
+namespace {
+struct CheckCopies : impl::CheckCopiesBase<CheckCopies> {
+  void runOnOperation() override {
+    if (failed(checkCopies(getOperation())))
+      signalPassFailure();
+    // At most an argument's divisibility has changed, so the IR need not be verified again.
+    markAllAnalysesPreserved();
+  }
+};
+} // namespace
 
 } // namespace tilewright

@@ -1,6 +1,5 @@
 #include "passes/analysis/Buffers.h"
 #include "passes/analysis/Waits.h"
-#include "passes/copies/Checks.h"
 
 #include "mlir/IR/Dominance.h"
 #include "mlir/IR/ImplicitLocOpBuilder.h"
@@ -10,7 +9,7 @@
 using namespace mlir;
 
 namespace tilewright {
-#define GEN_PASS_DEF_COMPLETECOPIES
+#define GEN_PASS_DEF_SYNCHRONIZECOPIES
 #include "passes/copies/Passes.h.inc"
 
 static ImplicitLocOpBuilder atEndOf(Operation *scope, Location loc) {
@@ -172,10 +171,8 @@ static void joinCluster(tile::KernelOp kernel) {
 }
 
 namespace {
-struct CompleteCopies : impl::CompleteCopiesBase<CompleteCopies> {
+struct SynchronizeCopies : impl::SynchronizeCopiesBase<SynchronizeCopies> {
   void runOnOperation() override {
-    if (failed(checkUniformity(getOperation())) || failed(checkCopies(getOperation())))
-      return signalPassFailure();
     BufferAnalysis buffers(getOperation());
     awaitEarlierIterations(getOperation(), buffers);
     fenceReleases(getOperation(), buffers);

@@ -9,7 +9,17 @@ def ExpandRings : Pass<"hopper-expand-rings", "::tilewright::tile::KernelOp"> {
   }];
 }
 
-def CompleteCopies : Pass<"hopper-complete-copies", "::tilewright::tile::KernelOp"> {
+def CheckCopies : Pass<"hopper-check-copies", "::tilewright::tile::KernelOp"> {
+  let summary = "Refuse copies and waits that are sure to fault or to hang";
+  let description = [{
+    These are a wait that straight-line code shows to expect the wrong arrivals or
+    bytes, a copy that starts off a multiple of 16 bytes, and a cluster that cannot
+    be launched. Where only the alignment of an argument decides, that argument
+    gets a `tile.divisibility`, which the launch checks.
+  }];
+}
+
+def SynchronizeCopies : Pass<"hopper-synchronize-copies", "::tilewright::tile::KernelOp"> {
   let summary = "Add the synchronisation that copies need beside their own waits";
   let description = [{
     Joins the cluster after the mbarriers that it shares are set up, and before the
@@ -18,9 +28,7 @@ def CompleteCopies : Pass<"hopper-complete-copies", "::tilewright::tile::KernelO
     ordinary reads and the arrival that frees their buffer for TMA, and
     invalidates mbarriers before they are set up again.
 
-    Refuses a wait that straight-line code shows to expect the wrong bytes, work for a
-    whole scope that depends on `tile.thread_id`, and a team barrier of a warp or a
-    thread that does not. A store or a print of scalars that depends on it is marked
-    `tile.in_each_thread` or `tile.in_each_warp`.
+    The pipeline `hopper-complete-copies` runs `tile-check-uniformity`,
+    `tile-mark-divergent`, `hopper-check-copies` and then this pass.
   }];
 }

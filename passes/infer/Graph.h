@@ -77,10 +77,6 @@ void chooseLayouts(Graph &graph);
 /// Writes the layouts into the IR, with the conversions and the recomputed tiles that they need.
 void applyLayouts(tile::KernelOp kernel, Graph &graph);
 
-/// Puts a barrier before a store to an array from which other threads may still be loading a tile
-/// of that shape. The author cannot see that need, because it depends on the chosen layouts.
-void orderUpdates(tile::KernelOp kernel);
-
 } // namespace tilewright::infer
 
 #endif

@@ -11,7 +11,7 @@ using namespace mlir;
 
 namespace tilewright {
 
-#define GEN_PASS_DEF_INFERLAYOUTS
+#define GEN_PASS_DEF_ASSIGNLAYOUTS
 #include "passes/infer/Passes.h.inc"
 
 namespace infer {
@@ -70,7 +70,7 @@ void carryScalars(tile::KernelOp kernel) {
 
 namespace {
 
-struct InferLayouts : impl::InferLayoutsBase<InferLayouts> {
+struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
   static LogicalResult inferIn(tile::KernelOp kernel) {
     auto findWork = [](Operation *op) {
       bool found = isa<tile::PinOp>(op) || llvm::any_of(op->getResultTypes(), infer::lacksLayout);
@@ -85,7 +85,7 @@ struct InferLayouts : impl::InferLayoutsBase<InferLayouts> {
       return failure();
     infer::chooseLayouts(graph);
     infer::applyLayouts(kernel, graph);
-    infer::orderUpdates(kernel);
+    kernel->setAttr(tile::kUnorderedUpdates, UnitAttr::get(kernel.getContext()));
     return success();
   }
 

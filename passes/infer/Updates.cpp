@@ -1,19 +1,25 @@
 // Orders the updates in place that the chosen layouts would make a race.
+#include "dialect/tile/Ops.h"
 #include "passes/analysis/ControlFlow.h"
-#include "passes/infer/Graph.h"
+#include "passes/infer/Passes.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMTypes.h"
 #include "llvm/ADT/SetVector.h"
 
 using namespace mlir;
 
-namespace tilewright::infer {
+namespace tilewright {
+#define GEN_PASS_DEF_ORDERUPDATES
+#include "passes/infer/Passes.h.inc"
+
 namespace {
 
 /// Whether a thread that stores a tile of type `written` may overwrite what another has to read.
 bool mayOvertake(RankedTensorType read, RankedTensorType written) {
   if (read.getShape() != written.getShape())
     return false;
+  if (!tile::hasLayout(read) || !tile::hasLayout(written))
+    return true;
   RegisterLayout layout = tile::layoutOf(read);
   return layout.copyBits() != 0 || !(layout == tile::layoutOf(written));
 }
@@ -84,8 +90,20 @@ class UpdateOrderer : public FlowWalker<Reads> {
   DenseMap<Value, Value> arrays;
 };
 
+struct OrderUpdates : impl::OrderUpdatesBase<OrderUpdates> {
+  void runOnOperation() override {
+    bool changed = false;
+    getOperation().walk<WalkOrder::PreOrder>([&](tile::KernelOp kernel) {
+      if (kernel->removeAttr(tile::kUnorderedUpdates)) {
+        UpdateOrderer().walk(kernel.getBody(), {});
+        changed = true;
+      }
+      return WalkResult::skip();
+    });
+    if (!changed)
+      markAllAnalysesPreserved();
+  }
+};
+
 } // namespace
-
-void orderUpdates(tile::KernelOp kernel) { UpdateOrderer().walk(kernel.getBody(), {}); }
-
-} // namespace tilewright::infer
+} // namespace tilewright
