@@ -17,44 +17,40 @@ option(TILEWRIGHT_CHECKED "Build with sanitizers and assertions, for tests" OFF)
 
 find_package(MLIR 19.1 REQUIRED CONFIG)
 find_program(MLIR_TBLGEN mlir-tblgen HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
+set(MLIR_TABLEGEN_EXE ${MLIR_TBLGEN})
+list(APPEND CMAKE_MODULE_PATH ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR})
+include(TableGen)
+include(AddLLVM)
+include(AddMLIR)
 
 # tilewright_tablegen(dialect/tile/Ops.td Ops.h.inc -gen-op-decls ...) generates a file beside the
 # .td file's place in the build tree.
-function(tilewright_tablegen source output)
-  get_filename_component(folder ${source} DIRECTORY)
-  set(path ${PROJECT_BINARY_DIR}/${folder}/${output})
-  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
-  add_custom_command(
-    OUTPUT ${path}
-    COMMAND ${MLIR_TBLGEN} ${ARGN} -I ${PROJECT_SOURCE_DIR} -I ${LLVM_INCLUDE_DIR}
-            ${PROJECT_SOURCE_DIR}/${source} --write-if-changed -o ${path} -d ${path}.d
-    DEPENDS ${PROJECT_SOURCE_DIR}/${source}
-    DEPFILE ${path}.d)
-  set_property(GLOBAL APPEND PROPERTY TILEWRIGHT_GENERATED ${path})
-endfunction()
+macro(tilewright_tablegen source output)
+  set(LLVM_TARGET_DEFINITIONS ${source})
+  get_filename_component(td_folder ${source} DIRECTORY)
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${td_folder})
+  mlir_tablegen(${td_folder}/${output} ${ARGN} EXTRA_INCLUDES ${LLVM_INCLUDE_DIR})
+endmacro()
 
 # The same, for a pair of NAME.h.inc and NAME.cpp.inc: `kind` is op, dialect, enum, typedef, ...
-function(tilewright_tablegen_pair source name kind)
+macro(tilewright_tablegen_pair source name kind)
   tilewright_tablegen(${source} ${name}.h.inc -gen-${kind}-decls ${ARGN})
   tilewright_tablegen(${source} ${name}.cpp.inc -gen-${kind}-defs ${ARGN})
-endfunction()
+endmacro()
 
-file(GLOB dialects CONFIGURE_DEPENDS dialect/*/Generate.cmake)
-foreach(dialect ${dialects})
-  include(${dialect})
-endforeach()
-file(GLOB pass_lists CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} passes/*/Passes.td)
-foreach(pass_list ${pass_lists})
-  string(REGEX REPLACE "passes/(.*)/Passes.td" "_\\1" group ${pass_list})
-  tilewright_tablegen(${pass_list} Passes.h.inc -gen-pass-decls -name ${group}_)
-endforeach()
-get_property(generated GLOBAL PROPERTY TILEWRIGHT_GENERATED)
-add_custom_target(TilewrightGenerated DEPENDS ${generated})
+# Adds files of one folder to `algebra`, which is plain C++, or to `sources`, which use MLIR.
+macro(tilewright_sources list folder)
+  foreach(file ${ARGN})
+    list(APPEND ${list} ${PROJECT_SOURCE_DIR}/${folder}/${file})
+  endforeach()
+endmacro()
+
+include(dialect/Sources.cmake)
+include(passes/Sources.cmake)
+add_public_tablegen_target(TilewrightGenerated)
 
 # The Python bindings carry their own copy of MLIR, so the same objects are linked twice.
-file(GLOB_RECURSE algebra CONFIGURE_DEPENDS dialect/layout/*.cpp)
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS dialect/*.cpp passes/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/dialect/layout/|/passes/tool/")
+# add_mlir_library would tie them to one of the two.
 add_library(TilewrightObjects OBJECT)
 add_dependencies(TilewrightObjects TilewrightGenerated)
 target_include_directories(TilewrightObjects PUBLIC ${PROJECT_SOURCE_DIR})

@@ -1,10 +1,18 @@
 #include "dialect/hopper/Ops.h"
 #include "passes/Pipeline.h"
+#include "passes/copies/Passes.h"
+#include "passes/expand/Passes.h"
 #include "passes/import/Passes.h"
 #include "passes/infer/Passes.h"
+#include "passes/lower/Passes.h"
+#include "passes/nvvm/Passes.h"
 #include "passes/plan/Passes.h"
 #include "passes/ptx/Passes.h"
+#include "passes/rematerialize/Passes.h"
+#include "passes/roles/Passes.h"
+#include "passes/shared/Passes.h"
 #include "passes/target/Passes.h"
+#include "passes/uniformity/Passes.h"
 
 #include "mlir/Conversion/NVGPUToNVVM/NVGPUToNVVM.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
@@ -23,27 +31,6 @@
 using namespace mlir;
 
 namespace tilewright {
-#define GEN_PASS_DECL
-#define GEN_PASS_REGISTRATION
-#include "passes/expand/Passes.h.inc"
-#define GEN_PASS_DECL
-#define GEN_PASS_REGISTRATION
-#include "passes/copies/Passes.h.inc"
-#define GEN_PASS_DECL
-#define GEN_PASS_REGISTRATION
-#include "passes/lower/Passes.h.inc"
-#define GEN_PASS_DECL
-#define GEN_PASS_REGISTRATION
-#include "passes/nvvm/Passes.h.inc"
-#define GEN_PASS_DECL
-#define GEN_PASS_REGISTRATION
-#include "passes/rematerialize/Passes.h.inc"
-#define GEN_PASS_DECL
-#define GEN_PASS_REGISTRATION
-#include "passes/roles/Passes.h.inc"
-#define GEN_PASS_DECL
-#define GEN_PASS_REGISTRATION
-#include "passes/shared/Passes.h.inc"
 
 void registerDialects(DialectRegistry &registry) {
   registry.insert<tile::TileDialect, hopper::HopperDialect>();
@@ -73,6 +60,7 @@ void registerPasses() {
     register_roles_Passes();
     register_shared_Passes();
     register_target_Passes();
+    register_uniformity_Passes();
     registerPipelines();
   });
 }

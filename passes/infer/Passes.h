@@ -1,4 +1,4 @@
-// The pass that infers layouts.
+// The options and the constructors of this folder's passes.
 #ifndef TILEWRIGHT_PASSES_INFER_PASSES_H
 #define TILEWRIGHT_PASSES_INFER_PASSES_H
 

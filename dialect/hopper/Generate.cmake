@@ -1,5 +1,0 @@
-tilewright_tablegen_pair(dialect/hopper/Base.td Dialect dialect -dialect=hopper)
-tilewright_tablegen_pair(dialect/hopper/Base.td Interfaces op-interface)
-tilewright_tablegen_pair(dialect/hopper/Enums.td Enums enum)
-tilewright_tablegen_pair(dialect/hopper/Types.td Types typedef -typedefs-dialect=hopper)
-tilewright_tablegen_pair(dialect/hopper/Ops.td Ops op)

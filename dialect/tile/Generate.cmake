@@ -1,7 +1,0 @@
-tilewright_tablegen_pair(dialect/tile/Base.td Dialect dialect -dialect=tile)
-tilewright_tablegen_pair(dialect/tile/Attributes.td Attributes attrdef -attrdefs-dialect=tile)
-tilewright_tablegen_pair(dialect/tile/Attributes.td AttrInterfaces attr-interface)
-tilewright_tablegen_pair(dialect/tile/Enums.td Enums enum)
-tilewright_tablegen_pair(dialect/tile/Types.td Types typedef -typedefs-dialect=tile)
-tilewright_tablegen_pair(dialect/tile/Scope.td Scope op-interface)
-tilewright_tablegen_pair(dialect/tile/Ops.td Ops op)

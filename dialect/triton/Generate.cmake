@@ -1,5 +1,0 @@
-tilewright_tablegen_pair(dialect/triton/Base.td Enums enum)
-tilewright_tablegen_pair(dialect/triton/Base.td Types typedef -typedefs-dialect=tt)
-tilewright_tablegen_pair(dialect/triton/CoreOps.td CoreOps op)
-tilewright_tablegen_pair(dialect/triton/GpuOps.td GpuOps op)
-tilewright_tablegen_pair(dialect/triton/NvidiaOps.td NvidiaOps op)

@@ -1,0 +1,34 @@
+# The sources and the generated files of the passes. The top-level CMakeLists.txt includes this.
+
+# A folder with a Passes.td. Registration.cpp calls its register_FOLDER_Passes().
+macro(tilewright_passes folder)
+  tilewright_tablegen(passes/${folder}/Passes.td Passes.h.inc -gen-pass-decls -name _${folder}_)
+  tilewright_sources(sources passes/${folder} ${ARGN})
+endmacro()
+
+tilewright_sources(sources passes Pipeline.cpp Registration.cpp)
+tilewright_sources(sources passes/analysis Alignment.cpp Buffers.cpp ControlFlow.cpp Placement.cpp
+  Scratch.cpp Uniformity.cpp Variations.cpp Waits.cpp)
+tilewright_sources(sources passes/reader Reader.cpp SourceChecks.cpp Tokens.cpp)
+
+tilewright_passes(copies Checks.cpp Complete.cpp Rings.cpp)
+tilewright_passes(expand Combine.cpp Dot.cpp Expand.cpp Pieces.cpp)
+tilewright_passes(import AsyncOps.cpp ComputeOps.cpp ImportTriton.cpp Importer.cpp SharedOps.cpp
+  TileOps.cpp WarpgroupOps.cpp)
+tilewright_passes(infer Apply.cpp Choose.cpp Coalescing.cpp Graph.cpp HopperRules.cpp
+  InferLayouts.cpp MinCut.cpp Rules.cpp Updates.cpp)
+tilewright_passes(lower Calls.cpp Elements.cpp Emitter.cpp Floats.cpp Lowering.cpp Pass.cpp)
+tilewright_sources(sources passes/lower/hopper AsyncCopy.cpp Mbarriers.cpp Roles.cpp Team.cpp
+  TeamGroup.cpp Tma.cpp TmaEdge.cpp Wgmma.cpp)
+tilewright_sources(sources passes/lower/tile Atomics.cpp Buffers.cpp Combiner.cpp Convert.cpp
+  Debugging.cpp Dot.cpp Global.cpp Grid.cpp InlinePtx.cpp Math.cpp Pieces.cpp Reduce.cpp Scan.cpp
+  Shapes.cpp Transfer.cpp)
+tilewright_sources(sources passes/lower/upstream Arithmetic.cpp Control.cpp)
+tilewright_passes(nvvm ToLLVM.cpp)
+tilewright_passes(plan LocateConstants.cpp Plan.cpp Sizes.cpp)
+tilewright_passes(ptx Backend.cpp Emit.cpp)
+tilewright_passes(rematerialize Rematerialize.cpp)
+tilewright_passes(roles AssignBarriers.cpp CheckProducts.cpp)
+tilewright_passes(shared Allocate.cpp Barriers.cpp Fences.cpp Hazards.cpp)
+tilewright_passes(target Target.cpp)
+tilewright_passes(uniformity Check.cpp Mark.cpp)

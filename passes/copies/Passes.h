@@ -1,0 +1,15 @@
+// The options and the constructors of this folder's passes.
+#ifndef TILEWRIGHT_PASSES_COPIES_PASSES_H
+#define TILEWRIGHT_PASSES_COPIES_PASSES_H
+
+#include "mlir/Pass/Pass.h"
+
+namespace tilewright {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "passes/copies/Passes.h.inc"
+
+} // namespace tilewright
+
+#endif
