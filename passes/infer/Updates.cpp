@@ -95,7 +95,7 @@ struct OrderUpdates : impl::OrderUpdatesBase<OrderUpdates> {
     bool changed = false;
     getOperation().walk<WalkOrder::PreOrder>([&](tile::KernelOp kernel) {
       if (kernel->removeAttr(tile::kUnorderedUpdates)) {
-        UpdateOrderer().walk(kernel.getBody(), {});
+        UpdateOrderer().walk(kernel.getBody(), Reads());
         changed = true;
       }
       return WalkResult::skip();
