@@ -2,6 +2,7 @@
 #ifndef TILEWRIGHT_DIALECT_TILE_OPS_H
 #define TILEWRIGHT_DIALECT_TILE_OPS_H
 
+#include "dialect/tile/Discardable.h"
 #include "dialect/tile/Types.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
@@ -25,6 +26,10 @@ struct SharedMemory : mlir::SideEffects::Resource::Base<SharedMemory> {
   llvm::StringRef getName() final { return "shared memory"; }
 };
 
+/// The trait `Tile_Renames`.
+template <typename Op>
+struct Renames : mlir::OpTrait::TraitBase<Op, Renames> {};
+
 } // namespace tilewright::tile
 
 #include "dialect/tile/Enums.h.inc"
@@ -33,10 +38,6 @@ struct SharedMemory : mlir::SideEffects::Resource::Base<SharedMemory> {
 #include "dialect/tile/Ops.h.inc"
 
 namespace tilewright::tile {
-
-/// These mark a store or a print of scalars that each thread, or each warp, does for itself.
-constexpr llvm::StringLiteral kInEachThread = "tile.in_each_thread",
-                              kInEachWarp = "tile.in_each_warp";
 
 /// Checks every tile in the regions of `scope`, down to nested scopes: its type is valid, and its
 /// layout spans the scope's warps.

@@ -1,5 +1,5 @@
-#include "passes/shared/Buffers.h"
-#include "passes/shared/Waits.h"
+#include "passes/analysis/Placement.h"
+#include "passes/analysis/Waits.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/ImplicitLocOpBuilder.h"
@@ -41,7 +41,7 @@ public:
 
   LogicalResult derive() {
     for (Operation *op : uses)
-      if (isMulticast(op) && !init.getMulticast()) {
+      if (reachesOtherBlocks(op) && !init.getMulticast()) {
         InFlightDiagnostic error =
             op->emitError() << "this copy fills a stage of other blocks, which may still read it";
         error.attachNote(init.getLoc())

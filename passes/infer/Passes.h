@@ -1,4 +1,4 @@
-// The pass that infers layouts.
+// The options and the constructors of this folder's passes.
 #ifndef TILEWRIGHT_PASSES_INFER_PASSES_H
 #define TILEWRIGHT_PASSES_INFER_PASSES_H
 
@@ -10,9 +10,6 @@ namespace tilewright {
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
 #include "passes/infer/Passes.h.inc"
-
-/// The attribute in which a `tile.convert_layout` says why it exists.
-constexpr llvm::StringLiteral kConversionCause = "tile.cause";
 
 } // namespace tilewright
 

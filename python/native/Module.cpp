@@ -7,8 +7,8 @@
 #include "dialect/layout/Boxes.h"
 #include "dialect/tile/Attributes.h"
 #include "passes/Pipeline.h"
-#include "passes/Reader.h"
-#include "passes/SourceChecks.h"
+#include "passes/reader/Reader.h"
+#include "passes/reader/SourceChecks.h"
 #include "python/native/Session.h"
 
 #include "mlir-c/RegisterEverything.h"

@@ -160,7 +160,7 @@ class Pipeline:
         return _Place(where(wraps, 0, place.slot + 1), place.lap ^ cast(wraps, types.int32))
 
     def _take(self, name: ir.Name, place: _Place) -> Stage:
-        slots = {key: buffer[place.slot] for key, buffer in self._buffers.items()}
+        slots = {key: buffer._slot(place.slot) for key, buffer in self._buffers.items()}
         taking = op(name, [self._barriers, *place, *slots.values(), *self._scalars.values()])
         if name == ods.hopper.ring_acquire:
             current().acquired |= {slot._ir: taking for slot in slots.values()}

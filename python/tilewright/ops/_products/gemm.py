@@ -1,0 +1,221 @@
+"""`tw.ops.gemm`: checks the arguments, chooses a configuration and launches the kernels."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilewright.ops import _arrays
+from tilewright.ops._products.choice import choose
+from tilewright.ops._products.config import CHUNK, ROW_BYTES
+from tilewright.ops._products.epilogue_steps import Fused
+from tilewright.ops._products.fused import make_epilogue
+from tilewright.ops._products.kernel import copy_matrices, kernel_for, sum_parts
+from tilewright.ops._products.plan import Loading, Plan, Problem, summed_width
+from tilewright.ops._products.regions import Region
+from tilewright.runtime._arrays import contiguous_axis
+
+_FP8 = ("float8_e4m3fn", "float8_e5m2")
+_OUTPUT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2} | dict.fromkeys(_FP8, 1)
+_PLAIN = Fused("", ())
+_LARGEST_EXTENT = 2**30 - 1  # Positions are int32, and a tile may overshoot.
+# An operand that TMA cannot load is copied first if it is read this often, in a product this large.
+_REUSE_FOR_A_COPY, _WORK_FOR_A_COPY = 256, 2**28
+
+
+def gemm(
+    a: Any,
+    b: Any,
+    *,
+    c: Any = None,
+    alpha: Any = 1.0,
+    beta: Any = 0.0,
+    bias: Any = None,
+    epilogue: Any = None,
+    out_dtype: Any = None,
+    out: Any = None,
+    fast_accumulation: bool = False,
+) -> Any:
+    """Returns `alpha * (a @ b) + beta * c + bias`, summed in float32; see docs/gemm.md.
+
+    CUDA tensors run on the GPU. Numpy arrays run in the simulator, as CPU tensors do in `tw.simulating`. Any
+    strides will do, so a transposed operand is just a view.
+
+    Args:
+        a: [M, K] or [batch, M, K], in float16, bfloat16 or fp8.
+        b: [K, N] or [batch, K, N], of the same type; the two fp8 types may be mixed. If only one operand has
+            a batch, the other serves all of it.
+        c: A matrix like the result. It is not read where `beta` is 0, as it is by default. So a call with
+            no `beta` warns, unless its epilogue has `ep.source`.
+        alpha: A number, or an array with one, or with one for each of the batch.
+        beta: Likewise.
+        bias: N numbers, added to each row.
+        epilogue: An expression tree that is applied before the result is stored.
+        out_dtype: float32 or a type that the operands may have. By default theirs, or bfloat16 for fp8.
+        out: Where to put the result, in place of a new array. It must not overlap `a` or `b`.
+        fast_accumulation: For fp8, keeps the whole sum in the tensor cores, which hold only some 14 bits.
+
+    Raises:
+        TypeError: An argument is no such array, or has another type.
+        ValueError: The shapes do not agree, or `out` overlaps an operand or itself.
+    """
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):  # Only numpy has negative strides.
+        a, b = (x.copy() if min(x.strides, default=0) < 0 else x for x in (a, b))
+    try:
+        left, right, given = _Array.of(a), _Array.of(b), None if out is None else _Array.of(out)
+    except AttributeError:
+        _arrays.check_places(a=a, b=b, **({} if out is None else {"out": out}))
+        raise
+    if out_dtype is not None:
+        out_dtype = _arrays.type_name(out_dtype, "out_dtype")
+    shape, result_type, problem, copies, regions = _examine(
+        left, right, given, out_dtype, bool(fast_accumulation)
+    )
+    if out is None:
+        out = _arrays.empty(shape, result_type, a)
+    for region, operand in zip(regions[1:], (a, b), strict=False):
+        regions[0].check_apart(region, _arrays.address_of(operand) - _arrays.address_of(out))
+    fused = _PLAIN
+    if not (c is bias is epilogue is None and type(alpha) is float and alpha == 1):
+        fused = make_epilogue(out, c=c, alpha=alpha, beta=beta, bias=bias, epilogue=epilogue, a=a, b=b)
+        problem = _with_epilogue(problem, fused.registers, fused.may_transpose)
+    if 0 in shape:
+        return out
+    if copies[0]:
+        a = _aligned_copy(a)
+    if copies[1]:
+        b = _aligned_copy(b.swapaxes(-1, -2)).swapaxes(-1, -2)
+    _run(a, b, out, fused, choose(problem))
+    return out
+
+
+@functools.lru_cache(maxsize=4096)
+def _with_epilogue(problem: Problem, registers: int, may_swap: bool) -> Problem:
+    return problem._replace(epilogue_registers=registers, may_swap=may_swap)
+
+
+def _aligned_copy(x: Any) -> Any:
+    """A row-major copy whose rows start at multiples of 128 bytes."""
+    *batch, rows, columns = x.shape
+    padded = columns + -columns % (ROW_BYTES // x.itemsize)
+    copy = _arrays.empty((*batch, rows, padded), _arrays.dtype_name(x.dtype), x)
+    _arrays.launch(copy_matrices, math.prod(batch) * -(-rows // CHUNK) * -(-padded // CHUNK), x, copy)
+    return copy[..., :columns]
+
+
+def _run(a: Any, b: Any, out: Any, fused: Fused, plan: Plan) -> None:
+    if plan.parts == 1:
+        _arrays.launch(kernel_for(plan.config), plan.blocks, a, b, out, fused)
+        return
+    batch, m, n = (1, *out.shape)[-3:]
+    sums = _arrays.empty((batch * plan.parts, m, n + -n % 4), "float32", out)
+    _arrays.launch(kernel_for(plan.config), plan.blocks, a, b, sums, _PLAIN)
+    width = summed_width(batch, m, n)
+    _arrays.launch(sum_parts, batch * -(-m // CHUNK) * -(-n // width), sums, out, fused, width)
+
+
+class _Array(NamedTuple):
+    """All that the checks and the choice of a kernel need to know of an array."""
+
+    dtype: Any
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    is_aligned: bool  # To 16 bytes.
+    device: str | int  # The number of its GPU or `_arrays.SIMULATED`, or where else it lies.
+
+    @classmethod
+    def of(cls, array: Any) -> "_Array":
+        if isinstance(array, np.ndarray):
+            strides, address, device = _arrays.strides_of(array), array.ctypes.data, "numpy"
+        else:
+            strides, address = array.stride(), array.data_ptr()
+            device = (
+                array.get_device()
+                if array.is_cuda or _arrays.is_simulated_tensor(array)
+                else str(array.device)
+            )
+        return tuple.__new__(cls, (array.dtype, array.shape, strides, address % 16 == 0, device))
+
+    def loading(self, depth_axis: int) -> Loading:
+        """How the kernel will find this operand. The axis of K is -1 or -2."""
+        size, rank = self.dtype.itemsize, len(self.shape)
+        unit, steps = contiguous_axis(self.shape, self.strides)
+        pitches = [step * size for step in steps]
+        is_aligned = (self.is_aligned or 0 in self.shape) and all(pitch % 16 == 0 for pitch in pitches)
+        depth, across = rank + depth_axis, rank - 3 - depth_axis
+        if is_aligned and unit in (depth, across)[:size]:  # fp8 may not be flipped.
+            return Loading(True, unit != depth, any(pitch % 32 for pitch in pitches))
+        return Loading(by_tma=False)
+
+
+@functools.lru_cache(maxsize=4096)
+def _examine(
+    a: _Array, b: _Array, out: _Array | None, out_dtype: str | None, fast_accumulation: bool
+) -> tuple[tuple[int, ...], str, Problem, list[bool], list[Region]]:
+    """Checks a call, as far as that needs no address.
+
+    Returns:
+        The result's shape and type; the problem; which operands to copy; and the regions of `out`, `a` and
+        `b`, if they could overlap.
+    """
+    arrays = {"a": a, "b": b} | ({} if out is None else {"out": out})
+    if len({x.device for x in arrays.values()}) > 1 or (isinstance(a.device, str) and a.device != "numpy"):
+        places = {name: _arrays.place_name(x.device) for name, x in arrays.items()}
+        raise TypeError(f"the arrays lie in {places}; {_arrays.WHERE_TO_RUN}")
+    result_type, shape = _result_type(a, b, out, out_dtype), _result_shape(tuple(a.shape), tuple(b.shape))
+    if out is not None and tuple(out.shape) != shape:
+        raise ValueError(
+            f"out has the shape {tuple(out.shape)}, but the product has {shape}; make them equal"
+        )
+    regions = []
+    if out is not None and 0 not in shape:
+        regions = [Region("out", out), *([Region("a", a), Region("b", b)] if a.shape[-1] else [])]
+        regions[0].check_output()
+    batch, m, n = (1, *shape)[-3:]
+    left, right = a.loading(-1), b.loading(-2)
+    is_large = batch * m * n * a.shape[-1] >= _WORK_FOR_A_COPY
+    copies = [is_large and not x.by_tma and uses >= _REUSE_FOR_A_COPY for x, uses in ((left, n), (right, m))]
+    result = out.loading(-1) if out else Loading(n * _OUTPUT_BYTES[result_type] % 16 == 0)
+    problem = Problem(
+        batch,
+        m,
+        n,
+        a.shape[-1],
+        input_bytes=a.dtype.itemsize,
+        output_bytes=_OUTPUT_BYTES[result_type],
+        a=Loading() if copies[0] else left,
+        b=Loading() if copies[1] else right,
+        promote=a.dtype.itemsize == 1 and not fast_accumulation,
+        multiprocessors=_arrays.multiprocessors_of(
+            a.device if isinstance(a.device, int) else _arrays.SIMULATED
+        ),
+        stores_by_tma=result.by_tma,
+    )
+    return shape, result_type, problem, copies, regions
+
+
+def _result_type(a: _Array, b: _Array, out: _Array | None, given: str | None) -> str:
+    left, right = _arrays.dtype_name(a.dtype), _arrays.dtype_name(b.dtype)
+    if not (left in _FP8 and right in _FP8) and (left != right or left not in ("float16", "bfloat16")):
+        raise TypeError(f"gemm cannot multiply {left} by {right}; make both float16, bfloat16 or fp8")
+    if out is not None:
+        if given not in (None, _arrays.dtype_name(out.dtype)):
+            raise TypeError(f"out is {out.dtype}, but out_dtype is {given}; leave out_dtype out")
+        given = _arrays.dtype_name(out.dtype)
+    if given not in (None, *_OUTPUT_BYTES):
+        raise TypeError(f"gemm cannot give {given}; choose from {', '.join(_OUTPUT_BYTES)}")
+    return given or ("bfloat16" if left in _FP8 else left)
+
+
+def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+    if len(a) not in (2, 3) or len(b) not in (2, 3) or a[-1] != b[-2]:
+        raise ValueError(f"gemm cannot multiply {a} by {b}; pass [M, K] and [K, N], each with a batch or not")
+    batches = {*a[:-2], *b[:-2]}
+    if len(batches - {1}) > 1:
+        raise ValueError(
+            f"a has a batch of {a[0]}, but b has one of {b[0]}; make them equal, or one of them 1"
+        )
+    if max(*a, *b) > _LARGEST_EXTENT:
+        raise ValueError(f"gemm takes extents below 2**30, but got {a} and {b}; multiply in pieces")
+    return (*(batches - {1} or batches), a[-2], b[-1])
