@@ -61,6 +61,7 @@ lint: build
 	.conda/bin/ruff check
 	.conda/bin/ruff format --check
 	.conda/bin/mypy
+	.conda/bin/lint-imports --no-cache
 	$(PYTHON) tools/reference.py --check
 	@.conda/bin/clang-format --dry-run --Werror $(CXX_SOURCES)
 	$(PYTHON) tools/tidy.py build

@@ -19,6 +19,7 @@ dependencies:
   - pytorch-cpu=2.8
   - pip
   - pip:
+      - import-linter==2.18
       - lit==23.1.8
       - ml_dtypes==0.7.0
       - mypy==2.5.0
