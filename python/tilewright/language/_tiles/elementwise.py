@@ -7,12 +7,12 @@ from tilewright.language._core import ir, ods
 from tilewright.language._core.trace import KernelError, current
 from tilewright.language._tiles.tile import Tile
 
-# The ops whose result for one element depends on others, with the operands of which that is true.
-_ALL, _FIRST = slice(None), slice(1)
+# The ops whose result for one element depends on others, and of how many operands that is true.
+_ALL, _FIRST = None, 1
 _MIXING: dict[ir.Name, tuple[str, slice]] = {
     ods.tile.reduce: ("a reduction", _ALL),
     ods.tile.scan: ("a scan", _ALL),
-    ods.tile.dot: ("a product", slice(2)),
+    ods.tile.dot: ("a product", 2),
     ods.tile.gather: ("a gather", _FIRST),
     ods.tile.transpose: ("a transpose", _ALL),
     ods.tile.extract: ("a slice", _ALL),
@@ -39,8 +39,8 @@ def elementwise(what: str, piece: str, *free: Tile) -> Iterator[None]:
 
     def watch(new: ir.Operation) -> None:
         operands = new.operands
-        name, mixed = _MIXING.get(new.name, ("", slice(0)))
-        if not are_known(operands[mixed]):
+        name, mixed = _MIXING.get(new.name, ("", 0))
+        if not are_known(operands[:mixed]):
             raise KernelError(
                 f"{what} sees only {piece} at a time, so it cannot use {name} on a tile that may come "
                 "from that; keep it elementwise, and do the rest in a kernel of its own"
