@@ -9,7 +9,7 @@ from tilewright.language._tiles.tile import Tile
 
 # The ops whose result for one element depends on others, and of how many operands that is true.
 _ALL, _FIRST = None, 1
-_MIXING: dict[ir.Name, tuple[str, slice]] = {
+_MIXING: dict[ir.Name, tuple[str, int | None]] = {
     ods.tile.reduce: ("a reduction", _ALL),
     ods.tile.scan: ("a scan", _ALL),
     ods.tile.dot: ("a product", 2),
