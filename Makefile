@@ -8,8 +8,8 @@ CMAKE_FLAGS := -G Ninja --log-level=WARNING --toolchain "$(CURDIR)/cmake/Environ
 JOBS ?= $(shell nproc)
 CXX_SOURCES = $(shell find dialect passes python examples test/checked -name '*.cpp' -o -name '*.h')
 
-# The launcher is tested with the environment's Triton and with this one.
-NEWEST_TRITON := 3.9.0
+# The wheel is tested on the environment's Python and on these.
+OTHER_PYTHONS := $(addprefix build/python-,3.11 3.13 3.14)
 
 # `make checked-test` runs SAMPLE tests from each file in these folders. SEED chooses which.
 CHECKED_TESTS := $(addprefix test/,compiler compute copies infer language roles triton)
@@ -30,9 +30,8 @@ test: lit pytest checked-test downstream wheel-test lint  ## Runs every test and
 lit: build
 	.conda/bin/lit --succinct --verbose test
 
-pytest: build build/triton-$(NEWEST_TRITON)
-	TILEWRIGHT_OTHER_TRITONS=build/triton-$(NEWEST_TRITON) OMP_NUM_THREADS=1 \
-		$(PYTHON) -m pytest --quiet --numprocesses=$(JOBS) --maxprocesses=8
+pytest: build
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest --quiet --numprocesses=$(JOBS) --maxprocesses=8
 
 checked: build build/checked/build.ninja  ## Builds the C++ again, with sanitizers and assertions.
 	.conda/bin/cmake --build build/checked --parallel $(JOBS)
@@ -54,7 +53,7 @@ wheel: build  ## Builds a self-contained wheel in dist/.
 	$(PIP) wheel --no-build-isolation --no-deps --wheel-dir dist .
 	@ls dist/*.whl
 
-wheel-test: wheel  ## Installs that wheel into a new virtual environment, and tries it there.
+wheel-test: wheel $(OTHER_PYTHONS:=/.packages)  ## Installs that wheel for each version of Python, and tries it there.
 	$(PYTHON) -m pytest --quiet test/wheel/check_wheel.py
 
 lint: build
@@ -73,7 +72,8 @@ format: .conda/.packages  ## Formats the code, and generates the reference pages
 	@.conda/bin/clang-format -i $(CXX_SOURCES)
 
 clean:  ## Removes what was built, and keeps .conda.
-	rm -rf build dist python/tilewright/_native.*.so python/tilewright/dialects/_*_gen.py
+	rm -rf build dist python/tilewright/*.so python/tilewright/dialects/_*_gen.py \
+		python/tilewright/language/_core/ods.py
 
 .conda/.packages: environment.yml
 	python3 tools/environment.py .conda
@@ -91,6 +91,6 @@ build/build.ninja: .conda/.packages
 build/checked/build.ninja: .conda/.packages
 	.conda/bin/cmake -S . -B build/checked $(CMAKE_FLAGS) -DTILEWRIGHT_CHECKED=ON
 
-build/triton-%: | .conda/.packages
-	$(PIP) install --no-deps --no-compile --upgrade --target $@.part triton==$*
-	mv $@.part $@
+build/python-%/.packages:
+	python3 tools/environment.py $(@D) --python $*
+	touch $@

@@ -3,12 +3,12 @@ name: tilewright
 channels:
   - conda-forge
 dependencies:
+  # The only Python that these bindings are built for. The wheel serves others too.
   - python=3.12
   - mlir-python-bindings=19.1.7
   - mlir=19.1.7
   - llvmdev=19.1.7
   - gxx_linux-64=13
-  - pybind11=2.13.6
   - cmake=4
   - ninja=1
   # Building a wheel needs nothing below this line.

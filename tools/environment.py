@@ -1,6 +1,6 @@
 """Installs the packages of environment.yml into a folder.
 
-    python3 tools/environment.py PREFIX [--build-only]
+    python3 tools/environment.py PREFIX [--build-only | --python VERSION]
 
 It uses micromamba, mamba or conda if one is on the path, and otherwise py-rattler from PyPI. The machine's
 own Python runs it, so it needs only the standard library of Python 3.8.
@@ -84,6 +84,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("prefix", type=Path)
     parser.add_argument("--build-only", action="store_true", help="only what building a wheel needs")
+    parser.add_argument("--python", metavar="VERSION", help="only this Python, to test the wheel with")
     options = parser.parse_args()
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         sys.exit(
@@ -91,7 +92,7 @@ def main() -> None:
         )
 
     prefix = options.prefix.absolute()
-    conda, pypi = read_packages(options.build_only)
+    conda, pypi = ([f"python={options.python}"], []) if options.python else read_packages(options.build_only)
     if pypi and (cuda := cuda_version()):
         # torch's CUDA builds take gigabytes, so only a machine with a GPU gets one. Both use Triton 3.6.
         conda = [package for package in conda if not package.startswith("pytorch-cpu")]

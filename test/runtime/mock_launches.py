@@ -197,10 +197,21 @@ def check_old_targets():
         assert launched(kernel, partial(kernel[1], 4096))[0][-1] == 0
 
 
+def check_largest_cluster():
+    kernel = echo_kernel([], cluster_size=16)
+    if sys.modules["triton"].__version__.startswith("3.5."):
+        with pytest.raises(RuntimeError, match=r"clusters of 16 blocks.*install Triton 3\.6"):
+            kernel[32](4096)
+    else:
+        configuration = launched(kernel, partial(kernel[32], 4096))[0]
+        assert (configuration[0], configuration[6]) == (32, 16)
+
+
 check_scalars_and_streams(8)
 check_scalars_and_streams(len(SCALARS))
 check_tensors_and_devices()
 check_refusals()
 check_new_threads(check_descriptors())
 check_old_targets()
+check_largest_cluster()
 print(sys.modules["triton"].__version__)

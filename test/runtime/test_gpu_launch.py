@@ -145,6 +145,6 @@ import sys, torch, tilewright as tw
 out = torch.zeros(2, dtype=torch.int64, device="cuda")
 tw.Kernel.load(sys.argv[1])[1](out, 11)
 assert out[0] == 11
-assert not [name for name in sys.modules if name.startswith(("mlir", "tilewright._native"))]
+assert not [name for name in sys.modules if name.startswith(("mlir", "tilewright.compiler"))]
 """
     subprocess.run([sys.executable, "-c", script, tmp_path / "echo.twk"], check=True)

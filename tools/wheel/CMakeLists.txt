@@ -7,9 +7,6 @@ if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x
   message(FATAL_ERROR "Tilewright needs Linux on x86-64; this is "
                       "${CMAKE_SYSTEM_NAME} on ${CMAKE_SYSTEM_PROCESSOR}.")
 endif()
-if(NOT SKBUILD_SOABI MATCHES "^cpython-312-")
-  message(FATAL_ERROR "Tilewright needs CPython 3.12, as its MLIR does; this is ${SKBUILD_SOABI}.")
-endif()
 
 install(CODE "execute_process(
   COMMAND \"${Python_EXECUTABLE}\" \"${PROJECT_SOURCE_DIR}/bundle.py\" \"\${CMAKE_INSTALL_PREFIX}/tilewright\"

@@ -3,13 +3,15 @@
     python tools/wheel/bundle.py PACKAGE_FOLDER
 
 A checkout's .conda and build/ are used if they are there; otherwise temporary ones are made. The folder gets
-the generated builders, the extension for an installed `mlir` of the same build, and _bundle/ with:
+the generated Python, our library for an installed `mlir` of the same build, and _bundle/ with:
 
     twir/            MLIR's Python bindings, renamed so that they can live beside another `mlir`
     lib/             the libraries, renamed for the same reason
-    _native.*.so     the extension again, linked to those
+    libtilewright.so our library again, linked to those
     tilewright-opt   linked to the same libraries
     licenses/        of all that is not ours
+
+The result is the same whichever Python runs this.
 """
 
 import json
@@ -103,13 +105,14 @@ class Bundler:
         (self.bundle / "fingerprint").write_text(LOADER["fingerprint"](self.bindings))
 
     def add_ours(self, build: Path) -> None:
-        (self.package / "dialects").mkdir(exist_ok=True)
-        for builders in SOURCE.glob("dialects/_*_gen.py"):
-            shutil.copy(builders, self.package / "dialects")
-        (extension,) = SOURCE.glob("_native.*.so")
-        self.copy_stripped(extension, self.package / extension.name)
-        run("patchelf", "--remove-rpath", self.package / extension.name)
-        self.add_binary(extension, self.bundle / extension.name)
+        for generated in (*SOURCE.glob("dialects/_*_gen.py"), SOURCE / "language/_core/ods.py"):
+            target = self.package / generated.relative_to(SOURCE)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(generated, target)
+        library = SOURCE / "libtilewright.so"
+        self.copy_stripped(library, self.package / library.name)
+        run("patchelf", "--remove-rpath", self.package / library.name)
+        self.add_binary(library, self.bundle / library.name)
         self.add_binary(build / "bin/tilewright-opt-for-wheel", self.bundle / "tilewright-opt")
 
 

@@ -39,7 +39,7 @@ def driver_loads(release: Release) -> bool:
 @functools.cache
 def _installed(for_blackwell: bool) -> Assembler:
     wheels = [path for site in sys.path for path in sorted(Path(site).glob("nvidia/cu[0-9]*/bin/ptxas"))]
-    blackwell = _triton.tool("ptxas-blackwell")
+    blackwell = _triton.blackwell_ptxas()
     for path in (*wheels, blackwell):
         one = _identify(str(path.absolute()))
         if driver_loads(one.release) and (

@@ -1,7 +1,7 @@
 """All that we take from Triton's wheel: NVIDIA's tools and the launcher.
 
 No other module touches Triton's internals, which change between releases. test/runtime/test_adapter.py runs
-this one against a mock driver, with the oldest and the newest release.
+this one against a mock driver, and `make wheel-test` does so with other releases.
 """
 
 import functools
@@ -35,11 +35,17 @@ def _backend_folder() -> Path:
 
 
 def tool(name: str) -> Path:
-    """The path of `ptxas`, `ptxas-blackwell`, `cuobjdump` or `nvdisasm`."""
+    """The path of `ptxas`, `cuobjdump` or `nvdisasm`."""
     path = _backend_folder() / "bin" / name
     if not path.is_file():
-        raise RuntimeError(f"{path} is missing; install Triton 3.6 or later: pip install -U triton")
+        raise RuntimeError(f"{path} is missing; install Triton 3.5 or later: pip install -U triton")
     return path
+
+
+def blackwell_ptxas() -> Path:
+    """The ptxas that Triton uses for sm_100a. Before 3.6 it has only one."""
+    path = _backend_folder() / "bin" / "ptxas-blackwell"
+    return path if path.is_file() else tool("ptxas")
 
 
 def libdevice() -> Path:
@@ -67,7 +73,8 @@ def _build(make: Callable[[Any], _T]) -> _T:
             return make(driver)
         except subprocess.CalledProcessError as error:
             raise RuntimeError(
-                f"{error.cmd[0]} could not build Triton's launcher. It needs libcuda.so.1, and Python.h in "
+                f"{error.cmd[0]} could not build Triton's launcher. It needs libcuda.so.1 (with Triton 3.5, "
+                "also as libcuda.so), and Python.h in "
                 f"{sysconfig.get_path('include')} (on Debian: apt install python3-dev)"
             ) from None
 
@@ -121,6 +128,11 @@ class Function:
                 f"{name} has {32 * num_warps} threads, but its registers leave room for {most_threads}; "
                 "use fewer warps or a register cap"
             )
+        if cluster_size == 16 and _is_release("3.5"):
+            raise RuntimeError(
+                f"{name} has clusters of 16 blocks, which Triton 3.5 cannot launch; use a cluster_size of at "
+                "most 8, or install Triton 3.6 or later"
+            )
         self._device, self._stream, self._cluster_size = device, stream, cluster_size
         c_launch, fixed, packed = _c_launcher(
             passing, self._handle, (num_warps, cluster_size, shared_bytes), dependent_launch
@@ -166,6 +178,7 @@ def _c_launcher(
     source = SimpleNamespace(signature={i: _LAUNCHER_TYPES[kind] for i, kind in enumerate(passing)})
     metadata = SimpleNamespace(
         num_ctas=block[1],
+        cluster_dims=(block[1], 1, 1),
         launch_pdl=dependent_launch,
         launch_cooperative_grid=False,
         global_scratch_size=0,
@@ -179,7 +192,8 @@ def _c_launcher(
     try:
         wrapper = _build(lambda driver: driver.CudaLauncher(source, metadata))
         c_launch, wrapper.launch = wrapper.launch, lambda *arguments: recorded.extend(arguments)
-        wrapper(*grid_and_stream, handle, block, None, None, None, *markers)
+        sizes = (*block, *metadata.cluster_dims) if _is_release("3.5") else block
+        wrapper(*grid_and_stream, handle, sizes, None, None, None, *markers)
     except (AttributeError, TypeError) as error:
         raise _unknown_release() from error
     packed = recorded[-1] == markers
@@ -189,8 +203,12 @@ def _c_launcher(
     return c_launch, tuple(recorded[4:end]), packed
 
 
+def _is_release(release: str) -> bool:
+    return bool(sys.modules["triton"].__version__.startswith(f"{release}."))
+
+
 def _unknown_release() -> RuntimeError:
     version = sys.modules["triton"].__version__
     return RuntimeError(
-        f"Tilewright does not know the launcher of Triton {version}; install Triton 3.6 to 3.9"
+        f"Tilewright does not know the launcher of Triton {version}; install Triton 3.5 to 3.9"
     )

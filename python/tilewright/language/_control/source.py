@@ -38,7 +38,8 @@ def _parse(text: str) -> tuple[list[_Definition], list[CodeType]]:
 
 def _outline(code: CodeType) -> list[Any]:
     """What an edit would change, but not how the file was compiled."""
-    kept = dis.hasconst + dis.hasname + dis.haslocal + dis.hasfree + dis.hascompare + [dis.opmap["BINARY_OP"]]
+    kept = dis.hasconst + dis.hasname + dis.haslocal + dis.hasfree + dis.hascompare
+    kept += [number for name, number in dis.opmap.items() if name in ("BINARY_OP", "LOAD_SMALL_INT")]
     instructions = (i for part in nested_code(code) for i in dis.get_instructions(part) if i.opcode in kept)
     return [repr(i.argval) for i in instructions if not isinstance(i.argval, CodeType)]
 

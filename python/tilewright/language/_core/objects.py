@@ -120,7 +120,8 @@ def _raw(value: Any) -> Any:
 def _is_own_member(name: str, member: Any) -> bool:
     """Leaves out what Python and the dataclass decorator add to a class."""
     if name.startswith(("__", "_abc_")):
-        return isinstance(member, types.FunctionType) and member.__code__.co_filename != "<string>"
+        is_written = isinstance(member, types.FunctionType) and member.__code__.co_filename != "<string>"
+        return is_written and name != "__annotate_func__"
     return True
 
 

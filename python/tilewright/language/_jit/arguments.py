@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilewright._annotations import own_annotations
 from tilewright.compiler import Layout
 from tilewright.language._core import dtypes as types
 from tilewright.language._core.dtypes import DType
@@ -36,6 +37,7 @@ Annotation = DType | python.EllipsisType | None  # A type, compile-time (...), o
 
 
 def read_annotation(annotation: Any, scope: dict[str, Any]) -> Annotation:
+    annotation = getattr(annotation, "__forward_arg__", annotation)
     if isinstance(annotation, str):
         try:
             annotation = eval(annotation, scope)  # As typing.get_type_hints does.
@@ -244,11 +246,8 @@ _annotations: dict[type, dict[str, Annotation]] = {}
 def _field_annotations(kind: type) -> dict[str, Annotation]:
     if kind not in _annotations:
         _annotations[kind] = {
-            name: read_annotation(
-                getattr(annotation, "__forward_arg__", annotation),
-                vars(sys.modules.get(base.__module__, sys)),
-            )
+            name: read_annotation(annotation, vars(sys.modules.get(base.__module__, sys)))
             for base in reversed(kind.__mro__)
-            for name, annotation in vars(base).get("__annotations__", {}).items()
+            for name, annotation in own_annotations(base).items()
         }
     return _annotations[kind]

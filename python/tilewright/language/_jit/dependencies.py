@@ -29,6 +29,8 @@ _BULKY = (list, tuple, dict, set, bytearray)
 _REFLECTION = frozenset(
     {"getattr", "vars", "__dict__", "__getattribute__", "attrgetter", "asdict", "astuple", "dumps", "eval"}
 )
+# What Python puts into a class when it is first copied, or asked for its annotations.
+_ADDED_LATE = ("__slotnames__", "__annotations__", "__annotations_cache__", "__annotate_func__")
 _PLAIN_LOOKUPS = tuple(kind.__getattribute__ for kind in (object, type, types.SimpleNamespace))
 
 
@@ -241,7 +243,7 @@ class Dependencies:
             return f"{holder}.cell_contents is {self._name(fields[None])}"
         if isinstance(value, type):
             members = self._name(vars(value))
-            known = self._name({*vars(value), "__slotnames__", "__annotations__"})  # Python adds these late.
+            known = self._name({*vars(value), *_ADDED_LATE})
             items = (f"{members}[{key!r}] is {self._name(field)}" for key, field in fields.items())
             return " and ".join([f"{known}.issuperset({members})", *items])
         if is_record(value) and type(value).__dictoffset__ and vars(value).keys() == fields.keys():

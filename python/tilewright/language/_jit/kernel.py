@@ -11,6 +11,7 @@ from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, overload
 
+from tilewright._annotations import signature_of
 from tilewright._errors import CompileError
 from tilewright.language._control.calls import callee
 from tilewright.language._core import dtypes as types
@@ -168,7 +169,7 @@ class KernelFunction:
         functools.update_wrapper(self, function, updated=())
         self.__name__ = function.__name__
         self._inlined, self._options = function, _checked({**_DEFAULTS, **options})
-        self._signature = inspect.signature(function, follow_wrapped=False)
+        self._signature = signature_of(function)
         self._annotations = {
             name: ... if name in _VISIBLE else read_annotation(parameter.annotation, function.__globals__)
             for name, parameter in self._signature.parameters.items()

@@ -23,6 +23,7 @@ class Step(NamedTuple):
 Route = tuple[Step, ...]  # Code may do anything with the value at its end.
 
 _LOADS_A_GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+_LOADS_A_CONSTANT = ("LOAD_CONST", "LOAD_SMALL_INT")
 _SEE_ALL_VARIABLES = frozenset({"super", "locals", "vars", "eval", "exec"})
 
 
@@ -43,6 +44,22 @@ def _instructions(code: types.CodeType) -> list[dis.Instruction]:
     return [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
 
 
+def _is_subscript(one: dis.Instruction) -> bool:
+    return one.opname == "BINARY_SUBSCR" or (one.opname, one.argrepr) == ("BINARY_OP", "[]")
+
+
+def _variables_loaded(one: dis.Instruction, code: types.CodeType) -> list[str | None]:
+    """The variables that an instruction pushes, in order. From 3.13, one may do the work of two.
+
+    None stands for a variable's cell, which goes to an inner function whose own reads count.
+    """
+    if one.opcode not in (*dis.haslocal, *dis.hasfree) or "LOAD" not in one.opname:
+        return []
+    names = one.argval[one.opname.startswith("STORE") :] if isinstance(one.argval, tuple) else (one.argval,)
+    cells = () if "DEREF" in one.opname else (*code.co_cellvars, *code.co_freevars)
+    return [None if name in cells else name for name in names]
+
+
 def _route(instructions: list[dis.Instruction], at: int) -> Route:
     """The steps that the instructions from `at` on take from the value that has just been loaded."""
     steps = []
@@ -50,8 +67,10 @@ def _route(instructions: list[dis.Instruction], at: int) -> Route:
         first, second = instructions[at : at + 2]
         if first.opname in ("LOAD_ATTR", "LOAD_METHOD"):
             steps.append(Step(first.argval))
-        elif (first.opname, second.opname) == ("LOAD_CONST", "BINARY_SUBSCR") and isinstance(
-            first.argval, int | str
+        elif (
+            first.opname in _LOADS_A_CONSTANT
+            and _is_subscript(second)
+            and isinstance(first.argval, int | str)
         ):
             steps.append(Step(first.argval, is_item=True))
         else:
@@ -74,15 +93,11 @@ def reads_of(code: types.CodeType) -> Reads:
                 loaded[one.argval].append(_route(instructions, after))
             elif one.opname == "MATCH_CLASS":  # A pattern reads attributes by their positions.
                 mentioned.add("getattr")
-            elif one.opname in ("LOAD_FAST", "LOAD_DEREF"):
-                variables[one.argval].append(_route(instructions, after))
-            elif (
-                one.opcode in (*dis.haslocal, *dis.hasfree)
-                and "LOAD" in one.opname
-                and one.opname != "LOAD_CLOSURE"  # The inner function's own reads count.
-            ):
-                for name in one.argval if isinstance(one.argval, tuple) else (one.argval,):
-                    variables[name].append(())
+            elif names := _variables_loaded(one, part):
+                routes = [*[()] * (len(names) - 1), _route(instructions, after)]
+                for name, route in zip(names, routes, strict=True):
+                    if name:
+                        variables[name].append(route)
     if not _SEE_ALL_VARIABLES.isdisjoint(loaded):
         variables = {name: [()] for name in (*code.co_varnames, *code.co_freevars)}
     return Reads(dict(loaded), dict(variables), frozenset(mentioned))

@@ -1,6 +1,5 @@
 """`tw.ops.attention`: checks the arguments, and launches the kernel."""
 
-import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
+from tilewright._annotations import signature_of
 from tilewright.ops import _arrays
 from tilewright.ops._attention.config import HEAD_DIMENSIONS, Config, choose
 from tilewright.ops._attention.kernel import Factor, Problem, kernel_for
@@ -130,7 +130,7 @@ class _CheckedScore:
 
 def _check_parameters(score: Any) -> None:
     try:
-        inspect.signature(score, follow_wrapped=False).bind(*[None] * 5)
+        signature_of(score).bind(*[None] * 5)
     except ValueError:
         pass  # It has no signature.
     except TypeError:
