@@ -1,4 +1,4 @@
-"""Reads annotations alike on every Python. From 3.14 they are evaluated late, and may name what is unknown."""
+"""Reads annotations alike on every Python. From 3.14 they are lazy, and may hold unknown names."""
 
 import inspect
 import sys

@@ -361,6 +361,41 @@ def test_processes_share_a_cache(tmp_path):
     assert [entry.suffix for entry in (tmp_path / "cache").iterdir()] == [".kernel"] * 6
 
 
+ASKING = """
+import pathlib, numpy as np, tilewright as tw
+@tw.kernel
+def turn(x, out):
+    pipeline = tw.Pipeline(2, tile=((64, 64), x.dtype))
+    with pipeline.produce() as stage:
+        tw.tma_load(x, (0, 0), stage.tile)
+    with pipeline.consume() as stage:
+        out.store((0, 0), stage.tile.T.load(layout=tw.BlockedLayout([1, 8], [4, 8], [4, 1])))
+x, out = np.arange(4096, dtype=np.int16).reshape(64, 64), np.zeros((64, 64), np.int16)
+turn.simulate[1](x, out)
+assert np.array_equal(out, x.T)
+print("libLLVM" in pathlib.Path("/proc/self/maps").read_text())
+"""
+
+
+def test_a_start_from_the_disk_does_not_load_llvm(tmp_path):
+    (tmp_path / "program.py").write_text(ASKING)
+    environment = os.environ | {
+        "TILEWRIGHT_CACHE_DIR": str(tmp_path / "cache"),
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+
+    def loads_llvm():
+        command = [sys.executable, tmp_path / "program.py"]
+        return subprocess.check_output(command, env=environment, text=True).strip()
+
+    assert [loads_llvm(), loads_llvm()] == ["True", "False"]
+    first, second, *others = (tmp_path / "cache").glob("*.answer")
+    first.write_bytes(second.read_bytes())  # Sound, but the answer to another question.
+    for entry in others:
+        entry.write_bytes(entry.read_bytes().replace(b"64", b"32"))
+    assert [loads_llvm(), loads_llvm()] == ["True", "False"]
+
+
 FORKING = """
 import os, signal, threading, time, numpy as np, tilewright as tw
 from tilewright._forks import delaying_forks
@@ -414,13 +449,15 @@ def test_a_forked_child_does_not_wait_for_its_parents_locks():
     subprocess.run([sys.executable, "-c", LOCKED], env=environment, check=True, timeout=120)
 
 
-def test_an_edited_file_does_not_change_a_loaded_helper(tmp_path, monkeypatch):
+@pytest.mark.parametrize("edited", ["n - 1", "n + 2", "n + 1000"])
+def test_an_edited_file_does_not_change_a_loaded_helper(tmp_path, monkeypatch, edited):
+    monkeypatch.delitem(sys.modules, "edited_helper", raising=False)
     source = tmp_path / "edited_helper.py"
     source.write_text("def step(n):\n    return n + 1\n")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     module, x = importlib.import_module("edited_helper"), np.zeros(1, np.int32)
-    source.write_text("def step(n):\n    return n - 1\n")
+    source.write_text(f"def step(n):\n    return {edited}\n")
     new_kernel().simulate[1](x, 5, module.step)
     assert x[0] == 6
     source.write_text("def step(n):\n    return n - 1 if n else 0\n")

@@ -162,7 +162,6 @@ def test_the_same_build_of_mlir_is_used(run, tmp_path):
 
 @on(WITH_BINDINGS)
 def test_licences_travel(run):
-    files = run("python", "-c", "import functools
-import importlib.metadata as m; print(*m.files('tilewright'))")
+    files = run("python", "-c", "import importlib.metadata as m; print(*m.files('tilewright'))")
     for owner in ("dist-info/licenses/LICENSE", "licenses/libllvm19/", "licenses/mlir-python-bindings/"):
         assert owner in files
