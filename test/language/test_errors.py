@@ -217,7 +217,7 @@ def type_changes_in_a_loop(x, t, n):
 @mistake
 def shape_changes_in_a_while_loop(x, t, n):
     while n > 0:
-        t, n = t.T, n - 1  # 't' is float32.16, 8. after a trip of the run-time loop.*float32.8, 16. before
+        t, n = t.T, n - 1  # 't' is float32.16, 8. after an iteration of the run-time loop.*8, 16. before
     x.store((0, 0), t)
 
 
@@ -635,3 +635,24 @@ def test_the_simulator_names_a_file_with_other_letters(tmp_path):
     path.write_text("import tilewright as tw\n@tw.kernel\ndef past(x):\n    tw.store(x.ptr + 9, 1)\n")
     with pytest.raises(tw.sim.AccessError, match=re.escape(f"{path}:4")):
         runpy.run_path(str(path))["past"].simulate[1](np.zeros(4, np.int32))
+
+
+def test_a_library_of_the_users_own_can_refuse_what_it_is_given():
+    @tw.kernel
+    def apply(x, function):
+        if not callable(function):
+            raise tw.KernelError("the activation is no function; pass one")
+        with tw.elementwise("the activation", "one tile"):
+            x.store(0, function(x.load(0, 32)))
+
+    x = np.ones(32, np.float32)
+    apply.simulate[1](x, lambda tile: tile + tw.sum(tw.arange(4)))
+    assert (x == 7).all()
+    with pytest.raises(
+        tw.CompileError, match=r"test_errors\.py:\d+:\d+: error: the activation is no function"
+    ):
+        apply.compile(x, "relu")
+    with pytest.raises(
+        tw.CompileError, match="the activation sees only one tile at a time, so it cannot use a scan"
+    ):
+        apply.compile(x, tw.cumsum)

@@ -205,19 +205,19 @@ class Pipeline:
     def stream(self, trips: Index, fill: Callable[[Tile, Stage], None]) -> Iterator[tuple[Tile, Stage]]:
         """For warps that both produce and consume: `for i, stage in pipeline.stream(trips, fill)`.
 
-        `fill(i, stage)` starts the copies of trip `i`, and is called as far ahead as the ring allows. Each
-        stage is released at the end of its trip. `trips` may be anything from 0.
+        `fill(i, stage)` starts the copies of iteration `i`, and is called as far ahead as the stages allow.
+        Each stage is released at the end of its iteration. `trips` counts the iterations, and may be 0.
         """
-        ahead, trips = self.stages - 1, _signed(trips, "the number of trips")
+        ahead, trips = self.stages - 1, _signed(trips, "the number of iterations")
         for early in _loops.range(minimum(trips, ahead)):
             with self.produce() as stage:
                 fill(early, stage)
-        for trip in _loops.range(trips):
-            if trip + ahead < trips:
+        for step in _loops.range(trips):
+            if step + ahead < trips:
                 with self.produce() as stage:
-                    fill(trip + ahead, stage)
+                    fill(step + ahead, stage)
             with self.consume() as stage:
-                yield trip, stage
+                yield step, stage
 
 
 def full_barrier(buffer: SharedBuffer) -> list[ir.Value] | None:

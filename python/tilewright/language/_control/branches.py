@@ -111,7 +111,7 @@ class Branch:
     """One `if`. Call `then`, `otherwise` and `close` in turn; the first two say whether to run that side."""
 
     what, side_names = "the run-time branch", ("on one side of", "on the other")  # For messages.
-    trips = None  # See `Loop.trips`.
+    iterations = None  # See `Loop.iterations`.
 
     def __init__(self, condition: Any, frame: Frame | None = None, is_last: bool = False) -> None:
         self._condition, self._frame, self._is_last = truth(condition), frame, is_last

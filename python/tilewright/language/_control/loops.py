@@ -25,7 +25,7 @@ from tilewright.language._tiles.convert import as_constant, as_integer, as_tile,
 from tilewright.language._tiles.tile import Index, Tile
 
 _MOST_TRACINGS = 32
-_MOST_PYTHON_TRIPS = 1_000_000
+_MOST_PYTHON_ITERATIONS = 1_000_000
 _OVERRUN = "a loop over this iterator was left at run time, so its position is not known; keep a counter"
 _HAS_YIELDED = "this loop has already yielded at compile time; start it from a run-time value"
 
@@ -82,7 +82,7 @@ class Range:
 
 
 def range(start: Index, stop: Index | None = None, step: Index = 1, *, unroll: int = 1) -> Iterable[Tile]:
-    """Like Python's `range` in a `for` statement, with `unroll` copies of the body in each trip."""
+    """Like Python's `range` in a `for` statement, with `unroll` copies of the body in each iteration."""
     bounds = [as_integer(n, "a bound of a range") for n in ((0, start) if stop is None else (start, stop))]
     bounds.append(as_integer(step, "the step of a range"))
     if isinstance(bounds[2], int) and bounds[2] == 0:
@@ -130,10 +130,10 @@ def _retire(iterators: Sequence[Any], state: Snapshot) -> None:
             trace.lost[name] = _OVERRUN
 
 
-class _Trip(Branch):
+class _Iteration(Branch):
     """A run of a loop's body that happens only on a condition."""
 
-    what, side_names = "the run-time loop", ("after a trip of", "before it")
+    what, side_names = "the run-time loop", ("after an iteration of", "before it")
 
 
 class Loop:
@@ -153,7 +153,7 @@ class Loop:
         self._again: Tile | bool = True
         self.scope: Scope | None = None
         self.item: Any = None
-        self.trips = 0  # Those that have run in Python or were unrolled.
+        self.iterations = 0  # Those that have run in Python or were unrolled.
 
     def more(self) -> bool:
         if self not in self._frame.loops:
@@ -175,7 +175,7 @@ class Loop:
         return self.abandoned
 
     def commit(self) -> None:
-        """Settles that the loop runs in Python, because code outside it has seen a trip."""
+        """Settles that the loop runs in Python, because code outside it has seen an iteration."""
         if self in self._trace.attempts:
             self._trace.attempts.remove(self)
 
@@ -189,14 +189,15 @@ class Loop:
         """Runs the loop in Python until it needs an op; then undoes it, and runs `otherwise`."""
         before, loops = Snapshot(), list(self._frame.loops)
         self._trace.attempts.append(self)
-        for self.trips, item in enumerate(items):
-            if self.trips > _MOST_PYTHON_TRIPS:
+        for self.iterations, item in enumerate(items):
+            if self.iterations > _MOST_PYTHON_ITERATIONS:
                 raise KernelError(
-                    f"this loop has not ended after {self.trips - 1} trips at compile time; check it"
+                    f"this loop has not ended after {self.iterations - 1} iterations at compile time; "
+                    "check it"
                 )
-            yield from self._python_trip(item)
+            yield from self._python_iteration(item)
             if self.abandoned:
-                self.trips = 0
+                self.iterations = 0
                 self.commit()
                 before.restore()
                 self._frame.loops[:] = loops
@@ -206,7 +207,7 @@ class Loop:
                 break
         self.commit()
 
-    def _python_trip(self, item: Any) -> Iterator[Any]:
+    def _python_iteration(self, item: Any) -> Iterator[Any]:
         """A generator's loop stays in Python once it has yielded, even past a run-time break."""
         return self._only_if(self._goes_on(), item) if self._stops else iter([item])
 
@@ -224,7 +225,7 @@ class Loop:
         history = History.of_this_loop()
         recalled = history.recall(before)
         paths: list[dict[Slot, Any]] = [{}, self._guess() | recalled]
-        plan = Outcome(before, paths, what, ("before", "after a trip"), is_loop=True)
+        plan = Outcome(before, paths, what, ("before", "after an iteration"), is_loop=True)
         for _ in builtins.range(_MOST_TRACINGS):
             tally, kinds = Tally(), [leaf.type for leaf in plan.merger.leaves]
             operands = [*(bounds or ()), *(leaf.on_path(0) for leaf in plan.merger.leaves)]
@@ -241,7 +242,7 @@ class Loop:
             self.scope = None
             del trace.aliases[aliases:]
             paths.append(before.restore())
-            assumed, plan = plan, Outcome(before, paths, what, ("before", "after a trip"), is_loop=True)
+            assumed, plan = plan, Outcome(before, paths, what, ("before", "after an iteration"), is_loop=True)
             if plan.merger.signature == assumed.merger.signature:
                 self._finish(loop, scope, plan, is_for=bool(bounds))
                 history.record(before)
@@ -250,7 +251,7 @@ class Loop:
             tally.discard()
             if recalled:  # It no longer fits, and must leave no mark on the types.
                 recalled, paths = {}, [{}, self._guess()]
-                plan = Outcome(before, paths, what, ("before", "after a trip"), is_loop=True)
+                plan = Outcome(before, paths, what, ("before", "after an iteration"), is_loop=True)
         raise KernelError(f"the types of what {what} carries keep changing; give each a value before it")
 
     def _guess(self) -> dict[Slot, Any]:
@@ -278,7 +279,7 @@ class Loop:
         plan.apply(list(loop.results))
 
     def _only_if(self, condition: Any, item: Any) -> Iterator[Any]:
-        branch = _Trip(condition, self._frame)
+        branch = _Iteration(condition, self._frame)
         if branch.then():
             self._clear_stops()
             yield item
@@ -318,7 +319,7 @@ class ForLoop(Loop):
     def _unrolled(self, length: int, source: Iterator[Any]) -> Iterator[Any]:
         trace, outer, items = self._trace, self._trace.scope, watched(source, length)
         frames = list(trace.frames)
-        for self.trips in itertools.count():
+        for self.iterations in itertools.count():
             driven, trace.driven = trace.driven, getattr(source, "gi_frame", None)
             if any(isinstance(self._frame.get(name), Tile) for name in self._stops):
                 remedy = "move it into the loop's body, or use a while loop"
@@ -334,9 +335,9 @@ class ForLoop(Loop):
                 raise KernelError(
                     "break and return cannot leave a generator's run-time loop; use continue, or a while loop"
                 )
-            if self.trips >= (_MOST_PYTHON_TRIPS if trace.attempts else 16 * MOST_COPIES):
+            if self.iterations >= (_MOST_PYTHON_ITERATIONS if trace.attempts else 16 * MOST_COPIES):
                 raise KernelError(
-                    f"this loop is unrolled, and has not ended after {self.trips} trips; use range"
+                    f"this loop is unrolled, and has not ended after {self.iterations} iterations; use range"
                 )
             self.scope = None if trace.scope is outer else trace.scope
             yield from self._only_if(self._goes_on(), item)
@@ -400,19 +401,19 @@ class WhileLoop(Loop):
     def __init__(self, frame: Frame, stops: Sequence[str], assigned: Sequence[str]) -> None:
         super().__init__(frame, stops, assigned)
         self._branch = Branch(False)
-        self._steps = self._in_python(self._while_true(), lambda: self._trace_body(self._trip, None))
+        self._steps = self._in_python(self._while_true(), lambda: self._trace_body(self._iteration, None))
 
     def _while_true(self) -> Iterator[None]:
         while self._again:
             yield None
 
-    def _python_trip(self, item: Any) -> Iterator[Any]:
+    def _python_iteration(self, item: Any) -> Iterator[Any]:
         if isinstance(self._goes_on(), Tile):
             raise KernelError(_HAS_YIELDED)
         yield item
 
-    def _trip(self, _: None) -> Iterator[None]:
-        """A jump ends the loop in the same trip, so the condition is not evaluated after one."""
+    def _iteration(self, _: None) -> Iterator[None]:
+        """A jump ends the loop in the same iteration, so the condition is not evaluated after one."""
         self._clear_stops()
         yield None
         self._branch.otherwise()
@@ -428,7 +429,7 @@ class WhileLoop(Loop):
             if self._trace.attempts:
                 raise NeedsRunTime
             raise KernelError(_HAS_YIELDED)
-        self._branch = _Trip(self._again, self._frame)
+        self._branch = _Iteration(self._again, self._frame)
         return self._branch.then()
 
 
@@ -438,5 +439,5 @@ def _fits(stop: Index, step: Index, dtype: types.DType) -> bool:
 
 
 def _is_index(value: Any) -> bool:
-    """Whether a loop's variable keeps this value if the loop has no trips."""
+    """Whether a loop's variable keeps this value if the loop has no iterations."""
     return isinstance(value, int) or (isinstance(value, Tile) and not value.shape and value.dtype._is_integer)

@@ -27,13 +27,15 @@ class History:
 
     @staticmethod
     def of_this_loop() -> "History":
-        """A loop is known by the calls and the unrolled trips that lead to it."""
+        """A loop is known by the calls and the unrolled iterations that lead to it."""
         trace = current()
         outer = next((scope.history for scope in reversed(trace.scopes) if scope.history), None)
         if outer is None:
             return History()
-        trips = (loop.trips for frame in trace.frames for loop in frame.loops if loop.trips is not None)
-        place = tuple(trace.places()), tuple(trips)
+        iterations = (
+            loop.iterations for frame in trace.frames for loop in frame.loops if loop.iterations is not None
+        )
+        place = tuple(trace.places()), tuple(iterations)
         outer._met[place] += 1
         return outer._inner.setdefault((place, outer._met[place]), History())
 
@@ -50,7 +52,7 @@ class History:
             self._carried = {key: value for key, value in values.items() if value is not MISSING}
 
     def recall(self, before: Snapshot) -> dict[Slot, Any]:
-        """What a trip is likely to change, with values of the types that it will give."""
+        """What an iteration is likely to change, with values of the types that it will give."""
         slots = _slots(before) if self._carried else {}
         return {slots[key]: value for key, value in self._carried.items() if key in slots}
 

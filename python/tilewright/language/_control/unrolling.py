@@ -12,11 +12,11 @@ from tilewright.language._tiles.tile import Tile
 _T = TypeVar("_T")
 MOST_COPIES = 4096  # Of a loop's body, or of a function's in one recursion.
 _MOST_CALLS = 1 << 16  # In one recursion, with those that make no op.
-_TELLING_OPS = 1 << 12  # A loop is judged once it has made so many, in two trips or more.
+_TELLING_OPS = 1 << 12  # A loop is judged once it has made so many, in two iterations or more.
 
 
 def length_of(items: Any) -> int:
-    """The trips of a loop over `items`; 0 if that shows only as it runs."""
+    """The iterations of a loop over `items`; 0 if that shows only as it runs."""
     if isinstance(items, Tile):
         return items.shape[0] if items.shape else 0
     if isinstance(items, range):  # `len` takes no more than 63 bits.
@@ -31,22 +31,22 @@ def length_of(items: Any) -> int:
 
 def watched(items: Iterable[_T], length: int | None = None) -> Iterator[_T]:
     """`iter(items)`, for an unrolled loop or a comprehension that is about to start."""
-    trips = length_of(items) if length is None else length
+    iterations = length_of(items) if length is None else length
     # A function that a kernel defined may outlive it.
-    return _judged(iter(items), trips) if trips > 2 and is_tracing() else iter(items)
+    return _judged(iter(items), iterations) if iterations > 2 and is_tracing() else iter(items)
 
 
-def _judged(items: Iterator[_T], trips: int) -> Iterator[_T]:
+def _judged(items: Iterator[_T], iterations: int) -> Iterator[_T]:
     trace = current()
     start, least = trace.op_count, MOST_OPS
     for done, item in enumerate(items, 1):
         before = trace.op_count
         yield item
         least = min(least, trace.op_count - before)
-        if done > 1 and trace.op_count - start >= _TELLING_OPS and least * trips > MOST_OPS:
+        if done > 1 and trace.op_count - start >= _TELLING_OPS and least * iterations > MOST_OPS:
             raise KernelError(
-                f"{trips} copies of this body would make {least * trips} operations, and a kernel has at "
-                f"most {MOST_OPS}; use a run-time loop, `for i in range(...):`"
+                f"{iterations} copies of this body would make {least * iterations} operations, and a "
+                f"kernel has at most {MOST_OPS}; use a run-time loop, `for i in range(...):`"
             )
 
 
