@@ -68,27 +68,24 @@ def test_file_names_stay_text(name, tmp_path, device):
 
 
 @pytest.mark.parametrize(
-    "name",
+    ("name", "entry"),
     [
-        "a.b-c",
-        "1st",
-        "kérnel",
-        "x() { trap; }",
-        "WARP_SZ",
-        "inlined_at",
-        "function_name",
-        "_",
-        "%tid",
-        "llvm.trap",
-        "",
+        ("a.b-c", "a_b_c"),
+        ("1st", "kernel_1st"),
+        ("kérnel", "k__rnel"),
+        ("x() { trap; }", "x_____trap___"),
+        ("WARP_SZ", "kernel_WARP_SZ"),
+        ("inlined_at", "kernel_inlined_at"),
+        ("function_name", "kernel_function_name"),
+        ("_", "kernel__"),
+        ("%tid", "kernel__tid"),
+        ("llvm.trap", "llvm_trap"),
+        ("", "kernel_"),
     ],
 )
-def test_any_kernel_name_runs_or_is_refused(name, device):
-    try:
-        kernel = tw.compile(COPY.replace("@convert", f'@"{name}"'))
-    except tw.CompileError as error:
-        assert re.match(r"<string>:\d+:\d+: error: .*name", str(error))
-        return
+def test_a_name_that_ptx_cannot_take_is_changed(name, entry, device):
+    kernel = tw.compile(COPY.replace("@convert", f'@"{name}"'))
+    assert kernel.name == entry
     x = np.arange(1024, dtype=np.float16)
     z = np.zeros_like(x)
     device.run(kernel, 1, x, z)

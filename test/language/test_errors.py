@@ -642,8 +642,9 @@ def test_a_library_of_the_users_own_can_refuse_what_it_is_given():
     def apply(x, function):
         if not callable(function):
             raise tw.KernelError("the activation is no function; pass one")
+        tile = x.load(0, 32)
         with tw.elementwise("the activation", "one tile"):
-            x.store(0, function(x.load(0, 32)))
+            x.store(0, function(tile))
 
     x = np.ones(32, np.float32)
     apply.simulate[1](x, lambda tile: tile + tw.sum(tw.arange(4)))

@@ -73,6 +73,19 @@ def test_each_schedule(device, monkeypatch, config, shape):
     check(device, matrix((m, k), BF16, 1), matrix((k, n), BF16, 2, transposed=config.columns % 16 > 0))
 
 
+def test_the_simulator_checks_our_multicasts_as_it_does_a_users(monkeypatch):
+    load = Operand.load
+
+    def astray(self, batch, row, step, buffer):
+        load(self, batch, row + 8 * tw.cluster_rank(), step, buffer)
+
+    monkeypatch.setattr(Operand, "load", astray)
+    monkeypatch.setattr(_gemm, "kernel_for", kernel_for.__wrapped__)
+    force(monkeypatch, Config(64, 120, cluster=(1, 2)))
+    with pytest.raises(tw.sim.AccessError, match="must multicast the same tiles"):
+        tw.ops.gemm(matrix((136, 72), BF16, 1), matrix((72, 264), BF16, 2, transposed=True))
+
+
 @pytest.mark.parametrize("swap", [False, True])
 @pytest.mark.parametrize("dtype", [BF16, np.float32, E4M3])
 def test_a_column_major_result(device, monkeypatch, dtype, swap):

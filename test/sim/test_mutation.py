@@ -16,8 +16,9 @@ from support.pairs import DATA
 from tilewright import sim
 
 EVERYTHING = bool(os.environ.get("TILEWRIGHT_ALL_MUTANTS"))
-# The judge knows no asynchronous copies.
-KERNELS = [name for name in CASES if name not in ("matmul_pipelined", "chained_dots")]
+WITH_ASYNC_COPIES = ("matmul_pipelined", "chained_dots")  # The judge does not know them.
+WITHOUT_BARRIERS = ("vector_add", "gelu", "cast")
+KERNELS = [name for name in CASES if name not in WITH_ASYNC_COPIES + WITHOUT_BARRIERS]
 PAIRS = list(triton_ptx.PAIRS) if EVERYTHING else ["p003", "p007", "p059", "p099", "p100", "p120", "p141"]
 RACECHECK = json.loads((DATA / "sim/racecheck.json").read_text())["races"]
 
@@ -33,9 +34,12 @@ def races(job):
 def check_every_deletion(make_job, record_property):
     job = make_job()
     positions = hazards.barriers(job.ptx)[: None if EVERYTHING else 4]
+    if EVERYTHING and not positions:
+        pytest.skip("this conversion has no barrier to delete")
     judge = hazards.Judge(job)
     assert not judge.has_hazard()
     expected = [judge.has_hazard(position) for position in positions]
+    assert EVERYTHING or any(expected), "each kernel of the sample must have a barrier that it needs"
     found = [races(make_job()._replace(ptx=hazards.without(job.ptx, position))) for position in positions]
     assert found == expected
     record_property("deletions", len(expected))
