@@ -59,6 +59,16 @@ def test_python_on_the_gpu(page):
     run(page, "python", "python gpu")
 
 
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
+def test_the_files_that_a_page_names_exist(page):
+    """A path in backquotes starts at the root, and a link at its page."""
+    prose = blocks(page, None)
+    folders = "benchmarks|cmake|dialect|docs|examples|passes|python|test|tools"
+    paths = [ROOT / path for path in re.findall(rf"`((?:{folders})/[\w./-]*)`", prose)]
+    paths += [page.parent / link for link in re.findall(r"\]\(([./]*\w[\w./-]*)[#)]", prose)]
+    assert [path for path in paths if not path.exists()] == []
+
+
 def test_the_other_blocks_are_python():
     for page in PAGES:
         ast.parse(blocks(page, "python gpu", "python fragment"), page)
