@@ -16,7 +16,10 @@ CHECKED_TESTS := $(addprefix test/,compiler compute copies infer language roles 
 SAMPLE := 4
 SEED := 0
 
-.PHONY: demo build test lint lit pytest checked checked-test downstream wheel wheel-test format clean
+# `make quick` runs this many from every file.
+QUICK_SAMPLE := 3
+
+.PHONY: demo build quick test lint lit pytest checked checked-test downstream wheel wheel-test format clean
 
 demo: build  ## Compiles a layout conversion and runs it: on the GPU if there is one, else simulated.
 	$(PYTHON) examples/demo/demo.py
@@ -26,6 +29,13 @@ build: .conda/.project build/build.ninja  ## Puts python, tilewright and tilewri
 	ln -sf ../../build/bin/tilewright-opt .conda/bin/
 
 test: lit pytest checked-test downstream wheel-test lint  ## Runs every test and linter. Tests that need a GPU run if there is one.
+
+quick: lit  ## For everyday use: the fast linters, the IR tests, and a few tests from each Python file.
+	.conda/bin/ruff check
+	.conda/bin/ruff format --check
+	.conda/bin/lint-imports --no-cache
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest --quiet --numprocesses=$(JOBS) --maxprocesses=8 \
+		-m "not gpu" -p checked.sample --sample=$(QUICK_SAMPLE) --sample-seed=$(SEED)
 
 lit: build
 	.conda/bin/lit --succinct --verbose test
