@@ -129,6 +129,7 @@ static Expected<Boxes> coverWith(Boxes boxes, const SharedLayout &plain, ArrayRe
 Expected<Boxes> planBoxes(const SharedLayout &whole, ArrayRef<int64_t> extents,
                           unsigned elementBytes) {
   TILEWRIGHT_EXPECTS(llvm::all_of_zip(extents, whole.shape.extents(), std::less_equal<>()));
+  TILEWRIGHT_EXPECTS(llvm::has_single_bit(elementBytes) && elementBytes <= 16);
   for (int64_t swizzleBytes : {0, 32, 64, 128})
     if (std::optional<SharedLayout> plain = withoutSwizzle(whole, swizzleBytes, elementBytes))
       return coverWith(largestBox(*plain, extents, swizzleBytes / elementBytes, elementBytes),

@@ -51,6 +51,7 @@ RegisterLayout blockedLayout(const Shape &shape, ArrayRef<int64_t> registers,
     dealer.deal(layout.lanes, dim, lanes[dim]);
     dealer.deal(layout.warps, dim, warps[dim]);
   }
+  TILEWRIGHT_EXPECTS(layout.lanes.size() == kLaneBits && layout.numWarps() <= kMaxWarps);
   dealer.dealRest(layout.registers, order);
   return layout;
 }
@@ -58,6 +59,8 @@ RegisterLayout blockedLayout(const Shape &shape, ArrayRef<int64_t> registers,
 RegisterLayout mmaLayout(const Shape &shape, int64_t version, ArrayRef<int64_t> warps,
                          int64_t columns) {
   TILEWRIGHT_EXPECTS(shape.rank() >= 2 && warps.size() == shape.rank());
+  TILEWRIGHT_EXPECTS((version == 2 || (version == 3 && shape.rank() == 2)) && columns > 0 &&
+                     columns % 8 == 0);
   RegisterLayout layout{shape, {}, {}, {}};
   DigitDealer dealer(shape);
   unsigned m = shape.rank() - 2, n = shape.rank() - 1;
@@ -76,6 +79,8 @@ RegisterLayout mmaOperandLayout(const Shape &shape, int64_t version, ArrayRef<in
                                 int64_t operand, int64_t kWidth) {
   TILEWRIGHT_EXPECTS(shape.rank() >= 2 && warps.size() == shape.rank());
   TILEWRIGHT_EXPECTS(operand == 0 || operand == 1);
+  TILEWRIGHT_EXPECTS(version == 2 || (version == 3 && shape.rank() == 2 && operand == 0));
+  TILEWRIGHT_EXPECTS(llvm::isPowerOf2_64(kWidth));
   RegisterLayout layout{shape, {}, {}, {}};
   DigitDealer dealer(shape);
   Coordinates order = rowMajorOrder(shape.rank());
@@ -109,6 +114,7 @@ RegisterLayout sliceLayout(const RegisterLayout &parent, unsigned dim) {
 
 Expected<RegisterLayout> linearLayout(const Shape &shape, ArrayRef<Coordinates> registers,
                                       ArrayRef<Coordinates> lanes, ArrayRef<Coordinates> warps) {
+  TILEWRIGHT_EXPECTS(lanes.size() == kLaneBits && warps.size() <= twos(kMaxWarps));
   RegisterLayout layout{shape, {}, {}, {}};
   Coordinates covered(shape.rank()), order;
   auto read = [&](ArrayRef<Coordinates> bases, Basis &to) {
@@ -145,7 +151,7 @@ Expected<RegisterLayout> linearLayout(const Shape &shape, ArrayRef<Coordinates> 
 
 SharedLayout swizzledLayout(const Shape &shape, int64_t vector, int64_t perPhase, int64_t maxPhase,
                             ArrayRef<int64_t> order) {
-  TILEWRIGHT_EXPECTS(vector > 0 && perPhase > 0 && maxPhase > 0);
+  TILEWRIGHT_EXPECTS(llvm::all_of(std::array{vector, perPhase, maxPhase}, llvm::isPowerOf2_64));
   SharedLayout layout = plainSharedLayout(shape, order);
   if (shape.rank() == 1)
     return layout;
@@ -159,6 +165,8 @@ SharedLayout swizzledLayout(const Shape &shape, int64_t vector, int64_t perPhase
 
 Expected<SharedLayout> mmaSharedLayout(const Shape &shape, int64_t swizzleBytes,
                                        int64_t elementBits, bool transposed) {
+  TILEWRIGHT_EXPECTS(llvm::is_contained({0, 32, 64, 128}, swizzleBytes));
+  TILEWRIGHT_EXPECTS(llvm::is_contained({8, 16, 32, 64}, elementBits));
   constexpr unsigned kBoxBits = 8; // A side of a TMA box has at most 256 elements.
   Coordinates order = rowMajorOrder(shape.rank());
   if (transposed && swizzleBytes)

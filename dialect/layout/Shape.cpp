@@ -57,7 +57,7 @@ Bits Shape::indexOf(ArrayRef<int64_t> coordinates) const {
 }
 
 unsigned Shape::repeatOf(ArrayRef<int64_t> coordinates) const {
-  TILEWRIGHT_EXPECTS(coordinates.size() == rank());
+  TILEWRIGHT_EXPECTS(llvm::all_of_zip(coordinates, sizes, std::less<uint64_t>()));
   unsigned repeat = 0;
   for (unsigned dim = 0; dim < rank(); ++dim)
     repeat = repeat * odd(dim) + (coordinates[dim] >> bits(dim));

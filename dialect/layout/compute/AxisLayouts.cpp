@@ -126,6 +126,7 @@ RegisterLayout gatheredPartials(const Shape &partials, unsigned axis,
 }
 
 bool isScannable(const RegisterLayout &layout, unsigned axis) {
+  TILEWRIGHT_EXPECTS(axis < layout.shape.rank());
   Bits mask = layout.shape.mask(axis), seen = 0;
   for (Bits basis : join(layout.registers, layout.threads())) {
     if (basis & mask && (!llvm::has_single_bit(basis) || basis & seen))

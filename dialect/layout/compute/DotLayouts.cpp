@@ -9,6 +9,7 @@
 namespace tilewright {
 
 bool sameThreads(const RegisterLayout &first, const RegisterLayout &second) {
+  TILEWRIGHT_EXPECTS(first.shape == second.shape);
   return first.threads() == second.threads() &&
          Span(first.registers).containsAll(second.registers) &&
          Span(second.registers).containsAll(first.registers);
@@ -21,8 +22,18 @@ static RegisterLayout wholeOperand(const RegisterLayout &c, const Shape &shape, 
   return resized(resized(c, Shape(extents)), shape);
 }
 
+/// Whether the shapes are MxK, KxN and MxN, after the same batch dimensions.
+static bool isProduct(const Shape &a, const Shape &b, const Shape &c) {
+  if (c.rank() < 2 || a.rank() != c.rank() || b.rank() != c.rank())
+    return false;
+  unsigned m = c.rank() - 2, n = c.rank() - 1;
+  return a.extents().take_front(n) == c.extents().take_front(n) &&
+         b.extents().take_front(m) == c.extents().take_front(m) &&
+         a.extents()[n] == b.extents()[m] && b.extents()[n] == c.extents()[n];
+}
+
 DotLayouts multiplyAddLayouts(const DotLayouts &given) {
-  TILEWRIGHT_EXPECTS(given.c.shape.rank() >= 2);
+  TILEWRIGHT_EXPECTS(isProduct(given.a.shape, given.b.shape, given.c.shape));
   unsigned rank = given.c.shape.rank();
   return {wholeOperand(given.c, given.a.shape, rank - 1),
           wholeOperand(given.c, given.b.shape, rank - 2), given.c};
@@ -76,7 +87,8 @@ static DotLayouts fragments(const DotLayouts &given, const RegisterLayout &c, KL
 }
 
 DotLayouts tensorCoreLayouts(const DotLayouts &given, unsigned elementBytes) {
-  TILEWRIGHT_EXPECTS(given.c.shape.rank() >= 2 && 4 % elementBytes == 0);
+  TILEWRIGHT_EXPECTS(isProduct(given.a.shape, given.b.shape, given.c.shape) &&
+                     4 % elementBytes == 0);
   RegisterLayout c =
       isAccumulator(given.c) ? given.c : freshAccumulator(given.c.shape, given.c.warps.size());
   unsigned m = c.shape.rank() - 2, n = c.shape.rank() - 1;

@@ -49,6 +49,7 @@ Suppliers pieceRegisters(const RegisterLayout &whole, const RegisterLayout &piec
 Suppliers concatRegisters(ArrayRef<RegisterLayout> pieces, const RegisterLayout &whole,
                           unsigned axis) {
   TILEWRIGHT_EXPECTS(axis < whole.shape.rank());
+  TILEWRIGHT_EXPECTS(!pieces.empty());
   constexpr unsigned kNone = ~0U;
   SmallVector<unsigned> suppliers(whole.numRegisters(), kNone);
   Coordinates offsets(whole.shape.rank());
@@ -61,6 +62,7 @@ Suppliers concatRegisters(ArrayRef<RegisterLayout> pieces, const RegisterLayout 
       suppliers[place] = supplier++;
     offsets[axis] += piece.shape.extents()[axis];
   }
+  TILEWRIGHT_EXPECTS(offsets[axis] == whole.shape.extents()[axis]);
   if (llvm::is_contained(suppliers, kNone))
     return std::nullopt;
   return suppliers;

@@ -151,6 +151,8 @@ Error checkAccumulator(const RegisterLayout &layout) {
 } // namespace
 
 uint64_t MatrixDescriptor::encode() const {
+  TILEWRIGHT_EXPECTS(llvm::is_contained({0, 32, 64, 128}, swizzle));
+  TILEWRIGHT_EXPECTS(leading % kCoreBytes == 0 && stride % kCoreBytes == 0);
   uint64_t mode = swizzle == 128 ? 1 : swizzle == 64 ? 2 : swizzle == 32 ? 3 : 0;
   return uint64_t(leading >> 4) << 16 | uint64_t(stride >> 4) << 32 | mode << 62;
 }
@@ -158,6 +160,8 @@ uint64_t MatrixDescriptor::encode() const {
 RegisterLayout wgmmaOperandLayout(const Shape &shape, const RegisterLayout &accumulator,
                                   unsigned elementBytes) {
   TILEWRIGHT_EXPECTS(shape.extents()[0] == accumulator.shape.extents()[0]);
+  TILEWRIGHT_EXPECTS(shape.rank() == 2 && 4 % elementBytes == 0);
+  TILEWRIGHT_EXPECTS(accumulator.numWarps() >= kWarpgroupWarps);
   Basis threads = fragmentThreads(shape, 4 / elementBytes);
   for (Bits warp : ArrayRef(accumulator.warps).drop_front(2))
     threads.push_back(shape.indexOf({accumulator.shape.coordinatesOf(warp)[0], 0}));
@@ -197,6 +201,10 @@ Expected<WgmmaPlan> planWgmma(const WgmmaOperands &operands) {
   TILEWRIGHT_EXPECTS(operands.aTile.has_value() != operands.aBuffer.has_value());
   const RegisterLayout &accumulator = operands.accumulator;
   unsigned size = operands.elementBytes;
+  TILEWRIGHT_EXPECTS(accumulator.shape.rank() == 2 && accumulator.numWarps() >= kWarpgroupWarps);
+  TILEWRIGHT_EXPECTS(accumulator.shape.extents()[0] % kWgmmaRows == 0 &&
+                     accumulator.shape.extents()[1] % 8 == 0);
+  TILEWRIGHT_EXPECTS(4 % size == 0 && operands.b.shape.extents()[0] * size % kWgmmaDepthBytes == 0);
   if (Error error = checkAccumulator(accumulator))
     return error;
   // A plan grows with the tile, whose size is checked later. Odd extents leave some registers

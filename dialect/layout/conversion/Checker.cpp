@@ -1,5 +1,6 @@
 // Proves a conversion plan by running it. Each byte carries its own name, and moves as the hardware
 // moves it; none of the planner's reasoning is used.
+#include "dialect/layout/Precondition.h"
 #include "dialect/layout/conversion/Conversion.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -147,6 +148,7 @@ private:
 
 Error checkConversion(const ConversionPlan &plan, const RegisterLayout &source,
                       const RegisterLayout &result, unsigned elementBytes) {
+  TILEWRIGHT_EXPECTS(source.shape == result.shape && source.numWarps() == result.numWarps());
   ByteLayout from(source, elementBytes), to(result, elementBytes);
   unsigned repeats = plan.sharedRoute() ? source.shape.repeats() : 1;
   RegisterFile start = RegisterFile::holding(from, repeats), end(to, repeats);
