@@ -2,7 +2,8 @@
 
     python tools/fuzz.py {layout,ir,ptx,saved} [--minutes 10] [--first-seed 0] [--out build/fuzz]
 
-Minutes count the processor's time. One input of each kind of fault is saved, and the status is then 1.
+Minutes count the processor's time, and Ctrl-C ends the search early. One input of each kind of fault is
+saved, and the status is then 1.
 Run it with build/checked/bin/python to find also the faults that the ordinary build survives.
 """
 
@@ -244,6 +245,7 @@ def keep(folder: Path, kind: str, text: str, details: str) -> None:
 
 def work(reader: Reader, samples: list[str], seed: Any, seconds: float, folder: Path) -> None:
     """Runs in a process of its own, which a crash or a hang ends. `seed` then says what did it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     # The limit is on growth, because AddressSanitizer starts by mapping terabytes.
     mapped = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_DATA, (mapped + MOST_MEMORY, mapped + MOST_MEMORY))
@@ -260,6 +262,10 @@ def work(reader: Reader, samples: list[str], seed: Any, seconds: float, folder: 
             keep(folder, f"{type(error)} {frame.filename} {frame.lineno} {cause}", text, details)
 
 
+def childrens_seconds() -> float:
+    return sum(os.times()[2:4])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("reader", choices=READERS)
@@ -273,15 +279,21 @@ def main() -> None:
 
     reader, processes = READERS[options.reader], multiprocessing.get_context("fork")
     samples, seed = reader.samples(), processes.RawValue(ctypes.c_int64, options.first_seed)
-    while (left := 60 * options.minutes - sum(os.times()[2:4])) > 1:
-        worker = processes.Process(target=work, args=(reader, samples, seed, min(left, 30), folder))
-        worker.start()
-        worker.join()
-        if worker.exitcode:
-            fault = "hang" if worker.exitcode == -signal.SIGPROF else f"crash with status {worker.exitcode}"
-            keep(folder, str(seed.value), make_input(samples, seed.value), f"{fault}, seed {seed.value}")
-    faults = len(list(folder.iterdir()))
-    print(f"{options.reader}: {seed.value - options.first_seed} inputs, {faults} faults")
+    start = childrens_seconds()
+    with contextlib.suppress(KeyboardInterrupt):
+        while (left := 60 * options.minutes - (childrens_seconds() - start)) > 1:
+            worker = processes.Process(target=work, args=(reader, samples, seed, min(left, 30), folder))
+            worker.start()
+            worker.join()
+            if status := worker.exitcode:
+                fault = "hang" if status == -signal.SIGPROF else f"crash with status {status}"
+                keep(folder, str(seed.value), make_input(samples, seed.value), f"{fault}, seed {seed.value}")
+    for unfinished in processes.active_children():
+        unfinished.kill()
+        unfinished.join()
+    inputs, faults = seed.value - options.first_seed, len(list(folder.iterdir()))
+    minutes = (childrens_seconds() - start) / 60
+    print(f"{options.reader}: {inputs} inputs in {minutes:.1f} minutes, {faults} faults")
     sys.exit(faults > 0)
 
 
