@@ -4,6 +4,7 @@
 
 #include "dialect/layout/Bits.h"
 #include "dialect/layout/Errors.h"
+#include "dialect/layout/Precondition.h"
 
 namespace tilewright {
 
@@ -21,8 +22,9 @@ public:
   static constexpr int64_t kMaxElements = 1 << 24;
 
   Shape() = default;
-  /// `extents` must have passed `check`.
-  explicit Shape(ArrayRef<int64_t> extents) : sizes(extents) {}
+  explicit Shape(ArrayRef<int64_t> extents) : sizes(extents) {
+    TILEWRIGHT_EXPECTS(!llvm::errorToBool(check(extents)));
+  }
   static Error check(ArrayRef<int64_t> extents);
 
   ArrayRef<int64_t> extents() const { return sizes; }

@@ -18,7 +18,13 @@ int main(int argc, char **argv) {
     columns = std::vector<Bits>();
     kernel(view);
   } else if (fault == "shift") {
-    Shape({int64_t(1) << 40}).indexOf({0});
+    RegisterLayout tooDeep = row(32);
+    tooDeep.registers.resize(64);
+    matchRegisters(tooDeep, tooDeep, [](Coordinates at) { return at; });
+  } else if (fault == "shape") {
+    row(0);
+  } else if (fault == "outside") {
+    row(32).registerOf({32});
   } else if (fault == "optional") {
     return *Span(columns).labelOf(4);
   } else if (fault == "index") {

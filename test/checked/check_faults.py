@@ -22,9 +22,11 @@ def test_a_correct_program_passes():
     ("fault", "report"),
     [
         ("freed", "AddressSanitizer: heap-use-after-free"),
-        ("shift", "runtime error: shift exponent 40"),
+        ("shift", "runtime error: shift exponent 64"),
         ("optional", "_M_is_engaged()' failed"),
         ("index", "Invalid index!"),
+        ("shape", "check(extents)"),
+        ("outside", "Shape::repeatOf"),
         ("precondition", "source.shape == result.shape"),
     ],
 )
