@@ -22,13 +22,12 @@ OpPassManager pipelineFor(Effort effort) {
 
 /// The efforts that are worth trying, before none.
 SmallVector<Effort, 3> effortsFor(tile::KernelOp kernel) {
-  auto wanted = kernel->getAttrOfType<BoolAttr>(tile::kSchedule);
   bool hasPlainDot = false, takesBuffers = false;
   kernel.walk([&](Operation *op) {
     hasPlainDot |= isa<tile::DotOp>(op) && !tile::hasLayout(op->getResultTypes()[0]);
     takesBuffers |= op->hasAttr(tile::kBufferOperand);
   });
-  if ((wanted && !wanted.getValue()) || !hasPlainDot)
+  if (kernel->hasAttr(tile::kUnscheduled) || !hasPlainDot)
     return {};
   if (schedule::isExplicit(kernel))
     return SmallVector<Effort, 3>(takesBuffers, Effort::Products);
@@ -66,7 +65,7 @@ private:
   void applyOptions(tile::KernelOp kernel) {
     Builder b(kernel);
     if (!schedules)
-      kernel->setAttr(tile::kSchedule, b.getBoolAttr(false));
+      kernel->setAttr(tile::kUnscheduled, b.getUnitAttr());
     if (numStages > 0)
       kernel->setAttr(tile::kNumStages, b.getI64IntegerAttr(numStages));
     if (fp8Wgmma)

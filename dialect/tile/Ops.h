@@ -2,6 +2,7 @@
 #ifndef TILEWRIGHT_DIALECT_TILE_OPS_H
 #define TILEWRIGHT_DIALECT_TILE_OPS_H
 
+#include "dialect/tile/Discardable.h"
 #include "dialect/tile/Types.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
@@ -25,6 +26,10 @@ struct SharedMemory : mlir::SideEffects::Resource::Base<SharedMemory> {
   llvm::StringRef getName() final { return "shared memory"; }
 };
 
+/// The trait `Tile_Renames`.
+template <typename Op>
+struct Renames : mlir::OpTrait::TraitBase<Op, Renames> {};
+
 } // namespace tilewright::tile
 
 #include "dialect/tile/Enums.h.inc"
@@ -33,25 +38,6 @@ struct SharedMemory : mlir::SideEffects::Resource::Base<SharedMemory> {
 #include "dialect/tile/Ops.h.inc"
 
 namespace tilewright::tile {
-
-/// These mark a store or a print of scalars that each thread, or each warp, does for itself.
-constexpr llvm::StringLiteral kInEachThread = "tile.in_each_thread",
-                              kInEachWarp = "tile.in_each_warp";
-
-/// Marks an `scf.if` whose else region runs so rarely that its speed does not matter.
-constexpr llvm::StringLiteral kLikely = "tile.likely";
-
-/// Marks a `tile.shared_load` that stands for its buffer as the operand of a `tile.dot`.
-constexpr llvm::StringLiteral kBufferOperand = "tile.buffer_operand";
-
-/// The scheduler's options, on a kernel.
-constexpr llvm::StringLiteral kSchedule = "tile.schedule", kNumStages = "tile.num_stages",
-                              kFp8Wgmma = "tile.fp8_wgmma";
-
-/// What the scheduler leaves for the host: on a kernel, its decisions and the pairs of arrays that
-/// must not overlap; on an argument, how the launch derives it from the others.
-constexpr llvm::StringLiteral kRemarks = "tile.remarks", kDisjoint = "tile.disjoint",
-                              kDerived = "tile.derived";
 
 /// Checks every tile in the regions of `scope`, down to nested scopes: its type is valid, and its
 /// layout spans the scope's warps.

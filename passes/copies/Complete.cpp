@@ -1,6 +1,5 @@
-#include "passes/copies/Checks.h"
-#include "passes/shared/Buffers.h"
-#include "passes/shared/Waits.h"
+#include "passes/analysis/Buffers.h"
+#include "passes/analysis/Waits.h"
 
 #include "mlir/IR/Dominance.h"
 #include "mlir/IR/ImplicitLocOpBuilder.h"
@@ -10,7 +9,7 @@
 using namespace mlir;
 
 namespace tilewright {
-#define GEN_PASS_DEF_COMPLETECOPIES
+#define GEN_PASS_DEF_SYNCHRONIZECOPIES
 #include "passes/copies/Passes.h.inc"
 
 static ImplicitLocOpBuilder atEndOf(Operation *scope, Location loc) {
@@ -35,7 +34,8 @@ static void awaitStores(tile::KernelOp kernel) {
   }
 }
 
-/// Whether each trip of `loop` waits for all earlier stores before it writes the buffer `root`.
+/// Whether each iteration of `loop` waits for all earlier stores before it writes the buffer
+/// `root`.
 static bool waitsBeforeWriting(Operation *loop, unsigned root, const BufferAnalysis &buffers) {
   SmallVector<Operation *> waits, writes;
   loop->walk([&](Operation *op) {
@@ -51,8 +51,9 @@ static bool waitsBeforeWriting(Operation *loop, unsigned root, const BufferAnaly
   });
 }
 
-/// A buffer that a loop makes anew has the bytes of the last trip's, which a store may still read.
-static void awaitEarlierTrips(tile::KernelOp kernel, const BufferAnalysis &buffers) {
+/// A buffer that a loop makes anew has the bytes of the last iteration's, which a store may still
+/// read.
+static void awaitEarlierIterations(tile::KernelOp kernel, const BufferAnalysis &buffers) {
   llvm::SetVector<Operation *> reused;
   kernel.walk([&](hopper::AsyncOp store) {
     if (store.getAsynchrony().queue != hopper::Queue::Stores)
@@ -81,7 +82,7 @@ static void fenceReleases(tile::KernelOp kernel, const BufferAnalysis &buffers) 
   DenseMap<Operation *, DenseSet<unsigned>> readBy;
   kernel.walk([&](Operation *op) {
     Value signalled = signalOf(op).barriers;
-    if (!signalled && asynchronyOf(op) && !storesEdge(op))
+    if (!signalled && asynchronyOf(op) && !hasOrdinaryAccesses(op))
       return;
     for (Value buffer : buffersAccessedBy(op, /*writes=*/bool(signalled)))
       for (unsigned root : buffers.rootsOf(buffer)) {
@@ -170,12 +171,10 @@ static void joinCluster(tile::KernelOp kernel) {
 }
 
 namespace {
-struct CompleteCopies : impl::CompleteCopiesBase<CompleteCopies> {
+struct SynchronizeCopies : impl::SynchronizeCopiesBase<SynchronizeCopies> {
   void runOnOperation() override {
-    if (failed(checkUniformity(getOperation())) || failed(checkCopies(getOperation())))
-      return signalPassFailure();
     BufferAnalysis buffers(getOperation());
-    awaitEarlierTrips(getOperation(), buffers);
+    awaitEarlierIterations(getOperation(), buffers);
     fenceReleases(getOperation(), buffers);
     invalidateBeforeInits(getOperation(), buffers);
     awaitStores(getOperation());

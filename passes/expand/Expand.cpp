@@ -1,5 +1,5 @@
-#include "dialect/layout/DotLayouts.h"
-#include "dialect/tile/Verifiers.h"
+#include "dialect/layout/compute/DotLayouts.h"
+#include "dialect/tile/ops/Verifiers.h"
 #include "passes/expand/Expander.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -37,7 +37,7 @@ Value Expander::converted(Value value, Type type) {
     return value;
   std::string cause = "needed by " + op->getName().getStringRef().str();
   return create<tile::ConvertLayoutOp>(type, ValueRange(value),
-                                       getNamedAttr("tile.cause", getStringAttr(cause)));
+                                       getNamedAttr(tile::kCause, getStringAttr(cause)));
 }
 
 SmallVector<Value> Expander::moved(ValueRange values, const RegisterLayout &layout) {

@@ -1,6 +1,6 @@
 #include "dialect/hopper/Ops.h"
-#include "passes/plan/Scratch.h"
-#include "passes/shared/Buffers.h"
+#include "passes/analysis/Placement.h"
+#include "passes/analysis/Scratch.h"
 #include "passes/target/Target.h"
 
 #include "mlir/IR/Builders.h"
@@ -12,33 +12,11 @@ namespace tilewright {
 #define GEN_PASS_DEF_PLANCONVERSIONS
 #include "passes/plan/Passes.h.inc"
 
-constexpr StringLiteral kWarpStrideAttr = "tile.warp_stride";
 constexpr int64_t kScratchAlignment = 128;
 
 /// A scratch up to this size keeps clear of the one before it. That saves the barrier between the
 /// two conversions, at little cost in memory.
 constexpr int64_t kLargestAlternating = 4 << 10;
-
-ConversionPlan planOf(tile::ConvertLayoutOp op) {
-  Target target = Target::of(op);
-  auto budget =
-      int64_t(std::min<uint64_t>(op.getBudget().value_or(UINT64_MAX), target.sharedBytes));
-  return planConversion(tile::layoutOf(op.getSource().getType()), tile::layoutOf(op.getType()),
-                        tile::elementBytes(op.getType()), {budget, target.capability >= 90});
-}
-
-std::optional<Scratch> scratchOf(tile::ConvertLayoutOp op, const ConversionPlan &plan) {
-  std::optional<int64_t> offset = placementOf(op);
-  if (!plan.trip() || !offset)
-    return std::nullopt;
-  if (!plan.trip()->withinWarps)
-    return Scratch{*offset, plan.trip()->bytes(), 0};
-  auto stride = op->getAttrOfType<IntegerAttr>(kWarpStrideAttr);
-  if (!stride)
-    return std::nullopt;
-  int64_t bytes = int64_t(stride.getValue().getLimitedValue(INT32_MAX));
-  return Scratch{*offset, bytes * tile::layoutOf(op.getType()).numWarps(), bytes};
-}
 
 namespace {
 
@@ -60,8 +38,9 @@ public:
       FailureOr<ConversionPlan> chosen = plan(op, shares * copies);
       if (failed(chosen))
         return failure();
-      if (const Trip *trip = plans.emplace_back(*chosen).trip(); trip && trip->withinWarps)
-        warpStride = std::max(warpStride, trip->bytes());
+      if (const SharedRoute *route = plans.emplace_back(*chosen).sharedRoute();
+          route && route->withinWarps)
+        warpStride = std::max(warpStride, route->bytes());
     }
     if (copies > 1) {
       placeForCopies(conversions, plans, copies);
@@ -69,8 +48,8 @@ public:
     }
     previous.reset();
     for (auto [op, chosen] : llvm::zip(conversions, plans))
-      if (chosen.trip())
-        placeScratch(op, *chosen.trip(), warpStride);
+      if (chosen.sharedRoute())
+        placeScratch(op, *chosen.sharedRoute(), warpStride);
     return success();
   }
 
@@ -93,19 +72,19 @@ private:
     room = int64_t(std::min<uint64_t>(room, op.getBudget().value_or(room)));
     op.setBudget(room);
     ConversionPlan chosen = planOf(op);
-    op->setAttr("tile.route", StringAttr::get(op.getContext(), nameOf(chosen.route)));
-    if (!chosen.trip()) {
+    op->setAttr(tile::kRoute, StringAttr::get(op.getContext(), nameOf(chosen.route)));
+    if (!chosen.sharedRoute()) {
       op.removeBudgetAttr();
       // The lowering plans again, and must not find a route that there was no room for.
-      if (chosen.leavesThreads() && planOf(op).trip())
+      if (chosen.leavesThreads() && planOf(op).sharedRoute())
         op.setBudget(room);
     }
 
     if (op.getFree() && chosen.leavesThreads())
       return explainNotFree(op, chosen);
-    if (chosen.trip() && chosen.trip()->bytes() > room) {
+    if (chosen.sharedRoute() && chosen.sharedRoute()->bytes() > room) {
       InFlightDiagnostic error =
-          op.emitError() << "this conversion needs at least " << chosen.trip()->bytes()
+          op.emitError() << "this conversion needs at least " << chosen.sharedRoute()->bytes()
                          << " bytes of shared memory, but " << room << " of the " << limit
                          << " are left for it; raise the budget, or make the buffers smaller";
       noteAllocations(error, buffers.allocations(), buffers.lifetimeOf(op));
@@ -144,34 +123,34 @@ private:
                       int64_t copies) {
     int64_t stride = 0;
     for (auto [op, chosen] : llvm::zip(conversions, plans)) {
-      int64_t bytes = chosen.trip() ? chosen.trip()->bytes() : 0;
-      if (bytes && chosen.trip()->withinWarps) {
-        op->setAttr(kWarpStrideAttr, Builder(op).getI64IntegerAttr(bytes));
+      int64_t bytes = chosen.sharedRoute() ? chosen.sharedRoute()->bytes() : 0;
+      if (bytes && chosen.sharedRoute()->withinWarps) {
+        op->setAttr(tile::kWarpStride, Builder(op).getI64IntegerAttr(bytes));
         bytes *= tile::layoutOf(op->getResultTypes()[0]).numWarps();
       }
       stride = std::max(stride, int64_t(llvm::alignTo(bytes, kScratchAlignment)));
     }
     int64_t offset = firstFit(conversions.front(), stride * copies).value_or(0);
     for (auto [op, chosen] : llvm::zip(conversions, plans))
-      if (chosen.trip())
+      if (chosen.sharedRoute())
         placeCopies(op, offset, stride);
     if (stride)
       taken.push_back({offset, stride * copies, buffers.lifetimeOf(conversions.front())});
   }
 
-  void placeScratch(tile::ConvertLayoutOp op, const Trip &trip, int64_t commonStride) {
-    int64_t bytes = trip.bytes();
+  void placeScratch(tile::ConvertLayoutOp op, const SharedRoute &route, int64_t commonStride) {
+    int64_t bytes = route.bytes();
     std::optional<int64_t> offset;
-    if (trip.withinWarps) {
+    if (route.withinWarps) {
       // With one stride for the whole scope, no warp ever touches another's part.
       int64_t warps = tile::layoutOf(op.getType()).numWarps();
       int64_t stride =
           commonStride * warps <= int64_t(op.getBudget().value_or(0)) ? commonStride : bytes;
-      op->setAttr(kWarpStrideAttr, Builder(op).getI64IntegerAttr(stride));
+      op->setAttr(tile::kWarpStride, Builder(op).getI64IntegerAttr(stride));
       bytes = stride * warps;
     }
     if (previous && std::max(bytes, previous->bytes) <= kLargestAlternating &&
-        !(trip.withinWarps && previousWithinWarps)) {
+        !(route.withinWarps && previousWithinWarps)) {
       taken.push_back({previous->offset, previous->bytes, buffers.lifetimeOf(op)});
       offset = firstFit(op, bytes);
       taken.pop_back();
@@ -180,7 +159,7 @@ private:
         {offset ? *offset : firstFit(op, bytes).value_or(0), bytes, buffers.lifetimeOf(op)});
     place(op, taken.back().offset, bytes);
     previous = taken.back();
-    previousWithinWarps = trip.withinWarps;
+    previousWithinWarps = route.withinWarps;
   }
 
   BufferAnalysis buffers;

@@ -83,12 +83,12 @@ std::string Access::whyNoTma(tile::SharedType buffer, const AlignmentAnalysis &a
   Expected<Boxes> boxes = planBoxes(buffer.getWholeLayout(), buffer.getShape(), size);
   if (!boxes)
     return llvm::toString(boxes.takeError());
-  auto isAligned = [&](Value elements) { return alignment.of(elements).twos() >= twos(16 / size); };
+  auto isAligned = [&](Value elements) { return alignment.of(elements).trailingZeros() >= trailingZeros(16 / size); };
   size_t inner = op.getShape().size() - 2 + boxes->order.front();
   bool isDense = isConstantIntValue(op.getStrides()[inner], 1);
   for (auto [dim, stride] : llvm::enumerate(op.getStrides()))
     isDense &= dim == inner || isAligned(stride);
-  if (!isDense || alignment.of(op.getBase()).twos() < twos(16))
+  if (!isDense || alignment.of(op.getBase()).trailingZeros() < trailingZeros(16))
     return "TMA needs contiguous rows that start at multiples of 16 bytes; pad or copy the tensor";
   if (!isAligned(op.getAt()[inner]))
     return "its column is not known to be a multiple of 16 bytes, which TMA needs; multiply the "

@@ -1,6 +1,6 @@
 // Wraps a kernel in a loop over the blocks of its grid.
 #include "passes/schedule/Arrays.h"
-#include "passes/schedule/Lookahead.h"
+#include "passes/schedule/loads/Lookahead.h"
 #include "passes/schedule/Plain.h"
 #include "passes/schedule/Slice.h"
 

@@ -1,6 +1,7 @@
 #include "passes/schedule/Plain.h"
 
-#include "passes/shared/Buffers.h"
+#include "passes/analysis/Buffers.h"
+#include "passes/analysis/ControlFlow.h"
 #include "passes/target/Target.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"

@@ -1,10 +1,10 @@
 #include "passes/shared/Fences.h"
 
+#include "passes/analysis/Waits.h"
 #include "passes/shared/Hazards.h"
-#include "passes/shared/Waits.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Interfaces/LoopLikeInterface.h"
 
 using namespace mlir;
 
@@ -24,20 +24,20 @@ public:
   void run() {
     kernel.walk([&](hopper::AsyncOp op) {
       if (op.getAsynchrony().queue != hopper::Queue::Copies)
-        for (const Touch &touch : footprintOf(op, buffers).before)
-          proxied.emplace_back(op, touch);
+        for (const MemoryAccess &access : footprintOf(op, buffers).before)
+          proxied.emplace_back(op, access);
     });
     if (proxied.empty())
       return;
     kernel.walk([&](Operation *op) {
-      std::optional<hopper::Asynchrony> async = asynchronyOf(op);
-      if (async && async->queue != hopper::Queue::Copies && !storesEdge(op))
+      std::optional<hopper::Asynchrony> step = asynchronyOf(op);
+      if (step && step->queue != hopper::Queue::Copies && !hasOrdinaryAccesses(op))
         return;
-      for (const Touch &touch : footprintOf(op, buffers).before)
-        for (const auto &[later, access] : proxied) {
-          if (!meets(touch, access) || !mayPrecede(op, later))
+      for (const MemoryAccess &access : footprintOf(op, buffers).before)
+        for (const auto &[later, async] : proxied) {
+          if (!meets(access, async) || !mayPrecede(op, later))
             continue;
-          isa<hopper::AsyncCopyOp>(op) ? fenceLandings(later) : fenceAfter(op);
+          step && step->queue == hopper::Queue::Copies ? fenceLandings(later) : fenceAfter(op);
         }
     });
     for (auto [position, cause] : fences)
@@ -49,12 +49,12 @@ public:
 private:
   /// A buffer is written before it is read, so what was in its bytes earlier is never read.
   /// The reads of a pipeline's stage have their fence where the stage is released.
-  static bool meets(const Touch &ordinary, const Touch &access) {
-    if (!ordinary.overlaps(access))
+  static bool meets(const MemoryAccess &ordinary, const MemoryAccess &async) {
+    if (!ordinary.overlaps(async))
       return false;
     if (ordinary.isWrite)
-      return access.isWrite || ordinary.root == access.root;
-    return access.isWrite && !(ordinary.root == access.root && isGuarded(access.view));
+      return async.isWrite || ordinary.root == async.root;
+    return async.isWrite && !(ordinary.root == async.root && isGuarded(async.view));
   }
 
   static bool isGuarded(Value view) {
@@ -117,7 +117,7 @@ private:
       Operation *next = last->getNextNode();
       if (next && !next->hasTrait<OpTrait::IsTerminator>() && !mayRelease(next))
         last = next;
-      else if (isa<scf::SCFDialect>(last->getParentOp()->getDialect()) &&
+      else if (isa<RegionBranchOpInterface>(last->getParentOp()) &&
                !mayRelease(last->getParentOp()))
         last = last->getParentOp();
       else
@@ -129,7 +129,7 @@ private:
 
   tile::KernelOp kernel;
   BufferAnalysis buffers;
-  SmallVector<std::pair<Operation *, Touch>> proxied;
+  SmallVector<std::pair<Operation *, MemoryAccess>> proxied;
   DenseSet<Operation *> accessesFenced, landingsFenced;
   /// The op that each fence goes before, or null for its block's end; and the access it is for.
   llvm::MapVector<std::pair<Block *, Operation *>, Operation *> fences;
@@ -143,7 +143,7 @@ static bool repeatsFence(Operation *fence) {
     if (isSharedFence(op))
       return true;
     bool computes = isa_and_present<arith::ArithDialect>(op->getDialect());
-    if (storesEdge(op) ||
+    if (hasOrdinaryAccesses(op) ||
         (!computes && !isa<tile::BarrierOp, hopper::TmaStoreOp, hopper::BulkStoreOp,
                            hopper::StoreCommitOp, hopper::StoreWaitOp>(op)))
       return false;
