@@ -22,7 +22,7 @@ import tilewright as tw
 from timing import card, gpu_seconds, print_table
 from triton_matmul import best_matmul
 
-type Options = dict[str, Any]
+Options = dict[str, Any]
 
 
 @dataclass

@@ -1,7 +1,8 @@
-"""Lesson 7: a small matrix product on tensor cores, with a function of your own fused in.
+"""Lesson 7: a plain matrix product that runs as fast as cuBLAS, with a function of your own fused in.
 
-The compiler gives `tw.dot` the layouts that the tensor cores need. Tiles that hang over any edge read as
-zeros, so M, N and K can be anything, and a tensor's strides may be too. For speed, use `tw.ops.gemm`.
+The loop only loads and multiplies. The compiler adds what an expert would: TMA loads into a ring of stages, a
+producer warp, wgmma, and a TMA store. `explain()` prints each of those decisions at its line. Tiles that hang
+over any edge read as zeros, so M, N and K can be anything, and a tensor's strides may be too.
 
     python examples/07_matmul.py
 """
@@ -13,10 +14,10 @@ from running import run
 
 import tilewright as tw
 
-BLOCK_M, BLOCK_N, BLOCK_K = 64, 64, 32
+BLOCK_M, BLOCK_N, BLOCK_K = 128, 256, 64
 
 
-@tw.kernel
+@tw.kernel(num_warps=8)  # Two warpgroups, with 64 rows each. The producer comes on top of these.
 def matmul(
     a: tw.Tensor, b: tw.Tensor, out: tw.Tensor, activation: Callable[[tw.Tile], tw.Tile] | None = None
 ) -> None:
@@ -41,6 +42,7 @@ def main() -> None:
     np.testing.assert_allclose(out, expected, atol=1e-4)
     run(matmul, grid, a, b, out, lambda x: tw.where(x > 0, x, 0.1 * x))
     np.testing.assert_allclose(out, np.where(expected > 0, expected, 0.1 * expected), atol=1e-4)
+    print(matmul.compile(a, b, out).explain())
     print("The products are numpy's.")
 
 

@@ -53,6 +53,9 @@ def _parser() -> argparse.ArgumentParser:
             )
             command.add_argument("--target", choices=TARGETS, default="sm_90a", help="default: sm_90a")
             command.add_argument("--shared-budget", type=int, metavar="BYTES", help="limit on shared memory")
+            command.add_argument("--no-schedule", action="store_true", help="leave plain loops as written")
+            command.add_argument("--num-stages", type=int, metavar="N", help="default: what fits")
+            command.add_argument("--fp8-wgmma", action="store_true", help="allow wgmma's shorter fp8 sums")
         return command
 
     command = add("compile", _compile, "compile a kernel", reads_kernel=True)
@@ -81,7 +84,14 @@ def _parser() -> argparse.ArgumentParser:
 
 def _kernel(options: argparse.Namespace) -> "tw.Kernel":
     source = "/dev/stdin" if options.file == "-" else options.file
-    return tw.compile(Path(source), options.target, shared_budget=options.shared_budget)
+    return tw.compile(
+        Path(source),
+        options.target,
+        shared_budget=options.shared_budget,
+        schedule=not options.no_schedule,
+        num_stages=options.num_stages,
+        fp8_wgmma=options.fp8_wgmma,
+    )
 
 
 def _compile(options: argparse.Namespace) -> None:
