@@ -1,0 +1,107 @@
+"""A scheduled kernel takes all the arguments that the unscheduled one does, compiled and saved too."""
+
+import numpy as np
+import pytest
+from plain_kernels import matmul
+
+import tilewright as tw
+from support.decisions import decisions
+
+TILES = {"BM": 64, "BN": 64, "BK": 64}
+
+
+def integers(*shape):
+    return np.random.default_rng(sum(shape)).integers(-1, 2, shape).astype(np.float16)
+
+
+def dense():
+    return integers(64, 128), integers(128, 64), np.zeros((64, 64), np.float16)
+
+
+@pytest.fixture(params=["compiled", "saved"])
+def kernel(request, tmp_path):
+    compiled = matmul.compile(*dense(), **TILES)
+    assert "cp.async.bulk.tensor" in compiled.asm["ptx"]
+    if request.param == "compiled":
+        return compiled
+    compiled.save(tmp_path / "matmul.twk")
+    return tw.Kernel.load(tmp_path / "matmul.twk")
+
+
+VIEWS = {
+    "dense": lambda a, b: (a, b),
+    "empty": lambda a, b: (a[:, :0], b[:0]),
+    "repeated": lambda a, b: (np.broadcast_to(a[0], a.shape), b),
+    "overlapping rows": lambda a, b: (np.lib.stride_tricks.as_strided(a, a.shape, (32, 2)), b),
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_views_that_tma_may_not_describe(device, kernel, view):
+    a, b, out = dense()
+    a, b = VIEWS[view](a, b)
+    out[:] = np.nan
+    device.run(kernel, 1, a, b, out)
+    np.testing.assert_array_equal(out, a @ b)
+
+
+def test_a_negative_stride(kernel):
+    a, b, out = dense()
+    kernel.simulate[1](a[::-1], b, out)
+    np.testing.assert_array_equal(out, a[::-1] @ b)
+
+
+def test_one_array_passed_twice_is_read_in_program_order(device):
+    @tw.kernel
+    def chain(x, w, y):
+        for row in range(0, x.shape[0] - 64, 64):
+            y.store((row + 64, 0), tw.clamp(x.load((row, 0), (64, 64)) @ w.load((0, 0), (64, 64)), -1, 1))
+            tw.barrier()
+
+    x, w = integers(256, 64), integers(64, 64)
+    expected = x.copy()
+    for row in range(0, 192, 64):
+        expected[row + 64 : row + 128] = np.clip(expected[row : row + 64] @ w, -1, 1)
+    device.run(chain, 1, x, w, x)
+    np.testing.assert_array_equal(x, expected)
+
+
+def test_a_result_may_replace_its_operand(device, kernel):
+    a, b = integers(128, 64), integers(64, 64)
+    expected = a @ b
+    device.run(kernel, 2, a, b, a)
+    np.testing.assert_array_equal(a, expected)
+
+
+def test_the_simulator_finds_races_between_the_blocks_of_a_persistent_kernel():
+    @tw.kernel
+    def clashing(a, b, out):
+        total = tw.full((64, 64), tw.program_id(), tw.float32)
+        for k in range(0, a.shape[1], 64):
+            total = tw.dot(a.load((0, k), (64, 64)), b.load((k, 0), (64, 64)), total)
+        out.store((0, 0), total)
+
+    assert decisions(clashing.compile(*dense()), "grid")[0].startswith("persistent")
+    with pytest.raises(tw.sim.RaceError, match=r"out\.store"):
+        clashing.simulate[2](*dense())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("grid", [(7, 11, 13), (1, 1, 1), (0, 3, 1)])
+def test_a_persistent_kernel_runs_each_block_of_the_grid_once(grid):
+    import torch
+
+    @tw.kernel
+    def batched(a, b, out):
+        x, y, z = map(tw.program_id, range(3))
+        total = tw.full((64, 64), tw.num_programs(0) + tw.num_programs(2), tw.float32)
+        for k in range(0, a.shape[2], 64):
+            total = tw.dot(a.load((z, 64 * x, k), (64, 64)), b.load((k, 64 * y), (64, 64)), total)
+        out.store((z, 64 * x, 64 * y), total)
+
+    x, y, z = grid
+    a, b = (torch.randint(-1, 2, shape).half().cuda() for shape in ((z, 64 * x, 192), (192, 64 * y)))
+    out = torch.full((z, 64 * x, 64 * y), torch.nan, device="cuda")
+    assert decisions(batched.compile(a, b, out), "grid")[0].startswith("persistent")
+    batched[grid](a, b, out)
+    assert torch.equal(out, a.float() @ b.float() + x + z)
