@@ -114,7 +114,7 @@ bool followsProduct(Value value, Block *within) {
     sources.insert(op->operand_begin(), op->operand_end());
     for (Region &region : op->getRegions())
       if (!region.empty())
-        sources.set_union(region.front().back().getOperands());
+        sources.insert(region.front().back().operand_begin(), region.front().back().operand_end());
     if (isa<tile::SharedAllocOp>(op))
       for (Operation *user : op->getUsers())
         if (auto store = dyn_cast<tile::SharedStoreOp>(user))

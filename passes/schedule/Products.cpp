@@ -184,7 +184,7 @@ private:
   /// Whether each iteration of the product's loop would have to write the operand's buffer.
   static bool changesInLoop(const Operand &operand, Operation *dot) {
     Operation *loop = loopAround(dot);
-    return !loop || loop->isAncestor(operand.source.getParentBlock()->getParentOp());
+    return !loop || loop->isAncestor(Value(operand.source).getParentBlock()->getParentOp());
   }
 
   static bool isComputed(const Operand &operand) {

@@ -1,4 +1,5 @@
 // Rewrites the loads that Streams.h plans as the ops of rings.
+#include "passes/schedule/Passes.h"
 #include "passes/schedule/Plain.h"
 #include "passes/schedule/Slice.h"
 #include "passes/schedule/loads/Streams.h"

@@ -85,7 +85,7 @@ public:
       positions.addInputsOf(load);
     for (tile::LoadOp load : loads)
       if (std::string reason =
-              positions.contains(load) ? "other loads depend on what it reads" : consider(load);
+              positions.contains(load.getResult()) ? "other loads depend on what it reads" : consider(load);
           !reason.empty())
         remark(load, "load", "plain loads, in place, because " + reason);
     chooseLeads();

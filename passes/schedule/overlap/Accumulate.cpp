@@ -4,6 +4,7 @@
 #include "passes/analysis/Buffers.h"
 #include "passes/analysis/ControlFlow.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/ImplicitLocOpBuilder.h"
 
 using namespace mlir;
@@ -48,6 +49,20 @@ static llvm::SetVector<Value> findSums(Operation *loop, ArrayRef<hopper::WgmmaOp
         isClosed &= !sums.contains(successorsOf(use).front());
   });
   return isClosed ? sums : llvm::SetVector<Value>();
+}
+
+/// Moves the scalar arithmetic that only later ops need behind `loop`. It then runs under the last
+/// products, and does not delay the first.
+static void sinkScalarsPast(Operation *loop) {
+  auto isLater = [&](Operation *user) {
+    return loop->isBeforeInBlock(loop->getBlock()->findAncestorOpInBlock(*user));
+  };
+  for (Operation *next = loop->getPrevNode(), *op; (op = next);) {
+    next = op->getPrevNode();
+    if (isa<arith::ArithDialect>(op->getDialect()) && op->getNumOperands() &&
+        !isa<TensorType>(op->getResultTypes()[0]) && llvm::all_of(op->getUsers(), isLater))
+      op->moveAfter(loop);
+  }
 }
 
 bool accumulateInFlight(Operation *loop) {
@@ -100,6 +115,7 @@ bool accumulateInFlight(Operation *loop) {
     sum.replaceAllUsesExcept(done, wait);
   for (Value barriers : late)
     b.create<hopper::RetireOp>(barriers, b.getI64IntegerAttr(0));
+  sinkScalarsPast(loop);
   remark(loop, "loop", "its products stay in flight into the next iteration");
   return true;
 }
