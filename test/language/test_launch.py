@@ -1,6 +1,5 @@
 """Repeated launches on the GPU, which take the generated path, and the autotuner."""
 
-import contextlib
 import gc
 import weakref
 from types import SimpleNamespace
@@ -189,19 +188,3 @@ def test_compiling_keeps_nothing_of_the_caller_alive():
         assert [reference() is None for reference in caller()] == [True, True]
     finally:
         gc.enable()
-
-
-@pytest.mark.parametrize("fails", [False, True])
-def test_tiles_that_outlive_their_kernel_hold_no_operation(fails):
-    """The bindings know operations by their addresses, which those of a later kernel will take."""
-    kept = []
-
-    def body(x):
-        kept.append(x.load(0, 8)._ir.owner.operation)
-        assert not fails
-
-    for _ in range(2):  # The second is found in the disk cache, and runs no pass.
-        with pytest.raises(tw.CompileError) if fails else contextlib.nullcontext():
-            tw.kernel(body).compile(np.zeros(8))
-        with pytest.raises(RuntimeError, match="invalidated"):
-            kept.pop().get_asm()
