@@ -114,7 +114,7 @@ RegisterLayout sliceLayout(const RegisterLayout &parent, unsigned dim) {
 
 Expected<RegisterLayout> linearLayout(const Shape &shape, ArrayRef<Coordinates> registers,
                                       ArrayRef<Coordinates> lanes, ArrayRef<Coordinates> warps) {
-  TILEWRIGHT_EXPECTS(lanes.size() == kLaneBits && warps.size() <= twos(kMaxWarps));
+  TILEWRIGHT_EXPECTS(lanes.size() == kLaneBits && warps.size() <= trailingZeros(kMaxWarps));
   RegisterLayout layout{shape, {}, {}, {}};
   Coordinates covered(shape.rank()), order;
   auto read = [&](ArrayRef<Coordinates> bases, Basis &to) {
