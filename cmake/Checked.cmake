@@ -40,7 +40,7 @@ endforeach()
 add_executable(tilewright-faults test/checked/Faults.cpp)
 target_link_libraries(tilewright-faults PRIVATE TilewrightAlgebra LLVM)
 
-# bin/python runs the environment's Python with this build's extension and tilewright-opt.
+# bin/python runs the environment's Python with this build's library and tilewright-opt.
 find_package(Python 3.12 EXACT REQUIRED COMPONENTS Interpreter)
 find_library(ASAN_RUNTIME asan REQUIRED)
 find_library(CXX_RUNTIME stdc++ REQUIRED)
