@@ -1,7 +1,7 @@
 // The rules for Triton's warpgroup products.
 #include "dialect/hopper/Ops.h"
 #include "dialect/tile/ops/Verifiers.h"
-#include "passes/analysis/Buffers.h"
+#include "passes/analysis/ControlFlow.h"
 #include "passes/import/Importer.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -57,7 +57,7 @@ bool mustBeComplete(Value sum) {
     for (OpOperand &use : Value(carried[i]).getUses()) {
       Operation *user = use.getOwner();
       auto product = dyn_cast<WarpGroupDotOp>(user);
-      if (isa_and_present<scf::SCFDialect>(user->getDialect()))
+      if (controlFlowOf(user))
         for (Value next : successorsOf(use))
           carried.insert(next);
       else if (product ? &use != &product.getCMutable() : !isa<WarpGroupWaitOp>(user))
