@@ -123,7 +123,8 @@ void Slice::cloneControl(Operation *op, OpBuilder &b, IRMapping &mapping) const 
     Region *copy = state.addRegion();
     if (region.empty())
       continue;
-    auto inside = OpBuilder::atBlockBegin(&copy->emplaceBlock());
+    OpBuilder inside(b.getContext());
+    inside.setInsertionPointToStart(&copy->emplaceBlock());
     for (Value argument : llvm::make_filter_range(region.getArguments(), isNeeded))
       mapping.map(argument, copy->addArgument(argument.getType(), argument.getLoc()));
     clone(region.front(), inside, mapping);
@@ -165,7 +166,8 @@ void removeDeadCode(tile::KernelOp kernel) {
     Block &body = scope->getRegion(0).front(), copy;
     Slice live(scope);
     addEffects(body, live);
-    OpBuilder b = OpBuilder::atBlockBegin(&copy);
+    OpBuilder b(scope->getContext());
+    b.setInsertionPointToStart(&copy);
     IRMapping mapping;
     live.clone(body, b, mapping);
     for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))

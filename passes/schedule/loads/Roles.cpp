@@ -43,8 +43,10 @@ Budgets shareRegisters(tile::KernelOp kernel, bool producerHasTiles) {
 void splitRoles(tile::KernelOp kernel, ArrayRef<hopper::ProduceOp> fills, const Slice &slice) {
   Block &body = kernel.getBody().front();
   Operation *first = firstAfterSetup(kernel);
-  bool hasTiles = llvm::any_of(slice.operations(), [](Operation *op) {
-    return llvm::any_of(op->getResultTypes(), llvm::IsaPred<TensorType>);
+  bool hasTiles = llvm::any_of(slice.operations(), [&](Operation *op) {
+    return llvm::any_of(op->getResults(), [&](Value result) {
+      return isa<TensorType>(result.getType()) && slice.contains(result);
+    });
   });
   Budgets budgets = shareRegisters(kernel, hasTiles);
   int64_t warps = kernel.getScopeWarps();
