@@ -8,6 +8,7 @@ Inputs are random, and every contender is checked against the first peer before 
 import argparse
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -184,9 +185,9 @@ def measure(case: Case, all_tiles: bool) -> list[list[Any]]:
         return lambda: (launch(), case.out)[1]
 
     tried = {" ".join(f"{k}={v}" for k, v in o.items()): o for o in case.tiles[: None if all_tiles else 1]}
-    with warnings.catch_warnings(action="ignore"):  # Unscheduled kernels spill.
-        contenders = {**case.peers, "unscheduled": ours({**case.unscheduled, "schedule": False})}
-    contenders |= {name: ours(options) for name, options in tried.items()}
+    variants = {"unscheduled": {**case.unscheduled, "schedule": False}, **tried}
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor() as pool:  # Unscheduled kernels spill.
+        contenders = {**case.peers, **dict(zip(variants, pool.map(ours, variants.values()), strict=True))}
     expected = next(iter(contenders.values()))().float().clone()
     for name, call in contenders.items():
         case.out.fill_(torch.nan)

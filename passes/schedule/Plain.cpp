@@ -223,6 +223,8 @@ Operation *firstAfterSetup(tile::KernelOp kernel) {
       llvm::IsaPred<tile::SharedAllocOp, hopper::RingInitOp, hopper::DescriptorPrefetchOp>);
 }
 
+bool wantsTwoBlocks(tile::KernelOp kernel) { return kernel.getScopeWarps() <= kWarpgroupWarps; }
+
 int64_t halfOfSharedBytes(tile::KernelOp kernel) {
   constexpr int64_t kReservedForBlock = 1024;
   return (Target::of(kernel).sharedBytes - kReservedForBlock) / 2;

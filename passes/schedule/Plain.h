@@ -66,6 +66,10 @@ int64_t sharedBytesWithRings(tile::KernelOp kernel);
 /// The kernel's first op that does not allocate or set up a ring, or prefetch a descriptor.
 mlir::Operation *firstAfterSetup(tile::KernelOp kernel);
 
+/// Whether two blocks should share a multiprocessor. One warpgroup leaves the tensor cores idle
+/// whenever it does anything else.
+bool wantsTwoBlocks(tile::KernelOp kernel);
+
 /// The shared memory with which two blocks still fit on a multiprocessor.
 int64_t halfOfSharedBytes(tile::KernelOp kernel);
 

@@ -16,8 +16,35 @@ namespace tilewright {
 namespace schedule {
 namespace {
 
-/// One row of the widest swizzle: the narrowest piece that is worth a store of its own.
-constexpr int64_t kPieceRowBytes = 128;
+/// A piece with narrower rows is not worth a store of its own.
+constexpr int64_t kLeastRowBytes = 64;
+
+/// The dimension that runs along each thread's registers, if `tile` lies as wgmma leaves it.
+unsigned alongRegisters(Value tile) {
+  Operation *op = tile.getDefiningOp();
+  if (auto transpose = dyn_cast_if_present<tile::TransposeOp>(op))
+    return alongRegisters(transpose.getSource()) ^ unsigned(transpose.getOrder().front());
+  if (auto loop = dyn_cast_if_present<scf::ForOp>(op))
+    return alongRegisters(loop.getYieldedValues()[cast<OpResult>(tile).getResultNumber()]);
+  if (op && op->hasTrait<OpTrait::Elementwise>())
+    for (Value operand : op->getOperands())
+      if (followsProduct(operand))
+        return alongRegisters(operand);
+  return 1;
+}
+
+/// Moves the ops that only `op` needs in front of it.
+void sinkInputs(Operation *op, ValueRange inputs) {
+  for (Value input : inputs) {
+    Operation *maker = input ? input.getDefiningOp() : nullptr;
+    auto isBeside = [&](Operation *user) { return user->getBlock() == op->getBlock(); };
+    if (!maker || isBeside(maker) || !isPure(maker) || maker->getNumRegions() ||
+        !llvm::all_of(maker->getUsers(), isBeside))
+      continue;
+    maker->moveBefore(&op->getBlock()->front());
+    sinkInputs(op, maker->getOperands());
+  }
+}
 
 class TileStorer {
 public:
@@ -35,13 +62,17 @@ public:
     });
     int64_t used = sharedBytesWithRings(kernel) + kSpareBytes,
             limit = Target::of(kernel).sharedBytes;
-    if (kernel.getScopeWarps() <= kWarpgroupWarps && used <= halfOfSharedBytes(kernel))
+    if (wantsTwoBlocks(kernel) && used <= halfOfSharedBytes(kernel))
       limit = halfOfSharedBytes(kernel);
     room = limit - used;
+    for (tile::StoreOp store : stores)
+      wanted += bytesOf(store.getValue().getType());
     SmallVector<std::tuple<tile::StoreOp, tile::SharedType, unsigned>> chosen;
     for (tile::StoreOp store : stores) {
-      unsigned dim = Access(store).contiguousDim(alignment);
-      tile::SharedType piece = pieceOf(store.getValue().getType(), dim);
+      unsigned dim = alongRegisters(store.getValue());
+      tile::SharedType piece =
+          pieceOf(store.getValue().getType(), dim, Access(store).contiguousDim(alignment));
+      wanted -= bytesOf(store.getValue().getType());
       std::string reason = whyNot(store, piece);
       if (!reason.empty()) {
         remark(store, "store", "plain stores, because " + reason);
@@ -56,16 +87,18 @@ public:
   }
 
 private:
-  /// The whole tile if that fits, or else a piece of which two fit; null if there is none.
-  tile::SharedType pieceOf(Type tile, unsigned dim) const {
+  /// The whole tile if that fits its share of the room, or else a cut along `dim` of which two fit;
+  /// null if there is none.
+  tile::SharedType pieceOf(Type tile, unsigned dim, unsigned contiguous) const {
     auto type = cast<RankedTensorType>(tile);
-    if (bytesOf(type) <= room)
-      return bufferFor(type, dim);
-    Coordinates shape(type.getShape());
-    while (shape[dim] * tile::elementBytes(type) % (2 * kPieceRowBytes) == 0) {
+    if (wanted <= room)
+      return bufferFor(type, contiguous);
+    int64_t share = room * bytesOf(type) / wanted;
+    int64_t least = dim == contiguous ? kLeastRowBytes / tile::elementBytes(type) : 16;
+    for (Coordinates shape(type.getShape()); shape[dim] % (2 * least) == 0;) {
       shape[dim] /= 2;
-      if (2 * bytesOf(type.clone(shape)) <= room)
-        return bufferFor(type.clone(shape), dim);
+      if (2 * bytesOf(type.clone(shape)) <= share)
+        return bufferFor(type.clone(shape), contiguous);
     }
     return {};
   }
@@ -114,6 +147,7 @@ private:
     auto branch = b.create<scf::IfOp>(usual, /*withElseRegion=*/true);
     branch->setAttr(tile::kLikely, b.getUnitAttr());
     store->moveBefore(branch.elseYield());
+    sinkInputs(store, {access.pointers, access.mask});
     if (loopAround(branch))
       orderAcrossProxies(store);
 
@@ -152,7 +186,8 @@ private:
   tile::KernelOp kernel;
   AlignmentAnalysis alignment;
   Disjoint disjoint;
-  int64_t room = 0;
+  /// The bytes that are left, and those of the tiles that are still to be placed.
+  int64_t room = 0, wanted = 0;
 };
 
 } // namespace

@@ -6,53 +6,81 @@
 using namespace mlir;
 
 namespace tilewright::schedule {
+namespace {
 
 /// More stages than this hide no more latency.
 constexpr int64_t kMostUsefulStages = 6;
-/// With this many, a ring gains less from one more than a result gains from a buffer of its own.
-constexpr int64_t kEnoughStages = 3;
 /// For barriers, and for the least scratch that conversions can work with.
 constexpr int64_t kSpareBytes = 3 << 10;
 
-void chooseStages(tile::KernelOp kernel, std::deque<Ring> &rings, int64_t most) {
+/// What a kernel wants of shared memory, in bytes.
+struct Demand {
+  /// What it cannot do without; one stage of all busy rings; and buffers for its results.
+  int64_t fixed = kSpareBytes, stage = 0, results = 0;
+  /// With this many stages, one more gains less than buffers for the results do.
+  int64_t enough = 3;
+
+  int64_t stagesIn(int64_t bytes) const {
+    int64_t alone = (bytes - fixed) / stage;
+    // Results can also leave in pieces, which take half the room or less.
+    for (int64_t kept : {results, results / 2, results / 4})
+      if (int64_t beside = (bytes - fixed - kept) / stage; beside >= std::min(alone, enough))
+        return beside;
+    return alone;
+  }
+};
+
+Demand demandOf(tile::KernelOp kernel, std::deque<Ring> &rings) {
+  Demand demand;
   DenseSet<Operation *> replaced;
-  int64_t fixed = kSpareBytes, stage = 0, result = 0;
   for (Ring &ring : rings) {
-    (ring.isBusy ? stage : fixed) += ring.stageBytes();
+    (ring.isBusy ? demand.stage : demand.fixed) += ring.stageBytes();
     for (Group &group : ring.groups)
       for (Stream &stream : group)
         if (stream.filling)
           replaced.insert(stream.filling.getBuffer().getDefiningOp());
   }
-  if (!stage)
-    return;
-  fixed += peakSharedBytes(kernel, [&](Operation *alloc) { return !replaced.contains(alloc); });
+  demand.fixed +=
+      peakSharedBytes(kernel, [&](Operation *alloc) { return !replaced.contains(alloc); });
   kernel.walk([&](tile::StoreOp store) {
     if (followsProduct(store.getValue()))
-      result = std::max(result, bytesOf(store.getValue().getType()));
+      demand.results += bytesOf(store.getValue().getType());
   });
-  auto stagesIn = [&](int64_t bytes) {
-    int64_t alone = (bytes - fixed) / stage, beside = (bytes - fixed - result) / stage;
-    return beside >= std::min(alone, kEnoughStages) ? beside : alone;
-  };
+  // In a chain, each ring is refilled while the products of the others run.
+  if (llvm::any_of(rings, [](Ring &ring) { return ring.isBusy && ring.isChained; }))
+    demand.enough = 2;
+  return demand;
+}
 
-  int64_t room = Target::of(kernel).sharedBytes, stages = stagesIn(room);
-  // One warpgroup leaves the tensor cores idle whenever it computes, so a second block should fit.
-  if (int64_t shared = stagesIn(halfOfSharedBytes(kernel));
-      kernel.getScopeWarps() <= kWarpgroupWarps && shared >= 2)
-    stages = shared;
-  stages = std::min(stages, kMostUsefulStages);
+} // namespace
+
+void chooseStages(tile::KernelOp kernel, std::deque<Ring> &rings, int64_t most) {
+  Demand demand = demandOf(kernel, rings);
+  if (!demand.stage)
+    return;
+  int64_t all = Target::of(kernel).sharedBytes, room = all;
+  if (wantsTwoBlocks(kernel) && demand.stagesIn(halfOfSharedBytes(kernel)) >= 2)
+    room = halfOfSharedBytes(kernel);
+  int64_t stages = std::min(demand.stagesIn(room), kMostUsefulStages);
   if (auto wanted = kernel->getAttrOfType<IntegerAttr>(tile::kNumStages)) {
-    stages = std::min(wanted.getInt(), (room - fixed) / stage);
+    stages = std::min(wanted.getInt(), (all - demand.fixed) / demand.stage);
     if (stages < wanted.getInt())
       remark(kernel, "stages",
              llvm::formatv("shared memory has no room for num_stages={0}, at {1} bytes each; use "
                            "smaller tiles",
-                           wanted.getInt(), stage));
+                           wanted.getInt(), demand.stage));
   }
-  for (Ring &ring : rings)
-    if (ring.isBusy)
-      ring.stages = std::clamp<int64_t>(stages, 1, most ? most : INT64_MAX);
+  stages = std::clamp<int64_t>(stages, 1, most ? most : INT64_MAX);
+  int64_t left = most ? 0 : room - demand.fixed - demand.results - stages * demand.stage;
+  for (Ring &ring : rings) {
+    // With a second stage, an outer loop's next tile arrives while its last one is still in use.
+    if (ring.isBusy) {
+      ring.stages = stages;
+    } else if (ring.groups.front().front().lead == Lead::Kernel && ring.stageBytes() <= left) {
+      ring.stages = 2;
+      left -= ring.stageBytes();
+    }
+  }
 }
 
 } // namespace tilewright::schedule

@@ -277,6 +277,7 @@ private:
       });
       Ring &own = ring == rings.end() ? rings.emplace_back() : *ring;
       own.groups.push_back(group);
+      own.isChained = isChained(group);
       own.isBusy = !isOuter(group) && group.front().lead != Lead::None &&
                    (loopAround(group.front().load) || own.groups.size() > 1);
     }

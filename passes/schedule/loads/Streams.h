@@ -41,6 +41,8 @@ struct Ring {
   SmallVector<Group, 1> groups;
   /// Whether it is filled more than once with no other ring's loop in between.
   bool isBusy = false;
+  /// Whether its products wait for another product of the same iteration.
+  bool isChained = false;
   int64_t stages = 1;
 
   int64_t stageBytes() const;

@@ -105,14 +105,14 @@ private:
   }
 
   /// The last product, on the state that an iteration has left: its sum so far, and at the end its
-  /// A.
-  Value multiply(OpBuilder &b, ValueRange state) {
+  /// A. It waits for its stage in front of `early`, if there is one.
+  Value multiply(OpBuilder &b, ValueRange state, Operation *early = nullptr) {
     IRMapping mapping;
     mapping.map(last.getAcc(), state[index]);
     mapping.map(last.getA(), state.back());
     for (Operation &op : body)
       if (delayed.contains(&op))
-        b.clone(op, mapping);
+        (early && isa<hopper::ConsumeOp>(op) ? OpBuilder(early) : b).clone(op, mapping);
     return mapping.lookup(waitOf(last).getResult(0));
   }
 
@@ -124,8 +124,8 @@ private:
     for (Operation &op : body.without_terminator()) {
       if (!delayed.contains(&op) && !late.contains(&op))
         b.clone(op, mapping);
-      if (&op == first && state.size() > loop.getNumResults())
-        mapping.map(loop.getRegionIterArg(index), multiply(b, state));
+      if (&op == waitOf(first) && state.size() > loop.getNumResults())
+        mapping.map(loop.getRegionIterArg(index), multiply(b, state, mapping.lookup(first.getOperation())));
     }
     for (Operation &op : body)
       if (late.contains(&op) && &op != lastMaker)
