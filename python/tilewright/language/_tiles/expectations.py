@@ -8,8 +8,8 @@ from tilewright.language._tiles.tile import Tile
 
 
 def expect(rule: str, *operands: Tile | int) -> None:
-    """Adds the comment `// tw.expect.rule operands`."""
+    """Adds the op that becomes the comment `// tw.expect.rule operands`."""
     values = [x for x in operands if isinstance(x, Tile)]
     numbers = itertools.count()
     words = [f"${next(numbers)}" if isinstance(x, Tile) else str(x) for x in operands]
-    op(ods.tile.inline_ptx, values, text=f"// tw.expect.{rule} {', '.join(words)}", pack=1)
+    op(ods.tile.expect, values, rule=f"{rule} {', '.join(words)}")
