@@ -53,26 +53,29 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   Option<std::string> libdevice{*this, "libdevice", llvm::cl::desc("The path of libdevice.10.bc")};
 };
 
-using ErrorHandler = function_ref<LogicalResult(const Twine &)>;
-
-LogicalResult parseInto(OpPassManager &manager, StringRef passes, ErrorHandler onError) {
-  std::string error;
-  llvm::raw_string_ostream stream(error);
-  return succeeded(parsePassPipeline(passes.trim(), manager, stream)) ? success() : onError(error);
-}
-
 /// The texts in this file are constants, so one that cannot be read is our fault.
 void append(OpPassManager &manager, StringRef passes) {
-  (void)parseInto(manager, passes, [](const Twine &error) -> LogicalResult {
-    llvm::report_fatal_error("a pipeline of Tilewright's cannot be built: " + error);
-  });
+  std::string error;
+  llvm::raw_string_ostream stream(error);
+  if (failed(parsePassPipeline(passes.trim(), manager, stream)))
+    llvm::report_fatal_error("a pipeline of Tilewright's cannot be built: " + Twine(error));
 }
 
-/// Gives one name to passes that belong together. It can stand wherever they all can.
-void registerGroup(StringRef name, StringRef summary, StringLiteral passes) {
-  auto build = [=](OpPassManager &manager, StringRef options, ErrorHandler onError) {
-    return options.empty() ? parseInto(manager, passes, onError)
-                           : onError(name + " takes no options");
+/// Gives one name to passes that belong together. They are added one by one, because a pipeline's
+/// text would not nest them implicitly, as a flag of tilewright-opt must.
+void registerGroup(StringRef name, StringRef summary, const SmallVector<StringRef> &passes) {
+  auto build = [=](OpPassManager &manager, StringRef options,
+                   function_ref<LogicalResult(const Twine &)> onError) {
+    if (!options.empty())
+      return onError(name + " takes no options");
+    for (StringRef pass : passes) {
+      const PassInfo *info = PassInfo::lookup(pass);
+      if (!info)
+        return onError("the pass " + pass + " is not registered; call registerPasses()");
+      if (failed(info->addToPipeline(manager, "", onError)))
+        return failure();
+    }
+    return success();
   };
   registerPassPipeline(name, summary, build,
                        [](function_ref<void(const mlir::detail::PassOptions &)> show) {
@@ -103,11 +106,11 @@ void registerPipelines() {
   Registration("tile-to-nvvm", "Lower a kernel to the llvm and nvvm dialects", toNvvm);
   Registration("tile-to-ptx", "Compile a kernel to PTX, in the module's tile.ptx", toPtx);
   registerGroup("tile-infer-layouts", "Give every tile a layout, and keep updates in place right",
-                "tile-assign-layouts, tile-order-updates");
+                {"tile-assign-layouts", "tile-order-updates"});
   registerGroup("hopper-complete-copies",
                 "Check who runs each op, then check and synchronise copies",
-                "tile-check-uniformity, tile-mark-divergent, hopper-check-copies, "
-                "hopper-synchronize-copies");
+                {"tile-check-uniformity", "tile-mark-divergent", "hopper-check-copies",
+                 "hopper-synchronize-copies"});
 }
 
 } // namespace tilewright
