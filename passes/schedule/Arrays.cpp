@@ -60,6 +60,13 @@ DictionaryAttr Access::array() const {
        b.getNamedAttr("size", b.getI64IntegerAttr(tile::elementBytes(type)))});
 }
 
+std::string Access::source() const {
+  auto base = dyn_cast_if_present<BlockArgument>(promise ? tile::InArrayOp(promise).getBase() : Value());
+  auto kernel = base ? dyn_cast<tile::KernelOp>(base.getOwner()->getParentOp()) : nullptr;
+  auto name = kernel ? kernel.getArgAttrOfType<StringAttr>(base.getArgNumber(), kernel.kName) : nullptr;
+  return name ? " from " + name.str() : "";
+}
+
 unsigned Access::contiguousDim(const AlignmentAnalysis &alignment) const {
   Shape shape(cast<RankedTensorType>(type).getShape());
   Variation address = alignment.of(pointers);
@@ -151,6 +158,8 @@ void Disjoint::record(tile::KernelOp kernel) const {
 }
 
 bool writesOrOrders(Operation *op) {
+  if (isa<tile::ExpectOp>(op)) // It declares a write only so that it is not removed.
+    return false;
   SmallVector<MemoryEffects::EffectInstance> effects;
   if (auto declared = dyn_cast<MemoryEffectOpInterface>(op))
     declared.getEffectsOnResource(tile::GlobalMemory::get(), effects);

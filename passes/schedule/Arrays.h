@@ -28,6 +28,9 @@ struct Access {
   /// Its array in terms of the kernel's arguments, or null if that is not possible.
   mlir::DictionaryAttr array() const;
 
+  /// " from x", if it is known to access the argument of that name.
+  std::string source() const;
+
   /// The dimension of its matrix along which the addresses are consecutive; else the last one.
   unsigned contiguousDim(const AlignmentAnalysis &alignment) const;
 

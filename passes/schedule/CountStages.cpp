@@ -80,10 +80,29 @@ private:
       Counts inside = counts;
       if (!isa<scf::IfOp>(op))
         assign(inside, region.getArguments());
+      if (isa<LoopLikeOpInterface>(op))
+        keepUniform(region.front(), inside);
       visit(region.front(), inside);
       appendOperands(region.front().getTerminator(), current(inside));
     }
     assign(counts, op->getResults());
+  }
+
+  /// ptxas loses sight of a number's being the same in all lanes once two loops carry it. wgmma's
+  /// descriptors then take a move to a uniform register each. A shuffle in the outer loop tells it.
+  void keepUniform(Block &body, Counts &counts) {
+    llvm::SetVector<Value> rings;
+    body.walk([&](hopper::ConsumeOp consume) {
+      if (loopAround(consume) != body.getParentOp() && hopper::stagesOf(consume.getBarriers()) > 1)
+        rings.insert(consume.getBarriers());
+    });
+    b.setInsertionPointToStart(&body);
+    for (Value ring : rings) {
+      Value &stage = at(counts, ring, ReadStage);
+      stage = b.create<tile::InlinePtxOp>(stage.getType(), "shfl.sync.idx.b32 $0, $1, 0, 31, -1;",
+                                          stage, 1, /*pure=*/false, StringAttr())
+                  .getResult(0);
+    }
   }
 
   /// Gives the stage that a counter names, and moves it on. `wraps` is whether it went round.

@@ -200,7 +200,7 @@ int64_t peakSharedBytes(tile::KernelOp kernel, function_ref<bool(Operation *)> c
     int64_t bytes = 0, now = newest.lifetime.begin;
     for (const Allocation &other : buffers.allocations())
       if (counts(other.op) && other.lifetime.begin <= now && now <= other.lifetime.end)
-        bytes += int64_t(llvm::alignTo(other.bytes, other.alignment));
+        bytes += other.bytes;
     peak = std::max(peak, bytes);
   }
   return peak;

@@ -5,7 +5,7 @@ import pytest
 from plain_kernels import matmul
 
 import tilewright as tw
-from support.decisions import decisions
+from support.decisions import decisions, line_of
 
 TILES = {"BM": 64, "BN": 64, "BK": 64}
 
@@ -82,7 +82,7 @@ def test_the_simulator_finds_races_between_the_blocks_of_a_persistent_kernel():
         out.store((0, 0), total)
 
     assert decisions(clashing.compile(*dense()), "grid")[0].startswith("persistent")
-    with pytest.raises(tw.sim.RaceError, match=r"out\.store"):
+    with pytest.raises(tw.sim.RaceError, match=rf"test_arguments.py:{line_of(clashing, 'out.store')}\b"):
         clashing.simulate[2](*dense())
 
 

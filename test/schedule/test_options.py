@@ -6,7 +6,7 @@ import pytest
 from plain_kernels import matmul
 
 import tilewright as tw
-from support.decisions import decisions
+from support.decisions import decisions, line_of
 from tilewright.cli import main
 
 TILES = {"BM": 64, "BN": 64, "BK": 64}
@@ -68,7 +68,15 @@ def test_a_parameter_with_the_name_of_an_option_keeps_its_meaning(device):
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.int8])
 def test_other_types_get_wgmma(device, dtype):
-    assert "wgmma" in multiply(device, matmul, dtype, **TILES).asm["ptx"]
+    @tw.kernel
+    def in_two_steps(a, b, out):
+        total = a.load((0, 0), (64, 64)) @ b.load((0, 0), (64, 64))
+        for k in range(64, a.shape[1], 64):
+            total += a.load((0, k), (64, 64)) @ b.load((k, 0), (64, 64))
+        out.store((0, 0), total)
+
+    ptx = multiply(device, in_two_steps, dtype).asm["ptx"]
+    assert "wgmma" in ptx and "mma.sync" not in ptx
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
@@ -82,9 +90,8 @@ def test_fp8_gets_wgmma_only_on_request(device, dtype):
 def test_older_targets_get_a_pipeline_of_cp_async(device, target):
     compiled = multiply(device, matmul, **TILES, target=target)
     assert compiled.num_warps == 4 and "mma.sync" in compiled.asm["ptx"] and compiled.asm["cubin"]
-    assert [text.split("\n")[0] for text in decisions(compiled, "load")] == [
-        "cp.async, into 4 stages, some iterations ahead"
-    ] * 2
+    for name, text in zip("ab", decisions(compiled, "load"), strict=True):
+        assert text.startswith(f"cp.async from {name}") and "some iterations ahead" in text
 
 
 def test_dot_takes_buffers(device):
@@ -134,12 +141,12 @@ def test_blocks_that_wait_for_each_other_keep_their_size(device):
         total = tw.zeros((64, 64), tw.float32)
         for k in range(64 * tw.program_id(), a.shape[1], 64 * tw.num_programs()):
             total = tw.dot(a.load((0, k), (64, 64)), b.load((k, 0), (64, 64)), total)
-        while tw.atomic_add(turn.pointer, 0, order="acquire") != tw.program_id():
+        while tw.atomic("add", turn.ptr, 0, order="acquire") != tw.program_id():
             pass
         tw.barrier()
         out.store((0, 0), out.load((0, 0), (64, 64)) + total)
         tw.barrier()
-        tw.atomic_add(turn.pointer, 1, order="release")
+        tw.atomic("add", turn.ptr, 1, order="release")
 
     arguments = *operands(), np.zeros(1, np.int32)
     device.run(in_order, 2, *arguments)
@@ -164,7 +171,7 @@ def test_the_warps_that_a_kernel_sees_are_its_own(device):
 def test_explain_gives_each_decision_at_its_line():
     text = str(matmul.compile(*operands(), **TILES).explain())
     under_the_dot = text.split("total = tw.dot(")[1].split(" | ")[0]
-    for fact in ("load: TMA, into", "product: wgmma", "wait: for the stage to be full"):
+    for fact in ("load: TMA from a, into", "load: TMA from b", "product: wgmma", "wait: for the stage to be full"):
         assert fact in under_the_dot
     assert "producer" in text and "consumer" in text and "fence" in text
 
@@ -174,12 +181,12 @@ def test_the_simulator_names_the_users_line():
     def overrun(a, b, out):
         total, square = tw.zeros((64, 64), tw.float32), 320 * tw.arange(64)[:, None] + tw.arange(64)
         for k in range(0, 384, 64):
-            total = tw.dot(tw.load(a.pointer + square + k), b.load((k, 0), (64, 64)), total)
+            total = tw.dot(tw.load(a.ptr + square + k), b.load((k, 0), (64, 64)), total)
         out.store((0, 0), total)
 
     a, b, out = operands()
     assert "cp.async" in decisions(overrun.compile(a.copy(), b, out), "load")[0]
-    with pytest.raises(tw.sim.AccessError, match=r"tw\.load\(a\.pointer"):
+    with pytest.raises(tw.sim.AccessError, match=rf"test_options.py:{line_of(overrun, 'tw.load')}\b"):
         overrun.simulate[1](a.copy(), b, out)
 
 

@@ -32,7 +32,7 @@ def check(device, kernel, grid, inputs, expected, *rest, tolerance=4e-3, **optio
 
 
 def routes(compiled):
-    return sorted(text.split(",")[0] for text in decisions(compiled, "load"))
+    return sorted(text.split()[0] for text in decisions(compiled, "load"))
 
 
 X, W, U = normal(0, 136, 200), normal(1, 72, 200), normal(2, 72, 200)

@@ -42,8 +42,9 @@ Demand demandOf(tile::KernelOp kernel, std::deque<Ring> &rings) {
   }
   demand.fixed +=
       peakSharedBytes(kernel, [&](Operation *alloc) { return !replaced.contains(alloc); });
+  bool hasWgmma = contains<hopper::WgmmaOp>(kernel);
   kernel.walk([&](tile::StoreOp store) {
-    if (followsProduct(store.getValue()))
+    if (hasWgmma && followsProduct(store.getValue()))
       demand.results += bytesOf(store.getValue().getType());
   });
   // In a chain, each ring is refilled while the products of the others run.

@@ -36,6 +36,7 @@ Value declareRing(tile::KernelOp kernel, const Ring &ring) {
 
 void explainStream(Stream stream, int64_t stages) {
   std::string text = stream.whyNoTma.empty() ? "TMA" : "cp.async";
+  text += Access(stream.load).source();
   text += llvm::formatv(", into {0} stage{1}", stages, stages == 1 ? "" : "s");
   text += stream.lead == Lead::Kernel               ? ", by the producer role"
           : stream.lead == Lead::Loop && stages > 1 ? ", some iterations ahead"
@@ -178,11 +179,12 @@ struct StreamLoads : impl::StreamLoadsBase<StreamLoads> {
       return;
     std::deque<schedule::Ring> rings = schedule::planStreams(kernel);
     schedule::chooseStages(kernel, rings, mostStages);
-    for (schedule::Ring &ring : rings) {
-      Value barriers = schedule::declareRing(kernel, ring);
+    // The rings are set up side by side, and so share one fence.
+    auto declared = llvm::map_to_vector(
+        rings, [&](const schedule::Ring &ring) { return schedule::declareRing(kernel, ring); });
+    for (auto [ring, barriers] : llvm::zip(rings, declared))
       for (schedule::Group &group : ring.groups)
         schedule::streamGroup(group, barriers, ring.stages);
-    }
     if (!rings.empty())
       schedule::removeDeadCode(kernel);
   }

@@ -87,7 +87,7 @@ public:
       if (std::string reason =
               positions.contains(load.getResult()) ? "other loads depend on what it reads" : consider(load);
           !reason.empty())
-        remark(load, "load", "plain loads, in place, because " + reason);
+        remark(load, "load", "plain loads" + Access(load).source() + ", in place, because " + reason);
     chooseLeads();
     disjoint.record(kernel);
     return formRings();

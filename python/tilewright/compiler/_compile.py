@@ -102,9 +102,18 @@ def lower(source: Source, options: str, sources: Mapping[str, str]) -> tuple[str
 
 
 def _schedule_options(schedule: bool, num_stages: int | None, fp8_wgmma: bool) -> str:
-    if num_stages is not None and not 1 <= operator.index(num_stages) < 2**31:
-        raise ValueError(f"num_stages is {num_stages}; choose 1 or more, or None for what fits")
-    return f" schedule={bool(schedule):d} num-stages={num_stages or 0:d} fp8-wgmma={bool(fp8_wgmma):d}"
+    stages = check_num_stages(num_stages) or 0
+    return f" schedule={bool(schedule):d} num-stages={stages:d} fp8-wgmma={bool(fp8_wgmma):d}"
+
+
+def check_num_stages(value: Any) -> int | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"num_stages must be an integer, but is {value!r}")
+    if not 1 <= operator.index(value) < 2**31:
+        raise ValueError(f"num_stages is {value}; choose a small number from 1, or None for what fits")
+    return operator.index(value)
 
 
 def pipeline_options(target: str, shared_budget: int | None) -> str:

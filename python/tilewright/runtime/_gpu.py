@@ -11,7 +11,7 @@ from tilewright._forks import ProcessLock
 from tilewright.runtime import _driver, _triton
 from tilewright.runtime._arrays import Array, gpu_array
 from tilewright.runtime._checks import Grid, check_values, refuse_keywords
-from tilewright.runtime._derived import ScheduledFunction
+from tilewright.runtime._derived import Derived, ScheduledFunction
 from tilewright.runtime._descriptors import Encoder
 from tilewright.runtime._fast_path import Extents, make_fast_path, make_repeater
 from tilewright.runtime._signature import Argument, Signature
@@ -64,6 +64,14 @@ class Kernel(Protocol):
     _ptx: str
     _signature: Signature
     _dependent_launch: bool
+    _derived: Derived | None
+    _gpu: "Launcher"
+
+    @property
+    def registers(self) -> int: ...
+
+    @functools.cached_property
+    def _unscheduled(self) -> "Kernel": ...
 
     def _loadable_cubin(self) -> bytes: ...
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from tilewright._annotations import signature_of
 from tilewright._errors import CompileError
+from tilewright.compiler._compile import check_num_stages
 from tilewright.language._control.calls import callee
 from tilewright.language._core import dtypes as types
 from tilewright.language._core.trace import is_tracing
@@ -135,7 +136,7 @@ class Launch:
 
 
 def _checked(options: dict[str, Any]) -> dict[str, Any]:
-    for name in ("num_warps", "max_registers", "cluster_size", "shared_budget", "num_stages"):
+    for name in ("num_warps", "max_registers", "cluster_size", "shared_budget"):
         if options[name] is not _DEFAULTS[name]:
             if isinstance(options[name], bool) or not hasattr(options[name], "__index__"):
                 raise TypeError(f"{name} must be an integer, but is {options[name]!r}")
@@ -147,8 +148,7 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
             f"num_warps is {options['num_warps']} and cluster_size is {options['cluster_size']}; a block has "
             "1 to 32 warps, and a cluster at least 1 block"
         )
-    if options["num_stages"] is not None and options["num_stages"] < 1:
-        raise ValueError(f"num_stages is {options['num_stages']}; choose 1 or more, or None for what fits")
+    options["num_stages"] = check_num_stages(options["num_stages"])
     return {**options, **{name: bool(options[name]) for name in ("dependent_launch", "schedule", "fp8_wgmma")}}
 
 
