@@ -74,6 +74,7 @@ add_executable(tilewright-opt passes/tool/Main.cpp)
 find_library(MLIR_EVERYTHING MLIRCAPIRegisterEverything HINTS ${LLVM_LIBRARY_DIR} REQUIRED)
 target_link_libraries(tilewright-opt PRIVATE TilewrightObjects ${MLIR_EVERYTHING} MLIR LLVM)
 
+add_subdirectory(simulator)
 if(EXISTS ${PROJECT_SOURCE_DIR}/python/native/CMakeLists.txt)
   add_subdirectory(python/native)
 endif()

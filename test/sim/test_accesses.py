@@ -224,7 +224,7 @@ print(*sys.modules)"""
     ]
 
 
-@pytest.mark.parametrize("name", ["_run", "_report", "_types"])
+@pytest.mark.parametrize("name", ["_run", "_base.types"])
 def test_examples_in_docstrings(name):
     result = doctest.testmod(importlib.import_module(f"tilewright.sim.{name}"))
     assert result.attempted and not result.failed

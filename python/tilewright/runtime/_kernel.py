@@ -240,6 +240,8 @@ def simulator_options(kernel: Kernel) -> dict[str, Any]:
         "cluster_size": kernel.cluster_size,
         "names": [argument.name for argument in kernel._signature.arguments],
         "shared_buffers": shared_buffers(kernel._remarks),
+        "source": "ir" if kernel._info.get("parameters") is None else "python",
+        "dependent_launch": kernel._dependent_launch,
     }
 
 

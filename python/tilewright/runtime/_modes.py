@@ -38,7 +38,8 @@ def simulating(**options: Any) -> Iterator[None]:
     """
     for name in options.keys() - _OPTIONS:
         raise TypeError(f"tw.simulating has no option '{name}'; choose from {', '.join(_OPTIONS)}")
-    with _enter(simulation, {**(simulation.get() or {}), **options}):
+    # The simulator keeps the launches that a dependent one may overlap in `_stream`.
+    with _enter(simulation, {"_stream": [], **(simulation.get() or {}), **options}):
         yield
 
 

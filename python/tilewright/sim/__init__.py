@@ -1,10 +1,11 @@
 """Runs PTX on the CPU and checks it for races, hangs and bad accesses. See docs/simulator.md.
 
-The package knows PTX and numpy and nothing of the compiler, which makes it an independent judge.
+The package knows PTX and numpy and nothing of the compiler, which makes it an independent judge. It decodes
+the PTX, binds the arguments and words the reports; the extension `_engine` runs the threads.
 """
 
 from ._arguments import Multicast, address
-from ._errors import (
+from ._base.errors import (
     Access,
     AccessError,
     DeadlockError,
@@ -16,8 +17,8 @@ from ._errors import (
     TrapError,
     UnsupportedError,
 )
+from ._base.report import Counts, Event, Report
 from ._launch import Rank
-from ._report import Counts, Event, Report
 from ._run import run, run_ranks
 from ._tensor_map import TensorMap
 

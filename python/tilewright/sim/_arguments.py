@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import ctypes
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
 import numpy as np
 
-from ._errors import LaunchError
-from ._memory import GENERIC_BASES, PADDING, TAG_SHIFT, Memory, Window
-from ._syntax import Variable
-from ._types import DTYPES, Array
+from ._base.errors import LaunchError
+from ._base.types import DTYPES, GENERIC_BASES, TAG_SHIFT, Array
+from ._ptx.syntax import Variable
+
+_ALIGNMENT = 256
 
 # The arrays whose host addresses were handed out, for as long as their memory lives.
 _addressed: dict[tuple[int, int, bool], weakref.ref[Array]] = {}
@@ -68,8 +68,8 @@ class Multicast:
 
 def aligned(size: int) -> Array:
     """Zeroed bytes, aligned as the GPU's allocations are."""
-    raw = np.zeros(size + PADDING, np.uint8)
-    return raw[-raw.ctypes.data % PADDING :][:size]
+    raw = np.zeros(size + _ALIGNMENT, np.uint8)
+    return raw[-raw.ctypes.data % _ALIGNMENT :][:size]
 
 
 @dataclass
@@ -81,21 +81,14 @@ class _Buffer:
     keep_alive: object
 
 
-def _place(buffers: list[_Buffer], base: int, offset: int) -> tuple[str, int]:
-    buffer = next((b for b in buffers if b.start <= base + offset < b.end), buffers[0])
-    return buffer.name, base + offset - buffer.start
-
-
 class GlobalMemory:
-    """All arrays that kernels can reach. Arrays that overlap share one Memory, and so alias."""
+    """All arrays that kernels can reach. Arrays that overlap share one memory, and so alias."""
 
     def __init__(self, checks_races: bool) -> None:
         self._checks_races = checks_races
         self._buffers: list[_Buffer] = []
         self._multicasts: dict[int, Multicast] = {}
-        self._windows: list[Window] = []
-        self._tagged: list[Window] = []
-        self.memories: list[Memory] = []
+        self._memories: list[tuple[int, list[_Buffer]]] = []  # the address of offset 0, and the arrays
 
     def add(self, array: Array | Multicast, name: str, overhang: int = 0) -> int:
         """Returns the tagged address of the array's first element."""
@@ -109,8 +102,8 @@ class GlobalMemory:
             raise LaunchError("there are too many arrays to simulate")
         return (len(self._buffers) << TAG_SHIFT) + array.ctypes.data
 
-    def seal(self) -> None:
-        """Builds the windows, once every argument has been added."""
+    def seal(self) -> tuple[Any, ...]:
+        """Describes the memory to the engine, once every argument has been added."""
         for multicast in set(_multicasts) - set(self._multicasts.values()):
             self.add(multicast, "a multicast buffer")
         replicas = {
@@ -123,22 +116,21 @@ class GlobalMemory:
         for (start, end, writable), owner in list(_addressed.items()):
             if (alive := owner()) is not None:
                 self._buffers.append(_Buffer(start, end, writable, f"the array at {start:#x}", alive))
-        windows: dict[int, Window] = {}
+        memories, memory_of = [], {}
         for indexes in self._overlapping():
             group = [self._buffers[i] for i in sorted(indexes)]
-            base = min(b.start for b in group) // PADDING * PADDING
-            size = -(-(max(b.end for b in group) - base) // PADDING) * PADDING
-            # The padding lets rows of any width be indexed. It is never touched: bounds are checked first.
-            data = np.ctypeslib.as_array(ctypes.cast(base, ctypes.POINTER(ctypes.c_uint8)), (size,))
-            checked = self._checks_races and any(b.writable for b in group)
-            self.memories.append(Memory("global", data, partial(_place, group, base), checked))
-            for i, b in zip(sorted(indexes), group, strict=True):
-                windows[i] = Window(self.memories[-1], base, b.start, b.end, b.name, b.writable)
-        for index, pointers in replicas.items():
-            copies = tuple(windows[(pointer >> TAG_SHIFT) - 1] for pointer in pointers)
-            windows[index] = windows[index]._replace(replicas=copies)
-        self._tagged = [windows[i].moved(i + 1 << TAG_SHIFT) for i in range(len(windows))]
-        self._windows = sorted(windows.values(), key=lambda w: (not w.writable, w.start - w.end))
+            start, end = min(b.start for b in group), max(b.end for b in group)
+            base = start - start % _ALIGNMENT
+            memory_of.update(dict.fromkeys(indexes, len(memories)))
+            memories.append((base, start, end, self._checks_races and any(b.writable for b in group)))
+            self._memories.append((base, group))
+        windows = [
+            (memory_of[i], b.start, b.end, b.writable, [(p >> TAG_SHIFT) - 1 for p in replicas.get(i, ())])
+            for i, b in enumerate(self._buffers)
+        ]
+        # A pointer with no tag gets the widest writable array that holds it.
+        order = sorted(range(len(windows)), key=lambda i: (not windows[i][3], windows[i][1] - windows[i][2]))
+        return memories, windows, order
 
     def _overlapping(self) -> list[list[int]]:
         groups: list[list[int]] = []
@@ -150,10 +142,14 @@ class GlobalMemory:
             end = max(end, self._buffers[index].end)
         return groups
 
-    def window_at(self, pointer: int) -> Window | None:
-        if tag := pointer >> TAG_SHIFT:
-            return self._tagged[tag - 1] if 0 < tag <= len(self._tagged) else None
-        return next((window for window in self._windows if window.start <= pointer < window.end), None)
+    def name(self, buffer: int) -> str:
+        return self._buffers[buffer].name
+
+    def place(self, memory: int, offset: int) -> tuple[str, int]:
+        """The array at an offset in a memory, and the offset within it."""
+        base, buffers = self._memories[memory]
+        buffer = next((b for b in buffers if b.start <= base + offset < b.end), buffers[0])
+        return buffer.name, base + offset - buffer.start
 
 
 def scalar_bytes(value: object, param: Variable, name: str) -> bytes:

@@ -1,31 +1,23 @@
-"""One kernel launch: its arguments, its layout in memory, and which of its clusters are resident."""
+"""One kernel launch: its arguments, its shape, and its layout in memory."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from math import prod
-from typing import TYPE_CHECKING
+from math import ceil, prod
+from typing import Any, Literal
 
 import numpy as np
 
-from ._arguments import Multicast, aligned, scalar_bytes
-from ._clocks import Agents
-from ._cluster import Cluster
-from ._decoder import literal
-from ._dependence import Dependence
-from ._errors import LaunchError, UnsupportedError
-from ._memory import FIRST_SHARED, MAX_SHARED_BYTES, RANK_SHIFT, Memory, Window
-from ._program import Program, Symbol
-from ._report import Report
-from ._stamps import AGENT
+from ._arguments import GlobalMemory, Multicast, aligned, scalar_bytes
+from ._base.errors import LaunchError, UnsupportedError
+from ._base.types import FIRST_SHARED, MAX_SHARED_BYTES, RANK_SHIFT, SIZES, WARP, Array
+from ._ptx.decoder import literal
+from ._ptx.program import Program, Symbol
 from ._tensor_map import TensorMap
-from ._types import SIZES, WARP, Array
 
-if TYPE_CHECKING:
-    from ._machine import Machine
-
+Source = Literal["ptx", "ir", "python"]
 Triple = tuple[int, int, int]
 
 # The limits of an H100.
@@ -33,7 +25,8 @@ _MULTIPROCESSORS = 132
 _MAX_THREADS = 1024
 _MAX_CLUSTER = 16
 _MAX_GRID = (2**31 - 1, 65535, 65535)
-_SHUFFLE_WINDOW = 8
+_REGISTER_FILE = 65536
+_LATEST_NS = 1 << 62
 
 
 @dataclass(frozen=True)
@@ -54,6 +47,8 @@ class Rank:
     names: Sequence[str] | None = None
     shared_buffers: Sequence[tuple[str, int, int]] = ()
     start_ns: int = 0
+    source: Source = "ptx"
+    dependent_launch: bool = False
 
 
 def _triple(value: int | Sequence[int], what: str, least: int) -> Triple:
@@ -67,36 +62,49 @@ def _triple(value: int | Sequence[int], what: str, least: int) -> Triple:
     return x, y, z
 
 
+def simulated_time(value: float, what: str) -> int:
+    if not isinstance(value, int | float | np.integer | np.floating) or not value < _LATEST_NS:
+        raise LaunchError(f"{what} must be a number of nanoseconds below 2**62, not {value!r}")
+    return ceil(max(value, 0))
+
+
 def _coordinates(index: int, sizes: Triple) -> Triple:
     return index % sizes[0], index // sizes[0] % sizes[1], index // (sizes[0] * sizes[1])
 
 
 class Launch:
-    def __init__(self, machine: Machine, rank: int, given: Rank, program: Program) -> None:
-        self.machine, self.rank, self.given, self.program = machine, rank, given, program
-        self.dependence = Dependence(program.ops)
-        self.report = Report()
-        self.printed: list[str] = []
-        self.resident: list[Cluster] = []
+    def __init__(
+        self, rank: int, given: Rank, program: Program, memory: GlobalMemory, has_ranks: bool
+    ) -> None:
+        self.rank, self.given, self.program = rank, given, program
+        if given.source not in ("ptx", "ir", "python"):
+            raise LaunchError(f'source must be "ptx", "ir" or "python", not {given.source!r}')
         self._shape_grid()
         self._shape_block()
         self._pointers = {
-            symbol.offset: machine.memory.add(self._initial(symbol), f"the variable {symbol.variable.name}")
+            symbol.offset: memory.add(self._initial(symbol), f"the variable {symbol.variable.name}")
             for symbol in program.symbols
             if symbol.space == "global"
         }
-        self.windows = {
-            "param": self._read_only("param", "the parameters"),
-            "const": self._read_only("const", "constant memory"),
-        }
+        self._constants = np.zeros(program.sizes["const"], np.uint8)
         for symbol in program.symbols:
             if symbol.space == "const":
-                self.windows["const"].memory.data[symbol.offset :][: symbol.variable.size] = self._initial(
-                    symbol
-                )
-        self._bind_arguments()
-        self.waiting = self.cluster_count
-        self._order = self._cluster_order()
+                self._constants[symbol.offset :][: symbol.variable.size] = self._initial(symbol)
+        self._parameters = self._bind_arguments(memory, f" of rank {rank}" * has_ranks)
+
+    def describe(self, first_op: int, may_overlap: bool) -> tuple[Any, ...]:
+        """For the engine. `first_op` is the number that it gives to the program's first instruction."""
+        directives, local_bytes = self.program.directives, self.program.sizes["local"]
+        share = _REGISTER_FILE // (self.threads * max([1, *directives.get("minnctapersm", ())[:1]])) // 8 * 8
+        wanted = next(iter(directives.get("maxnreg", ())), 256)
+        # ptxas drops setmaxnreg unless it can tell how many registers a thread starts with.
+        has_budgets = "maxnreg" in directives or "minnctapersm" in directives
+        return (
+            first_op, simulated_time(self.given.start_ns, "start_ns"), self.cluster_count, self.capacity,
+            self._thread_count, self.cluster_blocks, self.shared_end, local_bytes, self.local_stride,
+            min(wanted + -wanted % 8, share), has_budgets, self.given.source != "ptx", may_overlap,
+            self._parameters, self._constants.tobytes(), self._clusters, self.cluster_shape, *self._presets(),
+        )  # fmt: skip
 
     def _shape_grid(self) -> None:
         given, required = self.given, self.program.directives.get("reqnctapercluster")
@@ -125,40 +133,32 @@ class Launch:
         required = program.directives.get("reqntid")
         threads = WARP * _triple(4 if given.num_warps is None else given.num_warps, "num_warps", 1)[0]
         self._block_shape = _triple(required or threads, ".reqntid", 1)
-        self.thread_count = prod(self._block_shape)
-        warps = -(-self.thread_count // WARP)
+        self._thread_count = prod(self._block_shape)
+        warps = -(-self._thread_count // WARP)
         if given.num_warps not in (None, warps):
             raise LaunchError(f"num_warps is {given.num_warps}, but the kernel requires {warps} (.reqntid)")
-        if self.thread_count > (
+        if self._thread_count > (
             most := min(_MAX_THREADS, prod(program.directives.get("maxntid", (_MAX_THREADS,))))
         ):
-            raise LaunchError(f"{warps} warps are {self.thread_count} threads, and a block can have {most}")
-        self.agents = Agents(
-            self.cluster_blocks, warps * WARP, program.has_bulk_groups, program.has_mbarriers
-        )
-        if self.agents.count > AGENT:
-            raise UnsupportedError(f"a cluster of {self.agents.threads} threads is too large to simulate")
+            raise LaunchError(f"{warps} warps are {self._thread_count} threads, and a block can have {most}")
+        self.threads = warps * WARP
         static_end = FIRST_SHARED + program.sizes["shared"]
         self._dynamic_start = static_end + -static_end % program.dynamic_align
-        self.shared_end = self._dynamic_start + given.shared_bytes if given.shared_bytes else static_end
+        self.shared_end = (
+            self._dynamic_start + operator.index(given.shared_bytes) if given.shared_bytes else static_end
+        )
         if given.shared_bytes < 0 or self.shared_end - FIRST_SHARED > MAX_SHARED_BYTES:
             raise LaunchError(
                 f"a block has 0 to {MAX_SHARED_BYTES} bytes of shared memory; this one asks for "
                 f"{given.shared_bytes} and has {program.sizes['shared']} more in variables"
             )
-        self.local_bytes = program.sizes["local"] + -program.sizes["local"] % 32
+        self.local_stride = program.sizes["local"] + -program.sizes["local"] % 32
         per_multiprocessor = min(
             32, 2 * _MAX_THREADS // (warps * WARP), (MAX_SHARED_BYTES + FIRST_SHARED) // self.shared_end
         )
         self.capacity = _MULTIPROCESSORS * per_multiprocessor // self.cluster_blocks
 
     # Variables and arguments
-
-    def _read_only(self, space: str, name: str) -> Window:
-        size = self.program.sizes[space]
-        return Window(
-            Memory.blank(space, size, lambda offset: (name, offset)), 0, 0, size, name, writable=False
-        )
 
     def _initial(self, symbol: Symbol) -> Array:
         variable = symbol.variable
@@ -173,8 +173,8 @@ class Launch:
             ) from None
         return data
 
-    def _bind_arguments(self) -> None:
-        given, params = self.given, self.program.params
+    def _bind_arguments(self, memory: GlobalMemory, suffix: str) -> bytes:
+        given, params, block = self.given, self.program.params, bytearray(self.program.sizes["param"])
         if len(given.args) != len(params):
             hint = " (Triton's kernels end in two more pointers: pass None)" * (
                 len(params) - len(given.args) == 2
@@ -188,9 +188,9 @@ class Launch:
                 if index < len(given.names or ()) and given.names
                 else f"argument {index}"
             )
-            name += f" of rank {self.rank}" * self.machine.has_ranks
+            name += suffix
             if isinstance(value, TensorMap):
-                pointer = self.machine.memory.add(value.array, name, value._overhang)
+                pointer = memory.add(value.array, name, value._overhang)
                 value = value._fields._replace(address=pointer).encode()
                 if len(value) != param.variable.size:
                     raise LaunchError(
@@ -201,9 +201,11 @@ class Launch:
                     raise LaunchError(
                         f"{name} is not a pointer, and cannot take {'None' if value is None else 'an array'}"
                     )
-                value = 0 if value is None else self.machine.memory.add(value, name)
-            raw = np.frombuffer(scalar_bytes(value, param.variable, name), np.uint8)
-            self.windows["param"].memory.data[param.offset :][: len(raw)] = raw
+                value = 0 if value is None else memory.add(value, name)
+            block[param.offset : param.offset + param.variable.size] = scalar_bytes(
+                value, param.variable, name
+            )
+        return bytes(block)
 
     def shared_place(self, offset: int) -> tuple[str, int]:
         """The buffer at an offset in shared memory, and the offset within it."""
@@ -226,9 +228,6 @@ class Launch:
         ]
         return dynamic[0] if dynamic else "shared memory", offset
 
-    def local_place(self, offset: int) -> tuple[str, int]:
-        return "local memory", offset % self.local_bytes
-
     # Blocks
 
     def block_index(self, cluster: int, rank: int) -> Triple:
@@ -241,60 +240,49 @@ class Launch:
         x, y, z = (outer * size + inner for outer, size, inner in places)
         return x, y, z
 
-    def presets(self, cluster: int, rank: int) -> Iterator[tuple[int, Array | int]]:
-        """The registers that a block starts with: constants, variables' addresses and special registers."""
-        yield from self.program.constants.items()
+    def _presets(self) -> tuple[list[Any], list[Any]]:
+        """The registers that a block starts with: constants, variables' addresses and special registers.
+
+        First those that all blocks have alike, with one value or one a thread. Then those that are a base
+        plus a factor times a coordinate of the block.
+        """
+        fixed: list[Any] = [(register, (value,)) for register, value in self.program.constants.items()]
+        varying: list[Any] = []
         for register, (symbol, offset) in self.program.addresses.items():
-            if symbol.space == "global":
-                start = self._pointers[symbol.offset]
-            elif symbol.space == "shared":
-                start = (rank << RANK_SHIFT) + (
-                    FIRST_SHARED + symbol.offset if symbol.variable.size else self._dynamic_start
-                )
+            if symbol.space == "shared":
+                start = FIRST_SHARED + symbol.offset if symbol.variable.size else self._dynamic_start
+                varying.append((register, "cluster_ctarank", 0, start + offset, 1 << RANK_SHIFT))
             else:
-                start = symbol.offset
-            yield register, start + offset & (1 << 64) - 1
-        thread = np.arange(self.agents.per_block)
-        own = 1 << thread % WARP
-        triples = {
+                start = self._pointers[symbol.offset] if symbol.space == "global" else symbol.offset
+                fixed.append((register, (start + offset,)))
+        for register, special in self.program.specials.items():
+            name, _, axis = special[1:].partition(".")
+            if name in ("ctaid", "clusterid", "cluster_ctaid", "cluster_ctarank", "smid"):
+                varying.append((register, name, "xyz".index(axis), 0, 1))
+            else:
+                value = self._special(name)
+                fixed.append((register, np.ravel(value["xyz".index(axis)] if axis else value).tolist()))
+        return fixed, varying
+
+    def _special(self, name: str) -> Any:
+        thread = np.arange(self.threads)
+        if name.startswith("lanemask"):
+            own, end = 1 << thread % WARP, 1 << WARP
+            masks = {"eq": own, "lt": own - 1, "le": 2 * own - 1, "ge": end - own, "gt": end - 2 * own}
+            return masks[name[-2:]]
+        return {
             "tid": _coordinates(thread, self._block_shape),  # type: ignore[arg-type]
             "ntid": self._block_shape,
-            "ctaid": self.block_index(cluster, rank),
             "nctaid": self.grid,
-            "clusterid": _coordinates(cluster, self._clusters),
             "nclusterid": self._clusters,
-            "cluster_ctaid": _coordinates(rank, self.cluster_shape),
             "cluster_nctaid": self.cluster_shape,
-        }
-        values: dict[str, Array | int] = {
             "laneid": thread % WARP,
             "warpid": thread // WARP,
             "nwarpid": 2 * _MAX_THREADS // WARP,
-            "smid": (cluster * self.cluster_blocks + rank) % _MULTIPROCESSORS,
             "nsmid": _MULTIPROCESSORS,
             "gridid": 1,
-            "cluster_ctarank": rank,
             "cluster_nctarank": self.cluster_blocks,
             "is_explicit_cluster": self.cluster_blocks > 1,
             "dynamic_smem_size": self.given.shared_bytes,
             "total_smem_size": self.shared_end - FIRST_SHARED,
-            "lanemask_eq": own,
-            "lanemask_lt": own - 1,
-            "lanemask_le": 2 * own - 1,
-            "lanemask_ge": (1 << WARP) - own,
-            "lanemask_gt": (1 << WARP) - 2 * own,
-        }
-        for register, special in self.program.specials.items():
-            name, _, axis = special[1:].partition(".")
-            yield register, triples[name]["xyz".index(axis)] if axis else values[name]
-
-    def _cluster_order(self) -> Iterator[int]:
-        for start in range(0, self.cluster_count, _SHUFFLE_WINDOW):
-            window = list(range(start, min(start + _SHUFFLE_WINDOW, self.cluster_count)))
-            if self.machine.seed:
-                self.machine.random.shuffle(window)
-            yield from window
-
-    def next_cluster(self) -> int:
-        self.waiting -= 1
-        return next(self._order)
+        }[name]

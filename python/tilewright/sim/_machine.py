@@ -1,189 +1,182 @@
-"""The whole simulation: runs the resident clusters of every rank in rounds, and keeps the time.
-
-A rank starts with one resident cluster. It gets more only while the resident ones wait for global
-memory to change, so memory does not grow with the grid.
-"""
+"""Hands a simulation to the engine, answers its questions, and makes reports or an error of the outcome."""
 
 from __future__ import annotations
 
-import random
 import sys
 from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
-import numpy as np
-
+from . import _engine, _isa, _wording  # noqa: F401
 from ._arguments import GlobalMemory
-from ._clocks import IN_FLIGHT
-from ._cluster import Cluster
-from ._errors import DeadlockError, UnsupportedError
-from ._launch import Launch, Rank
-from ._program import Op, Program
-from ._stamps import SITE, SITE_SHIFT, TICK_SHIFT, Site
+from ._base.maps import decode_map
+from ._base.report import Counts, Event, Report
+from ._base.types import SIZES
+from ._isa.forms import Model, modelled
+from ._launch import Launch, Rank, simulated_time
+from ._ptx.decoder import Decoder, choose_entry
+from ._ptx.dependence import Dependence
+from ._ptx.program import Op, Program
+from ._ptx.syntax import parse
+from ._wording import printing, schedules
+from ._wording.scene import Scene
 
 HostAction = tuple[int, Callable[[], object]]
 
-_ROUND_NS = 1000
-_LONGEST_ROUND_NS = 1 << 28
-_PATIENCE = 3  # rounds that a cluster waits before another is let in, while others make progress
-_BLOCKS_DESCRIBED = 8
 _PROGRESS_DELAY_S = 2
+_LAUNCHES_KEPT = 8
+
+
+class Loaded(NamedTuple):
+    program: Program
+    dependence: Dependence
+    code: object  # the engine's
+
+
+class Ended(NamedTuple):
+    """A launch that a dependent one may overlap. The scene keeps its arrays alive."""
+
+    scene: Scene
+    accesses: object  # the engine's
+
+
+# The launches of one `tw.simulating` that may still be running, latest first.
+Stream = list[Ended]
+
+
+@lru_cache(maxsize=16)
+def load(ptx: str, entry: str | None, models: tuple[tuple[str, Model], ...]) -> Loaded:
+    module = parse(ptx)
+    override = partial(modelled, dict(models)) if models else None
+    program = Decoder(module, choose_entry(module, entry), override).program
+    are_wide = [SIZES[type_] == 8 for type_ in program.register_types]
+    code = _engine.load((are_wide, list(program.forms), list(map(_encode, program.ops))))
+    return Loaded(program, Dependence(program.ops), code)
+
+
+def _encode(op: Op) -> tuple[Any, ...]:
+    flags = op.negated | op.is_target << 1 | op.is_pure << 2 | op.opcode.startswith("mov.") << 3
+    flags |= op.is_move << 4 | op.opcode.startswith("wgmma") << 5 | op.uses_mbarrier << 6
+    guard, members = -1 if op.guard is None else op.guard, -1 if op.members is None else op.members
+    action = op.action if isinstance(op.action, tuple) else op.action()
+    return guard, op.gathers, members, flags, op.reads, op.writes, action
 
 
 class Machine:
     def __init__(
-        self,
-        ranks: Sequence[tuple[Rank, Program]],
-        seed: int,
-        step_limit: int,
-        global_races: bool,
-        timeline: bool,
-        host: Sequence[HostAction],
+        self, ranks: Sequence[Rank], programs: list[Loaded], host: Sequence[HostAction], global_races: bool
     ) -> None:
-        self.seed, self.random = seed, random.Random(seed)
-        self.step_limit, self.keeps_timeline, self.has_ranks = step_limit, timeline, len(ranks) > 1
-        self.tick = 0
-        self.nanoseconds = 0
-        self.progress = 0  # grows whenever something happens that a polling thread might be waiting for
-        self.sites: list[Site] = []
-        self._site_stamps: dict[tuple[Op, int | None], int] = {}
-        self.resident: set[int] = set()
-        self._host = sorted(host, key=lambda action: action[0])
-        self._clock_was_read = False
-        self.memory = GlobalMemory(global_races)
-        self.launches = [Launch(self, index, *rank) for index, rank in enumerate(ranks)]
-        self.memory.seal()
+        self._programs, self._checks_races = programs, global_races
+        self._actions = sorted(host, key=lambda action: action[0])
+        memory = GlobalMemory(global_races)
+        launches = [
+            Launch(index, rank, loaded.program, memory, len(ranks) > 1)
+            for index, (rank, loaded) in enumerate(zip(ranks, programs, strict=True))
+        ]
+        self._scene = Scene(launches, memory)
+        self._printed: list[list[str]] = [[] for _ in ranks]
+        self._bar: Any = None
 
-    def next_tick(self) -> int:
-        self.tick += 1
-        if self.tick >= IN_FLIGHT - 1:
-            raise UnsupportedError(f"a simulation can make {IN_FLIGHT} accesses at most: use a smaller grid")
-        return self.tick
+    def run(self, seed: int, step_limit: int, timeline: bool, stream: Stream | None) -> list[Report]:
+        scene = self._scene
+        earlier = list(stream) if stream and scene.launches[0].given.dependent_launch else []
+        scene.earlier = [ended.scene for ended in earlier]
+        description = (
+            seed != 0,
+            bool(timeline),
+            min(step_limit, 1 << 62),
+            scene.memory.seal(),
+            seed,
+            [simulated_time(time, "a host action's time") for time, _ in self._actions],
+            [launch.describe(scene.first_ops[launch.program], bool(earlier)) for launch in scene.launches],
+        )
+        if stream:
+            stream.clear()
+        self._show_progress()
+        try:
+            # Another schedule starts again from the beginning, which the host's actions cannot.
+            fault, outcome, accesses = _engine.run(
+                description,
+                tuple(loaded.code for loaded in self._programs),
+                tuple(ended.accesses for ended in earlier),
+                self,
+                not self._actions,
+            )
+        finally:
+            if self._bar is not None:
+                self._bar.close()
+        if fault is not None:
+            raise _wording.error(scene, *fault)
+        scene.earlier = []
+        by_launch, doubts, sites = outcome
+        if stream is not None:
+            shields_next = by_launch[0][-1]
+            stream += [Ended(scene, accesses), *([] if shields_next else earlier)][:_LAUNCHES_KEPT]
+        verdict = schedules.verdict(scene, doubts, sites, self._checks_races)
+        return [self._report(launch, verdict, *by_launch[launch.rank][:-1]) for launch in scene.launches]
 
-    def stamp(self, op: Op, flags: int, issuer: int | None) -> int:
-        if (site := self._site_stamps.get((op, issuer))) is None:
-            site = self._site_stamps[op, issuer] = len(self.sites) << SITE_SHIFT
-            self.sites.append(Site(op, issuer))
-            if site > SITE:
-                raise UnsupportedError(f"a kernel can have {SITE >> SITE_SHIFT} memory instructions at most")
-        return self.next_tick() << TICK_SHIFT | site | flags
-
-    def choose[T](self, options: list[T]) -> T:
-        return self.random.choice(options) if self.seed else options[0]
-
-    def read_clock(self) -> int:
-        self._clock_was_read = True
-        self.nanoseconds += 1
-        return self.nanoseconds
-
-    def cluster_of(self, serial: int) -> tuple[Launch, int]:
-        index, rank = divmod(serial - 1, len(self.launches))
-        return self.launches[rank], index
-
-    def run(self) -> None:
-        total = sum(launch.cluster_count * launch.cluster_blocks for launch in self.launches)
-        bar = None
+    def _show_progress(self) -> None:
         if sys.stderr is not None and sys.stderr.isatty():
             from tqdm import tqdm
 
-            name = self.launches[0].program.name
-            bar = tqdm(
-                total=total,
-                desc=f"simulating {name}",
+            launches = self._scene.launches
+            self._bar = tqdm(
+                total=sum(launch.cluster_count * launch.cluster_blocks for launch in launches),
+                desc=f"simulating {launches[0].program.name}",
                 unit="block",
                 delay=_PROGRESS_DELAY_S,
                 leave=False,
                 miniters=0,
             )
-        try:
-            with np.errstate(all="ignore"):
-                self._run_rounds(bar.update if bar is not None else lambda blocks: None)
-        finally:
-            # The machine's reference cycles would keep the shadows until the next full collection.
-            for memory in self.memory.memories:
-                memory.shadow = None
-            if bar is not None:
-                bar.close()
 
-    def _run_rounds(self, advance: Callable[[int], object]) -> None:
-        idle_rounds, idle_since = 0, 0
-        fingerprints: set[object] = set()
-        while any(launch.waiting or launch.resident for launch in self.launches):
-            before, self._clock_was_read = self.progress, False
-            while self._host and self._host[0][0] <= self.nanoseconds:
-                self._host.pop(0)[1]()
-                self.progress += 1
-            started = [launch for launch in self.launches if launch.given.start_ns <= self.nanoseconds]
-            if self.seed and not idle_rounds and len(started) > 1:
-                started = self.random.sample(started, self.random.randint(1, len(started)))
-            for launch in started:
-                advance(self._run_launch(launch))
-            for launch in started:
-                patience = 1 if self.progress == before else _PATIENCE
-                if launch.resident and all(cluster.rounds_waited >= patience for cluster in launch.resident):
-                    self._admit(launch)
-            clusters = [cluster for launch in self.launches for cluster in launch.resident]
-            if self.progress != before or any(
-                not cluster.spins for cluster in clusters if cluster.launch in started
-            ):
-                idle_rounds, idle_since = 0, self.nanoseconds
-            else:
-                idle_rounds += 1
-            due = [launch.given.start_ns for launch in self.launches] + [time for time, _ in self._host]
-            due = [time for time in due if time > self.nanoseconds]
-            # While all wait, time speeds up, so that a timeout of seconds takes few rounds.
-            step = min(max(_ROUND_NS, (self.nanoseconds - idle_since) // 4), _LONGEST_ROUND_NS)
-            self.nanoseconds = min([self.nanoseconds + step, *due])
-            # Comparing states is costly: do it for four rounds from each power of two on.
-            if idle_rounds < 8 or idle_rounds - (1 << idle_rounds.bit_length() - 1) > 3:
-                fingerprints.clear()
-            elif not due and not self._clock_was_read:
-                state = tuple(block.fingerprint() for cluster in clusters for block in cluster.blocks)
-                if state in fingerprints:
-                    raise self._deadlock(clusters)
-                fingerprints.add(state)
+    def _report(
+        self, launch: Launch, verdict: dict[str, Any], costs: Any, steps: int, events: Any, unbalanced: Any
+    ) -> Report:
+        ops, index = launch.program.ops, self._scene.block_index
+        report = Report(output="".join(self._printed[launch.rank]), steps=steps, **verdict)
+        for pc, conflicts, passes, sectors, barriers in costs:
+            counts = report.lines.setdefault(ops[pc].line, Counts())
+            counts.bank_conflicts += conflicts
+            counts.shared_passes += passes
+            counts.global_sectors += sectors
+            counts.barriers += barriers
+        report.timeline = [
+            Event(step, index(block), warp, kind, barrier, ops[pc].line)
+            for step, block, warp, kind, barrier, pc in events
+        ]
+        report.unbalanced_barriers = [(index(block), number) for block, number in unbalanced]
+        return report
 
-    def _run_launch(self, launch: Launch) -> int:
-        """Gives each resident cluster a round. Returns how many blocks ended."""
-        if not launch.resident:
-            self._admit(launch)
-        ended = 0
-        for cluster in list(launch.resident):
-            cluster.run_round()
-            if cluster.has_ended:
-                ended += len(cluster.blocks)
-                self._retire(cluster)
-        return ended
+    # What the engine calls
 
-    def _admit(self, launch: Launch) -> None:
-        if launch.waiting and len(launch.resident) < max(launch.capacity, 1):
-            index = launch.next_cluster()
-            serial = 1 + index * len(self.launches) + launch.rank
-            launch.resident.append(Cluster(launch, index, serial))
-            self.resident.add(serial)
-            self.progress += 1
+    def advance(self, blocks: int) -> None:
+        if self._bar is not None:
+            self._bar.update(blocks)
 
-    def _retire(self, cluster: Cluster) -> None:
-        cluster.launch.resident.remove(cluster)
-        self.resident.remove(cluster.serial)
-        self.progress += 1
-        for memory in self.memory.memories:
-            if memory.shadow is not None:
-                memory.shadow.retire(cluster.serial, cluster.clocks.history.has_released)
-        for block in cluster.blocks:
-            block.discard()
-        cluster.__dict__.clear()
+    def act(self, index: int) -> None:
+        self._actions[index][1]()
 
-    def _deadlock(self, clusters: list[Cluster]) -> DeadlockError:
-        lines = ["deadlock: every thread is waiting, or polls for a change that nobody will make"]
-        lines += [line for cluster in clusters[:_BLOCKS_DESCRIBED] for line in cluster.describe()]
-        if len(clusters) > _BLOCKS_DESCRIBED:
-            lines.append(f"  and {len(clusters) - _BLOCKS_DESCRIBED} more")
-        for launch in self.launches:
-            if launch.waiting:
-                lines.append(
-                    f"  {launch.waiting * launch.cluster_blocks} blocks cannot start: an H100 holds only "
-                    f"{launch.capacity * launch.cluster_blocks} of them at a time"
-                )
-            elif not launch.resident:
-                lines.append(f"  rank {launch.rank} has ended")
-        return DeadlockError("\n".join(lines))
+    def dependents(self, load: int) -> tuple[list[int], bool]:
+        op = self._scene.ops[load]
+        loaded = next(loaded for loaded in self._programs if op in loaded.program.ops[op.pc : op.pc + 1])
+        writes, is_steering = loaded.dependence.of(op)
+        return [load - op.pc + pc for pc in writes], is_steering
+
+    def model(self, op: int, threads: int, sources: bytes) -> bytes:
+        return self._scene.ops[op].python(threads, sources)
+
+    def print_sizes(self, template: bytes) -> list[int]:
+        return printing.sizes(template)
+
+    def print(self, rank: int, template: bytes, values: Sequence[bytes]) -> None:
+        self._printed[rank].append(text := printing.formatted(template, values))
+        sys.stdout.write(text)
+
+    def tensor_map(self, op: int, raw: bytes) -> tuple[Any, ...] | None:
+        if isinstance(f := decode_map(raw), str):
+            return None
+        flags = f.type.startswith("tf32"), f.type.endswith("ftz"), f.fills_nan
+        return f.address, f.swizzle, f.element, *flags, f.shape, f.strides, f.box, f.steps
+
+    def is_expected_map(self, op: int, raw: bytes) -> bool:
+        return self._scene.ops[op].python(raw) is None

@@ -1,38 +1,16 @@
 """The simulator's entry points."""
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache, partial
+from collections.abc import Callable, Mapping, Sequence
 
-# Importing a family of instructions registers its decoders.
-from . import (  # noqa: F401
-    _bits,
-    _bulk,
-    _control,
-    _convert,
-    _expectations,
-    _integer,
-    _loads,
-    _map_edits,
-    _matrix,
-    _multimem,
-    _warp,
-)
-from ._decoder import Decoder, choose_entry
-from ._errors import LaunchError
-from ._launch import Rank
-from ._machine import HostAction, Machine
-from ._program import Program
-from ._pure import Model, modelled
-from ._report import Report
-from ._syntax import parse
+from ._base.errors import LaunchError
+from ._base.report import Report
+from ._isa.forms import Model
+from ._launch import Rank, Source
+from ._machine import HostAction, Machine, Stream, load
 
 _STEP_LIMIT = 2_000_000
-
-
-@lru_cache(maxsize=8)
-def decode(ptx: str, entry: str | None, models: tuple[tuple[str, Model], ...]) -> Program:
-    module = parse(ptx)
-    return Decoder(module, choose_entry(module, entry), partial(modelled, dict(models))).program
+# Each is told of every simulation: its reports, or None if it raised an error.
+watchers: list[Callable[[list[Report] | None], object]] = []
 
 
 def run(
@@ -51,6 +29,9 @@ def run(
     models: Mapping[str, Model] | None = None,
     global_races: bool = True,
     timeline: bool = False,
+    source: Source = "ptx",
+    dependent_launch: bool = False,
+    _stream: Stream | None = None,
 ) -> Report:
     """Runs a kernel on the CPU, and checks it for races, hangs and bad accesses.
 
@@ -65,12 +46,15 @@ def run(
         entry: The kernel's name, if the module has several.
         names: The arguments' names, for errors.
         shared_buffers: The name, offset and size of each buffer in dynamic shared memory, for errors.
-        seed: Picks the schedule. 0 runs blocks in order and keeps warps together, which is fastest.
+        seed: Picks the schedule. 0 runs blocks in order and keeps warps together.
         step_limit: How many instructions a block may run before it is taken never to end.
         models: Python functions for instructions, by opcode or its first words. Each takes an array of
             unsigned bits for each source register, and returns an array (or a tuple) of results.
         global_races: Whether to look for races in global memory too.
         timeline: Whether to record named-barrier and wgmma events in the report.
+        source: What Tilewright compiled the PTX from: "ir" or "python". Both leave a division by zero and
+            an oversized shift undefined, and for "python", remedies name the language's functions.
+        dependent_launch: Whether it may start before the launch before it in `tw.simulating` has ended.
 
     Raises:
         SimulationError: The subclass tells the kind of fault, and the message its place and remedy.
@@ -85,10 +69,9 @@ def run(
     rank = Rank(
         ptx, grid, args, num_warps, shared_bytes,
         cluster_size=cluster_size, entry=entry, names=names, shared_buffers=shared_buffers,
+        source=source, dependent_launch=dependent_launch,
     )  # fmt: skip
-    return run_ranks(
-        [rank], seed=seed, step_limit=step_limit, models=models, global_races=global_races, timeline=timeline
-    )[0]
+    return _simulate([rank], (), seed, step_limit, models, global_races, timeline, _stream)[0]
 
 
 def run_ranks(
@@ -107,6 +90,19 @@ def run_ranks(
     one rank after another. `host` lists pairs of a simulated time in nanoseconds and a function to call
     then, such as one that sets an abort flag. The other options are those of `run`.
     """
+    return _simulate(ranks, host, seed, step_limit, models, global_races, timeline, None)
+
+
+def _simulate(
+    ranks: Sequence[Rank],
+    host: Sequence[HostAction],
+    seed: int,
+    step_limit: int,
+    models: Mapping[str, Model] | None,
+    global_races: bool,
+    timeline: bool,
+    stream: Stream | None,
+) -> list[Report]:
     if not ranks:
         raise LaunchError("there must be at least one rank")
     if not isinstance(seed, int) or not isinstance(step_limit, int) or step_limit < 1:
@@ -116,9 +112,11 @@ def run_ranks(
     for rank in ranks:
         if not isinstance(rank.ptx, str):
             raise LaunchError(f"ptx must be the text of a module, not a {type(rank.ptx).__name__}")
-    programs = [(rank, decode(rank.ptx, rank.entry, tuple((models or {}).items()))) for rank in ranks]
-    machine = Machine(programs, seed, step_limit, global_races, timeline, host)
-    machine.run()
-    for launch in machine.launches:
-        launch.report.lines, launch.report.output = dict(launch.report.lines), "".join(launch.printed)
-    return [launch.report for launch in machine.launches]
+    programs = [load(rank.ptx, rank.entry, tuple((models or {}).items())) for rank in ranks]
+    reports = None
+    try:
+        reports = Machine(ranks, programs, host, global_races).run(seed, step_limit, timeline, stream)
+        return reports
+    finally:
+        for watcher in watchers:
+            watcher(reports)

@@ -1,0 +1,1 @@
+"""Types, errors and reports, which every other layer uses."""

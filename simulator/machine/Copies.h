@@ -1,0 +1,70 @@
+// The copies of one block that complete in groups: cp.async, and bulk copies out of shared memory.
+#pragma once
+
+#include "machine/MBarriers.h"
+
+namespace sim {
+
+/// The reads, or the writes, that a copy in flight makes in one memory.
+struct Transfer {
+  Memory *memory;
+  Stamp stamp; ///< As it was checked, with no agent.
+  std::vector<i64> offsets;
+  int size;
+
+  Transfer(Memory &memory, Stamp stamp, Places places)
+      : memory(&memory), stamp(stamp), offsets(places.offsets, places.offsets + places.count),
+        size(places.size) {}
+  void land(const Touch &touch) const;
+  /// Lands it as the work of an mbarrier's agent.
+  void land(Cluster &cluster, Stamp site, Tick tick, int agent) const;
+};
+
+class Copies {
+public:
+  explicit Copies(Block &block) : block(block) {}
+
+  /// Part of a cp.async.
+  void add(const Part &part, const Touch &touch);
+  void commit(const Lanes &x);
+  /// Lands all but the `newest` groups. Each copy then counts as an access by its own thread.
+  void wait(const Lanes &x, i64 newest);
+  /// An arrival for each thread, once its earlier copies have landed.
+  Signal signal(const Lanes &x, MBarrier &barrier);
+
+  void addBulk(const Lanes &thread);
+  void commitBulk(const Lanes &x);
+  void waitBulk(const Lanes &x, i64 newest, bool onlyReads);
+  void checkEnd(const Lanes &x) const;
+
+private:
+  /// With the thread and the group of each place.
+  struct Pending {
+    Transfer transfer;
+    std::vector<u16> threads;
+    std::vector<i64> groups;
+  };
+  /// One thread's bulk copies, by their ticks.
+  struct BulkGroups {
+    int op;
+    Tick issued = 0, read = 0;
+    std::vector<Tick> committed = {};
+  };
+  struct Signalled {
+    Threads threads;
+    int agent;
+    Tick landed;
+  };
+
+  template <class IsDue, class Land>
+  void take(IsDue isDue, Land land);
+
+  Block &block;
+  std::vector<Pending> pending;
+  PerThread<i64> committed = {};
+  PerThread<Tick> waited = {}; ///< The tick of each thread's last wait.
+  std::vector<Signalled> signalled;
+  std::map<int, BulkGroups> bulk;
+};
+
+} // namespace sim

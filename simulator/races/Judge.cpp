@@ -1,0 +1,169 @@
+#include "races/Judge.h"
+
+namespace sim {
+
+Fault Judge::race(i64 offset, Stamp first, Stamp second, bool lacksFence) const {
+  return {"race", list(memory, offset, ledger.describe(first, serialOf(first)),
+                       ledger.describe(second, serialOf(second)), lacksFence)};
+}
+
+void Judge::decide(std::vector<Pair> &pairs) {
+  for (bool lastWrites : {true, false}) {
+    Group late, unfenced;
+    for (Pair &pair : pairs)
+      if (pair.isLastWrite == lastWrites) {
+        if (pair.isLate)
+          late.push_back(&pair);
+        if (pair.needsFence)
+          unfenced.push_back(&pair);
+      }
+    followAcquires(late);
+    for (Pair *pair : late) {
+      if (pair->isLate && !areCopies(*pair) && !isUpdate(*pair))
+        throw race(pair->offset, pair->stamp, touch.stampAt(pair->place));
+      pair->isKept = pair->isLate;
+    }
+    findFences(unfenced);
+    for (Pair *pair : unfenced)
+      if (pair->needsFence)
+        throw race(pair->offset, pair->stamp, touch.stampAt(pair->place), true);
+  }
+}
+
+/// Groups the pairs by what their threads know. `visit` also gets the earliest tick of a group.
+void Judge::forEachView(const Group &pairs,
+                        const std::function<void(const Vector &, Group &, Tick)> &visit) {
+  std::map<std::pair<const Vector *, int>, Group> views;
+  for (Pair *pair : pairs) {
+    int thread = touch.threadAt(pair->place);
+    if (touch.vector)
+      views[{touch.vector, -1}].push_back(pair);
+    else
+      views[{clocks.shareOf(thread).vector.get(), clocks.hasAcquired(thread) ? thread : -1}]
+          .push_back(pair);
+  }
+  for (auto &[view, group] : views) {
+    Vector vector = *view.first;
+    if (!touch.vector)
+      vector.known.raise(touch.threadAt(group[0]->place), kInFlight - 1);
+    Tick since = kInFlight;
+    for (Pair *pair : group)
+      since = std::min(since, tickOf(pair->stamp));
+    visit(vector, group, since);
+  }
+}
+
+void Judge::followAcquires(const Group &late) {
+  if (clocks.history.acquires.empty())
+    return;
+  forEachView(late, [&](const Vector &vector, Group &group, Tick since) {
+    auto knowledge = clocks.learned(vector, since);
+    for (Pair *pair : group)
+      if (auto found = knowledge->find(serialOf(pair->stamp)); found != knowledge->end())
+        pair->isLate = found->second.vector.known[agentOf(pair->stamp)] < tickOf(pair->stamp);
+    ledger.doubt("acquire", touch.op(), ledger.site(group[0]->stamp).op);
+  });
+}
+
+/// Whether the pair are one instruction's writes of one value, from threads that hold one element.
+bool Judge::areCopies(const Pair &pair) {
+  const Site &earlier = ledger.site(pair.stamp), &later = ledger.site(touch.stamp);
+  if (!isUnchanged || earlier.op != later.op || earlier.issuer != later.issuer ||
+      !(ledger.flagsOf(pair.stamp) & kWrite))
+    return false;
+  bool isOther = agentOf(pair.stamp) != agentOf(touch.stampAt(pair.place)) ||
+                 serialOf(pair.stamp) != ledger.current();
+  if (!isOther || !isUnchanged(pair.place))
+    return false;
+  // The first write has displaced what came before it, and this one was not checked against that.
+  ledger.doubt("copies", later.op);
+  return true;
+}
+
+bool Judge::isUpdate(const Pair &pair) {
+  int flags = touch.flags(), earlier = ledger.flagsOf(pair.stamp);
+  if (!isGlobal || !touch.threads || flags & kStrong || serialOf(pair.stamp) != ledger.current())
+    return false;
+  int thread = touch.threadAt(pair.place), other = agentOf(pair.stamp);
+  int load = touch.op(), store = ledger.site(pair.stamp).op, warp = thread / kWarp;
+  if (flags & kWrite) {
+    if (earlier & kWrite || other >= clocks.agents.threads || !hasReadToo(pair))
+      return false;
+    // The writer's own warp loaded its copies together with the writer's.
+    if (other / kWarp == warp)
+      return true;
+    std::swap(load, store);
+    warp = other / kWarp;
+  } else if ((earlier | flags) & (kProxy | kStrong) ||
+             !touch.updates.hasOvertaken(load, store, other)) {
+    return false;
+  }
+  if (!touch.updates.isSuspect(load, warp)) {
+    touch.updates.suspect(load, warp, race(pair.offset, pair.stamp, touch.stampAt(pair.place)));
+    ledger.doubt("update", load, store);
+  }
+  return true;
+}
+
+void Judge::findFences(const Group &unfenced) {
+  forEachView(unfenced, [&](const Vector &vector, Group &group, Tick) {
+    std::shared_ptr<const Knowledge> knowledge;
+    Tick since = kInFlight;
+    for (Pair *pair : group) {
+      int agent = agentOf(pair->stamp);
+      Tick tick = tickOf(pair->stamp);
+      // For a read of global memory, a fence for shared memory will do. Another cluster's needs
+      // none.
+      if (!isGlobal || !(ledger.flagsOf(pair->stamp) & kWrite)) {
+        pair->needsFence = serialOf(pair->stamp) == ledger.current() && vector.fenced[agent] < tick;
+        if (pair->needsFence && !knowledge)
+          knowledge = clocks.learned(vector, 0);
+        if (pair->needsFence && knowledge->count(ledger.current())) {
+          pair->needsFence = knowledge->at(ledger.current()).vector.fenced[agent] < tick;
+          ledger.doubt("acquire", touch.op(), ledger.site(pair->stamp).op);
+        }
+      }
+      since = pair->needsFence ? std::min(since, tick) : since;
+    }
+    eraseIf(group, [](Pair *pair) { return !pair->needsFence; });
+    if (isGlobal && !group.empty())
+      findGlobalFences(vector, group, since);
+  });
+}
+
+/// Looks at each proxy fence that the holder of `vector` knows of, and at what was known there.
+void Judge::findGlobalFences(const Vector &vector, Group &pairs, Tick since) {
+  auto cover = [&](int serial, const Vector &covered, bool isThroughMemory) {
+    size_t before = pairs.size();
+    eraseIf(pairs, [&](Pair *pair) {
+      pair->needsFence = serialOf(pair->stamp) != serial ||
+                         covered.known[agentOf(pair->stamp)] < tickOf(pair->stamp);
+      return !pair->needsFence;
+    });
+    if (isThroughMemory && pairs.size() < before)
+      ledger.doubt("acquire", touch.op());
+  };
+  auto search = [&](const History &history, const Vector &held, bool isThroughMemory) {
+    auto &fences = (touch.flags() & kProxy) == kAsync ? history.asyncFences : history.aliasFences;
+    for (auto fence = fences.rbegin(); fence != fences.rend() && !pairs.empty(); ++fence) {
+      bool isKnown = false;
+      for (int lane = 0, first = fence->thread / kWarp * kWarp; lane < kWarp; ++lane)
+        isKnown |= fence->vector->known[first + lane] == fence->tick &&
+                   held.known[first + lane] >= fence->tick;
+      if (fence->tick < since || !isKnown)
+        continue;
+      cover(history.serial, *fence->vector, isThroughMemory);
+      if (!pairs.empty())
+        for (const auto &[serial, learned] : follow(history, *fence->vector, since))
+          cover(serial, learned.vector, true);
+    }
+  };
+  search(clocks.history, vector, false);
+  if (pairs.empty())
+    return;
+  auto knowledge = clocks.learned(vector, since);
+  for (const auto &[serial, learned] : *knowledge)
+    search(*learned.history, learned.vector, true);
+}
+
+} // namespace sim

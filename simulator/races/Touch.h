@@ -1,0 +1,43 @@
+// An access that is being checked, to one or many places.
+#pragma once
+
+#include "races/Clocks.h"
+#include "races/Updates.h"
+
+namespace sim {
+
+/// Offsets in one memory. Each is a multiple of `size`, which is a power of two.
+struct Places {
+  const i64 *offsets;
+  int count, size;
+};
+
+/// Either each place has a thread whose knowledge counts, or one vector holds for all.
+struct Touch {
+  Clocks &clocks;
+  Updates &updates;
+  Stamp stamp; ///< All but the agent.
+  const u16 *threads = nullptr;
+  int base = 0; ///< Added to each of `threads`, it gives the number in the cluster.
+  const Vector *vector = nullptr;
+  int agent = -1;             ///< Who makes the access, if not those threads.
+  bool isByWarps = false;     ///< Their warps make it.
+  bool trustsCpAsync = false; ///< It needs no proxy fence after a cp.async.
+
+  int flags() const { return clocks.ledger.flagsOf(stamp); }
+  int op() const { return clocks.ledger.site(stamp).op; }
+  int threadAt(int place) const { return threads ? base + threads[place] : -1; }
+  Stamp stampAt(int place) const {
+    if (agent >= 0)
+      return stamp | agent;
+    return stamp | (isByWarps ? clocks.agents.warp(threadAt(place)) : threadAt(place));
+  }
+  /// The same access, as made at another tick.
+  Touch at(Tick tick) const {
+    Touch moved = *this;
+    moved.stamp = withTick(stamp, tick);
+    return moved;
+  }
+};
+
+} // namespace sim
