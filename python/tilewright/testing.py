@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import ctypes
 import importlib.util
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 __all__ = ["Device"]
 
 _ALIGNMENT = 256
+# The tests, each with its other parameters, whose first schedule spoke for all.
+_COVERED = pytest.StashKey[set[object]]()
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "gpu: only there, and a missing GPU is an error",
     )
     group.addoption(
-        "--tw-seeds", type=int, default=1, metavar="N", help="simulate each test under N schedules"
+        "--tw-seeds",
+        type=int,
+        default=1,
+        metavar="N",
+        help="simulate each test under N schedules, unless the first shows that others cannot differ",
     )
 
 
@@ -166,6 +173,22 @@ def _tilewright_device() -> Device:
 
 
 @pytest.fixture
-def device(_tilewright_device: Device) -> Device:
+def device(_tilewright_device: Device, request: pytest.FixtureRequest) -> Iterator[Device]:
     """The simulator, and then the GPU."""
-    return _tilewright_device
+    if _tilewright_device.is_gpu or request.config.getoption("--tw-seeds") == 1:
+        yield _tilewright_device
+        return
+    from tilewright.sim._run import watchers
+
+    node, covered = request.node, request.config.stash.setdefault(_COVERED, set())
+    others = {name: id(value) for name, value in node.callspec.params.items() if name != "_tilewright_device"}
+    test = node.parent.nodeid, node.originalname, *others.items()
+    if test in covered:
+        pytest.skip("one run has covered every schedule")
+    outcomes: list[list[Report] | None] = []
+    watchers.append(outcomes.append)
+    yield _tilewright_device
+    watchers.remove(outcomes.append)
+    # Atomics are no race, but their order can change a result.
+    if outcomes and all(rs and all(r.all_schedules and not r._has_atomics for r in rs) for rs in outcomes):
+        covered.add(test)

@@ -64,7 +64,10 @@ Run buildAwaitLaunch(Reader &) {
 }
 
 Run buildTriggerLaunch(Reader &) {
-  return [](Lanes &x) { x.block.siteFlags = kTriggered; };
+  return [](Lanes &x) {
+    x.block.siteFlags = kTriggered;
+    x.machine().hasTriggered = true;
+  };
 }
 
 /// Reads memory for a system call by one thread.

@@ -17,11 +17,12 @@ void fetchForCopy(const Lanes &x, const Address &source, int length, int size, u
           throw misaligned(x, part.memory, part.offsets[i], size, part.ids[i]);
       Touch touch = part.touch(kRead | kCpAsync);
       part.memory.checkRead(part.x, touch, part.places(), false);
-      for (int i = 0; i < part.count; ++i) {
-        u8 *to = byThread + part.ids[i] * size + start;
-        const u8 *from = part.memory.data + part.offsets[i];
-        unit == kChunk ? std::memcpy(to, from, kChunk) : std::memcpy(to, from, unit);
-      }
+      if (unit == size && part.x.set.isRange())
+        gather(part.memory.data, part.places(), byThread + part.ids[0] * size);
+      else
+        for (int i = 0; i < part.count; ++i)
+          std::memcpy(byThread + part.ids[i] * size + start, part.memory.data + part.offsets[i],
+                      unit);
       x.block.copies.add(part, touch);
       if (!start)
         part.addToReport();
@@ -35,6 +36,7 @@ Run buildCopy(Reader &operands) {
   int size = int(operands.number()), limit = int(operands.number());
   return [=, ignores = operands.flag()](Lanes &x) {
     u8 *rows = x.machine().rows.get(), *byThread = x.machine().unknownRows.get();
+    bool isRange = x.set.isRange();
     std::memset(byThread, 0, size_t(x.block.threads) * size);
     x.byValue(x.known(limit, "the size of a copy", ignores ? 1 : 32),
               [&](u32 value, const Lanes &group) {
@@ -45,12 +47,11 @@ Run buildCopy(Reader &operands) {
                   fetchForCopy(group, source, int(length), size, byThread);
               });
     dest.locate(x, size, true, [&](const Part &part) {
-      PerThread<i64> starts;
-      for (int i = 0; i < part.count; ++i)
-        starts[i] = part.ids[i] * i64(size);
-      gather(byThread, {starts, part.count, size}, rows);
+      for (int i = 0; !isRange && i < part.count; ++i)
+        std::memcpy(rows + i * size, byThread + part.ids[i] * size, size);
       Touch touch = part.touch(kWrite | kCpAsync);
-      part.memory.write(part.x, touch.at(kInFlight), part.places(), rows);
+      part.memory.write(part.x, touch.at(kInFlight), part.places(),
+                        isRange ? byThread + part.ids[0] * size : rows);
       part.addToReport();
       x.block.copies.add(part, touch);
     });
@@ -148,6 +149,11 @@ private:
                                       Origin::Loaded, x.op());
       }
       reads.emplace_back(*box.memory, touch.stamp, places);
+      if (kind == &box.whole && kind->offsets.size() == box.tile.size() &&
+          !(box.map && box.map->roundsToTf32)) {
+        gather(box.memory->data, places, rows);
+        continue;
+      }
       for (size_t i = 0; i < kind->offsets.size(); ++i) {
         u8 *to = rows + kind->numbers[i] * kChunk;
         const u8 *from = box.memory->data + kind->offsets[i];

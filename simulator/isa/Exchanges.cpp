@@ -27,15 +27,17 @@ public:
       const u32 *masks = registers.low(members) + first, *values = registers.low(value) + first;
       u32 present = x.set.lanes(warp), partners[kWarp], results[kWarp], isValid[kWarp],
           isAbsent[kWarp];
+      // Masks in place of branches let the loop vectorise.
+      const int up = -(mode == Up), down = -(mode == Down), across = -(mode == Butterfly),
+                to = -(mode == Index);
       for (int lane = 0; lane < kWarp; ++lane) {
         int by = int(b[lane] & 31), segment = int(c[lane] >> 8 & 31);
         int limit = (lane & segment) | int(c[lane] & 31 & ~segment);
-        int wanted = mode == Up          ? lane - by
-                     : mode == Down      ? lane + by
-                     : mode == Butterfly ? lane ^ by
-                                         : (lane & segment) | (by & ~segment);
-        isValid[lane] = mode == Up ? wanted >= limit : wanted <= limit;
-        partners[lane] = isValid[lane] ? wanted : lane;
+        int wanted = ((lane - by) & up) | ((lane + by) & down) | ((lane ^ by) & across) |
+                     (((lane & segment) | (by & ~segment)) & to);
+        int valid = -((wanted ^ up) <= (limit ^ up));
+        isValid[lane] = valid & 1;
+        partners[lane] = (wanted & valid) | (lane & ~valid);
         isAbsent[lane] = ~(present & masks[lane]) >> partners[lane] & 1;
       }
       for (int lane = 0; lane < kWarp; ++lane)
@@ -47,7 +49,12 @@ public:
                             ? kFullWarp
                             : registers.shadow(value, first + int(partners[lane]));
       Lanes own = x.part(Threads::inWarp(warp, present));
-      own.put(dest, [&](int thread) { return results[thread - first]; });
+      if (present == kFullWarp && !registers.isWide(dest)) {
+        std::copy_n(results, kWarp, registers.low(dest) + first);
+        registers.markKnown(dest, own.set);
+      } else {
+        own.put(dest, [&](int thread) { return results[thread - first]; });
+      }
       for (int lane : BitsOf{doubtful})
         registers.spoil(dest, first + lane, shadows[lane], origin);
       if (inRange >= 0)

@@ -72,7 +72,8 @@ void setLane(u32 *low, u32 *high, int i, T value) {
 }
 
 template <class Result, class... Sources, class Compute, size_t... Index>
-void mapLanes(const Planes &given, Compute compute, std::index_sequence<Index...>) {
+[[gnu::flatten]] void mapLanes(const Planes &given, Compute compute,
+                               std::index_sequence<Index...>) {
   const Planes p = given;
 #pragma GCC ivdep
   for (int i = 0; i < (p.count & -kWarp); ++i)

@@ -96,7 +96,7 @@ public:
     undefinedBy = undefined == "divided"   ? Origin::Divided
                   : undefined == "shifted" ? Origin::Shifted
                                            : Origin::Unset;
-    isSimple = form->kernel && !undefinedBy;
+    isSimple = bool(form->kernel);
     if (!form->kernel)
       return;
     // Repeating the first operand spares the common case all loops of unknown length.
@@ -115,7 +115,10 @@ public:
       unknown |= registers.unknownWarps(reg);
     if (!isSimple || unknown & warps || !x.set.isRange())
       return form->kernel ? runByWarps(x) : runModel(x);
-    form->kernel(planesAt(registers, lowestBit(warps) * kWarp, countBits(warps) * kWarp));
+    Planes planes = planesAt(registers, lowestBit(warps) * kWarp, countBits(warps) * kWarp);
+    if (undefinedBy && x.block.launch.checksArithmetic && mayBeUndefined(planes))
+      return runByWarps(x);
+    form->kernel(planes);
     for (int reg : dests)
       registers.markKnown(reg, x.set);
   }
@@ -131,6 +134,15 @@ private:
     }
     p.count = count;
     return p;
+  }
+
+  bool mayBeUndefined(const Planes &p) const {
+    u32 mask = u32(form->sources[1].mask()), least = ~0u, most = 0;
+    for (int i = 0; i < p.count; ++i) {
+      least = std::min(least, p.low[1][i] & mask);
+      most = std::max(most, p.low[1][i]);
+    }
+    return undefinedBy == Origin::Divided ? !least : most >= u32(form->sources[0].elementBits());
   }
 
   /// The lanes in which the source language gives the result no meaning.

@@ -15,6 +15,20 @@ void withElement(const Type &type, Run run) {
   type.isSigned ? run(i8()) : run(u8());
 }
 
+/// Whole warps with up to four words each, for which there are loops that vectorise.
+bool isCommon(const RowOperand &operand, const Lanes &x) {
+  auto isWide = [&](int reg) { return x.registers.isWide(reg); };
+  return operand.type.size == 4 && !operand.regs.empty() && operand.regs.size() <= 4 &&
+         x.set.isRange() && std::none_of(operand.regs.begin(), operand.regs.end(), isWide);
+}
+
+template <class Run>
+void withCount(size_t count, Run run) {
+  if (count == 4)
+    return run(std::integral_constant<size_t, 4>());
+  count == 2 ? run(std::integral_constant<size_t, 2>()) : run(std::integral_constant<size_t, 1>());
+}
+
 u64 loadElement(const u8 *from, int size) {
   u64 bits = 0;
   std::memcpy(&bits, from, size);
@@ -30,6 +44,17 @@ RowOperand::RowOperand(const Value &description) {
 }
 
 void RowOperand::deliver(const Lanes &x, const ThreadList &threads, const u8 *rows) const {
+  if (isCommon(*this, x)) {
+    for (size_t k = 0; k < regs.size(); ++k) {
+      u32 *__restrict to = x.registers.low(regs[k]) + threads.ids[0];
+      withCount(regs.size(), [&, count = threads.count & -kWarp](auto words) {
+        for (int i = 0; i < count; ++i)
+          to[i] = loadAs<u32>(rows + 4 * (i * words + k));
+      });
+      x.registers.markKnown(regs[k], x.set);
+    }
+    return;
+  }
   const int stride = size(), count = threads.count;
   const u16 *ids = threads.ids;
   for (int reg : regs) {
@@ -61,6 +86,16 @@ void RowOperand::spoil(const Lanes &x, const ThreadList &threads, const u8 *unkn
 }
 
 void RowOperand::collect(const Lanes &x, const ThreadList &threads, u8 *rows) const {
+  if (isCommon(*this, x))
+    return withCount(regs.size(), [&, count = threads.count & -kWarp](auto words) {
+      const u32 *from[words];
+      for (size_t k = 0; k < words; ++k)
+        from[k] = x.registers.low(regs[k]) + threads.ids[0];
+      u8 *__restrict to = rows;
+      for (int i = 0, end = count; i < end; ++i)
+        for (size_t k = 0; k < words; ++k)
+          storeAs(to + 4 * (i * words + k), from[k][i]);
+    });
   const int stride = size(), count = threads.count;
   const u16 *ids = threads.ids;
   for (int reg : regs) {

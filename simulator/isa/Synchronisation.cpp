@@ -154,6 +154,8 @@ Run buildWait(Reader &operands) {
     x.fill(dest, isOver);
     if (isOver) {
       barrier.phases.pass(x);
+      if (!acquires)
+        x.clocks().acquire(x, {{}, {}, {}, barrier.released.ended});
       for (int reach = kCta; reach <= scope; ++reach) {
         const Vector &vector = reach == kCta ? barrier.released : barrier.releasedWide;
         acquires ? x.clocks().acquire(x, vector) : x.cluster().fences.defer(x, vector, reach);

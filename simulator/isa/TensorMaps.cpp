@@ -28,6 +28,11 @@ Memory &Box::placeTile(const Lanes &x, Space space, i64 address, std::vector<i64
 void Box::addToReport(const Lanes &x) const {
   if (!memory || memory->space != Space::Global)
     return;
+  if (cut.offsets.empty()) {
+    x.block.counts().globalSectors +=
+        distinctSectors(whole.offsets.data(), int(whole.offsets.size()));
+    return;
+  }
   std::vector<i64> all(whole.offsets.size() + cut.offsets.size());
   std::merge(whole.offsets.begin(), whole.offsets.end(), cut.offsets.begin(), cut.offsets.end(),
              all.begin());
@@ -95,10 +100,13 @@ Box FarOperand::describeTensor(const Lanes &x, bool writes) const {
   i64 from = std::max<i64>(-start[0] * map.size, 0), to = (map.shape[0] - start[0]) * map.size;
   to = std::min(writes ? roundUp(std::max<i64>(to, 0), kChunk) : to, rowBytes);
   box.cutLength = int(to & (kChunk - 1));
-  size_t chunks = rows * rowBytes / kChunk;
-  box.tile.reserve(chunks);
-  box.whole.numbers.reserve(chunks);
-  box.whole.offsets.reserve(chunks);
+  int across = int(rowBytes / kChunk), firstWhole = int(std::min(from, rowBytes) / kChunk);
+  int wholeAcross = int(std::max<i64>(to - from, 0) / kChunk);
+  box.tile.resize(rows * across);
+  box.whole.numbers.resize(rows * wholeAcross);
+  box.whole.offsets.resize(rows * wholeAcross);
+  i64 *tile = box.tile.data(), *offsets = box.whole.offsets.data();
+  int *numbers = box.whole.numbers.data();
   __int128 low = __int128(1) << 100, high = -low;
   i64 within[mostRank] = {};
   for (i64 row = 0; row < rows; ++row) {
@@ -109,21 +117,25 @@ Box FarOperand::describeTensor(const Lanes &x, bool writes) const {
       isInside &= at >= 0 && at < map.shape[axis];
       first += __int128(at) * map.strides[axis];
     }
+    for (int i = 0; i < across; ++i)
+      *tile++ = row * pitch + i * kChunk;
     if (isInside) {
       low = std::min(low, first + from);
       high = std::max(high, first + to);
-    }
-    for (i64 at = 0; at < rowBytes; at += kChunk) {
-      if (isInside && at >= from && at < to) {
-        Box::Chunks &kind = at + kChunk <= to ? box.whole : box.cut;
-        kind.numbers.push_back(int(box.tile.size()));
-        kind.offsets.push_back(i64(first) + at);
+      for (int i = firstWhole; i < firstWhole + wholeAcross; ++i) {
+        *numbers++ = int(row) * across + i;
+        *offsets++ = i64(first) + i * kChunk;
       }
-      box.tile.push_back(row * pitch + at);
+      if (box.cutLength) {
+        box.cut.numbers.push_back(int(row) * across + firstWhole + wholeAcross);
+        box.cut.offsets.push_back(i64(first) + to - box.cutLength);
+      }
     }
     for (size_t axis = 1; axis < rank && (within[axis] += map.steps[axis]) >= map.box[axis]; ++axis)
       within[axis] = 0;
   }
+  box.whole.numbers.resize(numbers - box.whole.numbers.data());
+  box.whole.offsets.resize(box.whole.numbers.size());
   if (low > high)
     return box;
   Window window =

@@ -127,6 +127,15 @@ void Block::polled(const Lanes &x, u64 outcome, const Describe &describe, bool i
   spins[op->pc] = {x.set, describe()};
 }
 
+void Block::noteMeeting(const Threads &set) {
+  for (int warp : BitsOf{stragglingWarps & set.warps()})
+    if (!(alive.lanes(warp) & ~set.lanes(warp))) {
+      stragglingWarps &= ~(1u << warp);
+      if (auto meeting = std::exchange(nextMeetings[warp], nullptr))
+        *meeting = launch.machine.ledger.nextTick();
+    }
+}
+
 void Block::noteVisit(const Lanes &x) {
   if (!alive)
     throw x.fault("visit_after_exit", list(name()));
@@ -245,6 +254,10 @@ void Block::runStrand() {
       part.set = complete;
       x = &part;
     }
+    if (op->gathers && stragglingWarps & x->set.warps())
+      noteMeeting(x->set.where([&](int thread) {
+        return op->members < 0 || registers->low(op->members)[thread] == kFullWarp;
+      }));
     ++pc;
     if (x->set) {
       if (warpgroups.areBusy())

@@ -57,7 +57,7 @@ public:
   /// Notes a look at something that others change. Threads that see the same twice give way.
   void polled(const Lanes &x, u64 outcome, const Describe &describe, bool isGlobal = false);
   /// The threads have waited for each other.
-  void noteMeeting(const Threads &set) { stragglingWarps &= (alive - set).warps(); }
+  void noteMeeting(const Threads &set);
 
   /// Threads of another block of the cluster reach into this one.
   void noteVisit(const Lanes &x);
@@ -87,6 +87,7 @@ public:
   std::map<int, std::vector<Tick>> visitors;
   /// The warps of which a part has waited alone, so that their lanes may not be together.
   u32 stragglingWarps = 0;
+  std::shared_ptr<Tick> nextMeetings[kMaxThreads / kWarp]; ///< Of those warps.
   u32 mbarrierOpsRun[kMaxThreads / kWarp] = {};
 
   NamedBarriers barriers;

@@ -14,59 +14,63 @@ void Transfer::land(Cluster &cluster, Stamp site, Tick tick, int agent) const {
 void Copies::add(const Part &part, const Touch &touch) {
   if (!part.memory.shadow)
     return;
-  pending.push_back({{part.memory, touch.stamp, part.places()},
-                     {part.ids, part.ids + part.count},
-                     std::vector<i64>(part.count)});
-  for (int i = 0; i < part.count; ++i)
-    pending.back().groups[i] = committed[part.ids[i]];
+  Pending all{{part.memory, touch.stamp, part.places()}, part.x.set, committed[part.ids[0]]};
+  i64 differences = 0;
+  all.threads.forEach([&](int thread) { differences |= committed[thread] ^ all.group; });
+  if (!differences)
+    return pending.push_back(std::move(all));
+  part.x.byValue(committed, [&](i64 group, const Lanes &alike) {
+    pending.push_back(partOf(all, alike.set));
+    pending.back().group = group;
+  });
 }
 
 void Copies::commit(const Lanes &x) {
   x.set.forEach([&](int thread) { ++committed[thread]; });
 }
 
-/// Hands `land` the places for which `isDue(copy, place)` holds, and keeps the others.
-template <class IsDue, class Land>
-void Copies::take(IsDue isDue, Land land) {
-  eraseIf(pending, [&](Pending &copy) {
-    size_t count = copy.threads.size(), due = 0;
-    for (size_t i = 0; i < count; ++i)
-      due += isDue(copy, i);
-    if (due == count)
-      land(copy);
-    if (due == count || !due)
-      return due == count;
-    Pending parts[2] = {copy, copy};
-    for (Pending &part : parts) {
-      part.transfer.offsets.clear();
-      part.threads.clear();
-      part.groups.clear();
-    }
-    for (size_t i = 0; i < count; ++i) {
-      Pending &part = parts[isDue(copy, i)];
-      part.transfer.offsets.push_back(copy.transfer.offsets[i]);
-      part.threads.push_back(copy.threads[i]);
-      part.groups.push_back(copy.groups[i]);
-    }
-    land(parts[1]);
-    copy = std::move(parts[0]);
-    return false;
+Copies::Pending Copies::partOf(const Pending &copy, const Threads &chosen) {
+  Pending part = copy;
+  part.threads = chosen;
+  part.transfer.offsets.clear();
+  const i64 *offset = copy.transfer.offsets.data();
+  copy.threads.forEach([&](int thread) {
+    if (chosen.has(thread))
+      part.transfer.offsets.push_back(*offset);
+    ++offset;
   });
+  return part;
+}
+
+void Copies::take(const std::function<Threads(const Pending &)> &pick,
+                  const std::function<void(const Pending &)> &land) {
+  for (Pending &copy : pending) {
+    Threads due = pick(copy);
+    if (due == copy.threads) {
+      land(copy);
+      copy.threads = {};
+    } else if (due) {
+      land(partOf(copy, due));
+      copy = partOf(copy, copy.threads - due);
+    }
+  }
+  eraseIf(pending, [](const Pending &copy) { return !copy.threads; });
 }
 
 void Copies::wait(const Lanes &x, i64 newest) {
   Tick tick = x.ledger().nextTick();
-  PerThread<i64> limits;
-  std::fill_n(limits, block.threads, 0);
-  x.set.forEach([&](int thread) {
-    waited[thread] = tick;
-    limits[thread] = committed[thread] - newest;
+  x.set.forEach([&](int thread) { waited[thread] = tick; });
+  x.byValue(committed, [&](i64 groups, const Lanes &alike) {
+    take(
+        [&](const Pending &copy) {
+          return copy.group < groups - newest ? copy.threads & alike.set : Threads();
+        },
+        [&](const Pending &copy) {
+          ThreadList threads(copy.threads);
+          copy.transfer.land({x.clocks(), x.cluster().updates, withTick(copy.transfer.stamp, tick),
+                              threads.ids, x.base});
+        });
   });
-  take([&](const Pending &copy, size_t i) { return copy.groups[i] < limits[copy.threads[i]]; },
-       [&](const Pending &copy) {
-         copy.transfer.land({x.clocks(), x.cluster().updates, withTick(copy.transfer.stamp, tick),
-                             copy.threads.data(), x.base});
-       });
   for (const Signalled &entry : signalled)
     if (Threads both = entry.threads & x.set; both && !newest)
       x.clocks().observe(x.part(both), entry.agent, entry.landed);
@@ -77,8 +81,8 @@ Signal Copies::signal(const Lanes &x, MBarrier &barrier) {
                                                                                int agent) {
     Ledger &ledger = x.ledger();
     take(
-        [&](const Pending &copy, size_t i) {
-          return tickOf(copy.transfer.stamp) < issued && x.set.has(copy.threads[i]);
+        [&](const Pending &copy) {
+          return tickOf(copy.transfer.stamp) < issued ? copy.threads & x.set : Threads();
         },
         [&](const Pending &copy) {
           Stamp stamp = copy.transfer.stamp;

@@ -38,11 +38,11 @@ public:
   void checkEnd(const Lanes &x) const;
 
 private:
-  /// With the thread and the group of each place.
+  /// The part of a cp.async whose threads are all filling their `group`-th group.
   struct Pending {
     Transfer transfer;
-    std::vector<u16> threads;
-    std::vector<i64> groups;
+    Threads threads; ///< One for each place.
+    i64 group;
   };
   /// One thread's bulk copies, by their ticks.
   struct BulkGroups {
@@ -56,8 +56,10 @@ private:
     Tick landed;
   };
 
-  template <class IsDue, class Land>
-  void take(IsDue isDue, Land land);
+  /// `pick` gives the threads of a copy that are due. `land` gets their part, and the rest stays.
+  void take(const std::function<Threads(const Pending &)> &pick,
+            const std::function<void(const Pending &)> &land);
+  static Pending partOf(const Pending &copy, const Threads &chosen);
 
   Block &block;
   std::vector<Pending> pending;

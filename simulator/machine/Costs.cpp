@@ -37,6 +37,14 @@ int passesOfGroup(const int *units, int lanes, int banks) {
   return deepest;
 }
 
+/// Whether each group of lanes has one unit in every bank.
+bool fillsBanks(const int *units, int group) {
+  u32 slots = 0;
+  for (int lane = 0; lane < kWarp; ++lane)
+    slots |= 1u << ((units[lane] & (group - 1)) | (lane & -group));
+  return slots == kFullWarp;
+}
+
 bool readsInPairs(const int *units, int distance) {
   for (int lane = 0; lane < kWarp; ++lane)
     if (int other = units[lane ^ distance]; units[lane] != other && units[lane] >= 0 && other >= 0)
@@ -91,6 +99,10 @@ void countPasses(Counts &counts, const u16 *threads, Places places, bool isLoad)
         units[threads[i] % kWarp] = int(places.offsets[i]) >> shift;
         lanes |= 1u << threads[i] % kWarp;
       }
+    }
+    if (lanes == kFullWarp && fillsBanks(units, group)) {
+      counts.sharedPasses += kWarp / group;
+      return;
     }
     bool isPaired = isLoad && group < kWarp && (readsInPairs(units, 1) || readsInPairs(units, 2));
     int passes = 0, least = 0, served = isPaired ? 2 * group : group;

@@ -104,6 +104,7 @@ void Launch::findOverlap(const Lanes &x, const Memory &memory, const Touch &touc
     return !(earlier & flags & kStrong) &&
            (earlier & kWrite || (flags & kWrite && earlier & kTriggered));
   };
+  auto isRead = [](int earlier) { return !(earlier & kWrite); };
   for (int i = 0; i < places.count; ++i) {
     if ((touch.vector ? *touch.vector : *x.clocks().shareOf(touch.threadAt(i)).vector)
             .reached(agent))
@@ -115,6 +116,11 @@ void Launch::findOverlap(const Lanes &x, const Memory &memory, const Touch &touc
         throw Fault{"overlap", list(memory.name(), places.offsets[i], age,
                                     machine.earlier[age]->ledger.describe(stamp, serial),
                                     x.ledger().describe(touch.stampAt(i), x.cluster().serial))};
+    // In another schedule, such a read may come after the trigger.
+    for (Machine *earlier : machine.earlier)
+      if (flags & kWrite && earlier->hasTriggered &&
+          earlier->findAccess(address, places.size, isRead).first)
+        x.ledger().doubt("trigger", x.op());
   }
 }
 

@@ -5,7 +5,8 @@ namespace sim {
 MBarrier::MBarrier(Block &block, i64 offset, i64 count, int agent)
     : block(block), offset(offset), agent(agent), count(count), pending(count),
       created(block.shared.shadow->lastWrite(offset)), uses(block.threads),
-      phases(block.launch.machine.ledger, agent), checked(block.cluster.blocks.size()) {}
+      phases(block.launch.machine.ledger, block.launch.agents.slot(agent)),
+      checked(block.cluster.blocks.size()) {}
 
 Value MBarrier::name() const { return list(block.name(), offset); }
 
@@ -94,9 +95,7 @@ void MBarrier::settle() {
   Ledger &ledger = block.launch.machine.ledger;
   for (const Signal &signal : signals)
     ledger.doubt("stray_copy", signal.op);
-  Tick tick = ledger.nextTick();
-  vector.known.raise(agent, tick);
-  phases.end(tick);
+  vector.ended.join(phases.end());
   ++phase;
   pending = count;
   expected = delivered = 0;
@@ -138,7 +137,7 @@ void MBarrier::finish() {
     ledger.doubt("stray_copy", signals.back().op);
   // Another schedule may land the copies that this one left in flight, or expect less for a while.
   if (phases.hasLooseExpectation() || (arrivalsToCome() == pending && !signals.empty()))
-    phases.end(ledger.nextTick());
+    phases.end();
 }
 
 MBarrier *MBarriers::find(i64 offset) const {

@@ -55,6 +55,7 @@ public:
   const bool isShuffled, keepsTimeline;
   const i64 stepLimit;
   GlobalMemory memory;
+  bool hasTriggered = false; ///< A block has let the next launch start before its own end.
   i64 nanoseconds = 0;
   i64 progress =
       0; ///< Grows whenever something happens that a polling thread might be waiting for.

@@ -92,7 +92,10 @@ void Memory::checkReserved(const Lanes &x, const Touch &touch, Places places) co
   if (reserved.empty())
     return;
   i64 low = *reserved.begin() - places.size, high = *reserved.rbegin() + kMbarrierBytes;
-  for (int i = 0; i < places.count; ++i) {
+  i64 near = 0;
+  for (int i = 0; i < places.count; ++i)
+    near |= (places.offsets[i] > low) & (places.offsets[i] < high);
+  for (int i = 0; near && i < places.count; ++i) {
     i64 offset = places.offsets[i];
     if (offset <= low || offset >= high)
       continue;
@@ -150,7 +153,7 @@ void Memory::write(const Lanes &x, const Touch &touch, Places places, const u8 *
   scatter(rows, places, data);
   if (unknown)
     scatter(unknownRows, places, unknown);
-  bool isUndefined = unknownRows && origin.isArithmetic();
+  bool isUndefined = unknown && unknownRows && origin.isArithmetic();
   for (int i = 0; (isUndefined || !undefined.empty()) && i < places.count; ++i)
     for (i64 at = places.offsets[i]; at < places.offsets[i] + places.size; ++at)
       if (isUndefined && unknown[at])

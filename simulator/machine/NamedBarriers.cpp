@@ -135,6 +135,7 @@ void NamedBarriers::settleWarps() {
     }
     Lanes x(block, present);
     x.clocks().meet(x, x.clocks().release(x));
+    block.noteMeeting(present);
     eraseIf(warpWaits, [&](const WarpWait &entry) {
       if (entry.needed == needed)
         block.wake(entry.wait);

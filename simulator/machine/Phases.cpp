@@ -7,11 +7,14 @@ void Phases::record(const Lanes &x, std::vector<Deed> &deeds) {
   for (int warp : BitsOf{x.set.warps()}) {
     Delay place{x.block.launch.rank, x.cluster().index, x.base / kWarp + warp, x.op(),
                 x.block.mbarrierOpsRun[warp]};
-    if (!(x.block.stragglingWarps >> warp & 1))
+    if (!(x.block.stragglingWarps >> warp & 1)) {
       deeds.push_back({place, x.set.lanes(warp), tick});
-    else
-      for (int lane : BitsOf{x.set.lanes(warp)})
-        deeds.push_back({place, 1u << lane, tick});
+      continue;
+    }
+    std::shared_ptr<Tick> &meeting = x.block.nextMeetings[warp];
+    meeting = meeting ? meeting : std::make_shared<Tick>();
+    for (int lane : BitsOf{x.set.lanes(warp)})
+      deeds.push_back({place, 1u << lane, tick, meeting});
   }
 }
 
@@ -25,23 +28,28 @@ bool Phases::knows(const Lanes &x, const Vector &vector, const Deed &deed) {
   for (int lane : BitsOf{deed.lanes})
     if (vector.reached(first + lane) >= deed.tick)
       return true;
+  for (int lane = 0; deed.hasMet() && lane < kWarp; ++lane)
+    if (vector.reached(first + lane) >= *deed.meeting)
+      return true;
   return false;
 }
 
 void Phases::dropKnown(const Lanes &x, std::vector<Deed> &deeds) {
   x.clocks().forEachShare(x, [&](int warp, u32 lanes, const Vector &vector) {
     eraseIf(deeds, [&](const Deed &deed) {
-      return (deed.place.warp == warp && deed.lanes & lanes) || knows(x, vector, deed);
+      return (deed.place.warp == warp && (deed.lanes & lanes || deed.hasMet())) ||
+             knows(x, vector, deed);
     });
   });
 }
 
 void Phases::requireEnded(const Lanes &x, const Phase &phase, const char *reason) {
   x.clocks().forEachShare(x, [&](int warp, u32 lanes, const Vector &vector) {
-    if (vector.reached(agent) >= phase.endedAt)
+    if (vector.ended[slot] >= phase.endedAt)
       return;
     for (const Deed &deed : phase.deeds)
-      if (!(deed.place.warp == warp && !(lanes & ~deed.lanes)) && !knows(x, vector, deed))
+      if (!(deed.place.warp == warp && (!(lanes & ~deed.lanes) || deed.hasMet())) &&
+          !knows(x, vector, deed))
         return ledger.doubt(reason, x.op(), deed.place.op, deed.place);
     if (phase.hasCopies)
       ledger.doubt(reason, x.op(), phase.deeds.back().place.op);
@@ -53,8 +61,10 @@ void Phases::count(const Lanes &x, Kind kind, bool isNeeded) {
   if (isNeeded && kind == Arrival)
     dropKnown(x, loose);
   // Bytes are needed only because they are expected, and `end` doubts a loose expectation.
-  if (isNeeded && kind != Expectation)
+  if (isNeeded && kind != Expectation) {
     dropKnown(x, waits);
+    x.clocks().forEachShare(x, [&](int, u32, const Vector &vector) { ended.join(vector.ended); });
+  }
   if (kind == Expectation)
     record(x, loose);
   record(x, current.deeds);
@@ -70,7 +80,7 @@ void Phases::pass(const Lanes &x) {
   record(x, waits);
 }
 
-void Phases::end(Tick tick) {
+const Ticks &Phases::end() {
   for (const Deed &deed : loose)
     ledger.doubt("late_expectation", deed.place.op, -1, deed.place);
   for (const Deed &deed : waits)
@@ -78,11 +88,12 @@ void Phases::end(Tick tick) {
                  current.deeds.empty() ? -1 : current.deeds.back().place.op, deed.place);
   loose.clear();
   waits.clear();
-  current.endedAt = tick;
+  ended.raise(slot, current.endedAt = ledger.nextTick());
   std::swap(beforeLast, last);
   std::swap(last, current);
   current.deeds.clear();
   current.hasCopies = false;
+  return ended;
 }
 
 void Phases::destroy(const Lanes &x) {

@@ -25,15 +25,16 @@ public:
     Expectation, ///< Of more bytes, or of more arrivals.
   };
 
-  /// `agent` is the barrier's, whose tick tells a holder of a vector which phases have ended.
-  Phases(Ledger &ledger, int agent) : ledger(ledger), agent(agent) {}
+  /// `slot` is the barrier's place in `Vector::ended`.
+  Phases(Ledger &ledger, int slot) : ledger(ledger), slot(slot) {}
 
   /// The threads add to the current phase. `isNeeded` says that it cannot end without them.
   void count(const Lanes &x, Kind kind, bool isNeeded = true);
   /// A wait has passed. Call this before the threads acquire anything.
   void pass(const Lanes &x);
-  /// The current phase ends at `tick`, or could in another schedule.
-  void end(Tick tick);
+  /// The current phase ends, or could in another schedule. Returns what its waiters learn of
+  /// phases.
+  const Ticks &end();
   bool hasLooseExpectation() const { return !loose.empty(); }
   /// The threads destroy the barrier.
   void destroy(const Lanes &x);
@@ -44,6 +45,9 @@ private:
     Delay place;
     u32 lanes;
     Tick tick;
+    /// For a lane that may have run it alone: when its warp next came together, or 0 until then.
+    std::shared_ptr<Tick> meeting = {};
+    bool hasMet() const { return meeting && *meeting; }
   };
   struct Phase {
     std::vector<Deed> deeds;
@@ -58,8 +62,9 @@ private:
   void requireEnded(const Lanes &x, const Phase &phase, const char *reason);
 
   Ledger &ledger;
-  int agent;
+  int slot;
   Phase current, last, beforeLast;
+  Ticks ended;
   std::vector<Deed> loose, waits;
 };
 

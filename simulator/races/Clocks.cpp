@@ -32,12 +32,14 @@ void Vector::join(const Vector &other) {
   known.join(other.known);
   fenced.join(other.fenced);
   narrow.join(other.narrow);
+  ended.join(other.ended);
 }
 
 void Vector::joinNarrowly(const Vector &other) {
   fenced.join(other.fenced);
   narrow.join(other.known);
   narrow.join(other.narrow);
+  ended.join(other.ended);
 }
 
 int Agents::extra(int kind, i64 which) {
@@ -147,6 +149,7 @@ Vector Clocks::common(const Crew &crew) const {
     vector.known.intersect(own.known);
     vector.fenced.intersect(own.fenced);
     vector.narrow.intersect(own.narrow);
+    vector.ended.intersect(own.ended);
     last = &own;
   });
   if (crew.set.count() == 1)

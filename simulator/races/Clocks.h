@@ -17,7 +17,15 @@ enum Scope : int { kCta, kCluster, kGpu, kSys };
 /// A tick for each agent. Those past the end are 0.
 class Ticks {
 public:
-  Tick operator[](size_t agent) const { return agent < ticks.size() ? ticks[agent] : 0; }
+  /// For a loop that must not reload the array's place.
+  struct View {
+    const Tick *ticks = nullptr;
+    size_t count = 0;
+    Tick operator[](size_t agent) const { return agent < count ? ticks[agent] : 0; }
+  };
+
+  View view() const { return {ticks.data(), ticks.size()}; }
+  Tick operator[](size_t agent) const { return view()[agent]; }
   void raise(size_t agent, Tick tick) {
     if (agent >= ticks.size())
       ticks.resize(agent + 1);
@@ -38,6 +46,9 @@ private:
 /// .cta scope passes between blocks.
 struct Vector {
   Ticks known, fenced, narrow;
+  /// By `Agents::slot`: when the last phase of each mbarrier ended that is known to have. It orders
+  /// no memory, so copies and relaxed operations pass it on too.
+  Ticks ended;
 
   /// The tick up to which the agent is known to have run.
   Tick reached(int agent) const { return std::max(known[agent], narrow[agent]); }
@@ -60,6 +71,8 @@ public:
   int bulkWriter(int thread) { return extra(1, thread); }
   int mbarrier(int block, i64 offset) { return extra(2 + block, offset); }
   int previousLaunch() { return extra(-1, 0); }
+  /// Numbers those from 0.
+  int slot(int agent) const { return agent - warp(2 * threads); }
 
   const int blocks, perBlock, threads;
 

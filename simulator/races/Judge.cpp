@@ -17,6 +17,11 @@ void Judge::decide(std::vector<Pair> &pairs) {
         if (pair.needsFence)
           unfenced.push_back(&pair);
       }
+    // A report names the earliest access in a log.
+    auto isEarlier = [](Pair *a, Pair *b) { return a->stamp < b->stamp; };
+    for (Group *group : {&late, &unfenced})
+      if (!lastWrites)
+        std::stable_sort(group->begin(), group->end(), isEarlier);
     followAcquires(late);
     for (Pair *pair : late) {
       if (pair->isLate && !areCopies(*pair) && !isUpdate(*pair))

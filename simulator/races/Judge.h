@@ -13,8 +13,8 @@ struct Pair {
   i64 offset;
   int place;
   bool isLastWrite;
-  bool isLate;         ///< Nothing is known yet to order the two.
-  bool needsFence;     ///< They differ in proxy, and no fence is known yet.
+  bool isLate = false;     ///< Nothing is known yet to order the two.
+  bool needsFence = false; ///< They differ in proxy, and no fence is known yet.
   bool isKept = false; ///< They are unordered but harmless, so the earlier must stay remembered.
 };
 

@@ -7,7 +7,12 @@ Ledger::Ledger() : sites{{0, -1}}, flags{0} {}
 
 Stamp Ledger::stamp(int op, int kind, int issuer) {
   u64 key = u64(op) << 32 | u64(issuer + 1) << 8 | kind;
+  auto &[recentKey, recentSite] = recent[mix(0, key) % std::size(recent)];
+  if (recentSite && recentKey == key)
+    return Stamp(nextTick()) << 32 | Stamp(recentSite) << kAgentBits;
   auto [entry, isNew] = siteNumbers.try_emplace(key, int(sites.size()));
+  recentKey = key;
+  recentSite = entry->second;
   if (isNew) {
     if (sites.size() >> kSiteBits)
       throw Fault{"too_many_sites", list(lowBits(kSiteBits))};

@@ -90,6 +90,7 @@ public:
   /// The ticks from here on are this cluster's.
   void switchTo(int serial);
   int current() const { return running; }
+  Tick currentSince() const { return turnStart; }
   int serialOf(Tick of) { return of >= turnStart ? running : findSerial(of); }
   Owner &owner(int serial) { return owners[serial]; }
 
@@ -119,6 +120,7 @@ private:
   std::vector<Turn> turns;
   std::vector<Owner> owners;
   std::unordered_map<u64, int> siteNumbers;
+  std::pair<u64, int> recent[512] = {}; ///< Spares most look-ups in that.
 };
 
 } // namespace sim

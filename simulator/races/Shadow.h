@@ -6,7 +6,9 @@
 // cluster ends, its part of a log shrinks to one access of each kind.
 #pragma once
 
+#include "base/Arena.h"
 #include "races/Judge.h"
+#include "races/Logs.h"
 
 namespace sim {
 
@@ -14,8 +16,6 @@ class Shadow {
 public:
   /// `name` is for reports. `rank` is the block's in its cluster, or -1 for global memory.
   Shadow(Ledger &ledger, i64 size, Value name, int rank);
-  ~Shadow();
-  Shadow(const Shadow &) = delete;
 
   /// Checks a read, or a strong access of any kind.
   void read(const Touch &touch, Places places, bool remembers = true);
@@ -42,63 +42,39 @@ private:
   /// All zeros is a page that nothing has touched.
   struct Page {
     Stamp *writes;
-    /// A log is 0, a stamp, or a list. A list has the first node for its tick, site 0, and for its
-    /// agent a bit for each kind of access that it may hold.
-    Stamp *logs;
+    Log *logs;
     int halvings;
+    int lister; ///< One more than the last cluster that made a list in it; 0 if it has none.
     int shift() const { return kWidestShift - halvings; }
     int cells() const { return 1 << (kPageShift - shift()); }
-  };
-  struct Node {
-    Stamp stamp;
-    u32 next;
-    u32 patience; ///< In the first node: how many more may come before the list is tidied.
-  };
-  struct Cells {
-    Page &page;
-    int first, end;
-  };
-  struct Stretch {
-    i64 offset;
-    int size;
+    int cellAt(i64 offset) const { return int(offset & kPageMask) >> shift(); }
   };
   class Checker;
+  class Recorder;
 
-  static bool isList(Stamp log) { return log && !siteOf(log); }
-  Cells cellsAt(i64 offset, int sizeShift) {
-    Page &page = pages[offset >> kPageShift];
-    if (page.shift() > sizeShift)
-      refine(page, sizeShift);
-    int first = int(offset & kPageMask) >> page.shift();
-    return {page, first, first + (1 << (sizeShift - page.shift()))};
-  }
-  Stamp *arrayOf(Page &page, Stamp *&array) { return array ? array : allocate(page, array); }
-  Stamp *allocate(Page &page, Stamp *&array);
-  void refine(Page &page, int shift);
-
+  /// Calls `visit(page, cell, place)` for the cells of the places from `first` to before `end`.
   template <class Visit>
-  void forEachIn(Stamp log, Visit visit) const;
-  u32 newNode(Stamp stamp, u32 next, u32 patience);
-  void clear(Stamp &log);
-  void refill(Stamp &log, const std::vector<Stamp> &newestFirst);
-  void remember(Page &page, int cell, Stamp stamp, i64 offset);
-  void extend(Stamp &log, Stamp stamp, Stretch where);
-  void tidy(Stamp &log);
+  void forEachCell(Places places, int first, int end, Visit visit);
+  /// The same for all places, after checking each cell. What is not plainly ordered goes to
+  /// `pairs`.
+  template <class Visit>
+  void check(const Touch &touch, Places places, Visit visit);
+  void refine(Page &page, int shift);
+  void noteList(Page &page);
+  void begin(const Touch &touch, bool isRemembered);
 
   Ledger &ledger;
   Value name;
   int rank;
   bool isGlobal;
   Zeros<Page> pages;
-  std::vector<Page *> usedPages;
-  std::vector<Node> nodes;
-  u32 freeNodes = 0;
-  u32 flagsSeen = 0; ///< A bit for each kind and proxy.
-  /// By cluster: where it has made a list of global memory longer.
-  std::map<int, std::vector<Stretch>> extended;
+  Arena arena;
+  Logs logs;
+  u32 flagsSeen = 0;   ///< A bit for each kind and proxy.
+  u32 kindsLogged = 0; ///< A bit for each kind.
+  std::vector<Page *> pagesWithLists;
+  std::map<int, std::vector<Page *>> listedBy; ///< By cluster, for global memory.
   std::vector<Pair> pairs;
-  std::vector<Stamp> scratch;
-  std::vector<u32> keys;
 };
 
 } // namespace sim

@@ -27,10 +27,22 @@ struct Touch {
   int flags() const { return clocks.ledger.flagsOf(stamp); }
   int op() const { return clocks.ledger.site(stamp).op; }
   int threadAt(int place) const { return threads ? base + threads[place] : -1; }
-  Stamp stampAt(int place) const {
+  Stamp stampAt(int place) const { return stamper()(place); }
+
+  /// Gives each place's stamp, in a loop.
+  struct Stamper {
+    Stamp first;
+    const u16 *threads;
+    int shift;
+    Stamp operator()(int place) const {
+      return threads ? first + (threads[place] >> shift) : first;
+    }
+  };
+  Stamper stamper() const {
     if (agent >= 0)
-      return stamp | agent;
-    return stamp | (isByWarps ? clocks.agents.warp(threadAt(place)) : threadAt(place));
+      return {stamp | agent, nullptr, 0};
+    return isByWarps ? Stamper{stamp | clocks.agents.warp(base), threads, lowestBit(kWarp)}
+                     : Stamper{stamp | base, threads, 0};
   }
   /// The same access, as made at another tick.
   Touch at(Tick tick) const {

@@ -296,11 +296,15 @@ def test_a_missing_proxy_fence():
     x, out = distinct(SHAPE, np.float32), np.zeros(SHAPE, np.float32)
     kernel = overwrite_what_a_store_reads.compile(x, out, False)
 
-    def run(ptx):
-        tw.sim.run(ptx, 1, simulator_arguments(kernel, (x, out, False)), **simulator_options(kernel))
+    def run(ptx, **options):
+        arguments = simulator_arguments(kernel, (x, out, False))
+        tw.sim.run(ptx, 1, arguments, **simulator_options(kernel) | options)
 
-    with pytest.raises(tw.sim.RaceError, match=r"fence\.proxy\.async"):
-        run(kernel.asm["ptx"].replace("fence.proxy.async.shared::cta;", ""))
+    faulty = kernel.asm["ptx"].replace("fence.proxy.async.shared::cta;", "")
+    with pytest.raises(tw.sim.RaceError, match=r"run `tw\.proxy_fence\(\)`"):
+        run(faulty)
+    with pytest.raises(tw.sim.RaceError, match=r"run `fence\.proxy\.async`"):
+        run(faulty, source="ptx")
     run(kernel.asm["ptx"])
     np.testing.assert_array_equal(out, x)
 

@@ -1,12 +1,12 @@
 """Arguments, bounds, alignment, never-written values, and the report."""
 
 import doctest
-import gc
 import importlib
 import io
+import os
+import signal
 import subprocess
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -190,16 +190,30 @@ def test_arrival_that_nothing_takes_up_is_listed():
 
 
 def test_memory_does_not_grow_with_the_grid():
-    def peak(grid):
-        gc.collect()
-        tracemalloc.start()
-        run("st.shared.b32 [own], 0; bar.sync 0; ld.global.b32 r0, [mine];", grid=grid)
-        _, most = tracemalloc.get_traced_memory()
-        tracemalloc.stop()
-        return most
+    body = "st.shared.b32 [own], 0; bar.sync 0; ld.global.b32 r0, [mine];"
+    script = f"""import numpy, tilewright as tw
+for grid in (10, 5000):
+    tw.sim.run({kernel(body)!r}, grid, [numpy.zeros(128)], shared_bytes=2**15)
+    print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])"""
+    # The checked build would hold freed memory back.
+    environment = os.environ | {"ASAN_OPTIONS": "quarantine_size_mb=0"}
+    small, large = map(int, subprocess.check_output([sys.executable, "-c", script], env=environment).split())
+    assert large < 1.5 * small
 
-    peak(1)
-    assert peak(100) < 1.5 * peak(10)
+
+def test_ctrl_c_stops_a_run():
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            run("forever: bra forever;", step_limit=2**60)
+    finally:
+        signal.signal(signal.SIGVTALRM, before)
+
+
+def test_exception_of_a_model_passes_through():
+    with pytest.raises(ZeroDivisionError):
+        run("own.b32 r0, tid;", models={"own": lambda bits: 1 // 0})
 
 
 @pytest.mark.parametrize("is_terminal", [False, True])

@@ -31,8 +31,8 @@ class TestOwnFixture:
 
 @pytest.fixture
 def run_suite(tmp_path):
-    def run(*options):
-        (tmp_path / "test_user.py").write_text(SUITE)
+    def run(*options, suite=SUITE):
+        (tmp_path / "test_user.py").write_text(suite)
         environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "CUDA_VISIBLE_DEVICES": ""}
         command = [sys.executable, "-m", "pytest", "-p", "tilewright.testing", "-vs", *options]
         return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
@@ -46,6 +46,21 @@ def test_each_seed_is_simulated_and_a_missing_gpu_is_skipped(run_suite):
     assert "test_kernel[sim1] ran Device(is_gpu=False, seed=1)" in output
     assert "test_kernel[gpu] SKIPPED" in output
     assert "4 passed, 1 skipped" in output
+
+
+def test_further_seeds_are_skipped_where_one_run_covers_all(run_suite):
+    suite = """
+import numpy as np, pytest, tilewright as tw
+BODIES = {"plain": "", "atomic": "red.global.add.u32 [p], 1;", "timed": "mov.u64 p, %clock64; nanosleep.u32 p;"}
+
+@pytest.mark.parametrize("name", BODIES)
+def test_kernel(device, name):
+    ptx = ".entry k(.param .u64 x) { .reg .b64 p; ld.param.u64 p, [x]; " + BODIES[name] + "}"
+    tw.sim.run(ptx, 1, [np.zeros(1, np.int32)], seed=device.seed)
+"""
+    output = run_suite("--tw-seeds=3", "--tw-device=sim", suite=suite).stdout
+    assert "[sim1-plain] SKIPPED" in output
+    assert "7 passed, 2 skipped" in output
 
 
 def test_demanding_a_gpu_fails_without_one(run_suite):

@@ -25,6 +25,7 @@ _REASONS = {
     "several_initialise": "several threads run {op} on one mbarrier",
     "stray_copy": "the copy at {op} may be counted in another phase of its mbarrier",
     "test": "{op} goes on whether the mbarrier's phase has ended or not",
+    "trigger": "{op} overwrites what the launch before reads, perhaps after it has let this one start",
     "two_ways": "the copies before {op} are awaited both in a group and through its mbarrier",
     "update": "{op} may load the value from before the store at {other}, or the one from after it",
 }

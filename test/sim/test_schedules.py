@@ -1,0 +1,132 @@
+"""`report.all_schedules`, and the schedules that the simulator tries when a phase can be missed.
+
+Set TILEWRIGHT_SEEDS to compare more random protocols with the exhaustive search.
+"""
+
+import collections
+import os
+import re
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from support import protocols
+from support.ptx import only, run, wait
+from tilewright import sim
+
+COUNT = int(os.environ.get("TILEWRIGHT_SEEDS", 2000))
+PARTS = 4
+SYNC, ARRIVE = "bar.sync 0;", "@p1 mbarrier.arrive.shared.b64 _, [bar];"
+START = f"setp.eq.u32 p1, lane, 0; @first mbarrier.init.shared.b64 [bar], 1; {SYNC}"
+TICKET = "atom.global.add.u32 r0, [count], 1;"
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+def test_verdict_against_a_search_of_all_schedules(part, record_property):
+    outcomes = collections.Counter()
+    for seed in range(part, COUNT, PARTS):
+        protocol = protocols.draw(seed)
+        fault = protocols.fault(protocol)
+        try:
+            verdict = str(protocols.simulate(protocol, seed // PARTS % 4).all_schedules)
+        except sim.SimulationError as error:
+            verdict = "error on trial" if "only in some schedules" in str(error) else "error"
+        assert not (fault and verdict == "True"), f"seed {seed} has a {fault}: {protocol}"
+        outcomes["faulty" if fault else "sound", verdict] += 1
+    record_property("outcomes", dict(outcomes))
+    # The sample must hold both proofs, and faults that the first schedule did not meet.
+    assert outcomes["sound", "True"] > outcomes.total() / 8
+    assert outcomes["faulty", "error on trial"] > outcomes.total() / 100
+
+
+def counted(body, **options):
+    return run(body, args={"count": np.zeros(1, np.int32)}, **options)[1]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"st.shared.b32 [own], 1; {SYNC} ld.shared.b32 r0, [s]; st.global.b32 [mine], r0;",
+        "red.global.add.u32 [count], 1;",
+        f"{TICKET} st.global.b32 [mine], r0;",
+        START + only("eq warp, 0", ARRIVE) + wait() + SYNC + only("eq warp, 1", ARRIVE) + wait(parity=1),
+    ],
+)
+def test_one_run_covers_all(body):
+    report = counted(body)
+    assert (report.all_schedules, report.timing_line, report.timing_reason) == (True, None, "")
+
+
+@pytest.mark.parametrize(
+    ("body", "blamed", "reason"),
+    [
+        (f"{TICKET}\nmad.wide.u32 x0, r0, 4, out; st.global.b32 [x0], 1;", 0, "can decide what.*st.global"),
+        (f"{TICKET}\n" + only("eq r0, 5", "mov.u32 r1, 0;"), 0, "can decide what.*bra"),
+        (f"{TICKET}\nst.shared.b32 [own], r0; ld.shared.b32 r1, [own];" + only("eq r1, 5", ""), 0, "bra"),
+        (
+            f"red.global.max.u32 [count], tid; {SYNC}\nld.global.b32 r0, [count];" + only("eq r0, 5", ""),
+            1,
+            "bra",
+        ),
+        ("\nmov.u32 r0, %clock;" + only("eq r0, 5", ""), 1, "%clock.*depends on timing"),
+        ("\nld.global.b32 r0, [count];\n@first st.global.b32 [count], r0;", 1, "from before the store"),
+        (f"{START}\nmbarrier.test_wait.parity.shared.b64 p0, [bar], 0;", 1, "ended or not"),
+    ],
+)
+def test_report_names_the_line_that_depends_on_timing(body, blamed, reason):
+    report = counted(body)
+    assert not report.all_schedules
+    assert report.timing_line == ("<ptx>", 12 + blamed)
+    assert str(report).endswith(report.timing_reason)
+    assert re.search(reason, report.timing_reason)
+
+
+def test_nothing_is_shown_without_the_check_of_global_memory():
+    assert not counted("", global_races=False).all_schedules
+
+
+# In the first schedule, warp 0 sees phase 0 end before warp 1 ends phase 1.
+OVERTAKEN = f"""{START} st.global.b32 [mine], 7;
+    {only("eq warp, 0", ARRIVE + wait() + "FIX")} {only("eq warp, 1", wait() + "FIX" + ARRIVE)}"""
+
+
+def test_waiter_that_can_be_overtaken_hangs():
+    with pytest.raises(
+        sim.DeadlockError, match=r"(?s)finish phase 2.*only in some schedules: here, warp 0 of"
+    ):
+        run(OVERTAKEN.replace("FIX", ""))
+    assert run(OVERTAKEN.replace("FIX", "bar.sync 1, 64;"))[1].all_schedules
+
+
+def test_wait_that_can_pass_two_phases_early_races():
+    producer = f"{ARRIVE} st.shared.b32 [own], 1; bar.warp.sync -1; {ARRIVE}"
+    body = (
+        START + only("eq warp, 0", producer) + only("eq warp, 1", wait(parity=1) + "ld.shared.b32 r0, [s];")
+    )
+    with pytest.raises(sim.RaceError, match="only in some schedules"):
+        run(body)
+
+
+def test_tried_schedule_leaves_no_trace():
+    """The wait may pass before either phase, which is harmless here."""
+    body = START + only("eq warp, 0", ARRIVE * 2) + only("eq warp, 1", wait(parity=1))
+    increment = "ld.global.b32 r0, [mine]; add.u32 r0, r0, 1; st.global.b32 [mine], r0;"
+    out, report = run(body + increment)
+    assert "two phases early" in report.timing_reason
+    assert (out == 1).all()
+
+
+@pytest.fixture
+def reports(monkeypatch):
+    seen = []
+    monkeypatch.setattr("tilewright.sim._run.watchers", [seen.extend])
+    return seen
+
+
+def test_our_gemm_and_attention_are_covered(reports):
+    x = np.random.default_rng(0).standard_normal((1024, 512)).astype(np.float16)
+    tw.ops.gemm(x, x[:512])
+    tw.ops.attention(*[x.reshape(1, -1, 1024, 128)[:, :1]] * 3, causal=True)
+    assert len(reports) >= 2
+    assert [report.timing_reason for report in reports if not report.all_schedules] == []
