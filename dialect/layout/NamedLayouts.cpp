@@ -15,7 +15,7 @@ public:
 
   /// Appends the digits of `dim` that count to `size`.
   void deal(Basis &to, int64_t dim, int64_t size) {
-    for (unsigned i = 0; i < twos(size); ++i)
+    for (unsigned i = 0; i < trailingZeros(size); ++i)
       to.push_back(shape.digit(dim, dealt[dim]++));
   }
 
@@ -51,6 +51,7 @@ RegisterLayout blockedLayout(const Shape &shape, ArrayRef<int64_t> registers,
     dealer.deal(layout.lanes, dim, lanes[dim]);
     dealer.deal(layout.warps, dim, warps[dim]);
   }
+  TILEWRIGHT_EXPECTS(layout.lanes.size() == kLaneBits && layout.numWarps() <= kMaxWarps);
   dealer.dealRest(layout.registers, order);
   return layout;
 }
@@ -58,6 +59,8 @@ RegisterLayout blockedLayout(const Shape &shape, ArrayRef<int64_t> registers,
 RegisterLayout mmaLayout(const Shape &shape, int64_t version, ArrayRef<int64_t> warps,
                          int64_t columns) {
   TILEWRIGHT_EXPECTS(shape.rank() >= 2 && warps.size() == shape.rank());
+  TILEWRIGHT_EXPECTS((version == 2 || (version == 3 && shape.rank() == 2)) && columns > 0 &&
+                     columns % 8 == 0);
   RegisterLayout layout{shape, {}, {}, {}};
   DigitDealer dealer(shape);
   unsigned m = shape.rank() - 2, n = shape.rank() - 1;
@@ -76,6 +79,8 @@ RegisterLayout mmaOperandLayout(const Shape &shape, int64_t version, ArrayRef<in
                                 int64_t operand, int64_t kWidth) {
   TILEWRIGHT_EXPECTS(shape.rank() >= 2 && warps.size() == shape.rank());
   TILEWRIGHT_EXPECTS(operand == 0 || operand == 1);
+  TILEWRIGHT_EXPECTS(version == 2 || (version == 3 && shape.rank() == 2 && operand == 0));
+  TILEWRIGHT_EXPECTS(llvm::isPowerOf2_64(kWidth));
   RegisterLayout layout{shape, {}, {}, {}};
   DigitDealer dealer(shape);
   Coordinates order = rowMajorOrder(shape.rank());
@@ -90,7 +95,7 @@ RegisterLayout mmaOperandLayout(const Shape &shape, int64_t version, ArrayRef<in
   dealer.deal(layout.registers, k, 2);
   for (int64_t dim : mmaWarpOrder(version, shape.rank())) {
     if (dim == k) // These warps split the other operand, and all need the whole of K.
-      layout.warps.append(twos(warps[dim]), 0);
+      layout.warps.append(trailingZeros(warps[dim]), 0);
     else
       dealer.deal(layout.warps, dim, warps[dim]);
   }
@@ -109,6 +114,7 @@ RegisterLayout sliceLayout(const RegisterLayout &parent, unsigned dim) {
 
 Expected<RegisterLayout> linearLayout(const Shape &shape, ArrayRef<Coordinates> registers,
                                       ArrayRef<Coordinates> lanes, ArrayRef<Coordinates> warps) {
+  TILEWRIGHT_EXPECTS(lanes.size() == kLaneBits && warps.size() <= trailingZeros(kMaxWarps));
   RegisterLayout layout{shape, {}, {}, {}};
   Coordinates covered(shape.rank()), order;
   auto read = [&](ArrayRef<Coordinates> bases, Basis &to) {
@@ -138,43 +144,45 @@ Expected<RegisterLayout> linearLayout(const Shape &shape, ArrayRef<Coordinates> 
   Span held(join(layout.registers, layout.threads()));
   for (Bits index : unitVectors(shape.indexBits()))
     if (!held.contains(index))
-      return problem("no thread holds element {0} of the {1} tile; add a basis that reaches it",
-                     listText(shape.coordinatesOf(index)), shapeText(shape.extents()));
+      return formatError("no thread holds element {0} of the {1} tile; add a basis that reaches it",
+                         listText(shape.coordinatesOf(index)), shapeText(shape.extents()));
   return layout;
 }
 
 SharedLayout swizzledLayout(const Shape &shape, int64_t vector, int64_t perPhase, int64_t maxPhase,
                             ArrayRef<int64_t> order) {
-  TILEWRIGHT_EXPECTS(vector > 0 && perPhase > 0 && maxPhase > 0);
+  TILEWRIGHT_EXPECTS(llvm::all_of(std::array{vector, perPhase, maxPhase}, llvm::isPowerOf2_64));
   SharedLayout layout = plainSharedLayout(shape, order);
   if (shape.rank() == 1)
     return layout;
   for (SharedLayout::Digit &digit : layout.digits) {
     int64_t phase = shape.coordinatesOf(digit.index)[order[1]] / perPhase % maxPhase;
     if (phase)
-      digit.index ^= shape.digit(order[0], twos(vector * phase));
+      digit.index ^= shape.digit(order[0], trailingZeros(vector * phase));
   }
   return layout;
 }
 
 Expected<SharedLayout> mmaSharedLayout(const Shape &shape, int64_t swizzleBytes,
                                        int64_t elementBits, bool transposed) {
+  TILEWRIGHT_EXPECTS(llvm::is_contained({0, 32, 64, 128}, swizzleBytes));
+  TILEWRIGHT_EXPECTS(llvm::is_contained({8, 16, 32, 64}, elementBits));
   constexpr unsigned kBoxBits = 8; // A side of a TMA box has at most 256 elements.
   Coordinates order = rowMajorOrder(shape.rank());
   if (transposed && swizzleBytes)
     std::rotate(order.begin(), order.end() - 1, order.end());
   int64_t inner = order[0], rowElements = swizzleBytes * 8 / elementBits;
   if (swizzleBytes && shape.extents()[inner] % rowElements)
-    return problem("a {0}-byte swizzle needs a multiple of {1} elements along dimension {2}, but "
-                   "the {3} tile has {4}; use a narrower swizzle",
-                   swizzleBytes, rowElements, inner, shapeText(shape.extents()),
-                   shape.extents()[inner]);
+    return formatError(
+        "a {0}-byte swizzle needs a multiple of {1} elements along dimension {2}, but "
+        "the {3} tile has {4}; use a narrower swizzle",
+        swizzleBytes, rowElements, inner, shapeText(shape.extents()), shape.extents()[inner]);
 
   SharedLayout layout{shape, {}};
   SmallVector<SmallVector<SharedLayout::Digit>> outsideBox(shape.rank());
   for (int64_t dim : order) {
     bool swizzled = swizzleBytes && dim == inner;
-    unsigned inBox = swizzled ? twos(rowElements) : kBoxBits;
+    unsigned inBox = swizzled ? trailingZeros(rowElements) : kBoxBits;
     for (unsigned position = 0; position < shape.bits(dim); ++position) {
       SharedLayout::Digit digit{shape.digit(dim, position)};
       position < inBox ? layout.digits.push_back(digit) : outsideBox[dim].push_back(digit);
@@ -192,13 +200,14 @@ Expected<SharedLayout> mmaSharedLayout(const Shape &shape, int64_t swizzleBytes,
     return layout;
 
   // The hardware XORs address bits 7 and up into bits 4 and up.
-  unsigned rowBits = twos(rowElements), elementShift = twos(elementBits / 8);
+  unsigned rowBits = trailingZeros(rowElements), elementShift = trailingZeros(elementBits / 8);
   auto isOdd = [](SharedLayout::Digit digit) { return digit.oddOf >= 0; };
   if (boxDigits < rowBits + 3 || llvm::any_of(ArrayRef(layout.digits).slice(rowBits, 3), isOdd))
-    return problem("a {0}-byte swizzle needs a multiple of 8 rows, which the {1} tile lacks; pad "
-                   "it, or use no swizzle",
-                   swizzleBytes, shapeText(shape.extents()));
-  for (unsigned i = 0; i < twos(swizzleBytes / 16); ++i)
+    return formatError(
+        "a {0}-byte swizzle needs a multiple of 8 rows, which the {1} tile lacks; pad "
+        "it, or use no swizzle",
+        swizzleBytes, shapeText(shape.extents()));
+  for (unsigned i = 0; i < trailingZeros(swizzleBytes / 16); ++i)
     layout.digits[7 + i - elementShift].index ^= layout.digits[4 + i - elementShift].index;
   return layout;
 }

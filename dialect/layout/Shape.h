@@ -3,7 +3,8 @@
 #define TILEWRIGHT_DIALECT_LAYOUT_SHAPE_H
 
 #include "dialect/layout/Bits.h"
-#include "dialect/layout/Problem.h"
+#include "dialect/layout/Errors.h"
+#include "dialect/layout/Precondition.h"
 
 namespace tilewright {
 
@@ -21,15 +22,16 @@ public:
   static constexpr int64_t kMaxElements = 1 << 24;
 
   Shape() = default;
-  /// `extents` must have passed `check`.
-  explicit Shape(ArrayRef<int64_t> extents) : sizes(extents) {}
+  explicit Shape(ArrayRef<int64_t> extents) : sizes(extents) {
+    TILEWRIGHT_EXPECTS(!llvm::errorToBool(check(extents)));
+  }
   static Error check(ArrayRef<int64_t> extents);
 
   ArrayRef<int64_t> extents() const { return sizes; }
   unsigned rank() const { return sizes.size(); }
   int64_t elements() const { return int64_t(repeats()) << indexBits(); }
 
-  unsigned bits(unsigned dim) const { return twos(sizes[dim]); }
+  unsigned bits(unsigned dim) const { return trailingZeros(sizes[dim]); }
   int64_t odd(unsigned dim) const { return sizes[dim] >> bits(dim); }
   /// The position in the index of the lowest digit of `dim`.
   unsigned shift(unsigned dim) const;

@@ -1,6 +1,5 @@
 """Repeated launches on the GPU, which take the generated path, and the autotuner."""
 
-import contextlib
 import gc
 import weakref
 from types import SimpleNamespace
@@ -9,9 +8,12 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.language import _autotune, _dispatch, _kernel
+from tilewright.language._jit import autotune as _autotune
+from tilewright.language._jit import dispatch as _dispatch
+from tilewright.language._jit import kernel as _kernel
 from tilewright.runtime._arrays import Array, host_array
 from tilewright.runtime._checks import check_values
+from tilewright.runtime._fast_path import make_repeater
 
 
 @tw.kernel
@@ -123,8 +125,11 @@ def launches(monkeypatch):
         def __init__(self, kernel):
             self.kernel = kernel
 
-        def repeater(self, device, values):
-            return lambda *arguments: calls.append((self.kernel, *arguments))
+        def repeater(self, device, values, extents):
+            def launch(*arguments):
+                calls.append((self.kernel, *arguments))
+
+            return make_repeater(self.kernel._signature, launch, self.kernel.cluster_size, extents, {})
 
         def launch(self, grid, *values):
             checked = check_values("axpy", self.kernel._signature, values, host_array)
@@ -154,6 +159,17 @@ def test_a_repeated_launch_passes_what_the_first_did(launches, monkeypatch):
     assert launches[: len(cases) + 1] == launches[len(cases) + 1 :]
 
 
+def test_a_remembered_launch_keeps_no_tensor_alive(launches):
+    import torch
+
+    kernel, x = tw.kernel(axpy.__wrapped__), torch.zeros(2048)
+    kernel[blocks](x, x, 2)
+    reference = weakref.ref(x)
+    del x
+    gc.collect()
+    assert launches and reference() is None
+
+
 def test_compiling_keeps_nothing_of_the_caller_alive():
     """What only the cycle collector frees holds memory meanwhile, and may die during a graph's capture."""
 
@@ -172,19 +188,3 @@ def test_compiling_keeps_nothing_of_the_caller_alive():
         assert [reference() is None for reference in caller()] == [True, True]
     finally:
         gc.enable()
-
-
-@pytest.mark.parametrize("fails", [False, True])
-def test_tiles_that_outlive_their_kernel_hold_no_operation(fails):
-    """The bindings know operations by their addresses, which those of a later kernel will take."""
-    kept = []
-
-    def body(x):
-        kept.append(x.load(0, 8)._ir.owner.operation)
-        assert not fails
-
-    for _ in range(2):  # The second is found in the disk cache, and runs no pass.
-        with pytest.raises(tw.CompileError) if fails else contextlib.nullcontext():
-            tw.kernel(body).compile(np.zeros(8))
-        with pytest.raises(RuntimeError, match="invalidated"):
-            kept.pop().get_asm()

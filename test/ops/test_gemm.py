@@ -8,12 +8,12 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import tilewright as tw
-from tilewright.ops import _gemm
-from tilewright.ops._gemm_choice import candidates, choose, usual_candidates
-from tilewright.ops._gemm_config import Config
-from tilewright.ops._gemm_kernel import kernel_for
-from tilewright.ops._gemm_parts import Operand
-from tilewright.ops._gemm_plan import Loading, Plan, Problem
+from tilewright.ops._products import gemm as _gemm
+from tilewright.ops._products.choice import candidates, choose, usual_candidates
+from tilewright.ops._products.config import Config
+from tilewright.ops._products.kernel import kernel_for
+from tilewright.ops._products.parts import Operand
+from tilewright.ops._products.plan import Loading, Plan, Problem
 from tilewright.testing import Device
 
 BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
@@ -71,6 +71,19 @@ def test_each_schedule(device, monkeypatch, config, shape):
     force(monkeypatch, config)
     m, n, k = shape
     check(device, matrix((m, k), BF16, 1), matrix((k, n), BF16, 2, transposed=config.columns % 16 > 0))
+
+
+def test_the_simulator_checks_our_multicasts_as_it_does_a_users(monkeypatch):
+    load = Operand.load
+
+    def astray(self, batch, row, step, buffer):
+        load(self, batch, row + 8 * tw.cluster_rank(), step, buffer)
+
+    monkeypatch.setattr(Operand, "load", astray)
+    monkeypatch.setattr(_gemm, "kernel_for", kernel_for.__wrapped__)
+    force(monkeypatch, Config(64, 120, cluster=(1, 2)))
+    with pytest.raises(tw.sim.AccessError, match="must multicast the same tiles"):
+        tw.ops.gemm(matrix((136, 72), BF16, 1), matrix((72, 264), BF16, 2, transposed=True))
 
 
 @pytest.mark.parametrize("swap", [False, True])

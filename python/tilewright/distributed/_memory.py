@@ -1,13 +1,13 @@
-"""The host's side of the memory that barriers use. passes/lower/Team.cpp describes its layout."""
+"""The host's side of the memory that barriers use. passes/lower/hopper/Team.cpp describes its layout."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.language._team import Barrier
+from tilewright.language._collective.team import Barrier
 
-type Numbers = np.ndarray[Any, Any]
+Numbers = np.ndarray[Any, Any]
 
 _LINE = 128  # Bytes.
 _HEADER_FIELDS = 3  # Before the peers' addresses.

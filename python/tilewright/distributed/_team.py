@@ -11,15 +11,15 @@ import numpy as np
 
 from tilewright.distributed._memory import Failure, Mailbox, Numbers, TeamError, fresh_signals, signal_bytes
 from tilewright.language import DType, KernelFunction
-from tilewright.language._dtypes import BY_NAME
-from tilewright.language._kernel import Grid
-from tilewright.language._team import LONGEST_TIMEOUT, Member, Peers
+from tilewright.language._collective.team import LONGEST_TIMEOUT, Member, Peers
+from tilewright.language._core.dtypes import BY_NAME
+from tilewright.language._jit.kernel import Grid
 from tilewright.runtime._arrays import numpy_dtype
 
 _MOST_RANKS, _MOST_BARRIERS = 256, 2**16
 _LEAST_BYTES = 16  # An allocation of nothing has no address.
 
-type Arguments = tuple[Sequence[Any], Mapping[str, Any]]
+Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 
 
 class Allocation(NamedTuple):

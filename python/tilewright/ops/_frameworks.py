@@ -8,14 +8,15 @@ import functools
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
-from tilewright.language._objects import fields_of
-from tilewright.language._trace import KernelError
-from tilewright.ops._arrays import autocast_type, known
+import tilewright as tw
+from tilewright.ops._arrays import attributes_of, autocast_type, known
 from tilewright.ops.epilogue import _WRITES, Expression, acc
 from tilewright.runtime._arrays import note_write
 
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 _SIMPLE = frozenset([type(None), bool, int, float, str])
 _OPERANDS = ("a", "b", "q", "k", "v")
 _UNUSED_C = (
@@ -24,8 +25,8 @@ _UNUSED_C = (
 )
 
 
-def adapted[**P, R](function: Callable[P, R]) -> Callable[P, R]:
-    """Sends a call through the function of the same name in `_torch` if torch must see it.
+def adapted(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Sends a call through the function of the same name in `_torch/operators.py` if torch must see it.
 
     Other calls skip torch's dispatcher, which costs more than a launch.
     """
@@ -42,11 +43,11 @@ def adapted[**P, R](function: Callable[P, R]) -> Callable[P, R]:
         if drops_c and not is_compiling:
             warnings.warn(_UNUSED_C, stacklevel=2)
         if is_compiling or (torch is not None and not _may_bypass(torch, args, keywords)):
-            from tilewright.ops import _torch
+            from tilewright.ops._torch import operators
 
             if drops_c and is_compiling:
-                _torch.warn_while_compiling(_UNUSED_C)
-            return getattr(_torch, name)(*args, **keywords)
+                operators.warn_while_compiling(_UNUSED_C)
+            return getattr(operators, name)(*args, **keywords)
         return function(*map(known, args), **{key: known(value) for key, value in keywords.items()})
 
     return call
@@ -56,7 +57,7 @@ def _tree_of(epilogue: Callable[[Expression], Any]) -> Any:
     """An epilogue may be given as a function of the accumulator."""
     try:
         tree = epilogue(acc)
-    except KernelError:
+    except tw.KernelError:
         raise TypeError(
             "the epilogue is a function in the kernel language; pass ep.apply(function, ep.acc)"
         ) from None
@@ -117,7 +118,7 @@ def _may_bypass(torch: Any, args: Sequence[Any], keywords: Mapping[str, Any]) ->
             elif isinstance(value, dict):
                 pending += value.values()
             elif dataclasses.is_dataclass(kind):
-                pending += (fields_of(value) or {}).values()
+                pending += attributes_of(value).values()
     for output in outputs:
         if output is not None:
             note_write(output)
@@ -137,9 +138,9 @@ def linear_relu(x: Any, weight: Any, bias: Any = None, residual: Any = None) -> 
         bias: [N].
         residual: [..., N].
     """
-    from tilewright.ops import _torch_linear
+    from tilewright.ops._torch import linear
 
-    return _torch_linear.linear_relu(x, weight, bias, residual)
+    return linear.linear_relu(x, weight, bias, residual)
 
 
 def custom_op(name: str, *, mutates_args: Sequence[str] = ()) -> Callable[[Callable[..., Any]], Any]:
@@ -153,11 +154,11 @@ def custom_op(name: str, *, mutates_args: Sequence[str] = ()) -> Callable[[Calla
         name: "namespace::name", as in `torch.ops.namespace.name`.
         mutates_args: The parameters whose tensors it writes.
     """
-    from tilewright.ops import _torch_library
+    from tilewright.ops._torch import library
 
-    return functools.partial(_torch_library.custom_op, name, mutates_args)
+    return functools.partial(library.custom_op, name, mutates_args)
 
 
 def register_with_torch() -> None:
     """Defines the ops of `torch.ops.tilewright`. Call it before loading an exported or traced program."""
-    from tilewright.ops import _torch, _torch_linear  # noqa: F401
+    from tilewright.ops._torch import linear, operators  # noqa: F401
