@@ -6,13 +6,13 @@ PIP := $(PYTHON) -m pip --quiet --disable-pip-version-check
 export PIP_ROOT_USER_ACTION := ignore
 CMAKE_FLAGS := -G Ninja --log-level=WARNING --toolchain "$(CURDIR)/cmake/Environment.cmake"
 JOBS ?= $(shell nproc)
-CXX_SOURCES = $(shell find dialect passes python examples test/checked -name '*.cpp' -o -name '*.h')
+CXX_SOURCES = $(shell find dialect passes simulator python examples test/checked -name '*.cpp' -o -name '*.h')
 
 # The wheel is tested on the environment's Python and on these.
 OTHER_PYTHONS := $(addprefix build/python-,3.11 3.13 3.14)
 
 # `make checked-test` runs SAMPLE tests from each file in these folders. SEED chooses which.
-CHECKED_TESTS := $(addprefix test/,compiler compute copies infer language roles triton)
+CHECKED_TESTS := $(addprefix test/,compiler compute copies infer language roles sim triton)
 SAMPLE := 4
 SEED := 0
 
@@ -82,7 +82,7 @@ format: .conda/.packages  ## Formats the code, and generates the reference pages
 	@.conda/bin/clang-format -i $(CXX_SOURCES)
 
 clean:  ## Removes what was built, and keeps .conda.
-	rm -rf build dist python/tilewright/*.so python/tilewright/dialects/_*_gen.py \
+	rm -rf build dist python/tilewright/*.so python/tilewright/sim/*.so python/tilewright/dialects/_*_gen.py \
 		python/tilewright/language/_core/ods.py
 
 .conda/.packages: environment.yml

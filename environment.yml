@@ -13,6 +13,7 @@ dependencies:
   - ninja=1
   # Building a wheel needs nothing below this line.
   - ccache=4
+  - clang-19=19.1.7
   - clang-tools=19.1.7
   - numpy=2
   # On a machine with a GPU, tools/environment.py installs a CUDA build of torch in place of this.

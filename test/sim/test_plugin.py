@@ -51,7 +51,7 @@ def test_each_seed_is_simulated_and_a_missing_gpu_is_skipped(run_suite):
 def test_further_seeds_are_skipped_where_one_run_covers_all(run_suite):
     suite = """
 import numpy as np, pytest, tilewright as tw
-BODIES = {"plain": "", "atomic": "red.global.add.u32 [p], 1;", "timed": "mov.u64 p, %clock64; nanosleep.u32 p;"}
+BODIES = {"plain": "", "atomic": "red.add.u32 [p], 1;", "timed": "mov.u64 p, %clock; nanosleep.u32 p;"}
 
 @pytest.mark.parametrize("name", BODIES)
 def test_kernel(device, name):

@@ -215,7 +215,8 @@ def _ptx(step, waits_alone):
     if kind in ("sync", "signal"):
         return f"bar.{'sync' if kind == 'sync' else 'arrive'} {operands[0]}, {32 * operands[1]};"
     if kind == "wait":
-        test = f"mbarrier.try_wait.parity.acquire.cluster.shared.b64 p0, [bar+{8 * operands[0][1]}], {operands[1]};"
+        (_, number), parity = operands
+        test = f"mbarrier.try_wait.parity.acquire.cluster.shared.b64 p0, [bar+{8 * number}], {parity};"
         loop = f"{{ again: {test} @!p0 bra again; }}"
         return only("eq lane, 0", loop) if waits_alone else loop
     # r10 and r11 hold the start of each block's shared memory, and r20 and r21 that of its mbarriers.
@@ -242,9 +243,8 @@ def simulate(protocol, seed=0):
     """Lane 0 of each warp takes the steps, but the whole warp meets at barriers. Odd seeds wait alone too."""
     lines = [f"setp.eq.u32 p1, lane, 0; mad.lo.u32 r1, rank, {protocol.warps}, warp;"]
     for block in range(protocol.blocks):
-        lines.append(
-            f"mapa.shared::cluster.u32 r1{block}, s, {block}; mapa.shared::cluster.u32 r2{block}, bar, {block};"
-        )
+        lines.append(f"mapa.shared::cluster.u32 r1{block}, s, {block};")
+        lines.append(f"mapa.shared::cluster.u32 r2{block}, bar, {block};")
     for (block, number), count in protocol.counts.items():
         lines.append(
             only(f"eq rank, {block}", f"@first mbarrier.init.shared.b64 [bar+{8 * number}], {count};")

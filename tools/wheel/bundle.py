@@ -3,7 +3,8 @@
     python tools/wheel/bundle.py PACKAGE_FOLDER
 
 A checkout's .conda and build/ are used if they are there; otherwise temporary ones are made. The folder gets
-the generated Python, our library for an installed `mlir` of the same build, and _bundle/ with:
+the generated Python, the simulator's engine, our library for an installed `mlir` of the same build, and
+_bundle/ with:
 
     twir/            MLIR's Python bindings, renamed so that they can live beside another `mlir`
     lib/             the libraries, renamed for the same reason
@@ -110,8 +111,11 @@ class Bundler:
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(generated, target)
         library = SOURCE / "libtilewright.so"
-        self.copy_stripped(library, self.package / library.name)
-        run("patchelf", "--remove-rpath", self.package / library.name)
+        for binary in (library, SOURCE / "sim/_engine.abi3.so"):
+            target = self.package / binary.relative_to(SOURCE)
+            target.parent.mkdir(exist_ok=True)
+            self.copy_stripped(binary, target)
+            run("patchelf", "--remove-rpath", target)
         self.add_binary(library, self.bundle / library.name)
         self.add_binary(build / "bin/tilewright-opt-for-wheel", self.bundle / "tilewright-opt")
 

@@ -116,7 +116,7 @@ class GlobalMemory:
         for (start, end, writable), owner in list(_addressed.items()):
             if (alive := owner()) is not None:
                 self._buffers.append(_Buffer(start, end, writable, f"the array at {start:#x}", alive))
-        memories, memory_of = [], {}
+        memories, memory_of = list[tuple[int, int, int, bool]](), dict[int, int]()
         for indexes in self._overlapping():
             group = [self._buffers[i] for i in sorted(indexes)]
             start, end = min(b.start for b in group), max(b.end for b in group)

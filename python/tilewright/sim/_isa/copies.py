@@ -125,7 +125,8 @@ def _store_and_signal(decoder: Decoder, modifiers: Modifiers) -> Action:
 
 @instruction("tensormap.replace.tile")
 def _replace_field(decoder: Decoder, modifiers: Modifiers) -> Action:
-    name = modifiers.need(*(field for field in RECORD.names or () if field not in ("magic", "unused")))
+    names = RECORD.names or ()
+    name = modifiers.need(*(field for field in names if field not in ("magic", "unused")))
     modifiers.need("b1024")
     type_ = modifiers.need("b32", "b64")
     place, *ordinal, operand = decoder.take(2 + RECORD[name].ndim)
@@ -133,7 +134,7 @@ def _replace_field(decoder: Decoder, modifiers: Modifiers) -> Action:
     index, size = decoder.immediate(ordinal[0]) if ordinal else 0, RECORD[name].base.itemsize
     if index * size >= RECORD[name].itemsize:
         raise Malformed(f"a tensor map has only {RECORD[name].shape[0]} of .{name}")
-    offset = (RECORD.fields or {})[name][1] + index * size
+    offset = sum(RECORD[field].itemsize for field in names[: names.index(name)]) + index * size
     # Bytes become a map when they are given an address.
     magic = MAGIC if name == "global_address" else b""
     return "replace_field", dest, source, 8 * SIZES[type_], offset, size, magic
