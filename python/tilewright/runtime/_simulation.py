@@ -32,6 +32,7 @@ def prepare_simulation(
         for argument, value in zip(arguments, data, strict=True)
     ]
     names = [argument.name for argument in arguments]
+    source = "ir" if kernel._info.get("parameters") is None else "python"
     if derived := kernel._derived:
         numbers = {i: int(getattr(checked[i], "address", checked[i]) or 0) for i in derived.inputs}
         try:
@@ -50,5 +51,7 @@ def prepare_simulation(
         "cluster_size": kernel.cluster_size,
         "names": names,
         "shared_buffers": shared_buffers(kernel._remarks),
+        "source": source,
+        "dependent_launch": kernel._dependent_launch,
     }
     return kernel._ptx, passed, options
