@@ -11,9 +11,9 @@ import os
 
 import torch
 import torch.distributed as dist
+from timing import card, gpu_seconds, print_table
 
 from tilewright.distributed import TorchTeam, all_reduce
-from timing import card, gpu_seconds, print_table
 
 ALGORITHMS = ("one_shot", "two_shot", "auto")
 

@@ -12,13 +12,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import torch
+from timing import card, geomean, gpu_seconds, print_table
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 import tilewright as tw
 from tilewright.ops._attention.attention import run
 from tilewright.ops._attention.config import Config, choose
-from timing import card, geomean, gpu_seconds, print_table
 
 TOKENS, HIDDEN = 16384, 2048
 

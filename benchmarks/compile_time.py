@@ -14,10 +14,11 @@ import statistics
 import tempfile
 from collections.abc import Callable
 
-import tilewright as tw
 from pairs import PAIRS, copy_kernel, kernel_text, repeated_kernel, triton_compile
-from tilewright.runtime import _triton
 from timing import in_processes, print_table
+
+import tilewright as tw
+from tilewright.runtime import _triton
 
 os.environ.setdefault("TRITON_PTXAS_PATH", str(_triton.tool("ptxas")))  # Both compilers honour it.
 

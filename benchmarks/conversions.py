@@ -17,10 +17,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-
-import tilewright as tw
 from pairs import PAIRS, kernel_text, round_trip_kernel, triton_compile
 from timing import card, geomean, gpu_seconds, in_processes, print_table
+
+import tilewright as tw
 
 # Blocks for each SM, and the two trip counts. At the lower count, global memory is no bottleneck already.
 # 48 blocks make whole waves at nearly every occupancy.

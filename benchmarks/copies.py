@@ -10,9 +10,9 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from timing import card, gpu_seconds, host_seconds, in_processes, print_table
 
 import tilewright as tw
-from timing import card, gpu_seconds, host_seconds, in_processes, print_table
 
 SIDE = 16384  # A square of 16-bit elements takes 512 MB.
 ROW_MAJOR = tw.SwizzledLayout(1, 1, 1, (1, 0))

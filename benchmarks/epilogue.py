@@ -10,11 +10,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from gemm import SHAPES, operands, report
+from timing import card, gpu_seconds, host_seconds
 
 import tilewright as tw
-from gemm import SHAPES, operands, report
 from tilewright.ops import epilogue as ep
-from timing import card, gpu_seconds, host_seconds
 
 
 def torch_layer(a: Any, b: Any, residual: Any, bias: Any) -> tuple[Any, Any]:

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from timing import card, geomean, gpu_seconds, print_table
 
 import tilewright as tw
-from timing import card, geomean, gpu_seconds, print_table
 
 SHAPES = [
     (2048, 2048, 2048),

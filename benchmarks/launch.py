@@ -8,9 +8,9 @@ Every contender adds two small vectors, so the GPU keeps up and only the host is
 import torch
 import triton
 import triton.language as tl
+from timing import card, host_seconds, print_table
 
 import tilewright as tw
-from timing import card, host_seconds, print_table
 
 SIZE = 1024
 

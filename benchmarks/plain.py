@@ -14,14 +14,14 @@ from functools import partial
 from typing import Any
 
 import torch
+from kernels import more_plain as more
+from kernels import plain
+from timing import card, gpu_seconds, print_table
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import normalize, scaled_dot_product_attention, silu
-
-import more_plain_kernels as more
-import plain_kernels as plain
-import tilewright as tw
-from timing import card, gpu_seconds, print_table
 from triton_matmul import best_matmul
+
+import tilewright as tw
 
 Options = dict[str, Any]
 
@@ -74,7 +74,9 @@ def products(n: int) -> Iterator[Case]:
     by_column = a_scales.T.contiguous().T
     options = [tiles(128, 128, fp8_wgmma=True), tiles(128, 128, fp8_wgmma=True, num_stages=4)]
     scaled = case("block_scaled", 2, plain.block_scaled, a8, a_scales, b8, b_scales, options=options)
-    scaled.peers = {"_scaled_mm": lambda: torch._scaled_mm(a8, b8.T, by_column, b_scales.T, None, None, a.dtype)}
+    scaled.peers = {
+        "_scaled_mm": lambda: torch._scaled_mm(a8, b8.T, by_column, b_scales.T, None, None, a.dtype)
+    }
     scaled.unscheduled = tiles(128, 128)
     yield scaled
 
@@ -143,7 +145,7 @@ def attentions(n: int, dim: int) -> Iterator[Case]:
 
 def gradients(n: int, dim: int) -> Iterator[Case]:
     """The peer also computes the queries' gradient: five products, which are counted as our four."""
-    q, k, v, do, dk, dv = normal(6, 32, n, dim)
+    q, k, v, do, dk, dv = (normal(32, n, dim) for _ in range(6))
     leaves = [x[None].detach().requires_grad_() for x in (q, k, v)]
     result = cudnn(*leaves)
     lse = tw.ops.attention(q[None], k[None], v[None], return_lse=True)[1][0]

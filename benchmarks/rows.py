@@ -18,10 +18,10 @@ import ml_dtypes
 import numpy as np
 import triton
 import triton.language as tl
+from timing import card, geomean, gpu_seconds, in_processes, print_table
 from triton.backends.compiler import GPUTarget
 
 import tilewright as tw
-from timing import card, geomean, gpu_seconds, in_processes, print_table
 
 BYTES = 512 << 20
 WIDTHS = (768, 1536, 4096, 5120)

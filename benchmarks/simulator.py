@@ -24,10 +24,10 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
-
 import simulator_kernels
-import tilewright as tw
 from timing import geomean, print_table
+
+import tilewright as tw
 
 Work = Callable[[], object]
 

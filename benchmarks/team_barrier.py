@@ -10,9 +10,10 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from timing import card, interleave, print_table
+
 import tilewright as tw
 from tilewright.distributed import LocalTeam, Member, Peers
-from timing import card, interleave, print_table
 
 _K = TypeVar("_K")
 PLACES, STEPS = 16, 250

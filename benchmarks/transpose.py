@@ -10,10 +10,10 @@ import itertools
 from typing import NamedTuple
 
 import torch
-
-import tilewright as tw
 from pairs import triton_compile
 from timing import card, gpu_seconds, in_processes, print_table
+
+import tilewright as tw
 
 SIZE = 16384
 

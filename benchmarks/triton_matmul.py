@@ -7,9 +7,8 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
-from triton.tools.tensor_descriptor import TensorDescriptor
-
 from timing import gpu_seconds
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 # Rows, columns, depth, warps and stages.
 CONFIGS = [(128, 256, 64, 8, 3), (128, 256, 64, 8, 4), (256, 128, 64, 8, 4), (128, 64, 128, 4, 4)]

@@ -15,7 +15,7 @@ tilewright_tablegen_pair(dialect/tile/Types.td Types typedef -typedefs-dialect=t
 tilewright_tablegen_pair(dialect/tile/Scope.td Scope op-interface)
 tilewright_tablegen_pair(dialect/tile/Ops.td Ops op)
 tilewright_sources(sources dialect/tile Attributes.cpp Dialect.cpp Discardable.cpp Layouts.cpp
-  Types.cpp)
+  LongLoops.cpp Types.cpp)
 tilewright_sources(sources dialect/tile/ops AtomicOps.cpp CombineOps.cpp DeviceOps.cpp GlobalOps.cpp
   KernelOps.cpp MathOps.cpp PieceOps.cpp ShapeOps.cpp SharedOps.cpp Verifiers.cpp)
 

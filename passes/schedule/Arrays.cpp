@@ -61,9 +61,11 @@ DictionaryAttr Access::array() const {
 }
 
 std::string Access::source() const {
-  auto base = dyn_cast_if_present<BlockArgument>(promise ? tile::InArrayOp(promise).getBase() : Value());
+  auto base =
+      dyn_cast_if_present<BlockArgument>(promise ? tile::InArrayOp(promise).getBase() : Value());
   auto kernel = base ? dyn_cast<tile::KernelOp>(base.getOwner()->getParentOp()) : nullptr;
-  auto name = kernel ? kernel.getArgAttrOfType<StringAttr>(base.getArgNumber(), kernel.kName) : nullptr;
+  auto name =
+      kernel ? kernel.getArgAttrOfType<StringAttr>(base.getArgNumber(), kernel.kName) : nullptr;
   return name ? " from " + name.str() : "";
 }
 
@@ -90,7 +92,9 @@ std::string Access::whyNoTma(tile::SharedType buffer, const AlignmentAnalysis &a
   Expected<Boxes> boxes = planBoxes(buffer.getWholeLayout(), buffer.getShape(), size);
   if (!boxes)
     return llvm::toString(boxes.takeError());
-  auto isAligned = [&](Value elements) { return alignment.of(elements).trailingZeros() >= trailingZeros(16 / size); };
+  auto isAligned = [&](Value elements) {
+    return alignment.of(elements).trailingZeros() >= trailingZeros(16 / size);
+  };
   size_t inner = op.getShape().size() - 2 + boxes->order.front();
   bool isDense = isConstantIntValue(op.getStrides()[inner], 1);
   for (auto [dim, stride] : llvm::enumerate(op.getStrides()))

@@ -39,8 +39,10 @@ def PersistBlocks : SchedulePass<"tile-persist-blocks"> {
   let summary = "Have each block on the GPU do the work of many blocks of the grid";
   let description = [{
     The producer then loads the next block's first tiles while the consumers store
-    the last one's result. Applies if all blocks run the same number of iterations,
-    and cannot observe each other. The launch passes the grid as three arguments.
+    the last one's result. Blocks go back and forth through the grid, which evens out
+    work that rises or falls with the block's number. The pass declines if blocks can
+    observe each other, or if their work is irregular. The launch passes the grid as
+    three arguments.
   }];
 }
 

@@ -1,8 +1,8 @@
 // Wraps a kernel in a loop over the blocks of its grid.
 #include "passes/schedule/Arrays.h"
-#include "passes/schedule/loads/Lookahead.h"
 #include "passes/schedule/Plain.h"
 #include "passes/schedule/Slice.h"
+#include "passes/schedule/loads/Lookahead.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -20,9 +20,11 @@ namespace {
 std::string whyNotPersistent(tile::KernelOp kernel, const Slice &control) {
   if (kernel.getClusterSize() > 1)
     return "the blocks form clusters";
-  // The hardware hands out blocks as others end, which evens out unequal work. A loop does not.
+  // The hardware hands out blocks as others end, which evens out any unequal work. Going back and
+  // forth evens out only work that rises or falls with the block's number.
+  bool branches = llvm::any_of(control.operations(), llvm::IsaPred<scf::IfOp, scf::WhileOp>);
   for (Operation *op : control.operations())
-    if (isa<tile::ProgramIdOp, tile::LoadOp>(op))
+    if (isa<tile::LoadOp>(op) || (branches && isa<tile::ProgramIdOp>(op)))
       return "the number of iterations depends on " + nameOf(op);
   std::string reason;
   kernel.walk([&](Operation *op) {
@@ -63,12 +65,23 @@ void wrapInLoop(tile::KernelOp kernel) {
         b.createOrFold<arith::MulIOp>(b.create<tile::ProgramIdOp>(axis), step), start);
     step = b.createOrFold<arith::MulIOp>(b.create<tile::NumProgramsOp>(axis), step);
   }
-  Value end = b.create<arith::MulIOp>(plane, grid[2]);
-  auto loop = b.create<scf::ForOp>(start, end, step);
+  auto number = [&](int64_t value) -> Value { return b.create<arith::ConstantIntOp>(value, 32); };
+  Value mirrored = b.create<arith::SubIOp>(b.create<arith::SubIOp>(step, number(1)), start);
+  auto blockIn = [&](Value round) -> Value {
+    Value isBack = b.create<arith::TruncIOp>(b.getI1Type(), round);
+    Value before = b.create<arith::MulIOp>(round, step);
+    return b.create<arith::AddIOp>(before, b.create<arith::SelectOp>(isBack, mirrored, start));
+  };
+  Value total = b.create<arith::MulIOp>(plane, grid[2]);
+  Value whole = b.create<arith::DivUIOp>(total, step);
+  Value oneMore = b.create<arith::CmpIOp>(arith::CmpIPredicate::ult, blockIn(whole), total);
+  Value rounds = b.create<arith::AddIOp>(whole, b.create<arith::ExtUIOp>(b.getI32Type(), oneMore));
+  Value zero = number(0);
+  auto loop = b.create<scf::ForOp>(zero, rounds, number(1));
   loop.getBody()->getOperations().splice(loop.getBody()->begin(), body.getOperations(),
                                          Block::iterator(first), std::prev(body.end()));
   b.setInsertionPointToStart(loop.getBody());
-  Value block = loop.getInductionVar();
+  Value block = blockIn(loop.getInductionVar());
   std::array<Value, 3> position{
       b.create<arith::RemUIOp>(block, grid[0]),
       b.create<arith::RemUIOp>(b.create<arith::DivUIOp>(block, grid[0]), grid[1]),

@@ -1,7 +1,7 @@
 // Chooses the instruction for each product, and where its operands lie.
+#include "passes/analysis/Buffers.h"
 #include "passes/schedule/Arrays.h"
 #include "passes/schedule/Plain.h"
-#include "passes/analysis/Buffers.h"
 #include "passes/target/Target.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"

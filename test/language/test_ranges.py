@@ -64,6 +64,21 @@ def test_a_loop_of_2_to_the_31_iterations_starts(bounds, unroll, order, form):
     assert out.tolist() == list(itertools.islice(order(range(*bounds)), 4))
 
 
+@pytest.mark.parametrize(
+    ("bounds", "step"), [((LOW, 5), 2**30), ((-(2**30), 2**30), 2**30), ((2**30 + 5, LOW), 2**30)]
+)
+def test_bounds_that_only_the_compiler_finds_to_be_constant(device, bounds, step):
+    @tw.kernel(num_warps=1)
+    def walk(out):
+        done = 0
+        for i in range(tw.cast(bounds[0], tw.int32), bounds[1], step):
+            out[done], done = i, done + 1
+
+    out = np.ones(4, np.int32)
+    device.run(walk, 1, out)
+    assert out.tolist() == [*range(*bounds, step), 1, 1, 1, 1][:4]
+
+
 @pytest.mark.parametrize("unroll", [1, 3])
 @pytest.mark.parametrize("is_reversed", [False, True])
 @pytest.mark.parametrize("may_break", [False, True])

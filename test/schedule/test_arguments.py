@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from plain_kernels import matmul
 
 import tilewright as tw
+from benchmarks.kernels.plain import matmul
 from support.decisions import decisions, line_of
 
 TILES = {"BM": 64, "BN": 64, "BK": 64}

@@ -3,9 +3,9 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from plain_kernels import matmul
 
 import tilewright as tw
+from benchmarks.kernels.plain import matmul
 from support.decisions import decisions, line_of
 from tilewright.cli import main
 
@@ -171,7 +171,12 @@ def test_the_warps_that_a_kernel_sees_are_its_own(device):
 def test_explain_gives_each_decision_at_its_line():
     text = str(matmul.compile(*operands(), **TILES).explain())
     under_the_dot = text.split("total = tw.dot(")[1].split(" | ")[0]
-    for fact in ("load: TMA from a, into", "load: TMA from b", "product: wgmma", "wait: for the stage to be full"):
+    for fact in (
+        "load: TMA from a, into",
+        "load: TMA from b",
+        "product: wgmma",
+        "wait: for the stage to be full",
+    ):
         assert fact in under_the_dot
     assert "producer" in text and "consumer" in text and "fence" in text
 

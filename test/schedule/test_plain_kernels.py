@@ -1,11 +1,11 @@
 """The kernels that benchmarks/plain.py times give numpy's result on ragged shapes, and get their schedule."""
 
 import ml_dtypes
-import more_plain_kernels as more
 import numpy as np
-import plain_kernels as plain
 import pytest
 
+from benchmarks.kernels import more_plain as more
+from benchmarks.kernels import plain
 from support.decisions import decisions
 
 TILES = {"BM": 128, "BN": 64, "BK": 64, "num_warps": 8}
@@ -90,7 +90,9 @@ def test_dequantised(device):
     x, scales = normal(0, 136, 208), normal(1, 72)
     weights = np.random.default_rng(0).integers(-128, 128, (72, 208), np.int8)
     options = {**TILES, "BM": 64, "BN": 128}
-    compiled = check(device, more.dequantised, 3, (x, weights, scales), wide(x) @ weights.T * scales, **options)
+    compiled = check(
+        device, more.dequantised, 3, (x, weights, scales), wide(x) @ weights.T * scales, **options
+    )
     assert "transposed" in decisions(compiled, "product")[0]
 
 

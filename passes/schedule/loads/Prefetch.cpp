@@ -1,7 +1,7 @@
 #include "passes/schedule/loads/Prefetch.h"
 
-#include "passes/schedule/loads/Lookahead.h"
 #include "passes/schedule/Plain.h"
+#include "passes/schedule/loads/Lookahead.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"

@@ -1,8 +1,8 @@
 // Moves the filling of rings to a producer role.
-#include "passes/schedule/loads/Lookahead.h"
 #include "passes/schedule/Plain.h"
-#include "passes/schedule/loads/Prefetch.h"
 #include "passes/schedule/Slice.h"
+#include "passes/schedule/loads/Lookahead.h"
+#include "passes/schedule/loads/Prefetch.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"

@@ -1,8 +1,8 @@
 #include "passes/schedule/loads/Streams.h"
 
-#include "passes/schedule/loads/Lookahead.h"
 #include "passes/schedule/Plain.h"
 #include "passes/schedule/Slice.h"
+#include "passes/schedule/loads/Lookahead.h"
 #include "passes/target/Target.h"
 
 #include "mlir/IR/Matchers.h"
@@ -84,10 +84,12 @@ public:
     for (tile::LoadOp load : loads)
       positions.addInputsOf(load);
     for (tile::LoadOp load : loads)
-      if (std::string reason =
-              positions.contains(load.getResult()) ? "other loads depend on what it reads" : consider(load);
+      if (std::string reason = positions.contains(load.getResult())
+                                   ? "other loads depend on what it reads"
+                                   : consider(load);
           !reason.empty())
-        remark(load, "load", "plain loads" + Access(load).source() + ", in place, because " + reason);
+        remark(load, "load",
+               "plain loads" + Access(load).source() + ", in place, because " + reason);
     chooseLeads();
     disjoint.record(kernel);
     return formRings();

@@ -1,8 +1,8 @@
 // Keeps the products of a loop that only accumulates in flight across its back edge.
-#include "passes/schedule/overlap/Overlap.h"
-#include "passes/schedule/Plain.h"
 #include "passes/analysis/Buffers.h"
 #include "passes/analysis/ControlFlow.h"
+#include "passes/schedule/Plain.h"
+#include "passes/schedule/overlap/Overlap.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/ImplicitLocOpBuilder.h"

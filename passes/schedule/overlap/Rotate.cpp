@@ -1,7 +1,7 @@
 // Runs a loop's last product one iteration late, so that it and the next iteration's first product
 // are in flight while the arithmetic between the two goes on.
-#include "passes/schedule/overlap/Overlap.h"
 #include "passes/schedule/Plain.h"
+#include "passes/schedule/overlap/Overlap.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/IRMapping.h"
@@ -125,7 +125,8 @@ private:
       if (!delayed.contains(&op) && !late.contains(&op))
         b.clone(op, mapping);
       if (&op == waitOf(first) && state.size() > loop.getNumResults())
-        mapping.map(loop.getRegionIterArg(index), multiply(b, state, mapping.lookup(first.getOperation())));
+        mapping.map(loop.getRegionIterArg(index),
+                    multiply(b, state, mapping.lookup(first.getOperation())));
     }
     for (Operation &op : body)
       if (late.contains(&op) && &op != lastMaker)

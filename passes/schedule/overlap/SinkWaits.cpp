@@ -1,7 +1,7 @@
 // Moves each wait for a product down to the first op that needs it.
-#include "passes/schedule/overlap/Overlap.h"
-#include "passes/schedule/Plain.h"
 #include "passes/analysis/Buffers.h"
+#include "passes/schedule/Plain.h"
+#include "passes/schedule/overlap/Overlap.h"
 
 using namespace mlir;
 
@@ -98,6 +98,17 @@ private:
     return op->walk(check).wasInterrupted();
   }
 
+  /// Whether an earlier product's result has been worked on since the last product or wait.
+  bool followsArithmetic(Block::iterator place) const {
+    for (Operation &op : llvm::reverse(llvm::make_range(block.begin(), place))) {
+      if (isa<hopper::WgmmaOp, hopper::WgmmaWaitOp>(op))
+        return false;
+      if (op.hasTrait<OpTrait::Elementwise>() && followsProduct(op.getResult(0), &block))
+        return true;
+    }
+    return false;
+  }
+
   /// Waits at `place` for the oldest `count` products.
   void complete(size_t count, Block::iterator place) {
     if (!count)
@@ -108,6 +119,11 @@ private:
           (place != block.end() && !(*flight.product->user_begin())->isBeforeInBlock(&*place)))
         sums.push_back(flight.product);
     OpBuilder b(&block, place);
+    // ptxas moves a wait up as far as it can, and so undoes the overlap. It moves nothing across
+    // this instruction, which only signals a profiler.
+    if (followsArithmetic(place))
+      b.create<tile::InlinePtxOp>(flights.front().product.getLoc(), TypeRange(), "pmevent 0;",
+                                  ValueRange(), 1, /*pure=*/false, StringAttr());
     auto wait =
         b.create<hopper::WgmmaWaitOp>(flights[count - 1].product.getLoc(),
                                       ValueRange(sums).getTypes(), sums, flights.size() - count);

@@ -146,7 +146,7 @@ class ScheduledFunction:
 
     def _prepare(self, grid: Grid, arguments: Sequence[Any]) -> tuple[Any, Grid, Sequence[Any]]:
         descriptors = self._descriptors(self._pick(arguments))
-        if descriptors is None:
+        if descriptors is None or math.prod(grid) >= 2**31:  # A persistent loop counts in 32 bits.
             return self._fallback(), grid, arguments
         if not self._resident:
             return self._function, grid, (*arguments, *descriptors)

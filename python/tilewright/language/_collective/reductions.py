@@ -188,7 +188,9 @@ def argmin(x: Tile, axis: int | None = None, *, keepdims: bool = False) -> Tile:
     return _position_of(x, axis, keepdims, lambda a, b: a < b)
 
 
-def dot(a: Tile | SharedBuffer, b: Tile | SharedBuffer, acc: Tile | None = None, *, tf32: bool = False) -> Tile:
+def dot(
+    a: Tile | SharedBuffer, b: Tile | SharedBuffer, acc: Tile | None = None, *, tf32: bool = False
+) -> Tile:
     """The matrix product of MxK and KxN tiles or buffers, plus `acc`. A batch dimension may come first.
 
     float16, bfloat16, fp8 and 8-bit integers run on tensor cores, and give float32 or int32. float32 and

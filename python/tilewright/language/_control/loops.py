@@ -348,10 +348,8 @@ class ForLoop(Loop):
     def _counted(self, numbers: Range) -> Iterator[Any]:
         start, stop, step, unroll = numbers.start, numbers.stop, numbers.step, numbers.unroll
         dtype = common_type(start, stop, step)
-        # MLIR 19 deletes an scf.for whose constant bounds lie further apart than their type can say.
-        is_wide = isinstance(start, int) and isinstance(stop, int) and abs(stop - start) > dtype.max
         is_plain = isinstance(step, int) and step > 0 and unroll == 1 and not numbers.is_reversed
-        if self._stops or is_wide:
+        if self._stops:
             yield from self._as_while(numbers, dtype)
         elif is_plain and (step == 1 or _fits(stop, step, dtype)):
             bounds = [cast(n, dtype) for n in (start, stop, step)]

@@ -164,7 +164,7 @@ class Input(NamedTuple):
 
     def extents(self) -> tuple[int, ...]:
         """The arguments that follow the address of a torch tensor."""
-        if isinstance(self.kind, ScalarKind) or not hasattr(self.value, "stride"):
+        if isinstance(self.kind, ScalarKind) or not hasattr(self.value, "is_cuda"):
             return ()
         strides = zip(self.value.stride(), self.kind.strides, strict=True)
         return *self.value.shape, *(stride for stride, kind in strides if not isinstance(kind, int))

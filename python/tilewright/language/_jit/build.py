@@ -92,7 +92,9 @@ class Traced:
     def _lower(self) -> Kernel:
         trace = self._trace
         sources = _sources([self._file])
-        ptx, info = lower(self.source, pipeline_options(trace.target, trace.options["shared_budget"]), sources)
+        ptx, info = lower(
+            self.source, pipeline_options(trace.target, trace.options["shared_budget"]), sources
+        )
         for entry, more in zip(info["arguments"], trace.arguments, strict=False):  # Derived ones follow.
             entry.update(more)
         kernel = Kernel(ptx, {**info, "parameters": self._parameters})

@@ -149,7 +149,10 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
             "1 to 32 warps, and a cluster at least 1 block"
         )
     options["num_stages"] = check_num_stages(options["num_stages"])
-    return {**options, **{name: bool(options[name]) for name in ("dependent_launch", "schedule", "fp8_wgmma")}}
+    return {
+        **options,
+        **{name: bool(options[name]) for name in ("dependent_launch", "schedule", "fp8_wgmma")},
+    }
 
 
 class KernelFunction:

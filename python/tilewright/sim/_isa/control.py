@@ -49,6 +49,13 @@ def _sleep(decoder: Decoder, modifiers: Modifiers) -> Action:
     return "sleep", decoder.source(decoder.take(1)[0], modifiers.need("u32"))
 
 
+@instruction("pmevent")
+def _profile(decoder: Decoder, modifiers: Modifiers) -> Action:
+    """Only a profiler sees the event."""
+    modifiers.take("mask")
+    return ("nothing",)
+
+
 @instruction("griddepcontrol")
 def _dependent_launch(decoder: Decoder, modifiers: Modifiers) -> Action:
     return ("await_launch" if modifiers.need("wait", "launch_dependents") == "wait" else "trigger_launch",)

@@ -78,5 +78,7 @@ def attention(q, k, v, out, scale, CAUSAL: tw.constexpr, D: tw.constexpr, BM: tw
         weights = tw.exp2(scores * factor - largest[:, None], approx=True)
         shrink = tw.exp2(before - largest, approx=True)
         weight = weight * shrink + tw.sum(weights, 1)
-        total = tw.dot(weights.to(v.dtype), v.load((batch, head, column, 0), (BN, D)), total * shrink[:, None])
+        total = tw.dot(
+            weights.to(v.dtype), v.load((batch, head, column, 0), (BN, D)), total * shrink[:, None]
+        )
     out.store((batch, head, row, 0), total * (1 / weight)[:, None])

@@ -1,7 +1,8 @@
-"""Plain loops of other forms than those of plain_kernels.py, to show that the scheduler is general."""
+"""Plain loops of other forms than those of plain.py, to show that the scheduler is general."""
 
 import tilewright as tw
-from plain_kernels import tile_at
+
+from .plain import tile_at
 
 
 @tw.kernel
@@ -57,7 +58,9 @@ def block_sparse(a, b, columns, out, BM: tw.constexpr, BN: tw.constexpr, BK: tw.
 
 
 @tw.kernel
-def key_gradients(q, k, v, do, lse, delta, dk, dv, scale, D: tw.constexpr, BM: tw.constexpr, BN: tw.constexpr):
+def key_gradients(
+    q, k, v, do, lse, delta, dk, dv, scale, D: tw.constexpr, BM: tw.constexpr, BN: tw.constexpr
+):
     """The gradients of attention's keys and values: four products, of which two are sums."""
     n, head = tw.program_id(0) * BN, tw.program_id(1)
     keys, values = k.load((head, n, 0), (BN, D)), v.load((head, n, 0), (BN, D))
