@@ -35,11 +35,12 @@ bool isFp8(tile::DotOp dot) {
   return isa<FloatType>(element) && tile::elementBytes(element) == 1;
 }
 
-/// Whether `value` is a sum that a loop carries.
+/// Whether `value` is a product, or a sum that a loop carries, scaled or not.
 bool isRunningSum(Value value) {
-  if (auto dot = value.getDefiningOp<tile::DotOp>())
-    return isRunningSum(dot.getC());
-  return isa<BlockArgument>(value) || (value.getDefiningOp<scf::IfOp>() && followsProduct(value));
+  if (auto scaled = value.getDefiningOp<arith::MulFOp>())
+    return isRunningSum(scaled.getLhs()) || isRunningSum(scaled.getRhs());
+  return isa<BlockArgument>(value) || value.getDefiningOp<tile::DotOp>() ||
+         (value.getDefiningOp<scf::IfOp>() && followsProduct(value));
 }
 
 /// Rewrites `total + a @ b` as one product.
@@ -49,7 +50,10 @@ void foldSum(tile::DotOp dot) {
       dot.getType().getElementType().isF16() || add->getBlock() != dot->getBlock())
     return;
   Value total = add->getOperand(add->getOperand(0) == dot ? 1 : 0);
-  if (!isRunningSum(total))
+  // Of two products, the later one takes the sum.
+  auto other = total.getDefiningOp<tile::DotOp>();
+  if (!isRunningSum(total) || total == dot ||
+      (other && other->getBlock() == dot->getBlock() && dot->isBeforeInBlock(other)))
     return;
   dot->moveBefore(add);
   dot.getCMutable().set(total);
@@ -94,7 +98,7 @@ public:
         dots.push_back(dot);
     });
     for (tile::DotOp dot : dots)
-      if (whyNoWgmma(dot).empty())
+      if (dot.usesTensorCores() && !pinned.contains(dot))
         foldSum(dot);
     // All choices come first, because the analyses know only the ops that are here now.
     SmallVector<std::pair<tile::DotOp, Choice>> chosen;

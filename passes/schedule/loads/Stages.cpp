@@ -55,6 +55,12 @@ Demand demandOf(tile::KernelOp kernel, std::deque<Ring> &rings) {
 
 } // namespace
 
+bool hasEnoughStages(tile::KernelOp kernel, std::deque<Ring> &rings) {
+  Demand demand = demandOf(kernel, rings);
+  return demand.fixed + demand.enough * demand.stage + demand.results / 4 <=
+         Target::of(kernel).sharedBytes;
+}
+
 void chooseStages(tile::KernelOp kernel, std::deque<Ring> &rings, int64_t most) {
   Demand demand = demandOf(kernel, rings);
   if (!demand.stage)

@@ -67,6 +67,8 @@ public:
 
   std::deque<Ring> run() {
     DenseSet<Operation *> loops;
+    DenseSet<ArrayRef<int64_t>> results;
+    kernel.walk([&](hopper::WgmmaOp product) { results.insert(product.getType().getShape()); });
     kernel.walk([&](Operation *op) {
       if (isProduct(op) && !pinned.contains(op->getResult(0)) && loopAround(op))
         loops.insert(loopAround(op));
@@ -74,10 +76,14 @@ public:
     SmallVector<tile::LoadOp> loads;
     kernel.walk([&](tile::LoadOp load) {
       auto type = dyn_cast<RankedTensorType>(load.getType());
-      if (type && type.getRank() == 2 && !pinned.contains(load) &&
-          !type.getElementType().isInteger(1) && type.getElementType().isIntOrFloat() &&
-          (findFilling(load) ||
-           (loops.contains(loopAround(load)) && bytesOf(type) >= kLeastStreamedBytes)))
+      if (!type || type.getRank() != 2 || pinned.contains(load) ||
+          type.getElementType().isInteger(1) || !type.getElementType().isIntOrFloat())
+        return;
+      bool isNeeded = findFilling(load) ||
+                      (loops.contains(loopAround(load)) && bytesOf(type) >= kLeastStreamedBytes);
+      if (!isNeeded && results.contains(type.getShape()))
+        optional.insert(load);
+      if (isNeeded || optional.contains(load))
         loads.push_back(load);
     });
     Slice positions(kernel);
@@ -92,10 +98,25 @@ public:
                "plain loads" + Access(load).source() + ", in place, because " + reason);
     chooseLeads();
     disjoint.record(kernel);
+    dropOptional([](const Stream &each) { return each.lead != Lead::Kernel; });
+    std::deque<Ring> rings = formRings();
+    if (optional.empty() || hasEnoughStages(kernel, rings))
+      return rings;
+    dropOptional([](const Stream &each) {
+      remark(each.load, "load",
+             "plain loads" + Access(each.load).source() +
+                 ", in place, because shared memory has no room for it; use smaller tiles");
+      return true;
+    });
     return formRings();
   }
 
 private:
+  void dropOptional(function_ref<bool(const Stream &)> drops) {
+    llvm::erase_if(streams,
+                   [&](const Stream &each) { return optional.contains(each.load) && drops(each); });
+  }
+
   /// Adds a stream for `load`, or says why not.
   std::string consider(tile::LoadOp load) {
     Access access(load);
@@ -109,6 +130,8 @@ private:
     stream.whyNoTma = Target::of(kernel).capability < 90
                           ? "TMA needs sm_90a"
                           : access.whyNoTma(stream.buffer, alignment, /*stores=*/false);
+    if (optional.contains(load) && !stream.whyNoTma.empty())
+      return stream.whyNoTma;
     unsigned size = tile::elementBytes(load.getType());
     Value mask = access.isRectangle() ? Value() : access.mask;
     if (!stream.whyNoTma.empty() &&
@@ -155,7 +178,7 @@ private:
       if (reason.empty())
         withProducer.append(inKernel);
       Operation *loop = loopAround(stream.load);
-      if (!loop)
+      if (!loop || optional.contains(stream.load))
         continue;
       stream.whyNotFurther = lookahead.whyNot(stream.load, loop, inLoop);
       if (!stream.whyNotFurther.empty())
@@ -290,6 +313,9 @@ private:
   AlignmentAnalysis alignment;
   Lookahead lookahead;
   DenseSet<Value> pinned;
+  /// Loads outside the products' loops that meet their results, such as a residual. They gain only
+  /// if a producer brings them by TMA.
+  DenseSet<Operation *> optional;
   Disjoint disjoint;
   SmallVector<Stream> streams;
 };

@@ -51,6 +51,9 @@ struct Ring {
 /// Finds the loads to stream, and records what that assumes about the arrays.
 std::deque<Ring> planStreams(tile::KernelOp kernel);
 
+/// Whether shared memory has room for as many stages as hide the loads' latency.
+bool hasEnoughStages(tile::KernelOp kernel, std::deque<Ring> &rings);
+
 /// Gives each ring its stages. `most` is a limit, unless it is 0.
 void chooseStages(tile::KernelOp kernel, std::deque<Ring> &rings, int64_t most);
 

@@ -65,6 +65,13 @@ static void sinkScalarsPast(Operation *loop) {
   }
 }
 
+/// Whether `op` may run while these sums are in flight, as the load of a bias may.
+static bool canRunUnder(Operation *op, const llvm::SetVector<Value> &sums) {
+  return (isPure(op) || isa<tile::LoadOp>(op)) && !op->getNumRegions() &&
+         !op->hasTrait<OpTrait::IsTerminator>() &&
+         llvm::none_of(op->getOperands(), [&](Value operand) { return sums.contains(operand); });
+}
+
 bool accumulateInFlight(Operation *loop) {
   constexpr int64_t kMostPending = 7;
   SmallVector<hopper::WgmmaOp> products;
@@ -109,13 +116,18 @@ bool accumulateInFlight(Operation *loop) {
     late.insert(retire.getBarriers());
   }
   ImplicitLocOpBuilder b(loop->getLoc(), loop->getContext());
-  b.setInsertionPointAfter(loop);
+  sinkScalarsPast(loop);
+  Operation *place = loop->getNextNode();
+  while (canRunUnder(place, sums))
+    place = place->getNextNode();
+  b.setInsertionPoint(place);
+  if (place != loop->getNextNode())
+    holdWaitBack(b, loop->getLoc());
   auto wait = b.create<hopper::WgmmaWaitOp>(ValueRange(results).getTypes(), results, 0);
   for (auto [sum, done] : llvm::zip(results, wait.getResults()))
     sum.replaceAllUsesExcept(done, wait);
   for (Value barriers : late)
     b.create<hopper::RetireOp>(barriers, b.getI64IntegerAttr(0));
-  sinkScalarsPast(loop);
   remark(loop, "loop", "its products stay in flight into the next iteration");
   return true;
 }

@@ -27,6 +27,12 @@ SmallVector<Value, 2> ringsOf(hopper::WgmmaOp product) {
   return rings;
 }
 
+/// ptxas moves nothing across this instruction, which only signals a profiler.
+void holdWaitBack(OpBuilder &b, Location loc) {
+  b.create<tile::InlinePtxOp>(loc, TypeRange(), "pmevent 0;", ValueRange(), 1, /*pure=*/false,
+                              StringAttr());
+}
+
 } // namespace schedule
 
 namespace {

@@ -14,6 +14,9 @@ hopper::WgmmaWaitOp waitOf(hopper::WgmmaOp product);
 /// The barriers of the rings whose stages `product` reads.
 SmallVector<mlir::Value, 2> ringsOf(hopper::WgmmaOp product);
 
+/// Keeps ptxas from moving the next wait up, over the work that it was placed behind.
+void holdWaitBack(mlir::OpBuilder &b, mlir::Location loc);
+
 /// If the loop's products only accumulate, leaves them in flight across its back edge.
 bool accumulateInFlight(mlir::Operation *loop);
 

@@ -119,11 +119,8 @@ private:
           (place != block.end() && !(*flight.product->user_begin())->isBeforeInBlock(&*place)))
         sums.push_back(flight.product);
     OpBuilder b(&block, place);
-    // ptxas moves a wait up as far as it can, and so undoes the overlap. It moves nothing across
-    // this instruction, which only signals a profiler.
     if (followsArithmetic(place))
-      b.create<tile::InlinePtxOp>(flights.front().product.getLoc(), TypeRange(), "pmevent 0;",
-                                  ValueRange(), 1, /*pure=*/false, StringAttr());
+      holdWaitBack(b, flights.front().product.getLoc());
     auto wait =
         b.create<hopper::WgmmaWaitOp>(flights[count - 1].product.getLoc(),
                                       ValueRange(sums).getTypes(), sums, flights.size() - count);
