@@ -77,11 +77,8 @@ class Kernel:
         return printable(f"<Kernel {self.name}({self._signature}), {self.num_warps} warps, {self.target}>")
 
     def __getitem__(self, grid: int | tuple[int, ...]) -> Callable[..., Any]:
-        if _modes.entered:
-            if _modes.rehearsal.get():
-                return _modes.skip
-            if _modes.is_simulating():
-                return partial(self._launch_where_it_lies, check_grid(grid, self.cluster_size))
+        if _modes.entered and (other := _modes.stand_in(self._launch_where_it_lies, grid)):
+            return other
         return partial(self._gpu.launch, check_grid(grid, self.cluster_size))
 
     def __call__(self, *args: Any, **keywords: Any) -> None:
@@ -147,9 +144,9 @@ class Kernel:
     def __reduce__(self) -> tuple[Any, ...]:
         return Kernel._from_bytes, (self._to_bytes(),)
 
-    def _launch_where_it_lies(self, grid: Grid, /, *values: Any, **keywords: Any) -> Any:
+    def _launch_where_it_lies(self, grid: int | tuple[int, ...], /, *values: Any, **keywords: Any) -> Any:
         if any(map(is_on_gpu, values)):
-            return self._gpu.launch(grid, *values, **keywords)
+            return self._gpu.launch(check_grid(grid, self.cluster_size), *values, **keywords)
         return self.simulate[grid](*values, **keywords)
 
     @cached_property

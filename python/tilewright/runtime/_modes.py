@@ -1,8 +1,9 @@
 """What a thread's launches do in place of running on the GPU: they are simulated, or skipped."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
@@ -50,6 +51,13 @@ def is_simulating() -> bool:
 def rehearsing() -> contextlib.AbstractContextManager[None]:
     """Turns launches off, while torch runs a function on fake tensors to learn its shapes."""
     return _enter(rehearsal, True)
+
+
+def stand_in(simulate: Callable[..., Any], grid: Any) -> Callable[..., Any] | None:
+    """What `kernel[grid]` gives in this thread's mode, or None for an ordinary launch."""
+    if rehearsal.get():
+        return skip
+    return partial(simulate, grid) if is_simulating() else None
 
 
 def skip(*args: Any, **keywords: Any) -> None:

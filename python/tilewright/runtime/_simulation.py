@@ -1,18 +1,36 @@
 """From a launch of a compiled kernel to what the simulator takes."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 from tilewright.runtime._arrays import Array, host_array
 from tilewright.runtime._checks import Grid, check_values
-from tilewright.runtime._explain import shared_buffers
+from tilewright.runtime._derived import Derived
+from tilewright.runtime._explain import Remark, shared_buffers
+from tilewright.runtime._signature import Signature
 
-if TYPE_CHECKING:
-    from tilewright.runtime._kernel import Kernel
+
+class Kernel(Protocol):
+    """What a simulation needs of a `tw.Kernel`."""
+
+    name: str
+    num_warps: int
+    cluster_size: int
+    shared_bytes: int
+    _ptx: str
+    _info: Mapping[str, Any]
+    _remarks: list[Remark]
+    _signature: Signature
+    _dependent_launch: bool
+    _derived: Derived | None
+
+    @functools.cached_property
+    def _unscheduled(self) -> "Kernel": ...
 
 
 def prepare_simulation(
-    kernel: "Kernel", grid: Grid, values: Sequence[Any]
+    kernel: Kernel, grid: Grid, values: Sequence[Any]
 ) -> tuple[str, list[Any], dict[str, Any]]:
     """Checks the caller's values. Returns the PTX, the arguments and the options for `tw.sim.run`.
 

@@ -46,11 +46,8 @@ class TunedKernel:
         self._chosen: dict[Hashable, Config] = {}
 
     def __getitem__(self, grid: Grid) -> Callable[..., Any]:
-        if _modes.entered:
-            if _modes.rehearsal.get():
-                return _modes.skip
-            if _modes.is_simulating():
-                return partial(self._launch_where_it_lies, grid)
+        if _modes.entered and (other := _modes.stand_in(self._launch_where_it_lies, grid)):
+            return other
         return partial(self._launch, grid)
 
     @property

@@ -212,11 +212,8 @@ class KernelFunction:
         return str(self._inlined.__qualname__)
 
     def __getitem__(self, grid: Grid) -> Callable[..., Any]:
-        if _modes.entered:
-            if _modes.rehearsal.get():
-                return _modes.skip
-            if _modes.is_simulating():
-                return partial(self._launch_where_it_lies, grid)
+        if _modes.entered and (other := _modes.stand_in(self._launch_where_it_lies, grid)):
+            return other
         return partial(self._dispatch, grid)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
