@@ -63,7 +63,7 @@ def test_python_on_the_gpu(page):
 def test_the_files_that_a_page_names_exist(page):
     """A path in backquotes starts at the root, and a link at its page."""
     prose = blocks(page, None)
-    folders = "benchmarks|cmake|dialect|docs|examples|passes|python|test|tools"
+    folders = "benchmarks|cmake|dialect|docs|examples|passes|python|simulator|test|tools"
     paths = [ROOT / path for path in re.findall(rf"`((?:{folders})/[\w./-]*)`", prose)]
     paths += [page.parent / link for link in re.findall(r"\]\(([./]*\w[\w./-]*)[#)]", prose)]
     assert [path for path in paths if not path.exists()] == []
