@@ -13,8 +13,8 @@ tilewright_sources(sources passes/reader Reader.cpp SourceChecks.cpp Tokens.cpp)
 
 tilewright_passes(copies Checks.cpp Complete.cpp Rings.cpp)
 tilewright_passes(expand Combine.cpp Dot.cpp Expand.cpp Pieces.cpp)
-tilewright_passes(import AsyncOps.cpp ComputeOps.cpp ImportTriton.cpp Importer.cpp SharedOps.cpp
-  TileOps.cpp WarpgroupOps.cpp)
+tilewright_passes(import AsyncOps.cpp Combiners.cpp ComputeOps.cpp ImportTriton.cpp Importer.cpp
+  SharedOps.cpp TileOps.cpp WarpgroupOps.cpp)
 tilewright_passes(infer Apply.cpp Choose.cpp Coalescing.cpp Graph.cpp HopperRules.cpp
   InferLayouts.cpp MinCut.cpp Rules.cpp Updates.cpp)
 tilewright_passes(lower Calls.cpp Elements.cpp Emitter.cpp Floats.cpp Lowering.cpp Pass.cpp)

@@ -77,8 +77,10 @@ LogicalResult translate(Importer &b, AsyncCopyOp op) {
     b.create<tile::SharedStoreOp>(b.create<tile::LoadOp>(b.typeOf(other), pointers, mask,
                                                          b.get(other), cache, evict, nullptr),
                                   buffer);
-  else
-    b.create<hopper::AsyncCopyOp>(pointers, buffer, mask, nullptr, nullptr, cache, evict);
+  else // Triton's copies bypass L1 wherever they can.
+    b.create<hopper::AsyncCopyOp>(
+        pointers, buffer, mask, nullptr, nullptr,
+        cache ? cache : tile::CacheModeAttr::get(b.getContext(), tile::CacheMode::L2Only), evict);
   return b.replace(op, b.constant(0));
 }
 

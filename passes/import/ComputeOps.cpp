@@ -1,4 +1,4 @@
-// The rules for Triton's ops that compute, combine, cut and join tiles, and for debugging.
+// The rules for Triton's ops that compute, cut and join tiles, and for debugging.
 #include "passes/import/Importer.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -62,24 +62,6 @@ LogicalResult translate(Importer &b, DotOp op) {
               (op.getInputPrecision() == Precision::TF32 || op.getAllowTF32() == true);
   return b.replaceWith<tile::DotOp>(op, b.typeOf(op), b.get(op.getA()), b.get(op.getB()),
                                     b.get(op.getC()), tf32);
-}
-
-LogicalResult importCombiner(Importer &b, Operation *from, Operation *to) {
-  if (failed(b.importRegion(from->getRegion(0), to->getRegion(0))))
-    return failure();
-  return b.replace(from, to->getResults());
-}
-
-LogicalResult translate(Importer &b, ReduceOp op) {
-  return importCombiner(b, op,
-                        b.create<tile::ReduceOp>(b.typesOf(op.getResults()), b.get(op.getSources()),
-                                                 op.getAxisAttr().getInt()));
-}
-
-LogicalResult translate(Importer &b, ScanOp op) {
-  return importCombiner(b, op,
-                        b.create<tile::ScanOp>(b.typesOf(op.getResults()), b.get(op.getSources()),
-                                               op.getAxisAttr().getInt(), op.getReverse()));
 }
 
 LogicalResult translate(Importer &b, ReshapeOp op) {
@@ -207,13 +189,15 @@ LogicalResult translate(Importer &b, AssertOp op) {
 } // namespace
 
 Outcome importComputeOp(Importer &importer, Operation *op) {
-  if (isa<ReduceReturnOp, ScanReturnOp>(op))
-    return importer.replaceWith<tile::YieldOp>(op, importer.get(op->getOperands()));
+  // Triton's exp2 is one instruction, which gives 0 for a subnormal result. Ours takes four.
+  if (auto power = dyn_cast<math::Exp2Op>(op);
+      power && getElementTypeOrSelf(power.getType()).isF32())
+    return importer.replaceWith<tile::ApproxOp>(op, tile::ApproxFunction::Exp2,
+                                                importer.get(power.getOperand()));
   return llvm::TypeSwitch<Operation *, Outcome>(op)
       .Case<FpToFpOp, PreciseSqrtOp, PreciseDivFOp, MulHiUIOp, ClampFOp, ExternOp, InlineAsmOp,
-            DotOp, ReduceOp, ScanOp, ReshapeOp, UnsplatOp, JoinOp, SplitOp, CatOp, GatherOp,
-            AtomicRmwOp, AtomicCasOp, PrintOp, AssertOp>(
-          [&](auto typed) { return translate(importer, typed); })
+            DotOp, ReshapeOp, UnsplatOp, JoinOp, SplitOp, CatOp, GatherOp, AtomicRmwOp, AtomicCasOp,
+            PrintOp, AssertOp>([&](auto typed) { return translate(importer, typed); })
       .Default([](Operation *) { return std::nullopt; });
 }
 

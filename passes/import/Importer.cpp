@@ -53,8 +53,17 @@ Type Importer::importBuffer(MemDescType type, Location loc) {
   }
   ArrayRef<int64_t> whole = slots ? ArrayRef(shape) : type.getAllocShape().take_back(shape.size());
   auto emitProblem = [&] { return mlir::emitError(loc); };
+  Attribute layout = type.getLayout();
+  // Triton swizzles elements as if they had the layout's width, whatever their own.
+  if (auto mma = dyn_cast<tile::MmaSharedAttr>(layout);
+      mma && mma.getElementBitWidth() != 8 * int64_t(tile::elementBytes(element))) {
+    Expected<SharedLayout> places = tile::resolveSharedLayout(mma, whole);
+    if (!places)
+      return (void)tile::report(places.takeError(), emitProblem), Type();
+    layout = tile::toAttribute(getContext(), *places);
+  }
   return tile::SharedType::getChecked(tile::ErrorEmitter(emitProblem), getContext(),
-                                      ArrayRef(shape), element, type.getLayout(), slots, whole);
+                                      ArrayRef(shape), element, layout, slots, whole);
 }
 
 Type Importer::importType(Type type, Location loc) {
@@ -311,14 +320,14 @@ LogicalResult Importer::importOp(Operation *op) {
     return op->emitOpError() << "uses a value before its definition; move the definition up";
 
   Outcome outcome;
-  if (llvm::is_contained({"arith", "math", "scf"}, op->getName().getDialectNamespace()))
-    outcome = importUpstream(op);
-  else if (isa<CallOp>(op) || op->getName().getStringRef() == "func.call")
+  if (isa<CallOp>(op) || op->getName().getStringRef() == "func.call")
     outcome = importCall(op, op->getAttrOfType<FlatSymbolRefAttr>("callee"));
-  for (auto *rule :
-       {importTileOp, importComputeOp, importSharedOp, importAsyncOp, importWarpgroupOp})
+  for (auto *rule : {importTileOp, importComputeOp, importCombiningOp, importSharedOp,
+                     importAsyncOp, importWarpgroupOp})
     if (!outcome)
       outcome = rule(*this, op);
+  if (!outcome && llvm::is_contained({"arith", "math", "scf"}, op->getName().getDialectNamespace()))
+    outcome = importUpstream(op);
   if (!outcome)
     return op->emitOpError() << unsupportedOpText(op->getName().getStringRef());
   return failed(*outcome) ? failure() : importHints(op);

@@ -80,6 +80,7 @@ private:
 /// The rules, by family of ops.
 Outcome importTileOp(Importer &importer, mlir::Operation *op);
 Outcome importComputeOp(Importer &importer, mlir::Operation *op);
+Outcome importCombiningOp(Importer &importer, mlir::Operation *op);
 Outcome importAsyncOp(Importer &importer, mlir::Operation *op);
 Outcome importWarpgroupOp(Importer &importer, mlir::Operation *op);
 Outcome importSharedOp(Importer &importer, mlir::Operation *op);

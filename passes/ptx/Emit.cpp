@@ -1,4 +1,5 @@
 #include "dialect/tile/Discardable.h"
+#include "passes/analysis/SourcePlace.h"
 #include "passes/ptx/Backend.h"
 #include "passes/ptx/Passes.h"
 #include "passes/target/Target.h"
@@ -34,7 +35,7 @@ static void addLineInformation(LLVM::LLVMFuncOp function) {
   auto fileOf = [&](FileLineColLoc place) {
     return LLVM::DIFileAttr::get(context, printableName(place.getFilename()), "");
   };
-  auto start = function.getLoc()->findInstanceOf<FileLineColLoc>();
+  auto start = sourcePlaceOf(function.getLoc());
   if (!start)
     start = FileLineColLoc::get(context, "", 0, 0);
   auto unit = LLVM::DICompileUnitAttr::get(
@@ -51,7 +52,7 @@ static void addLineInformation(LLVM::LLVMFuncOp function) {
   auto scope = [&](Location loc) {
     auto [entry, isNew] = scoped.try_emplace(loc, loc);
     if (isNew) {
-      auto place = loc->findInstanceOf<FileLineColLoc>();
+      auto place = sourcePlaceOf(loc);
       place = place ? place : start;
       entry->second = FusedLoc::get(
           context, {place}, LLVM::DILexicalBlockFileAttr::get(context, program, fileOf(place), 0));

@@ -91,3 +91,38 @@ def test_gluon_views_and_barriers(run):
     x, out = np.arange(2048, dtype=np.float32).reshape(64, 32), np.zeros((64, 32), np.float32)
     run(swap_halves, 1, x, out, uses=["memdesc_subslice", "async_copy_mbarrier_arrive", "arrive_barrier"])
     np.testing.assert_array_equal(out, np.concatenate([x[32:], x[:32].T]))
+
+
+@gluon.jit
+def as_stored(x, out, layout: gl.constexpr):
+    held: gl.constexpr = gl.BlockedLayout([1, 1], [1, 32], [4, 1], [1, 0])
+    at = (
+        gl.arange(0, 64, gl.SliceLayout(1, held))[:, None] * 64
+        + gl.arange(0, 64, gl.SliceLayout(0, held))[None, :]
+    )
+    ring = gl.allocate_shared_memory(x.dtype.element_ty, [2, 64, 64], layout)
+    buffer = ring.index(1)
+    buffer.store(gl.load(x + at))
+    gl.store(out + at, buffer.permute([1, 0]).load(held))
+    plain = buffer._reinterpret(x.dtype.element_ty, [64, 64], gl.SwizzledSharedLayout(1, 1, 1, [1, 0]))
+    gl.store(out + 4096 + at, plain.load(held))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "swizzle", "bits", "transposed"),
+    [
+        (np.int32, 64, 16, False),
+        (np.int16, 128, 32, True),
+        (np.int64, 32, 8, False),
+        (np.int16, 64, 64, False),
+    ],
+)
+def test_a_swizzle_for_elements_of_another_width(run, dtype, swizzle, bits, transposed):
+    x, out = np.arange(4096, dtype=dtype).reshape(64, 64), np.zeros((2, 4096), dtype)
+    run(as_stored, 1, x, out, layout=gl.NVMMASharedLayout(swizzle, bits, 2, transposed))
+    np.testing.assert_array_equal(out[0], x.T.ravel())
+    # The elements lie where those of the layout's width would.
+    strips = np.hsplit(x.T if transposed else x, 64 * bits // (8 * swizzle))
+    byte = np.arange(4096) * bits // 8
+    byte ^= (byte >> 7) % (swizzle // 16) << 4
+    np.testing.assert_array_equal(out[1], np.ravel(strips)[byte * 8 // bits])

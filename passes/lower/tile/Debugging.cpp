@@ -1,4 +1,5 @@
 // Printing and assertions, through the two functions that the driver supplies.
+#include "passes/analysis/SourcePlace.h"
 #include "passes/lower/Calls.h"
 #include "passes/lower/Floats.h"
 
@@ -100,7 +101,7 @@ static LogicalResult lowerAssert(tile::AssertOp op, Lowering &b) {
   // A scalar may derive from the thread's number, so every thread checks its own.
   if (isa<TensorType>(op.getCondition().getType()))
     fails = b.both(fails, b.holdsFirstCopy(op.getCondition().getType()));
-  auto place = op.getLoc()->findInstanceOf<FileLineColLoc>();
+  auto place = sourcePlaceOf(op.getLoc());
   b.when(fails, [&] {
     callDriver(b, "__assertfail", LLVM::LLVMVoidType::get(b.getContext()),
                {stringConstant(b, op.getMessage()),
