@@ -73,7 +73,9 @@ private:
   }
 
   /// A cp.async writes when it lands, which its own thread learns by a wait for its group, and the
-  /// scope of `reader` by a wait for an mbarrier.
+  /// scope of `reader` by a wait for an mbarrier. wgmma gets no fence after the first kind of wait:
+  /// PTX asks for one, but Hopper, the only chip with wgmma, needs none. docs/simulator.md has
+  /// more.
   void fenceLandings(Operation *reader) {
     if (!landingsFenced.insert(reader).second)
       return;
@@ -83,7 +85,7 @@ private:
         signalled.insert(root);
     });
     kernel.walk([&](hopper::AsyncWaitOp wait) {
-      if (mayPrecede(wait, reader))
+      if (!isa<hopper::WgmmaOp>(reader) && mayPrecede(wait, reader))
         fenceAfter(wait);
     });
     reader->getParentOfType<tile::WarpScope>().walk([&](hopper::BarrierWaitOp wait) {

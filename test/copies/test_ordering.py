@@ -69,3 +69,34 @@ def test_a_loop_makes_barriers_anew(device, function):
     x, out = numbered(128, 64), np.zeros((128, 64), np.float32)
     device.run(tw.kernel(function), 1, x, out)
     np.testing.assert_array_equal(out, x)
+
+
+@pytest.mark.parametrize("size", [64, 63])
+def test_wgmma_reads_copies_with_a_fence_only_if_they_are_ordinary_stores(device, size):
+    @tw.kernel
+    def square(x, out):
+        buffer = tw.shared((64, 64), x.dtype)
+        tw.async_load(x, (0, 0), buffer)
+        tw.async_wait()
+        out.store((0, 0), tw.wgmma_wait(tw.wgmma(buffer, buffer)))
+
+    x, out = numbered(size, size, dtype=np.float16) % 5, np.zeros((size, size), np.float32)
+    device.run(square, 1, x, out)
+    np.testing.assert_array_equal(out, x.astype(np.float32) @ x)
+    # Rows of 63 halves are not aligned to the 4 bytes that cp.async needs.
+    ptx = square.compile(x, out).asm["ptx"]
+    assert ("fence.proxy.async" in ptx) == ("cp.async.ca" not in ptx) == (size == 63)
+
+
+def test_tma_reads_copies_after_a_fence(device):
+    @tw.kernel
+    def copy(x, out):
+        buffer = tw.shared((32, 64), x.dtype)
+        tw.async_load(x, (0, 0), buffer)
+        tw.async_wait()
+        tw.tma_store(out, (0, 0), buffer)
+
+    x, out = numbered(32, 64), np.zeros((32, 64), np.float32)
+    device.run(copy, 1, x, out)
+    np.testing.assert_array_equal(out, x)
+    assert "fence.proxy.async" in copy.compile(x, out).asm["ptx"]

@@ -76,6 +76,8 @@ public:
       for (auto [run, word] : llvm::zip(runs, words))
         storeWords(b, target(run[0]), word, bytes);
     });
+    if (bytes < 4)
+      fenceForProducts();
     b.remark(op, "access",
              llvm::json::Object{{"op", "async_copy"},
                                 {"bytes", bytes},
@@ -84,6 +86,15 @@ public:
   }
 
 private:
+  /// Fences were placed as if this were a cp.async, which wgmma may read without one.
+  void fenceForProducts() {
+    auto isFound = [](hopper::WgmmaOp) { return WalkResult::interrupt(); };
+    if (!op->getParentOfType<tile::KernelOp>().walk(isFound).wasInterrupted())
+      return;
+    b.ptx({"fence.proxy.async.shared::cta;"});
+    b.remark(op, "fence", llvm::json::Object{{"instruction", "fence.proxy.async.shared::cta"}});
+  }
+
   Value source(unsigned reg) {
     return valueOf(b, b.elements(op.getPointers())[reg], op.getPointers().getType());
   }
