@@ -104,6 +104,28 @@ def test_a_sound_release_keeps_the_copy(sound):
     assert not kernel.explain().data["warnings"]
 
 
+@pytest.mark.parametrize(
+    ("rows", "columns", "depth", "starts_at"),
+    [(128, 40, 16, None), (128, 64, 16, 0.0), (128, 24, 64, 1.0)],
+)
+def test_a_later_release_drops_no_product(sound, device, rows, columns, depth, starts_at):
+    @tw.kernel
+    def doubled(a, b, out):
+        left, right = tw.shared((rows, depth), a.dtype), tw.shared((columns, depth), b.dtype)
+        left.store(a.load((0, 0), left.shape))
+        right.store(b.load((0, 0), right.shape))
+        first = None if starts_at is None else tw.full((rows, columns), starts_at, tw.float32)
+        # The fault needs a result that is used up in the basic block of its product.
+        out.store((0, 0), 2 * tw.wgmma_wait(tw.wgmma(left, right.T, first)))
+
+    a, b = (np.random.default_rng(n).integers(-2, 3, (n, depth)).astype(np.float16) for n in (rows, columns))
+    out = np.zeros((rows, columns), np.float32)
+    code = doubled.compile(a, b, out).asm
+    assert code["sass"].count("HGMMA") == code["ptx"].count("wgmma.mma_async")
+    device.run(doubled, 1, a, b, out)
+    np.testing.assert_array_equal(out, 2 * (a @ b.T + (starts_at or 0)))
+
+
 def test_an_old_release_is_made_to_wait_only_where_it_errs(monkeypatch):
     monkeypatch.setenv("TRITON_PTXAS_PATH", OLD)
     with pytest.warns(RuntimeWarning, match="overwrites the registers.*waits for its own end"):

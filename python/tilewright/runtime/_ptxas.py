@@ -16,6 +16,7 @@ TARGETS = ("sm_80", "sm_89", "sm_90a", "sm_100a")
 
 _MOST_REGISTERS, _REGISTER_FILE = 255, 65536
 _PACKAGE = str(Path(__file__).parents[1])
+_PRODUCT_BEFORE_ANOTHER = re.compile(r"^\s*wgmma\.mma_async[^;]*;(?!\s*wgmma\.commit_group)", re.MULTILINE)
 
 # ptxas succeeds after each of these remarks, with a kernel that is slower than the one written.
 _ADVICE = {
@@ -52,12 +53,10 @@ def warn(messages: Iterable[str]) -> None:
 def assemble(name: str, ptx: str, target: str) -> Binary:
     """Assembles the kernel `name`, with line information. Raises CompileError if ptxas refuses it."""
     ptxas = _assemblers.choose(target)
+    if ptxas.release >= _assemblers.FIRST_SOUND:
+        return _assemble_with(ptxas, name, _keep_products_apart(ptx), target)
     binary = _assemble_with(ptxas, name, ptx, target)
-    if (
-        ptxas.release >= _assemblers.FIRST_SOUND
-        or not _operands.reads_registers(ptx)
-        or not _operands.overwrite_in(disassemble(binary.cubin))
-    ):
+    if not _operands.reads_registers(ptx) or not _operands.overwrite_in(disassemble(binary.cubin)):
         return binary
     binary = _assemble_with(ptxas, name, _operands.wait_at_once(ptx), target)
     fault = f"ptxas {spell(ptxas.release)} overwrites the registers that a wgmma of {name} is reading"
@@ -69,6 +68,14 @@ def assemble(name: str, ptx: str, target: str) -> Binary:
         raise CompileError(f"{fault}, with `{instruction}`; {remedy}")
     slower = f"{fault}, so each product with A in registers now waits for its own end; for speed, {remedy}"
     return replace(binary, warnings=(*binary.warnings, slower))
+
+
+def _keep_products_apart(ptx: str) -> str:
+    """From 13.3 on, ptxas may take two wgmma in a row for one, even if their descriptors differ.
+
+    It compares none across a warp barrier, which costs a NOP. Every line keeps its number.
+    """
+    return _PRODUCT_BEFORE_ANOTHER.sub(r"\g<0> bar.warp.sync -1;", ptx)
 
 
 def spell(release: Release) -> str:
