@@ -33,8 +33,8 @@ tilewright_passes(schedule Arrays.cpp CountStages.cpp Persist.cpp Plain.cpp Prod
   StoreTiles.cpp)
 tilewright_sources(sources passes/schedule/loads Lookahead.cpp Prefetch.cpp Roles.cpp Stages.cpp
   StreamLoads.cpp Streams.cpp)
-tilewright_sources(sources passes/schedule/overlap Accumulate.cpp Overlap.cpp Rotate.cpp
-  SinkWaits.cpp)
+tilewright_sources(sources passes/schedule/overlap Accumulate.cpp Overlap.cpp Pair.cpp
+  Rotate.cpp SinkWaits.cpp)
 tilewright_passes(shared Allocate.cpp Barriers.cpp Fences.cpp Hazards.cpp)
 tilewright_passes(target Target.cpp)
 tilewright_passes(uniformity Check.cpp Mark.cpp)

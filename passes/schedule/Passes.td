@@ -61,7 +61,8 @@ def OverlapProducts : SchedulePass<"tile-overlap-products"> {
     A loop that only accumulates keeps one iteration's products in flight across
     its back edge, and releases their stage one iteration late. In a chain of
     product, arithmetic and product, the last product moves to the next iteration
-    if the registers allow. Every other wait sinks to the first use of its result.
+    if the registers allow. A loop of one product and arithmetic starts the products of
+    two iterations together. Every other wait sinks to the first use of its result.
   }];
 }
 

@@ -1,5 +1,4 @@
 // Keeps the products of a loop that only accumulates in flight across its back edge.
-#include "passes/analysis/Buffers.h"
 #include "passes/analysis/ControlFlow.h"
 #include "passes/schedule/Plain.h"
 #include "passes/schedule/overlap/Overlap.h"
@@ -75,15 +74,9 @@ static bool canRunUnder(Operation *op, const llvm::SetVector<Value> &sums) {
 bool accumulateInFlight(Operation *loop) {
   constexpr int64_t kMostPending = 7;
   SmallVector<hopper::WgmmaOp> products;
-  bool writesBuffers = false;
-  loop->walk([&](Operation *op) {
-    if (auto product = dyn_cast<hopper::WgmmaOp>(op))
-      products.push_back(product);
-    writesBuffers |= !buffersAccessedBy(op, /*writes=*/true).empty() &&
-                     !op->getParentOfType<hopper::ProduceOp>();
-  });
+  loop->walk([&](hopper::WgmmaOp product) { products.push_back(product); });
   Block *block = products.front()->getBlock();
-  if (writesBuffers || !llvm::all_of(products, [&](hopper::WgmmaOp product) {
+  if (writesBuffers(loop) || !llvm::all_of(products, [&](hopper::WgmmaOp product) {
         return product->getBlock() == block && operandsLast(product, loop);
       }))
     return false;

@@ -1,5 +1,6 @@
 #include "passes/schedule/overlap/Overlap.h"
 
+#include "passes/analysis/Buffers.h"
 #include "passes/schedule/Plain.h"
 
 #include "mlir/Pass/Pass.h"
@@ -27,6 +28,35 @@ SmallVector<Value, 2> ringsOf(hopper::WgmmaOp product) {
   return rings;
 }
 
+bool writesBuffers(Operation *loop) {
+  bool writes = false;
+  loop->walk([&](Operation *op) {
+    writes |= !buffersAccessedBy(op, /*writes=*/true).empty() &&
+              !op->getParentOfType<hopper::ProduceOp>();
+  });
+  return writes;
+}
+
+static int64_t registerBudgetAt(Operation *op) {
+  if (auto role = op->getParentOfType<hopper::RoleOp>(); role && role.getRegisters())
+    return int64_t(*role.getRegisters());
+  auto kernel = op->getParentOfType<tile::KernelOp>();
+  return std::min<int64_t>(int64_t(kernel.getMaxRegisters().value_or(255)),
+                           2048 / kernel.getScopeWarps());
+}
+
+bool hasRegistersToOverlap(Operation *loop, int64_t moreBytes) {
+  int64_t threads = kWarpSize * loop->getParentOfType<tile::WarpScope>().getScopeWarps();
+  int64_t needed = registersNeeded(loop) + moreBytes / (4 * threads),
+          budget = registerBudgetAt(loop);
+  if (needed > budget)
+    remark(loop, "loop",
+           llvm::formatv("its products do not overlap its arithmetic, which would take about {0} "
+                         "of {1} registers; use smaller tiles",
+                         needed, budget));
+  return needed <= budget;
+}
+
 /// ptxas moves nothing across this instruction, which only signals a profiler.
 void holdWaitBack(OpBuilder &b, Location loc) {
   b.create<tile::InlinePtxOp>(loc, TypeRange(), "pmevent 0;", ValueRange(), 1, /*pure=*/false,
@@ -52,8 +82,9 @@ struct OverlapProducts : impl::OverlapProductsBase<OverlapProducts> {
       if (llvm::any_of(loops, [&](Operation *other) { return loop->isProperAncestor(other); }))
         loops.remove(loop);
     for (Operation *loop : loops)
-      if (auto counted = dyn_cast<scf::ForOp>(loop); !schedule::accumulateInFlight(loop) && counted)
-        schedule::rotate(counted);
+      if (auto counted = dyn_cast<scf::ForOp>(loop);
+          !schedule::accumulateInFlight(loop) && counted && !schedule::rotate(counted))
+        schedule::pairIterations(counted);
     llvm::SetVector<Block *> blocks;
     getOperation().walk([&](hopper::WgmmaOp product) {
       if (schedule::waitOf(product))

@@ -12,14 +12,6 @@ using namespace mlir;
 namespace tilewright::schedule {
 namespace {
 
-int64_t registerBudgetAt(Operation *op) {
-  if (auto role = op->getParentOfType<hopper::RoleOp>(); role && role.getRegisters())
-    return int64_t(*role.getRegisters());
-  auto kernel = op->getParentOfType<tile::KernelOp>();
-  return std::min<int64_t>(int64_t(kernel.getMaxRegisters().value_or(255)),
-                           2048 / kernel.getScopeWarps());
-}
-
 class Rotation {
 public:
   explicit Rotation(scf::ForOp loop) : loop(loop), body(*loop.getBody()) {}
@@ -154,17 +146,8 @@ private:
 
 bool rotate(scf::ForOp loop) {
   Rotation rotation(loop);
-  if (!rotation.analyse())
+  if (!rotation.analyse() || !hasRegistersToOverlap(loop, 0))
     return false;
-  int64_t needed = registersNeeded(loop), budget = registerBudgetAt(loop);
-  if (needed > budget) {
-    remark(
-        loop, "loop",
-        llvm::formatv("its products do not overlap the arithmetic between them, which would take "
-                      "about {0} of {1} registers; use smaller tiles",
-                      needed, budget));
-    return false;
-  }
   remark(loop, "loop", "its last product runs one iteration late, under the next one's arithmetic");
   rotation.apply();
   return true;
