@@ -24,10 +24,14 @@ static Element constantElement(Lowering &b, Attribute value, Type type) {
 
 static LogicalResult lowerConstant(arith::ConstantOp op, Lowering &b) {
   Type type = op.getType();
-  if (!isa<TensorType>(type)) {
+  if (isa<IntegerAttr, FloatAttr>(op.getValue())) {
     b.define(op, Elements{constantElement(b, op.getValue(), type)});
     return success();
   }
+  if (!isa<TensorType>(type) || !getElementTypeOrSelf(type).isIntOrFloat())
+    return op.emitOpError() << "is a constant of " << type
+                            << ", but only numbers can be constant; make a pointer with "
+                               "tile.int_to_ptr";
   auto splat = dyn_cast<SplatElementsAttr>(op.getValue());
   if (!splat)
     return op.emitOpError() << "has elements that differ, which a kernel cannot hold as a "
