@@ -100,6 +100,8 @@ class Case(NamedTuple):
 CASES = [
     Case("matmul", 128, 256, 64, 8, 3),
     Case("matmul", 128, 256, 64, 8, 4),
+    Case("matmul", 256, 128, 64, 8, 3),
+    Case("matmul", 128, 128, 64, 8, 3),
     Case("matmul", 128, 128, 64, 4, 4),
     Case("matmul", 128, 128, 32, 4, 4),
     Case("attention", 128, 128, 128, 8, 3),
