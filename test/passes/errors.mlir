@@ -126,8 +126,8 @@ tile.kernel @k() attributes {num_warps = 4} {
 #l = #tile.blocked<sizePerThread = [1], threadsPerWarp = [32], warpsPerCTA = [4], order = [0]>
 tile.kernel @k(%p: !llvm.ptr) attributes {num_warps = 4} {
   %ps = tile.splat %p : tensor<2x!llvm.ptr, #l>
-  // expected-error @below {{but only numbers can be constant; make a pointer with tile.int_to_ptr}}
   %x = arith.constant dense<"a"> : tensor<2x!llvm.ptr, #l>
+  // expected-error @below {{but only numbers can be constant; make a pointer with tile.int_to_ptr}}
   tile.store %ps, %x : tensor<2x!llvm.ptr, #l>
   tile.return
 }
