@@ -3,7 +3,7 @@
 Both compilers are warm: each has compiled one kernel before the clock starts. Both run the same ptxas.
 Times are the processor's, ptxas included, so that other work on the machine does not count.
 
-    python benchmarks/compile_time.py [--every N] [--growth]
+    python benchmarks/compile_time.py [--every N] [--growth] [--scheduling]
 """
 
 import argparse
@@ -14,6 +14,8 @@ import statistics
 import tempfile
 from collections.abc import Callable
 
+import numpy as np
+from kernels import more_plain, plain
 from pairs import PAIRS, copy_kernel, kernel_text, repeated_kernel, triton_compile
 from timing import in_processes, print_table
 
@@ -65,11 +67,38 @@ def growth() -> None:
         print_table([title, "lines", "to PTX, s", "ptxas, s", "peak MiB", "ptxas, peak MiB"], rows)
 
 
+def scheduling() -> None:
+    """Times the way to PTX with the scheduler and without, on the same tiles."""
+    matrix, heads = np.zeros((256, 256), np.float16), np.zeros((1, 1, 256, 128), np.float16)
+    tiles = {"BM": 128, "BN": 128, "num_warps": 8}
+    sequence, gates = heads[0], np.zeros((1, 256), np.float32)
+    texts = {
+        "matmul": plain.matmul.source(*[matrix] * 3, BK=64, **tiles),
+        "gated": plain.gated.source(*[matrix] * 4, BK=64, **tiles),
+        "gathered": plain.gathered.source(matrix, np.zeros(256, np.int32), matrix, matrix, BK=64, **tiles),
+        "causal attention": plain.attention.source(*[heads] * 4, 0.1, True, 128, **tiles),
+        "delta_rule": more_plain.delta_rule.source(
+            *[sequence] * 3, gates, gates, sequence, sequence, 128, 64
+        ),
+    }
+    table = []
+    for name, text in texts.items():
+        on, off = (
+            min(seconds(functools.partial(tw.compile, assemble=False, schedule=on), text) for _ in range(3))
+            for on in (True, False)
+        )
+        table.append([name, f"{1e3 * on:.0f}", f"{1e3 * off:.0f}", on / off])
+    print_table(["kernel", "scheduled ms", "schedule=False ms", "ratio"], table)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--every", type=int, default=1, metavar="N", help="time only every N-th pair")
     parser.add_argument("--growth", action="store_true", help="show how the cost grows with a kernel's size")
+    parser.add_argument("--scheduling", action="store_true", help="show what the scheduler adds")
     options = parser.parse_args()
+    if options.scheduling:
+        return scheduling()
     if options.growth:
         return growth()
     pairs = PAIRS[:: options.every]

@@ -122,7 +122,7 @@ def attentions(n: int, dim: int) -> Iterator[Case]:
     batch, heads = max(16384 // n, 1), 2048 // dim
     q, k, v, out = normal(4, batch, heads, n, dim)
     shapes = {
-        64: [tiles(128, 128), tiles(64, 128, num_warps=4), tiles(128, 256), tiles(256, 128)],
+        64: [tiles(64, 128, num_warps=4), tiles(128, 128), tiles(128, 256), tiles(256, 128)],
         128: [tiles(128, 128), tiles(128, 128, num_stages=3), tiles(128, 64)],
         256: [tiles(128, 64), tiles(128, 80)],
     }[dim]
