@@ -153,20 +153,24 @@ def test_a_large_finite_score_hides_a_key(hidden, device):
 @pytest.mark.parametrize(
     ("dtype", "largest", "scale"), [(np.float16, 12, 1.0), (np.float16, 4, 1e5), (DTYPES[1], 56, 0.1)]
 )
-def test_huge_scores(dtype, largest, scale, device):
+@pytest.mark.parametrize(("dim", "score"), [(128, None), (64, None), (64, lambda scores, *_: scores)])
+def test_huge_scores(dtype, largest, scale, dim, score, device):
     """Rows run from small scores to huge ones of either sign. Each score is exact in float32."""
     rng = np.random.default_rng(8)
-    q, k, v = arrays(8, dtype, 1, 1, 1, 128, 300, 64, size=0.0)
+    q, k, v = arrays(8, dtype, 1, 1, 1, 128, 300, dim, size=0.0)
     sizes = 2.0 ** rng.integers(0, largest, 128) * rng.choice([-1, 1], 128)
     q[0, 0, :, :4] = (sizes * rng.integers(8, 16, 128))[:, None]
     k[0, 0, :, :4] = 2.0**largest * rng.integers(1, 16, (300, 1))  # With ties, in several blocks.
-    out, lse = device.call(tw.ops.attention, q, k, v, scale=scale, return_lse=True)
+    out, lse = device.call(tw.ops.attention, q, k, v, scale=scale, score=score, return_lse=True)
     scores = scale * q.astype(np.float64) @ k.astype(np.float64).swapaxes(2, 3)
     top = scores.max(axis=3, keepdims=True)
     weights = np.exp(scores - top)
     assert abs(top).max() > 5e9
-    assert_close(out, weights / weights.sum(axis=3, keepdims=True) @ v.astype(np.float64))
-    np.testing.assert_allclose(lse, top[..., 0] + np.log(weights.sum(axis=3)), rtol=1e-6)
+    limit = math.log(2) * 2 ** (28 if dtype == np.float16 else 31) if (dim, score) == (64, None) else math.inf
+    kept = abs(top[..., 0]) < limit
+    assert kept.any() and np.isnan(out[~kept].astype(np.float32)).all() and np.isnan(lse[~kept]).all()
+    assert_close(out[kept], (weights / weights.sum(axis=3, keepdims=True) @ v.astype(np.float64))[kept])
+    np.testing.assert_allclose(lse[kept], (top[..., 0] + np.log(weights.sum(axis=3)))[kept], rtol=1e-6)
 
 
 def test_a_score_function_may_reduce_the_positions():

@@ -31,6 +31,11 @@ class Config:
         return ROWS * self.consumers
 
     @property
+    def takes_huge_scores(self) -> bool:
+        """That needs a factor for each row, which costs 2% to 6% where the softmax sets the pace."""
+        return self.dim >= 128
+
+    @property
     def query_stages(self) -> int:
         """Two if they fit, so that the next tile's queries are there in time."""
         rows = 2 * self.stages * self.keys + (2 + self.staged) * self.tile_rows

@@ -97,7 +97,9 @@ class Problem:
 class Softmax:
     """The running softmax of one consumer's rows, in powers of 2."""
 
-    def __init__(self) -> None:
+    def __init__(self, config: Config, dtype: tw.DType) -> None:
+        # Without a factor for each row, the weights leave their type's range from this score on.
+        self.limit = None if config.takes_huge_scores else _HUGE * (8 if dtype == tw.bfloat16 else 1)
         self.largest = tw.full(ROWS, tw.float32.min, tw.float32)  # Finite, or a masked row would give NaN.
         self.sums = tw.zeros((ROWS, 4), tw.float32, layout=_BY_LANE)
 
@@ -108,9 +110,11 @@ class Softmax:
             self.largest = tw.maximum(before, top)
             powers = scores - self.largest[:, None]
         else:
-            by_row = tw.where(abs(top) < factor.limit, factor.usual, factor.exact)
+            by_row: Any = factor.usual
+            if self.limit is None:
+                by_row = tw.where(abs(top) < factor.limit, factor.usual, factor.exact)
             self.largest = tw.maximum(before, top * by_row)
-            powers = tw.fma(scores, by_row[:, None], -self.largest[:, None])
+            powers = tw.fma(scores, tw.broadcast_to(by_row, top.shape)[:, None], -self.largest[:, None])
         shrink = tw.exp2(before - self.largest, approx=True)
         weights = tw.exp2(powers, approx=True)
         by_lane = weights.reshape((ROWS, scores.shape[1] // 8, 4, 2))
@@ -122,7 +126,10 @@ class Softmax:
         sums = tw.sum(self.sums, axis=1)
         inverse = tw.where(sums == 0, 0.0, tw.reciprocal(sums, approx=True))
         largest = self.largest
-        if factor is not None:
+        if factor is not None and self.limit is not None:
+            is_lost = (abs(largest) >= self.limit) & (largest != tw.float32.min)
+            inverse, largest = (tw.where(is_lost, math.nan, x) for x in (inverse, largest))
+        elif factor is not None:
             ratio = factor.usual * factor.limit * (1 / _HUGE)  # usual / exact, with no division.
             largest = tw.where(abs(largest) < _HUGE, largest, largest * ratio)
         return inverse, (largest + tw.log2(sums, approx=True)) * math.log(2)
@@ -136,7 +143,7 @@ class Consumer:
         self.queries, self.keys, self.values = rings
         self.weights = tw.zeros((ROWS, config.keys), problem.v.dtype)
         self.total = tw.zeros((ROWS, config.dim), tw.float32)
-        self.softmax = Softmax()
+        self.softmax = Softmax(config, problem.v.dtype)
         if config.staged:
             self.staging = tw.shared(self.total.shape, problem.out.dtype)
         self.at: Any = 0, 0, problem.q.shape[2]  # The first turn finishes a tile that lies outside.
@@ -171,7 +178,7 @@ class Consumer:
             total = tw.wgmma(self.weights, v, self.total)
         scores = tw.wgmma_wait(scores, pending=1)
         self.keys.release()
-        softmax = Softmax() if first else self.softmax
+        softmax = Softmax(self.config, self.weights.dtype) if first else self.softmax
         weights, shrink = softmax.add(
             self.adjust(scores, at, block * self.config.keys, masked), self.problem.factor
         )
