@@ -12,10 +12,8 @@
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Iterators.h"
-#include "mlir/IR/Matchers.h"
 #include "mlir/Pass/Pass.h"
 #include "mlir/Rewrite/PatternApplicator.h"
-#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 
@@ -56,45 +54,6 @@ static std::optional<StringRef> libdeviceName(Operation *op) {
       .Default(op->getName().stripDialect());
 }
 
-/// For a cp.async that reads all of its bytes or none, the condition for all; else null. nvgpu
-/// gives the size as `elements * 8 >> 3`.
-static Value conditionOfCopy(NVVM::CpAsyncOp copy) {
-  Value size;
-  APInt bits, shift;
-  if (!copy.getCpSize() ||
-      !matchPattern(copy.getCpSize(), m_Op<LLVM::LShrOp>(m_Op<LLVM::MulOp>(m_ConstantInt(&bits),
-                                                                           matchers::m_Any(&size)),
-                                                         m_ConstantInt(&shift))) ||
-      bits != 8 || shift != 3)
-    return {};
-  while (isa_and_present<LLVM::TruncOp, UnrealizedConversionCastOp, arith::IndexCastOp>(
-             size.getDefiningOp()) &&
-         size.getDefiningOp()->getNumOperands() == 1)
-    size = size.getDefiningOp()->getOperand(0);
-  auto choice = size.getDefiningOp<arith::SelectOp>();
-  APInt all;
-  bool isWhole = choice && matchPattern(choice.getTrueValue(), m_ConstantInt(&all)) &&
-                 all == copy.getSize() && matchPattern(choice.getFalseValue(), m_Zero());
-  return isWhole ? choice.getCondition() : Value();
-}
-
-/// The GPU's instruction takes a predicate. From a size, ptxas gets that back in three more
-/// instructions for each copy, which delay the next product of a pipelined loop.
-static void predicateCopy(NVVM::CpAsyncOp copy) {
-  Value condition = conditionOfCopy(copy);
-  if (!condition)
-    return;
-  std::string text =
-      llvm::formatv("{{ .reg .pred ignore; not.pred ignore, $2; cp.async.{0}.shared.global [$0], "
-                    "[$1], {1}, ignore; }",
-                    NVVM::stringifyLoadCacheModifierKind(copy.getModifier()), copy.getSize());
-  OpBuilder(copy).create<LLVM::InlineAsmOp>(
-      copy.getLoc(), TypeRange(), ValueRange{copy.getDst(), copy.getSrc(), condition}, text,
-      "r,l,b",
-      /*has_side_effects=*/true, /*is_align_stack=*/false, nullptr, nullptr);
-  copy.erase();
-}
-
 /// Turns loops and branches into blocks. Each splits its block and moves all that follows it, so
 /// the last goes first: in the order of a conversion, time and memory are quadratic.
 static void makeBlocks(gpu::GPUModuleOp device) {
@@ -128,8 +87,6 @@ struct LowerToLLVM : impl::LowerToLLVMBase<LowerToLLVM> {
     device.walk([](Operation *op) {
       if (std::optional<StringRef> name = libdeviceName(op))
         callLibdevice(op, *name);
-      else if (auto copy = dyn_cast<NVVM::CpAsyncOp>(op))
-        predicateCopy(copy);
     });
 
     makeBlocks(device);

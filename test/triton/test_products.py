@@ -1,7 +1,5 @@
 """Triton's matrix products, through `mma.sync` and `wgmma` and with pipelined loads, against numpy."""
 
-import re
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -205,37 +203,12 @@ def test_an_ordinary_pipeline_keeps_a_product_in_flight(ttgir):
     assert "wgmma.wait_group.sync.aligned 1" in tw.compile(text, assemble=False).asm["ptx"]
 
 
-def test_an_ordinary_pipeline_copies_past_l1_by_predicate_and_with_no_fence(ttgir):
+def test_an_ordinary_pipeline_copies_past_l1_and_with_no_fence(ttgir):
     a, c = np.zeros((64, 64), np.float16), np.zeros((64, 64), np.float32)
     text = ttgir(matmul, a, a, c, 64, 64, 64, size=64, precision=None, b_by_rows=True, num_stages=3)
     ptx = tw.compile(text, assemble=False).asm["ptx"]
-    assert set(re.findall(r"cp\.async\.(c.)\..*, (\S+);", ptx)) == {("cg", "ignore")}
+    assert "cp.async.cg" in ptx and "cp.async.ca" not in ptx
     assert "fence.proxy" not in ptx
-
-
-@triton.jit
-def backwards(a, b, c, k, step):
-    i, j = tl.arange(0, 64), tl.arange(0, 32)
-    left, right = a + i[:, None] * k + (k - 32) + j[None, :], b + (k - 32 + j[:, None]) * 64 + i[None, :]
-    acc = tl.zeros((64, 64), tl.float32)
-    for _ in range(k // 32):
-        acc = tl.dot(tl.load(left), tl.load(right), acc)
-        left -= 32
-        right += step
-    tl.store(c + i[:, None] * 64 + i[None, :], acc)
-
-
-@pytest.mark.parametrize("capability", [80, 90])
-def test_copied_pointers_step_in_place_and_backwards(ttgir, device, capability):
-    a, b = (
-        small_integers(64, 160, dtype=np.float16, seed=1),
-        small_integers(160, 64, dtype=np.float16, seed=2),
-    )
-    c = np.zeros((64, 64), np.float32)
-    kernel = tw.compile(ttgir(backwards, a, b, c, 160, -2048, capability=capability), assemble=False)
-    assert kernel.asm["ptx"].count("%lanemask_gt") == 2  # One hidden step for each operand.
-    device.run(kernel, 1, a, b, c, 160, -2048)
-    np.testing.assert_array_equal(c, a.astype(np.float32) @ b)
 
 
 @triton.jit

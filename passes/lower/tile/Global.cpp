@@ -1,11 +1,9 @@
 // Pointer arithmetic, and loads and stores of global memory.
 #include "passes/lower/tile/Global.h"
 
-#include "dialect/hopper/Ops.h"
 #include "passes/analysis/Alignment.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 
@@ -62,58 +60,7 @@ void storeWords(Emitter &b, Value pointer, ValueRange words, unsigned bytes) {
   b.create<LLVM::StoreOp>(data, pointer, bytes);
 }
 
-static bool feedsAsyncCopy(Value pointers) {
-  return llvm::any_of(pointers.getUsers(), [](Operation *user) {
-    return isa<hopper::AsyncCopyOp>(user) ||
-           (isa<tile::AssumeOp>(user) && feedsAsyncCopy(user->getResult(0)));
-  });
-}
-
-/// Whether `op` moves all pointers that a loop carries by one fixed step, before cp.async reads
-/// them.
-static bool stepsCopiedPointers(tile::AddPtrOp op, Lowering &b) {
-  auto carried = dyn_cast<BlockArgument>(op.getBase());
-  auto loop = dyn_cast<scf::ForOp>(op->getParentOp());
-  OpOperand *next = carried && loop ? loop.getTiedLoopYieldedValue(carried) : nullptr;
-  Value offset = op.getOffset();
-  return next && next->get() == op && feedsAsyncCopy(op) && loop.isDefinedOutsideOfLoop(offset) &&
-         getElementTypeOrSelf(offset).isInteger(32) &&
-         llvm::all_of(b.alignment.of(offset).steps, [](Step step) { return step.isZero(); });
-}
-
-/// The step of `op` in bytes, computed before its loop in a way that ptxas cannot fold. Only for
-/// such a product does ptxas keep the halves of each pointer in a pair of registers.
-static Value opaqueStep(tile::AddPtrOp op, Lowering &b) {
-  Element step = b.elements(op.getOffset()).front();
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPoint(b.getInsertionBlock()->getParentOp());
-  return b
-      .ptx({"{ .reg .b32 step, above; mov.u32 step, %lanemask_lt; mov.u32 above, %lanemask_gt; "
-            "and.b32 step, step, above; add.s32 above, $1, $2; xor.b32 step, step, above; "
-            "mul.wide.s32 $0, step, " +
-                std::to_string(tile::elementBytes(op.getElement())) + "; }",
-            {b.getI64Type()},
-            {step.value, b.i32(step.offset)}})
-      .front();
-}
-
-/// Advances each pointer in its own registers. LLVM and ptxas would compute the addresses between
-/// the copies, in a few registers, where each must wait until the copy before has read the last.
-/// That delays the next product of a pipelined loop.
-static void stepInPlace(tile::AddPtrOp op, Lowering &b) {
-  Value step = opaqueStep(op, b);
-  Elements results = b.elements(op.getBase());
-  for (Element &pointer : results) {
-    Ptx add{"add.s64 $0, $1, $2;", {pointer.value.getType()}, {pointer.value, step}};
-    add.pure = true;
-    pointer.value = b.ptx(add).front();
-  }
-  b.define(op, std::move(results));
-}
-
 static LogicalResult lowerAddPtr(tile::AddPtrOp op, Lowering &b) {
-  if (stepsCopiedPointers(op, b))
-    return stepInPlace(op, b), success();
   // A base and a small constant overflow together only if the tile straddles the overflow.
   constexpr int64_t kLargestApart = 1 << 26;
   Type type = op.getOffset().getType(), i64 = b.getI64Type();
