@@ -159,6 +159,7 @@ def test_huge_scores(dtype, largest, scale, dim, score, device):
     rng = np.random.default_rng(8)
     q, k, v = arrays(8, dtype, 1, 1, 1, 128, 300, dim, size=0.0)
     sizes = 2.0 ** rng.integers(0, largest, 128) * rng.choice([-1, 1], 128)
+    sizes[:8] = 0
     q[0, 0, :, :4] = (sizes * rng.integers(8, 16, 128))[:, None]
     k[0, 0, :, :4] = 2.0**largest * rng.integers(1, 16, (300, 1))  # With ties, in several blocks.
     out, lse = device.call(tw.ops.attention, q, k, v, scale=scale, score=score, return_lse=True)
