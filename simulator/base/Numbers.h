@@ -69,7 +69,7 @@ template <class T>
 T extremum(bool isMax, T a, T b) {
   bool first =
       isMax ? (a > b) | ((a == b) & std::signbit(b)) : (a < b) | ((a == b) & std::signbit(a));
-  return first | (b != b) ? a : b;
+  return first || std::isnan(b) ? a : b;
 }
 
 /// Sets how the CPU rounds, and whether it flushes subnormals, for as long as it lives.

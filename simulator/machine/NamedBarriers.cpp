@@ -18,8 +18,8 @@ void NamedBarriers::arrive(const Lanes &x, u32 number, std::optional<u32> expect
       theirs = barrier.expected ? barrier.expected : block.threads;
   if (ours != theirs)
     throw x.fault("two_counts", list(number, ours, theirs, barrier.openedBy));
-  // A warp of which only a part arrives counts once the rest has exited, whenever that is.
-  if (!waits && !(x.set == block.everyone.within(x.set.warps())))
+  // Lanes that arrive again before the rest of their warp has arrived once count only once.
+  if (x.set & barrier.assembling)
     x.ledger().doubt("barrier", x.op());
   barrier.mixesCounts |= expected.has_value() != (barrier.expected != 0);
 
@@ -75,6 +75,10 @@ void NamedBarriers::settle(u32 number) {
   Generation &barrier = *open[number];
   for (int warp : BitsOf{barrier.assembling.warps()})
     if (!(block.alive.lanes(warp) & ~barrier.assembling.lanes(warp))) {
+      // Nothing waits for the exits that made this warp's arrival complete.
+      if (barrier.assembling.lanes(warp) != block.everyone.lanes(warp) &&
+          barrier.assembling.lanes(warp) & ~barrier.waiting.lanes(warp))
+        block.launch.machine.ledger.doubt("barrier", barrier.openedBy);
       barrier.assembling.put(warp, 0);
       ++barrier.warps;
     }

@@ -86,6 +86,25 @@ void Warpgroups::wait(const Lanes &x, i64 newest) {
     busy &= ~(15u << x.set.first() / kWarpgroup * 4);
 }
 
+/// In another schedule, this warpgroup may come before each that it is not ordered after. That one
+/// must then still find its registers.
+void Warpgroups::noteGrowth(const Lanes &x, int taken) {
+  constexpr size_t kept = 64;
+  Vector vector = x.clocks().release(x);
+  for (Growth &earlier : growths) {
+    bool isKnown = false;
+    for (int thread = earlier.thread; thread < earlier.thread + kWarpgroup; ++thread)
+      isKnown |= vector.reached(thread) >= earlier.tick;
+    if (!isKnown && (earlier.slack -= taken) < 0)
+      x.ledger().doubt("registers", x.op(), earlier.op);
+  }
+  growths.push_back({x.firstAgent(), x.op(), spare, x.ledger().nextTick()});
+  if (growths.size() > kept) {
+    x.ledger().doubt("registers", x.op(), growths.front().op);
+    growths.pop_front();
+  }
+}
+
 void Warpgroups::setBudget(const Lanes &x, int registers, bool grows) {
   Group &group = of(x);
   if (!block.launch.hasRegisterBudgets)
@@ -102,11 +121,9 @@ void Warpgroups::setBudget(const Lanes &x, int registers, bool grows) {
     }));
     return;
   }
-  // Registers that are taken and given back may serve the warpgroups in one order only.
-  if (group.hasGrown && registers < group.registers)
-    x.ledger().doubt("registers", x.op());
-  group.hasGrown |= registers > group.registers;
   spare -= registers - group.registers;
+  if (registers > group.registers)
+    noteGrowth(x, registers - group.registers);
   group.registers = registers;
   if (!grows)
     for (Waiting wait : std::exchange(waits, {}))

@@ -37,16 +37,23 @@ private:
     std::vector<Use> results = {}, operands = {};
     Tick issued = 0, awaited = 0;
     std::deque<Tick> committed = {};
-    bool isFenced = false, hasGrown = false;
+    bool isFenced = false;
+  };
+  /// A warpgroup has taken registers, and `slack` were left.
+  struct Growth {
+    int thread, op, slack;
+    Tick tick;
   };
 
   Group &of(const Lanes &x) { return groups[x.set.first() / kWarpgroup]; }
   void check(const Lanes &x, const Op &op, Group &group);
+  void noteGrowth(const Lanes &x, int taken);
 
   Block &block;
   std::vector<Group> groups;
   u32 busy = 0; ///< The warps of the groups that have a product in flight.
   int spare = 0;
+  std::deque<Growth> growths;
   std::vector<Waiting> waits;
 };
 

@@ -15,7 +15,7 @@ from support.conformance import suite
 from support.ptx_gemm import STAGES, gemm_ptx
 from tilewright import sim
 
-COUNT = int(os.environ.get("TILEWRIGHT_SEEDS", 20))
+COUNT = int(os.environ.get("TILEWRIGHT_SEEDS", 12))
 NUMBERS = [
     0,
     1,

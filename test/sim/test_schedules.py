@@ -15,7 +15,7 @@ from support import protocols
 from support.ptx import only, run, wait
 from tilewright import sim
 
-COUNT = int(os.environ.get("TILEWRIGHT_SEEDS", 2000))
+COUNT = max(int(os.environ.get("TILEWRIGHT_SEEDS", 0)), 2000)
 PARTS = 4
 SYNC, ARRIVE = "bar.sync 0;", "@p1 mbarrier.arrive.shared.b64 _, [bar];"
 START = f"setp.eq.u32 p1, lane, 0; @first mbarrier.init.shared.b64 [bar], 1; {SYNC}"
@@ -82,6 +82,18 @@ def test_report_names_the_line_that_depends_on_timing(body, blamed, reason):
     assert re.search(reason, report.timing_reason)
 
 
+def test_warpgroup_that_takes_its_registers_back_must_wait_for_the_other():
+    """Otherwise it can do so before the other has had them."""
+    budget = "setmaxnreg.{}.sync.aligned.u32 {};".format
+    borrower = budget("inc", 232) + "bar.arrive 1, 256;" + budget("dec", 128)
+    body = only("lt warp, 4", borrower) + only("ge warp, 4", budget("dec", 24) + "FIX" + budget("inc", 128))
+    options = {"num_warps": 8, "directives": ".maxnreg 128"}
+    assert run(body.replace("FIX", "bar.sync 1, 256;"), **options)[1].all_schedules
+    # A barrier of its own only happens to let the other go first.
+    _, report = run(body.replace("FIX", "bar.sync 2, 128;"), **options)
+    assert "may take the registers" in report.timing_reason
+
+
 def test_nothing_is_shown_without_the_check_of_global_memory():
     assert not counted("", global_races=False).all_schedules
 
@@ -106,6 +118,15 @@ def test_wait_that_can_pass_two_phases_early_races():
     )
     with pytest.raises(sim.RaceError, match="only in some schedules"):
         run(body)
+
+
+def test_wait_of_diverged_lanes_is_covered_once_the_warp_meets():
+    """Lane 0 goes on from the wait by itself, and the phase after needs only that lane."""
+    apart = only("eq lane, 0", wait()) + only("ne lane, 0", wait())
+    body = START + only("eq warp, 0", f"{ARRIVE} {apart} FIX {ARRIVE}")
+    assert run(body.replace("FIX", "elect.sync _|p2, -1;"))[1].all_schedules
+    with pytest.raises(sim.DeadlockError, match=r"(?s)lanes 1-31.*only in some schedules"):
+        run(body.replace("FIX", ""))
 
 
 def test_tried_schedule_leaves_no_trace():

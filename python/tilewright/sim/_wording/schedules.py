@@ -11,7 +11,7 @@ _ATOMICS = (*_READS, "st.", "red", "multimem", "cp.reduce")
 # By the engine's name for each doubt. `other` is a second instruction, where there is one.
 _REASONS = {
     "acquire": "{op} is ordered only through an acquire on memory, which may see another value",
-    "barrier": "when the barrier at {op} completes depends on when other threads exit",
+    "barrier": "when the barrier at {op} completes depends on when other threads arrive or exit",
     "cluster_barrier": "a thread that arrives at {op} does not wait for the cluster barrier",
     "copies": "threads store the same value at {op}, at different times and with nothing to order them",
     "early_arrival": "{op} may count in the phase before, since nothing puts it after {other}",
@@ -20,7 +20,7 @@ _REASONS = {
     "early_wait": "the wait at {op} may pass two phases early, since nothing puts it after {other}",
     "late_expectation": "the mbarrier's phase may end before {op} makes it expect more",
     "overtaken": "the wait at {op} may miss its phase, since the next one can end without it",
-    "registers": "{op} gives back registers that were taken, so the order of the warpgroups matters",
+    "registers": "{op} may take the registers that {other} waits for",
     "relaxed_visit": "nothing shows that the other block is still there for the relaxed arrival at {op}",
     "several_initialise": "several threads run {op} on one mbarrier",
     "stray_copy": "the copy at {op} may be counted in another phase of its mbarrier",
