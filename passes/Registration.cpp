@@ -10,6 +10,7 @@
 #include "passes/ptx/Passes.h"
 #include "passes/rematerialize/Passes.h"
 #include "passes/roles/Passes.h"
+#include "passes/schedule/Passes.h"
 #include "passes/shared/Passes.h"
 #include "passes/target/Passes.h"
 #include "passes/uniformity/Passes.h"
@@ -58,6 +59,7 @@ void registerPasses() {
     register_ptx_Passes();
     register_rematerialize_Passes();
     register_roles_Passes();
+    register_schedule_Passes();
     register_shared_Passes();
     register_target_Passes();
     register_uniformity_Passes();

@@ -6,7 +6,7 @@ macro(tilewright_passes folder)
   tilewright_sources(sources passes/${folder} ${ARGN})
 endmacro()
 
-tilewright_sources(sources passes Pipeline.cpp Registration.cpp)
+tilewright_sources(sources passes Pipeline.cpp Registration.cpp ScheduleAndLower.cpp)
 tilewright_sources(sources passes/analysis Alignment.cpp Buffers.cpp ControlFlow.cpp Placement.cpp
   Scratch.cpp Uniformity.cpp Variations.cpp Waits.cpp)
 tilewright_sources(sources passes/reader Reader.cpp SourceChecks.cpp Tokens.cpp)
@@ -29,6 +29,12 @@ tilewright_passes(plan LocateConstants.cpp Plan.cpp Sizes.cpp)
 tilewright_passes(ptx Backend.cpp Emit.cpp)
 tilewright_passes(rematerialize Rematerialize.cpp)
 tilewright_passes(roles AssignBarriers.cpp CheckProducts.cpp)
+tilewright_passes(schedule Arrays.cpp CountStages.cpp Persist.cpp Plain.cpp Products.cpp Slice.cpp
+  StoreTiles.cpp)
+tilewright_sources(sources passes/schedule/loads Lookahead.cpp Prefetch.cpp Roles.cpp Stages.cpp
+  StreamLoads.cpp Streams.cpp)
+tilewright_sources(sources passes/schedule/overlap Accumulate.cpp Overlap.cpp Rotate.cpp
+  SinkWaits.cpp)
 tilewright_passes(shared Allocate.cpp Barriers.cpp Fences.cpp Hazards.cpp)
 tilewright_passes(target Target.cpp)
 tilewright_passes(uniformity Check.cpp Mark.cpp)

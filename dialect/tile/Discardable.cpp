@@ -2,6 +2,7 @@
 
 #include "dialect/tile/Ops.h"
 
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -16,9 +17,15 @@ static bool isByteCount(Attribute value) {
   return count && !count.getValue().isNegative();
 }
 
-static bool isStringList(Attribute value) {
+static bool isPositive(Attribute value) {
+  auto count = dyn_cast<IntegerAttr>(value);
+  return count && count.getType().isSignlessInteger(64) && count.getInt() > 0;
+}
+
+template <typename Element>
+static bool isListOf(Attribute value) {
   auto list = dyn_cast<ArrayAttr>(value);
-  return list && llvm::all_of(list, llvm::IsaPred<StringAttr>);
+  return list && llvm::all_of(list, llvm::IsaPred<Element>);
 }
 
 using Row = Discardable;
@@ -33,7 +40,13 @@ constexpr Row kDiscardables[] = {
 
     {kSharedBytes, Row::on<KernelOp>, isByteCount, "a number of bytes"},
     {kUnorderedUpdates, Row::on<KernelOp>, Row::is<UnitAttr>, "a flag with no value"},
+    {kUnscheduled, Row::on<KernelOp>, Row::is<UnitAttr>, "a flag with no value"},
+    {kNumStages, Row::on<KernelOp>, isPositive, "a number from 1"},
+    {kFp8Wgmma, Row::on<KernelOp>, Row::is<UnitAttr>, "a flag with no value"},
+    {kRemarks, Row::on<KernelOp>, isListOf<DictionaryAttr>, "a list of dictionaries"},
+    {kDisjoint, Row::on<KernelOp>, isListOf<ArrayAttr>, "a list of pairs"},
 
+    {kDerived, Row::onArgument, Row::is<DictionaryAttr>, "a dictionary"},
     {KernelOp::kName, Row::onArgument, Row::is<StringAttr>, "a string"},
     // The kernel's verifier checks these two, with the argument's type at hand.
     {KernelOp::kElement, Row::onArgument, isAnything, ""},
@@ -41,10 +54,12 @@ constexpr Row kDiscardables[] = {
 
     {kOffset, Row::on<SharedAllocOp, ConvertLayoutOp>, isByteCount, "a number of bytes"},
     {kCopyStride, Row::on<SharedAllocOp, ConvertLayoutOp>, isByteCount, "a number of bytes"},
-    {kParts, Row::on<SharedAllocOp>, isStringList, "a list of strings"},
+    {kParts, Row::on<SharedAllocOp>, isListOf<StringAttr>, "a list of strings"},
     {kWarpStride, Row::on<ConvertLayoutOp>, isByteCount, "a number of bytes"},
     {kCause, Row::on<ConvertLayoutOp>, Row::is<StringAttr>, "a string"},
     {kRoute, Row::on<ConvertLayoutOp>, Row::is<StringAttr>, "a string"},
+    {kLikely, Row::on<scf::IfOp>, Row::is<UnitAttr>, "a flag with no value"},
+    {kBufferOperand, Row::on<SharedLoadOp>, Row::is<UnitAttr>, "a flag with no value"},
     {kInEachThread, Row::on<StoreOp, PrintOp>, Row::is<UnitAttr>, "a flag with no value"},
     {kInEachWarp, Row::on<StoreOp, PrintOp>, Row::is<UnitAttr>, "a flag with no value"},
 };

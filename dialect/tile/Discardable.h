@@ -28,6 +28,21 @@ constexpr llvm::StringLiteral kParts = "tile.parts";
 constexpr llvm::StringLiteral kInEachThread = "tile.in_each_thread",
                               kInEachWarp = "tile.in_each_warp";
 
+/// Marks an `scf.if` whose else region runs so rarely that its speed does not matter.
+constexpr llvm::StringLiteral kLikely = "tile.likely";
+
+/// Marks a `tile.shared_load` that stands for its buffer as the operand of a `tile.dot`.
+constexpr llvm::StringLiteral kBufferOperand = "tile.buffer_operand";
+
+/// The scheduler's options, on a kernel.
+constexpr llvm::StringLiteral kUnscheduled = "tile.unscheduled", kNumStages = "tile.num_stages",
+                              kFp8Wgmma = "tile.fp8_wgmma";
+
+/// What the scheduler leaves for the host: on a kernel, its decisions and the pairs of arrays that
+/// must not overlap; on an argument, how the launch derives it from the others.
+constexpr llvm::StringLiteral kRemarks = "tile.remarks", kDisjoint = "tile.disjoint",
+                              kDerived = "tile.derived";
+
 /// One row of a dialect's table.
 struct Discardable {
   llvm::StringLiteral name;

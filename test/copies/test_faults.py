@@ -7,7 +7,7 @@ import pytest
 
 import tilewright as tw
 from support.copies import distinct, row_major
-from tilewright.runtime._kernel import simulator_arguments, simulator_options
+from tilewright.runtime._simulation import prepare_simulation
 
 SHAPE = 8, 32
 
@@ -297,8 +297,8 @@ def test_a_missing_proxy_fence():
     kernel = overwrite_what_a_store_reads.compile(x, out, False)
 
     def run(ptx, **options):
-        arguments = simulator_arguments(kernel, (x, out, False))
-        tw.sim.run(ptx, 1, arguments, **simulator_options(kernel) | options)
+        _, arguments, own = prepare_simulation(kernel, (1, 1, 1), (x, out, False))
+        tw.sim.run(ptx, 1, arguments, **own | options)
 
     faulty = kernel.asm["ptx"].replace("fence.proxy.async.shared::cta;", "")
     with pytest.raises(tw.sim.RaceError, match=r"run `tw\.proxy_fence\(\)`"):

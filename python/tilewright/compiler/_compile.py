@@ -27,6 +27,9 @@ def compile(
     shared_budget: int | None = None,
     passes: Sequence[Pass] = (),
     assemble: bool = True,
+    schedule: bool = True,
+    num_stages: int | None = None,
+    fp8_wgmma: bool = False,
 ) -> Kernel:
     """Compiles one kernel. Several threads may do so at once.
 
@@ -39,6 +42,8 @@ def compile(
             that changes a module in place, or a pipeline as `tilewright-opt --pass-pipeline` spells it
             inside `builtin.module(...)`.
         assemble: False puts ptxas off until a launch or `asm["cubin"]` needs it. Simulating never does.
+        schedule, num_stages, fp8_wgmma: The scheduler's options, as for `tw.kernel`. Unless they are given,
+            the kernel's attributes decide.
 
     Raises:
         CompileError: The message gives the place, the cause and the remedy.
@@ -51,7 +56,8 @@ def compile(
     sources = {text.name: text.text}
     options = pipeline_options(target, shared_budget)
     text = _run_passes(text, passes, sources)
-    kernel = Kernel(*lower(text, options, sources))
+    kernel = Kernel(*lower(text, options + _schedule_options(schedule, num_stages, fp8_wgmma), sources))
+    kernel._compile_unscheduled = lambda: lower_unscheduled(text, options, sources)
     kernel._sources = sources
     kernel._warn()
     if assemble:
@@ -79,6 +85,10 @@ def _run_passes(source: Source, passes: Sequence[Pass], sources: Mapping[str, st
     return source
 
 
+def lower_unscheduled(source: Source, options: str, sources: Mapping[str, str]) -> tuple[str, dict[str, Any]]:
+    return lower(source, f"{options} schedule=false", sources)
+
+
 def lower(source: Source, options: str, sources: Mapping[str, str]) -> tuple[str, dict[str, Any]]:
     """Returns what `Kernel` is made from: its PTX and its description.
 
@@ -89,6 +99,21 @@ def lower(source: Source, options: str, sources: Mapping[str, str]) -> tuple[str
     outcome = call("compile", source.text, source.name, source.is_generated, options)
     ptx, info = accept(outcome, sources, warnings)
     return ptx, {**json.loads(info), "warnings": warnings}
+
+
+def _schedule_options(schedule: bool, num_stages: int | None, fp8_wgmma: bool) -> str:
+    stages = check_num_stages(num_stages) or 0
+    return f" schedule={bool(schedule):d} num-stages={stages:d} fp8-wgmma={bool(fp8_wgmma):d}"
+
+
+def check_num_stages(value: Any) -> int | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"num_stages must be an integer, but is {value!r}")
+    if not 1 <= operator.index(value) < 2**31:
+        raise ValueError(f"num_stages is {value}; choose a small number from 1, or None for what fits")
+    return operator.index(value)
 
 
 def pipeline_options(target: str, shared_budget: int | None) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tilewright._errors import CompileError, Diagnostic, render
-from tilewright.compiler._compile import lower, pipeline_options, transform
+from tilewright.compiler._compile import lower, lower_unscheduled, pipeline_options, transform
 from tilewright.compiler._source import Source
 from tilewright.language._control.calls import rewrite
 from tilewright.language._core import answers, ir, ods
@@ -84,6 +84,8 @@ class Traced:
             kernel = Kernel._from_bytes(data or b"")
         except ValueError:
             kernel = self._lower()
+        source, target, budget = self.source, self._trace.target, self._trace.options["shared_budget"]
+        kernel._compile_unscheduled = lambda: lower_unscheduled(source, pipeline_options(target, budget), {})
         kernel._warn()
         return kernel
 
@@ -93,7 +95,7 @@ class Traced:
         ptx, info = lower(
             self.source, pipeline_options(trace.target, trace.options["shared_budget"]), sources
         )
-        for entry, more in zip(info["arguments"], trace.arguments, strict=True):
+        for entry, more in zip(info["arguments"], trace.arguments, strict=False):  # Derived ones follow.
             entry.update(more)
         kernel = Kernel(ptx, {**info, "parameters": self._parameters})
         remember(self.key, kernel)
@@ -101,13 +103,16 @@ class Traced:
 
 
 def remember(key: str, kernel: Kernel) -> None:
-    _cache.write(f"{key}.kernel", kernel._to_bytes())
+    _cache.write(f"{key}.kernel", kernel._to_bytes(is_whole=False))
 
 
 def _kernel_op(name: str, options: Mapping[str, Any], definition: ir.Place) -> ir.Operation:
     fields = {
         "sym_name": re.sub(r"\W", "_", name, flags=re.ASCII).strip("_") or "kernel",
         "dependent_launch": options["dependent_launch"],
+        "tile.unscheduled": not options["schedule"],
+        "tile.num_stages": options["num_stages"],
+        "tile.fp8_wgmma": options["fp8_wgmma"],
         **{key: options[key] for key in ("num_warps", "max_registers", "cluster_size")},
     }
     return ir.Operation(ods.tile.kernel, [], [], attributes_of(ods.tile.kernel, fields), (definition,))

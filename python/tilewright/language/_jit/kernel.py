@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from tilewright._annotations import signature_of
 from tilewright._errors import CompileError
+from tilewright.compiler._compile import check_num_stages
 from tilewright.language._control.calls import callee
 from tilewright.language._core import dtypes as types
 from tilewright.language._core.trace import is_tracing
@@ -34,6 +35,9 @@ _DEFAULTS: dict[str, Any] = {
     "dependent_launch": False,
     "shared_budget": None,
     "target": None,
+    "schedule": True,
+    "num_stages": None,
+    "fp8_wgmma": False,
 }
 _VISIBLE = ("num_warps", "cluster_size")  # A parameter of such a name is the option. Others hide theirs.
 _USUAL_TARGET = "sm_90a"
@@ -144,7 +148,11 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
             f"num_warps is {options['num_warps']} and cluster_size is {options['cluster_size']}; a block has "
             "1 to 32 warps, and a cluster at least 1 block"
         )
-    return {**options, "dependent_launch": bool(options["dependent_launch"])}
+    options["num_stages"] = check_num_stages(options["num_stages"])
+    return {
+        **options,
+        **{name: bool(options[name]) for name in ("dependent_launch", "schedule", "fp8_wgmma")},
+    }
 
 
 class KernelFunction:
@@ -204,11 +212,8 @@ class KernelFunction:
         return str(self._inlined.__qualname__)
 
     def __getitem__(self, grid: Grid) -> Callable[..., Any]:
-        if _modes.entered:
-            if _modes.rehearsal.get():
-                return _modes.skip
-            if _modes.is_simulating():
-                return partial(self._launch_where_it_lies, grid)
+        if _modes.entered and (other := _modes.stand_in(self._launch_where_it_lies, grid)):
+            return other
         return partial(self._dispatch, grid)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
@@ -327,6 +332,9 @@ def kernel(
     dependent_launch: bool = False,
     shared_budget: int | None = None,
     target: str | None = None,
+    schedule: bool = True,
+    num_stages: int | None = None,
+    fp8_wgmma: bool = False,
 ) -> Callable[[Callable[..., None]], KernelFunction]: ...
 def kernel(function: Any = None, /, **options: Any) -> Any:
     """Makes a Python function a kernel, which each block of the grid runs; see docs/language.md.
@@ -342,6 +350,9 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
         dependent_launch: Lets the kernel start before the previous one has ended; see `tw.dependency_wait`.
         shared_budget: Caps the shared memory of a block, in bytes.
         target: The architecture. By default that of the GPU, and "sm_90a" in the simulator.
+        schedule: Whether plain loads and products get TMA, wgmma, stages and roles; see docs/scheduling.md.
+        num_stages: The stages that the scheduler gives each loop's loads. By default, what fits.
+        fp8_wgmma: Lets fp8 products use wgmma, whose sums of up to 128 products keep only some 14 bits.
     """
     for name in options.keys() - _DEFAULTS.keys():
         raise TypeError(f"tw.kernel has no option '{name}'; choose from {', '.join(_DEFAULTS)}")
