@@ -79,7 +79,7 @@ WORKLOADS: dict[str, Callable[[], Work]] = {
         transpose.simulate[32, 32], normal(2048, 2048), normal(2048, 2048)
     ),
     "Our gemm, 1024^3": lambda: partial(tw.ops.gemm, normal(1024, 1024), normal(1024, 1024)),
-    "Our attention, 4 heads of 1024 x 128": lambda: partial(tw.ops.attention, *[normal(1, 4, 1024, 128)] * 3),
+    "Our attention, 4 heads of 1024 x 128": lambda: partial(tw.ops.attention, *normal(3, 1, 4, 1024, 128)),
     **{name: partial(tritons, case) for name, case in simulator_kernels.CASES.items()},
 }
 
@@ -156,7 +156,7 @@ def footprint(work: Work) -> tuple[float, int, int]:
     tw.sim.run(ptx, 0, arguments, **options)  # Reads the PTX.
     for array in arrays:
         if isinstance(array, np.ndarray) and array.flags.writeable:
-            array += 0  # An untouched array has no pages yet.
+            array[...] = array.copy()  # An untouched array has no pages yet.
     # Memory that was freed earlier must not hide what the run needs.
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")

@@ -30,12 +30,12 @@ def transpose(x, out, n, TILE: tl.constexpr):
 
 
 @triton.jit
-def matmul(a, b, out, n, TILE: tl.constexpr, DEPTH: tl.constexpr):
+def matmul(a, b, out, n, TILE: tl.constexpr, DEPTH: tl.constexpr, STEPS: tl.constexpr):
     rows = tl.program_id(0) * TILE + tl.arange(0, TILE)
     columns, steps = tl.program_id(1) * TILE + tl.arange(0, TILE), tl.arange(0, DEPTH)
     left, right = a + rows[:, None] * n + steps[None, :], b + steps[:, None] * n + columns[None, :]
     total = tl.zeros((TILE, TILE), tl.float32)
-    for _ in range(0, n, DEPTH):
+    for _ in range(STEPS):  # With this numpy, the interpreter takes no run-time bound.
         total = tl.dot(tl.load(left), tl.load(right), total)
         left += DEPTH
         right += DEPTH * n
@@ -86,10 +86,10 @@ CASES = {
     ),
     "Triton's transpose, 2048^2": Case(transpose, 2048, np.float16, (32, 32), {"TILE": 64}, np.transpose),
     "Triton's mma.sync matmul, 512^3": Case(
-        matmul, 512, np.float16, (8, 8), {"TILE": 64, "DEPTH": 32}, np.matmul, capability=80
+        matmul, 512, np.float16, (8, 8), {"TILE": 64, "DEPTH": 32, "STEPS": 16}, np.matmul, capability=80
     ),
     "Triton's pipelined wgmma matmul, 1024^3": Case(
-        matmul, 1024, np.float16, (8, 8), {"TILE": 128, "DEPTH": 64}, np.matmul, stages=3
+        matmul, 1024, np.float16, (8, 8), {"TILE": 128, "DEPTH": 64, "STEPS": 16}, np.matmul, stages=3
     ),
 }
 

@@ -179,6 +179,7 @@ def test_model_stands_for_an_instruction_that_is_lacking():
         ("call.uni malloc, ();", "`malloc` has no body"),
         ("ld.global.v2.b32 {r0}, [out];", "must list 2 registers"),
         ("{", "a `}` is missing"),
+        pytest.param("{" * 5000 + "}" * 5000, "too deeply", id="deep"),
         ("# 1", "line 12: cannot read `# 1`"),
     ],
 )

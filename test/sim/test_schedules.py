@@ -6,17 +6,21 @@ Set TILEWRIGHT_SEEDS to compare more random protocols with the exhaustive search
 import collections
 import os
 import re
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tilewright as tw
+from benchmarks.kernels.plain import matmul
 from support import protocols
 from support.ptx import only, run, wait
 from tilewright import sim
 
 COUNT = max(int(os.environ.get("TILEWRIGHT_SEEDS", 0)), 2000)
 PARTS = 4
+EXAMPLES = Path(__file__).parents[2] / "examples"
 SYNC, ARRIVE = "bar.sync 0;", "@p1 mbarrier.arrive.shared.b64 _, [bar];"
 START = f"setp.eq.u32 p1, lane, 0; @first mbarrier.init.shared.b64 [bar], 1; {SYNC}"
 TICKET = "atom.global.add.u32 r0, [count], 1;"
@@ -141,7 +145,7 @@ def test_tried_schedule_leaves_no_trace():
 @pytest.fixture
 def reports(monkeypatch):
     seen = []
-    monkeypatch.setattr("tilewright.sim._run.watchers", [seen.extend])
+    monkeypatch.setattr("tilewright.sim._run.watchers", [lambda reports: seen.extend(reports or ())])
     return seen
 
 
@@ -150,4 +154,21 @@ def test_our_gemm_and_attention_are_covered(reports):
     tw.ops.gemm(x, x[:512])
     tw.ops.attention(*[x.reshape(1, -1, 1024, 128)[:, :1]] * 3, causal=True)
     assert len(reports) >= 2
+    assert [report.timing_reason for report in reports if not report.all_schedules] == []
+
+
+def test_scheduled_plain_loop_is_covered():
+    a, b, out = (np.ones(shape, np.float16) for shape in ((256, 1024), (1024, 128), (256, 128)))
+    tiles = {"BM": 128, "BN": 128, "BK": 64}
+    assert "mbarrier.try_wait" in matmul.compile(a, b, out, **tiles).asm["ptx"]
+    assert matmul.simulate[2](a, b, out, **tiles).all_schedules
+    assert (out == 1024).all()
+
+
+@pytest.mark.parametrize("lesson", ["08_async_copy", "09_tma_pipeline", "10_multicast", "13_turns"])
+def test_pipeline_lesson_is_covered(lesson, reports, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.setattr("running.has_gpu", lambda: False)
+    runpy.run_path(str(EXAMPLES / f"{lesson}.py"), run_name="__main__")
+    assert reports
     assert [report.timing_reason for report in reports if not report.all_schedules] == []

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from . import _engine, _isa, _wording  # noqa: F401
 from ._arguments import GlobalMemory
+from ._base.errors import UnsupportedError
 from ._base.maps import decode_map
 from ._base.report import Counts, Event, Report
 from ._base.types import SIZES
@@ -48,7 +49,10 @@ Stream = list[Ended]
 def load(ptx: str, entry: str | None, models: tuple[tuple[str, Model], ...]) -> Loaded:
     module = parse(ptx)
     override = partial(modelled, dict(models)) if models else None
-    program = Decoder(module, choose_entry(module, entry), override).program
+    try:
+        program = Decoder(module, choose_entry(module, entry), override).program
+    except RecursionError:
+        raise UnsupportedError("the PTX nests blocks, calls or negations too deeply to simulate") from None
     are_wide = [SIZES[type_] == 8 for type_ in program.register_types]
     code = _engine.load((are_wide, list(program.forms), list(map(_encode, program.ops))))
     return Loaded(program, Dependence(program.ops), code)
