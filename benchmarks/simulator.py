@@ -85,7 +85,7 @@ WORKLOADS: dict[str, Callable[[], Work]] = {
 
 
 def simulator_at(commit: str, folder: str) -> ModuleType:
-    """The package `sim` of another commit. It must be one from before the native engine."""
+    """The package `sim` of another commit. Nothing is built, so it must be one with the numpy engine."""
     root = Path(__file__).parents[1]
     command = ["git", "-C", root, "archive", "--prefix=other_sim/", f"{commit}:python/tilewright/sim"]
     subprocess.run(["tar", "-x", "-C", folder], input=subprocess.check_output(command), check=True)
