@@ -166,7 +166,9 @@ def test_scheduled_plain_loop_is_covered():
 
 
 @pytest.mark.parametrize("lesson", ["08_async_copy", "09_tma_pipeline", "10_multicast", "13_turns"])
-def test_pipeline_lesson_is_covered(lesson, reports, monkeypatch):
+def test_pipeline_lesson_is_covered(lesson, reports, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", [lesson])
     monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.setattr("running.has_gpu", lambda: False)
     runpy.run_path(str(EXAMPLES / f"{lesson}.py"), run_name="__main__")
