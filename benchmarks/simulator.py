@@ -79,13 +79,13 @@ WORKLOADS: dict[str, Callable[[], Work]] = {
         transpose.simulate[32, 32], normal(2048, 2048), normal(2048, 2048)
     ),
     "Our gemm, 1024^3": lambda: partial(tw.ops.gemm, normal(1024, 1024), normal(1024, 1024)),
-    "Our attention, 4 heads of 1024 x 128": lambda: partial(tw.ops.attention, *[normal(1, 4, 1024, 128)] * 3),
+    "Our attention, 4 heads of 1024 x 128": lambda: partial(tw.ops.attention, *normal(3, 1, 4, 1024, 128)),
     **{name: partial(tritons, case) for name, case in simulator_kernels.CASES.items()},
 }
 
 
 def simulator_at(commit: str, folder: str) -> ModuleType:
-    """The package `sim` of another commit. It must be one from before the native engine."""
+    """The package `sim` of another commit. Nothing is built, so it must be one with the numpy engine."""
     root = Path(__file__).parents[1]
     command = ["git", "-C", root, "archive", "--prefix=other_sim/", f"{commit}:python/tilewright/sim"]
     subprocess.run(["tar", "-x", "-C", folder], input=subprocess.check_output(command), check=True)
@@ -156,7 +156,7 @@ def footprint(work: Work) -> tuple[float, int, int]:
     tw.sim.run(ptx, 0, arguments, **options)  # Reads the PTX.
     for array in arrays:
         if isinstance(array, np.ndarray) and array.flags.writeable:
-            array += 0  # An untouched array has no pages yet.
+            array[...] = array.copy()  # An untouched array has no pages yet.
     # Memory that was freed earlier must not hide what the run needs.
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")

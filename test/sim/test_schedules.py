@@ -6,17 +6,21 @@ Set TILEWRIGHT_SEEDS to compare more random protocols with the exhaustive search
 import collections
 import os
 import re
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tilewright as tw
+from benchmarks.kernels.plain import matmul
 from support import protocols
 from support.ptx import only, run, wait
 from tilewright import sim
 
-COUNT = int(os.environ.get("TILEWRIGHT_SEEDS", 2000))
+COUNT = max(int(os.environ.get("TILEWRIGHT_SEEDS", 0)), 2000)
 PARTS = 4
+EXAMPLES = Path(__file__).parents[2] / "examples"
 SYNC, ARRIVE = "bar.sync 0;", "@p1 mbarrier.arrive.shared.b64 _, [bar];"
 START = f"setp.eq.u32 p1, lane, 0; @first mbarrier.init.shared.b64 [bar], 1; {SYNC}"
 TICKET = "atom.global.add.u32 r0, [count], 1;"
@@ -82,6 +86,18 @@ def test_report_names_the_line_that_depends_on_timing(body, blamed, reason):
     assert re.search(reason, report.timing_reason)
 
 
+def test_warpgroup_that_takes_its_registers_back_must_wait_for_the_other():
+    """Otherwise it can do so before the other has had them."""
+    budget = "setmaxnreg.{}.sync.aligned.u32 {};".format
+    borrower = budget("inc", 232) + "bar.arrive 1, 256;" + budget("dec", 128)
+    body = only("lt warp, 4", borrower) + only("ge warp, 4", budget("dec", 24) + "FIX" + budget("inc", 128))
+    options = {"num_warps": 8, "directives": ".maxnreg 128"}
+    assert run(body.replace("FIX", "bar.sync 1, 256;"), **options)[1].all_schedules
+    # A barrier of its own only happens to let the other go first.
+    _, report = run(body.replace("FIX", "bar.sync 2, 128;"), **options)
+    assert "may take the registers" in report.timing_reason
+
+
 def test_nothing_is_shown_without_the_check_of_global_memory():
     assert not counted("", global_races=False).all_schedules
 
@@ -108,6 +124,15 @@ def test_wait_that_can_pass_two_phases_early_races():
         run(body)
 
 
+def test_wait_of_diverged_lanes_is_covered_once_the_warp_meets():
+    """Lane 0 goes on from the wait by itself, and the phase after needs only that lane."""
+    apart = only("eq lane, 0", wait()) + only("ne lane, 0", wait())
+    body = START + only("eq warp, 0", f"{ARRIVE} {apart} FIX {ARRIVE}")
+    assert run(body.replace("FIX", "elect.sync _|p2, -1;"))[1].all_schedules
+    with pytest.raises(sim.DeadlockError, match=r"(?s)lanes 1-31.*only in some schedules"):
+        run(body.replace("FIX", ""))
+
+
 def test_tried_schedule_leaves_no_trace():
     """The wait may pass before either phase, which is harmless here."""
     body = START + only("eq warp, 0", ARRIVE * 2) + only("eq warp, 1", wait(parity=1))
@@ -120,7 +145,7 @@ def test_tried_schedule_leaves_no_trace():
 @pytest.fixture
 def reports(monkeypatch):
     seen = []
-    monkeypatch.setattr("tilewright.sim._run.watchers", [seen.extend])
+    monkeypatch.setattr("tilewright.sim._run.watchers", [lambda reports: seen.extend(reports or ())])
     return seen
 
 
@@ -129,4 +154,23 @@ def test_our_gemm_and_attention_are_covered(reports):
     tw.ops.gemm(x, x[:512])
     tw.ops.attention(*[x.reshape(1, -1, 1024, 128)[:, :1]] * 3, causal=True)
     assert len(reports) >= 2
+    assert [report.timing_reason for report in reports if not report.all_schedules] == []
+
+
+def test_scheduled_plain_loop_is_covered():
+    a, b, out = (np.ones(shape, np.float16) for shape in ((256, 1024), (1024, 128), (256, 128)))
+    tiles = {"BM": 128, "BN": 128, "BK": 64}
+    assert "mbarrier.try_wait" in matmul.compile(a, b, out, **tiles).asm["ptx"]
+    assert matmul.simulate[2](a, b, out, **tiles).all_schedules
+    assert (out == 1024).all()
+
+
+@pytest.mark.parametrize("lesson", ["08_async_copy", "09_tma_pipeline", "10_multicast", "13_turns"])
+def test_pipeline_lesson_is_covered(lesson, reports, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", [lesson])
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.setattr("running.has_gpu", lambda: False)
+    runpy.run_path(str(EXAMPLES / f"{lesson}.py"), run_name="__main__")
+    assert reports
     assert [report.timing_reason for report in reports if not report.all_schedules] == []
