@@ -1,4 +1,7 @@
 // The extension tilewright.sim._engine. It uses only CPython's stable ABI.
+//
+// This file alone is built for any x86-64. The others must have no global that needs a constructor,
+// which would run before the CPU is checked.
 #include "Simulation.h"
 
 PyMODINIT_FUNC PyInit__engine() {

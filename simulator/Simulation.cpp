@@ -132,8 +132,10 @@ template <class MakeMachine>
 Value tryDelays(Machine &machine, MakeMachine makeMachine) {
   int trialsLeft = 4;
   for (const Doubt &doubt : machine.ledger.doubts) {
-    if (!doubt.delay || !trialsLeft--)
+    if (!doubt.delay)
       continue;
+    if (!trialsLeft--)
+      break;
     machine.exchangeMemory();
     std::unique_ptr<Machine> trial = makeMachine(doubt.delay);
     try {

@@ -99,16 +99,20 @@ Places chunksAt(const std::vector<i64> &offsets) {
   return {offsets.data(), int(offsets.size()), kChunk};
 }
 
-void signalWith(const Lanes &x, MBarrier &barrier, i64 bytes, std::vector<Transfer> transfers) {
+void signalWith(const Lanes &x, MBarrier &barrier, i64 bytes, std::vector<Transfer> transfers,
+                Tick *landed = nullptr) {
   barrier.block.forgetVisit(x);
   // With no bytes to wait for, nothing keeps the block from exiting first.
   if (!bytes)
     x.ledger().doubt("stray_copy", x.op());
-  barrier.addSignal({x, x.op(), 0, bytes,
-                     [&cluster = x.cluster(), all = std::move(transfers)](Tick tick, int agent) {
-                       for (const Transfer &transfer : all)
-                         transfer.land(cluster, transfer.stamp, tick, agent);
-                     }});
+  barrier.addSignal(
+      {x, x.op(), 0, bytes,
+       [&cluster = x.cluster(), all = std::move(transfers), landed](Tick tick, int agent) {
+         if (landed)
+           *landed = tick;
+         for (const Transfer &transfer : all)
+           transfer.land(cluster, transfer.stamp, tick, agent);
+       }});
 }
 
 class BulkLoad {
@@ -183,7 +187,9 @@ private:
       memory.write(x, touch.at(kInFlight), chunksAt(offsets), x.machine().rows.get(),
                    origin ? x.machine().unknownRows.get() : nullptr, origin.value_or(Origin()));
       reads.emplace(reads.begin(), memory, touch.stamp, chunksAt(offsets));
-      signalWith(x, barrier, i64(offsets.size()) * kChunk, std::exchange(reads, {}));
+      bool isSent = box.memory == &x.block.shared && &barrier.block != &x.block;
+      signalWith(x, barrier, i64(offsets.size()) * kChunk, std::exchange(reads, {}),
+                 isSent ? &x.block.copies.addSent(x, barrier) : nullptr);
     };
     i64 to = dest.first(x), barrierAddress = signalled.first(x), within = i64(lowBits(kRankShift));
     if (mask < 0) {

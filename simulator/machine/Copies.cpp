@@ -125,7 +125,17 @@ void Copies::waitBulk(const Lanes &x, i64 newest, bool onlyReads) {
   }
 }
 
+Tick &Copies::addSent(const Lanes &thread, const MBarrier &barrier) {
+  return (sent[barrier.agent] = {thread.op(), kInFlight}).landed;
+}
+
 void Copies::checkEnd(const Lanes &x) const {
+  for (const auto &[agent, copy] : sent) {
+    if (copy.landed == kInFlight)
+      throw x.fault("exit_before_send", list(copy.op));
+    if (block.barriers.departed.reached(agent) < copy.landed)
+      x.ledger().doubt("early_exit", copy.op);
+  }
   for (const auto &[thread, groups] : bulk)
     if (groups.read < groups.issued)
       throw x.fault("exit_before_store", list(groups.op));

@@ -35,6 +35,9 @@ public:
   void addBulk(const Lanes &thread);
   void commitBulk(const Lanes &x);
   void waitBulk(const Lanes &x, i64 newest, bool onlyReads);
+  /// A copy from this block's shared memory into a peer's, which completes on `barrier`. Returns
+  /// where to put the tick at which it lands.
+  Tick &addSent(const Lanes &thread, const MBarrier &barrier);
   void checkEnd(const Lanes &x) const;
 
 private:
@@ -49,6 +52,10 @@ private:
     int op;
     Tick issued = 0, read = 0;
     std::vector<Tick> committed = {};
+  };
+  struct Sent {
+    int op;
+    Tick landed;
   };
   struct Signalled {
     Threads threads;
@@ -67,6 +74,7 @@ private:
   PerThread<Tick> waited = {}; ///< The tick of each thread's last wait.
   std::vector<Signalled> signalled;
   std::map<int, BulkGroups> bulk;
+  std::map<int, Sent> sent; ///< The latest for each mbarrier, by its agent.
 };
 
 } // namespace sim

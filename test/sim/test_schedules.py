@@ -15,7 +15,7 @@ import pytest
 import tilewright as tw
 from benchmarks.kernels.plain import matmul
 from support import protocols
-from support.ptx import only, run, wait
+from support.ptx import kernel, only, run, wait
 from tilewright import sim
 
 COUNT = max(int(os.environ.get("TILEWRIGHT_SEEDS", 0)), 2000)
@@ -74,6 +74,14 @@ def test_one_run_covers_all(body):
             "bra",
         ),
         ("\nmov.u32 r0, %clock;" + only("eq r0, 5", ""), 1, "%clock.*depends on timing"),
+        ("\ncvt.u64.u32 x0, %smid; setp.eq.u64 p0, x0, 1; @p0 exit;", 1, "%smid.*depends on timing"),
+        ("\nmov.u32 r0, %warpid;" + only("eq r0, 5", ""), 1, "%warpid.*depends on timing"),
+        (
+            START + only("eq warp, 0", ARRIVE) + "setp.eq.u32 p0, 0, 0;\n"
+            "again: @p0 mbarrier.test_wait.parity.shared.b64 p0, [bar], 0; @!p0 bra again;",
+            1,
+            "ended or not",
+        ),
         ("\nld.global.b32 r0, [count];\n@first st.global.b32 [count], r0;", 1, "from before the store"),
         (f"{START}\nmbarrier.test_wait.parity.shared.b64 p0, [bar], 0;", 1, "ended or not"),
     ],
@@ -100,6 +108,27 @@ def test_warpgroup_that_takes_its_registers_back_must_wait_for_the_other():
 
 def test_nothing_is_shown_without_the_check_of_global_memory():
     assert not counted("", global_races=False).all_schedules
+
+
+def test_nothing_is_shown_when_the_host_acts():
+    flag = np.zeros(1, np.int32)
+    rank = sim.Rank(kernel("ld.global.b32 r0, [out];" + only("eq r0, 1", "trap;")), 1, [flag])
+    (report,) = sim.run_ranks([rank], host=[(10**6, lambda: flag.fill(1))])
+    assert not report.all_schedules and "host" in report.timing_reason
+
+
+def test_sender_must_outlive_its_copy_into_a_peer():
+    meet = "barrier.cluster.arrive{}; barrier.cluster.wait;".format
+    send = """mapa.shared::cluster.u32 r0, s, 1; mapa.shared::cluster.u32 r1, bar, 1;
+        @first cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [r0], [s], 16, [r1];"""
+    receive = "@first mbarrier.arrive.expect_tx.shared.b64 _, [bar], 16;" + wait()
+    body = f"""{START} st.shared.b32 [own], 1; fence.proxy.async; {meet("")}
+        {only("eq rank, 0", send)} {only("eq rank, 1", receive)}"""
+    options = {"grid": 2, "cluster_size": 2}
+    assert run(body + meet(""), **options)[1].all_schedules
+    assert "may exit while the copy" in run(body + meet(".relaxed"), **options)[1].timing_reason
+    with pytest.raises(sim.AccessError, match=r"block \(0, 0, 0\) has exited while the copy"):
+        run(body, **options)
 
 
 # In the first schedule, warp 0 sees phase 0 end before warp 1 ends phase 1.
@@ -140,6 +169,18 @@ def test_tried_schedule_leaves_no_trace():
     out, report = run(body + increment)
     assert "two phases early" in report.timing_reason
     assert (out == 1).all()
+
+
+def test_at_most_four_schedules_are_tried():
+    """Each of eight waits may pass early, and a model counts the runs."""
+    starts = []
+    body = "@first started.b32 r0, tid;" + START
+    for at in range(8, 72, 8):
+        body += f"@first mbarrier.init.shared.b64 [bar+{at}], 1; {SYNC}"
+        body += only("eq warp, 0", ARRIVE.replace("bar]", f"bar+{at}]") * 2)
+        body += only("eq warp, 1", wait(f"bar+{at}", 1))
+    run(body, models={"started": lambda bits: starts.append(1) or bits})
+    assert len(starts) == 1 + 4
 
 
 @pytest.fixture

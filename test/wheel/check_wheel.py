@@ -89,6 +89,11 @@ def run(request, install):
     return run
 
 
+def test_tag_names_the_stable_abi():
+    (wheel,) = ROOT.glob("dist/*.whl")
+    assert wheel.stem.endswith("-cp311-abi3-linux_x86_64")
+
+
 @on(*TRITONS)
 def test_commands(run):
     assert ".entry copy_tile" in run("tilewright", "compile", CLASSIC)

@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from . import _engine, _isa, _wording  # noqa: F401
+from . import _isa, _wording  # noqa: F401
 from ._arguments import GlobalMemory
+from ._base import shutdown
 from ._base.errors import UnsupportedError
 from ._base.maps import decode_map
 from ._base.report import Counts, Event, Report
@@ -47,6 +48,8 @@ Stream = list[Ended]
 
 @lru_cache(maxsize=16)
 def load(ptx: str, entry: str | None, models: tuple[tuple[str, Model], ...]) -> Loaded:
+    from . import _engine  # It refuses a CPU without AVX2, where all else must still import.
+
     module = parse(ptx)
     override = partial(modelled, dict(models)) if models else None
     try:
@@ -82,6 +85,8 @@ class Machine:
         self._bar: Any = None
 
     def run(self, seed: int, step_limit: int, timeline: bool, stream: Stream | None) -> list[Report]:
+        from . import _engine
+
         scene = self._scene
         earlier = list(stream) if stream and scene.launches[0].given.dependent_launch else []
         scene.earlier = [ended.scene for ended in earlier]
@@ -98,14 +103,15 @@ class Machine:
             stream.clear()
         self._show_progress()
         try:
-            # Another schedule starts again from the beginning, which the host's actions cannot.
-            fault, outcome, accesses = _engine.run(
-                description,
-                tuple(loaded.code for loaded in self._programs),
-                tuple(ended.accesses for ended in earlier),
-                self,
-                not self._actions,
-            )
+            with shutdown.awaited():
+                # Another schedule starts again from the beginning, which the host's actions cannot.
+                fault, outcome, accesses = _engine.run(
+                    description,
+                    tuple(loaded.code for loaded in self._programs),
+                    tuple(ended.accesses for ended in earlier),
+                    self,
+                    not self._actions,
+                )
         finally:
             if self._bar is not None:
                 self._bar.close()
@@ -116,7 +122,7 @@ class Machine:
         if stream is not None:
             shields_next = by_launch[0][-1]
             stream += [Ended(scene, accesses), *([] if shields_next else earlier)][:_LAUNCHES_KEPT]
-        verdict = schedules.verdict(scene, doubts, sites, self._checks_races)
+        verdict = schedules.verdict(scene, doubts, sites, self._checks_races, bool(self._actions))
         return [self._report(launch, verdict, *by_launch[launch.rank][:-1]) for launch in scene.launches]
 
     def _show_progress(self) -> None:
@@ -154,6 +160,7 @@ class Machine:
     # What the engine calls
 
     def advance(self, blocks: int) -> None:
+        shutdown.stop_if_begun()
         if self._bar is not None:
             self._bar.update(blocks)
 

@@ -26,8 +26,8 @@ _INTEGER_TESTS = _ORDERED | {"lo": 1, "ls": 3, "hi": 4, "hs": 6}
 @instruction("mov")
 def _move(decoder: Decoder, modifiers: Modifiers) -> Action:
     result, source = decoder.take(2)
-    decoder.op.is_unsteady = source in _CLOCKS or source == "%smid"
     if source in _CLOCKS:
+        decoder.op.is_unsteady = True
         return (
             "read_clock",
             decoder.dest(result),

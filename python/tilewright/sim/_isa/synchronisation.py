@@ -117,6 +117,8 @@ def _arrive(decoder: Decoder, modifiers: Modifiers) -> Action:
 
 def _only_retries(ops: list[Op], wait: Op) -> bool:
     """Whether a wait that fails leads straight back to itself."""
+    if wait.guard == wait.writes[0] and not wait.negated:
+        return False  # A failure turns its own guard off.
     pc = wait.pc + 1
     for _ in range(3):
         op = ops[pc]

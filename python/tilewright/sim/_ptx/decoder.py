@@ -22,6 +22,7 @@ SPECIAL = re.compile(
     r"%(?:(?:n?tid|n?ctaid|n?clusterid|cluster_n?ctaid)\.[xyz]|laneid|n?warpid|n?smid|gridid"
     r"|cluster_n?ctarank|lanemask_(?:eq|l[te]|g[te])|(?:dynamic|total)_smem_size|is_explicit_cluster)"
 )
+_UNSTEADY = ("%smid", "%warpid", "%gridid")  # They tell where and when the GPU happened to run the thread.
 _MOST_GLOBAL_BYTES, _MOST_OTHER_BYTES = 1 << 30, 512 << 10
 _SUM = re.compile(r"\s*([^\s+]+?)\s*(?:\+\s*(-?\s*\w+)|(-\s*\w+))?\s*")
 _MOST_OPS = 1 << 20
@@ -232,6 +233,7 @@ class Decoder:
         if isinstance(found := self._find(text), int):
             return found
         if SPECIAL.fullmatch(text):
+            self.op.is_unsteady |= text in _UNSTEADY
             self.program.specials[self.hidden(text, "b32")] = text
             return self.hidden(text)
         match = _SUM.fullmatch(text)

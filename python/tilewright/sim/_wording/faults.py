@@ -339,6 +339,14 @@ def exit_before_store(scene: Scene, op: int) -> str:
     )
 
 
+@fault(AccessError)
+def exit_before_send(scene: Scene, op: int) -> str:
+    return (
+        f"{scene.block(scene.culprit)} has exited while the copy at {scene.ops[op]} may still read its "
+        "shared memory. End both blocks with a cluster barrier, after the receiver's wait for the copy"
+    )
+
+
 @fault(SimulationError)
 def copy_too_long(scene: Scene, length: int, size: int) -> str:
     return f"cp.async is to read {length} bytes for a copy of {size}"

@@ -16,6 +16,7 @@ _REASONS = {
     "copies": "threads store the same value at {op}, at different times and with nothing to order them",
     "early_arrival": "{op} may count in the phase before, since nothing puts it after {other}",
     "early_end": "{op} may end the mbarrier before {other} is done with it",
+    "early_exit": "the block may exit while the copy at {op} still reads its shared memory",
     "early_use": "{op} may come before the mbarrier is initialised at {other}",
     "early_wait": "the wait at {op} may pass two phases early, since nothing puts it after {other}",
     "late_expectation": "the mbarrier's phase may end before {op} makes it expect more",
@@ -31,7 +32,7 @@ _REASONS = {
 }
 
 
-def verdict(scene: Scene, doubts: Any, sites: Any, checks_races: bool) -> dict[str, Any]:
+def verdict(scene: Scene, doubts: Any, sites: Any, checks_races: bool, has_host: bool) -> dict[str, Any]:
     """The fields of the report. `sites` are the accesses that were strong, read atomics, or had copies."""
     ops = scene.ops
     has_atomics = any(
@@ -39,7 +40,9 @@ def verdict(scene: Scene, doubts: Any, sites: Any, checks_races: bool) -> dict[s
         for op, is_strong, *_ in sites
     )
     blamed: Op | None = None
-    reason = "" if checks_races else "races in global memory were not looked for"
+    reason = "what a load sees can depend on when the host acts" if has_host else ""
+    if not checks_races:
+        reason = "races in global memory were not looked for"
     if steered := _first_steered(scene, sites):
         blamed, reason = (
             steered[0],
