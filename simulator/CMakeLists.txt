@@ -8,7 +8,7 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.SABIModule)
 # One translation unit for each layer. The products are apart, because they alone may fuse operations.
 add_library(TilewrightEngine OBJECT Simulation.cpp)
 foreach(layer base races machine isa)
-  file(GLOB layer_sources CONFIGURE_DEPENDS ${layer}/*.cpp)
+  file(GLOB_RECURSE layer_sources CONFIGURE_DEPENDS ${layer}/*.cpp)
   target_sources(TilewrightEngine PRIVATE ${layer_sources})
   set_source_files_properties(${layer_sources} PROPERTIES UNITY_GROUP ${layer})
 endforeach()

@@ -12,7 +12,7 @@ Run buildLoad(Reader &operands) {
     u8 *rows = x.machine().rows.get(), *unknownRows = x.machine().unknownRows.get();
     address.locate(x, dests.size(), false, [&](const Part &part) {
       Memory &memory = part.memory;
-      bool hasUnknown = memory.checkRead(part.x, part.touch(order.flags()), part.places());
+      bool hasUnknown = memory.checkRead(part.x, part.access(order.flags()), part.places());
       part.addToReport(true);
       gather(memory.data, part.places(), rows);
       dests.deliver(part.x, part, rows);
@@ -41,7 +41,7 @@ Run buildStore(Reader &operands) {
       if (part.memory.space == Space::Global)
         sources.requireKnown(part.x);
       std::optional<Origin> origin = sources.collectUnknown(part.x, part, unknownRows);
-      part.memory.write(part.x, part.touch(kWrite | order.flags()), part.places(), rows,
+      part.memory.write(part.x, part.access(kWrite | order.flags()), part.places(), rows,
                         origin ? unknownRows : nullptr, origin.value_or(Origin()));
       part.addToReport();
       if (order.isStrong)
@@ -64,7 +64,7 @@ Run buildAtomic(Reader &operands) {
       first.collect(part.x, part, b);
       second.collect(part.x, part, c);
       // Only in global memory does a sum of f32 flush subnormals.
-      reduction.update(part.x, part.touch(kWrite | kStrong), part.memory, part.places(),
+      reduction.update(part.x, part.access(kWrite | kStrong), part.memory, part.places(),
                        part.memory.space == Space::Global, b, second.regs.empty() ? nullptr : c,
                        old);
       part.addToReport();
@@ -136,11 +136,12 @@ Run buildMulticastWrite(Reader &operands) {
         sources.requireKnown(part.x);
         sources.collect(part.x, part, rows);
       }
-      Touch touch = part.touch(kWrite | kAlias | order.flags());
+      Access access = part.access(kWrite | kAlias | order.flags());
       if (reduction)
-        reduction->update(part.x, touch, part.memory, part.places(), false, rows, nullptr, nullptr);
+        reduction->update(part.x, access, part.memory, part.places(), false, rows, nullptr,
+                          nullptr);
       else
-        part.memory.write(part.x, touch, part.places(), rows);
+        part.memory.write(part.x, access, part.places(), rows);
       if (order.isStrong)
         x.cluster().fences.afterWrite(part, order, reduction.has_value());
     });
@@ -161,7 +162,7 @@ Run buildMulticastLoad(Reader &operands) {
     int step = type.elementBits() / 8;
     std::vector<u64> totals;
     forEachCopy(x, address, dests.size(), false, [&](const Part &part, bool isFirst, bool isLast) {
-      part.memory.checkRead(part.x, part.touch(kAlias | order.flags()), part.places());
+      part.memory.checkRead(part.x, part.access(kAlias | order.flags()), part.places());
       gather(part.memory.data, part.places(), rows);
       totals.resize(part.count * part.size / step);
       for (size_t i = 0; i < totals.size(); ++i) {

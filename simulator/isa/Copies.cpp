@@ -15,15 +15,15 @@ void fetchForCopy(const Lanes &x, const Address &source, int length, int size, u
       for (int i = 0; !start && unit < size && i < part.count; ++i)
         if (part.offsets[i] % size)
           throw misaligned(x, part.memory, part.offsets[i], size, part.ids[i]);
-      Touch touch = part.touch(kRead | kCpAsync);
-      part.memory.checkRead(part.x, touch, part.places(), false);
+      Access access = part.access(kRead | kCpAsync);
+      part.memory.checkRead(part.x, access, part.places(), false);
       if (unit == size && part.x.set.isRange())
         gather(part.memory.data, part.places(), byThread + part.ids[0] * size);
       else
         for (int i = 0; i < part.count; ++i)
           std::memcpy(byThread + part.ids[i] * size + start, part.memory.data + part.offsets[i],
                       unit);
-      x.block.copies.add(part, touch);
+      x.block.copies.add(part, access);
       if (!start)
         part.addToReport();
     });
@@ -49,11 +49,11 @@ Run buildCopy(Reader &operands) {
     dest.locate(x, size, true, [&](const Part &part) {
       for (int i = 0; !isRange && i < part.count; ++i)
         std::memcpy(rows + i * size, byThread + part.ids[i] * size, size);
-      Touch touch = part.touch(kWrite | kCpAsync);
-      part.memory.write(part.x, touch.at(kInFlight), part.places(),
+      Access access = part.access(kWrite | kCpAsync);
+      part.memory.write(part.x, access.at(kInFlight), part.places(),
                         isRange ? byThread + part.ids[0] * size : rows);
       part.addToReport();
-      x.block.copies.add(part, touch);
+      x.block.copies.add(part, access);
     });
   };
 }
@@ -128,7 +128,7 @@ public:
 private:
   /// Fills the machine's rows with the chunks. Adds the reads that are now in flight, and returns
   /// the origin of the unknown bits if there are any.
-  static std::optional<Origin> fetch(const Lanes &x, const Box &box, const Touch &touch,
+  static std::optional<Origin> fetch(const Lanes &x, const Box &box, const Access &access,
                                      std::vector<Transfer> &reads) {
     constexpr u16 nanFill = 0x7FF7; // In every 16 bits, it is a NaN of each float type.
     u8 *rows = x.machine().rows.get();
@@ -147,12 +147,12 @@ private:
           pieces.push_back(kind->offsets[i] + at);
       Places places = chunksAt(pieces.empty() ? kind->offsets : pieces);
       places.size = unit;
-      if (box.memory->checkRead(x, touch, places, false)) {
+      if (box.memory->checkRead(x, access, places, false)) {
         gather(box.memory->unknown, places, x.machine().unknownRows.get());
         origin = box.memory->originAt(places.offsets[box.memory->firstUnknown(places)], unit,
                                       Origin::Loaded, x.op());
       }
-      reads.emplace_back(*box.memory, touch.stamp, places);
+      reads.emplace_back(*box.memory, access.stamp, places);
       if (kind == &box.whole && kind->offsets.size() == box.tile.size() &&
           !(box.map && box.map->roundsToTf32)) {
         gather(box.memory->data, places, rows);
@@ -174,7 +174,7 @@ private:
     Vector known = x.clocks().common(x);
     std::vector<Transfer> reads;
     std::optional<Origin> origin =
-        fetch(x, box, x.touchByUnit(kRead | kAsync, x.firstAgent(), known), reads);
+        fetch(x, box, x.accessByUnit(kRead | kAsync, x.firstAgent(), known), reads);
     box.addToReport(x);
 
     auto send = [&](i64 to, i64 barrierAddress) {
@@ -183,10 +183,10 @@ private:
       Memory &memory = box.placeTile(x, dest.space, to, offsets);
       if (&memory != &barrier.block.shared)
         throw x.fault("wrong_block");
-      Touch touch = x.touchByUnit(kWrite | kAsync, x.firstAgent(), known);
-      memory.write(x, touch.at(kInFlight), chunksAt(offsets), x.machine().rows.get(),
+      Access access = x.accessByUnit(kWrite | kAsync, x.firstAgent(), known);
+      memory.write(x, access.at(kInFlight), chunksAt(offsets), x.machine().rows.get(),
                    origin ? x.machine().unknownRows.get() : nullptr, origin.value_or(Origin()));
-      reads.emplace(reads.begin(), memory, touch.stamp, chunksAt(offsets));
+      reads.emplace(reads.begin(), memory, access.stamp, chunksAt(offsets));
       bool isSent = box.memory == &x.block.shared && &barrier.block != &x.block;
       signalWith(x, barrier, i64(offsets.size()) * kChunk, std::exchange(reads, {}),
                  isSent ? &x.block.copies.addSent(x, barrier) : nullptr);
@@ -237,8 +237,8 @@ private:
       offsets[i] = offsets[box.whole.numbers[i]];
     offsets.resize(box.whole.numbers.size());
     Places from = chunksAt(offsets), to = chunksAt(box.whole.offsets);
-    if (shared.checkRead(x, x.touchByUnit(kRead | kAsync, agents.bulkReader(x.firstAgent()), known),
-                         from)) {
+    if (shared.checkRead(
+            x, x.accessByUnit(kRead | kAsync, agents.bulkReader(x.firstAgent()), known), from)) {
       i64 first = offsets[shared.firstUnknown(from)];
       while (!shared.unknown[first])
         ++first;
@@ -249,7 +249,7 @@ private:
     gather(shared.data, from, rows);
     if (box.memory) {
       int flags = kWrite | kAsync | (operation.empty() ? 0 : kStrong);
-      Touch writer = x.touchByUnit(flags, agents.bulkWriter(x.firstAgent()), known);
+      Access writer = x.accessByUnit(flags, agents.bulkWriter(x.firstAgent()), known);
       if (operation.empty())
         box.memory->write(x, writer, to, rows);
       else
@@ -277,9 +277,9 @@ Run buildStoreAndSignal(Reader &operands) {
           throw group.fault("wrong_block");
         sources.collect(group, part, rows);
         std::optional<Origin> origin = sources.collectUnknown(group, part, unknownRows);
-        part.memory.write(group, part.touch(kWrite).at(kInFlight), part.places(), rows,
+        part.memory.write(group, part.access(kWrite).at(kInFlight), part.places(), rows,
                           origin ? unknownRows : nullptr, origin.value_or(Origin()));
-        Stamp landing = group.touchByUnit(kWrite | kAsync, barrier.agent, barrier.vector).stamp;
+        Stamp landing = group.accessByUnit(kWrite | kAsync, barrier.agent, barrier.vector).stamp;
         signalWith(group, barrier, i64(part.count) * part.size,
                    {{part.memory, landing, part.places()}});
       });

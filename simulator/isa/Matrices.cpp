@@ -75,12 +75,12 @@ private:
 
   void load(const Lanes &x, const Part &part) const {
     // The warp reads as one, and no lane goes on before all rows are read.
-    Touch touch = part.touch(kRead);
-    touch.isByWarps = true;
-    bool hasUnknown = part.memory.checkRead(part.x, touch, part.places());
+    Access access = part.access(kRead);
+    access.isByWarps = true;
+    bool hasUnknown = part.memory.checkRead(part.x, access, part.places());
     for (int warp : BitsOf{x.set.warps()})
       x.clocks().observe({Threads::inWarp(warp, kFullWarp), x.base},
-                         x.clocks().agents.warp(x.base + warp * kWarp), tickOf(touch.stamp));
+                         x.clocks().agents.warp(x.base + warp * kWarp), tickOf(access.stamp));
     u8 *rows = x.machine().rows.get();
     gather(part.memory.data, part.places(), rows);
     forEachMatrix(x, [&](int reg, int warp, int at) {
@@ -111,7 +111,7 @@ private:
       shadowsOf(x, reg, warp, shadows);
       moveMatrix(shadows, unknownRows + at, transposes);
     });
-    part.memory.write(part.x, part.touch(kWrite), part.places(), rows,
+    part.memory.write(part.x, part.access(kWrite), part.places(), rows,
                       cause < 0 ? nullptr : unknownRows,
                       cause < 0 ? Origin() : x.registers.origin(cause));
   }
@@ -339,7 +339,7 @@ public:
   static constexpr int kMostExtent = 256, kDepthBytes = 32;
 
   /// `extent` is M or N.
-  SharedOperand(const Lanes &x, const Touch &touch, int reg, const Type &type, int extent,
+  SharedOperand(const Lanes &x, const Access &access, int reg, const Type &type, int extent,
                 bool isTransposed) {
     x.require(reg, "a matrix descriptor", 64);
     u64 descriptor = x.registers.get(reg, x.set.first()), differences = 0;
@@ -359,7 +359,7 @@ public:
     reach(x, Space::Shared, (i64(x.block.rank) << kRankShift) + low, high + kChunk - low);
     Memory &memory = x.block.shared;
     u8 *rows = x.machine().rows.get();
-    if (memory.checkRead(x, touch, places)) {
+    if (memory.checkRead(x, access, places)) {
       origin =
           memory.originAt(offsets[memory.firstUnknown(places)], kChunk, Origin::Multiplied, x.op());
       gather(memory.unknown, places, rows);
@@ -418,10 +418,10 @@ private:
   bool hasSharedA() const { return a.regs.size() == 1; }
 
   /// Gives A as [row][k], and a bit for each of its rows that has unknown bits.
-  std::optional<Origin> readA(const Lanes &x, const Touch &touch, double *left,
+  std::optional<Origin> readA(const Lanes &x, const Access &access, double *left,
                               u64 &unknownRows) const {
     if (hasSharedA()) {
-      SharedOperand operand(x, touch, a.regs[0], a.type, kRows, transposesA);
+      SharedOperand operand(x, access, a.regs[0], a.type, kRows, transposesA);
       if (transposesA)
         for (int i = 0; i < kRows * depth; ++i)
           left[i % kRows * depth + i / kRows] = operand.values[i];
@@ -445,12 +445,13 @@ private:
     if (!x.block.warpgroups.isFenced(x))
       throw x.fault("unfenced_wgmma");
     Vector known = x.clocks().common(x);
-    Touch touch = x.touchByUnit(kRead | kAsync, x.clocks().agents.warpgroup(x.firstAgent()), known);
-    touch.trustsCpAsync = true;
-    SharedOperand right(x, touch, b, bType, n, transposesB);
+    Access access =
+        x.accessByUnit(kRead | kAsync, x.clocks().agents.warpgroup(x.firstAgent()), known);
+    access.trustsCpAsync = true;
+    SharedOperand right(x, access, b, bType, n, transposesB);
     double left[kRows * kMostDepth];
     u64 unknownRows = 0;
-    std::optional<Origin> origin = readA(x, touch, left, unknownRows);
+    std::optional<Origin> origin = readA(x, access, left, unknownRows);
     origin = right.origin ? right.origin : origin;
     for (int i = 0; sign < 0 && i < kRows * depth; ++i)
       left[i] = -left[i];
@@ -481,7 +482,7 @@ private:
     for (int reg : d.regs)
       registers.markKnown(reg, x.set);
     spoilage.apply(registers, d, origin.value_or(Origin()));
-    x.block.warpgroups.issue(x, tickOf(touch.stamp), d.regs,
+    x.block.warpgroups.issue(x, tickOf(access.stamp), d.regs,
                              hasSharedA() ? std::vector<int>() : a.regs);
   }
 

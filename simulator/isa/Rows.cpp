@@ -170,10 +170,10 @@ u64 Reduction::combine(u64 old, u64 b, u64 c, bool flushes) const {
   }
 }
 
-void Reduction::update(const Lanes &x, const Touch &touch, Memory &memory, Places places,
+void Reduction::update(const Lanes &x, const Access &access, Memory &memory, Places places,
                        bool flushes, const u8 *b, const u8 *c, u8 *oldRows) const {
   Machine &machine = x.machine();
-  if (memory.checkRead(x, touch, places))
+  if (memory.checkRead(x, access, places))
     x.cluster().suspect(x.fault("atomic_on_unwritten",
                                 list(memory.place(places.offsets[memory.firstUnknown(places)]))));
   if (memory.undo)

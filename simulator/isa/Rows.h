@@ -34,7 +34,7 @@ public:
   /// `flushes` matters only to a sum of f32.
   u64 combine(u64 old, u64 b, u64 c, bool flushes) const;
   /// Applies it to memory, one place after another. `oldRows` may be null, and so may `c`.
-  void update(const Lanes &x, const Touch &touch, Memory &memory, Places places, bool flushes,
+  void update(const Lanes &x, const Access &access, Memory &memory, Places places, bool flushes,
               const u8 *b, const u8 *c, u8 *oldRows) const;
 
 private:

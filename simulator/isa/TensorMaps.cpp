@@ -72,7 +72,7 @@ Box FarOperand::describeTensor(const Lanes &x, bool writes) const {
   if (holder->space == Space::Shared || holder->space == Space::Local)
     throw x.fault("map_space", list(holder->space));
   auto thread = u16(x.set.first());
-  holder->checkRead(x, x.touch(kRead, &thread), {&offset, 1, mapAlignment});
+  holder->checkRead(x, x.access(kRead, &thread), {&offset, 1, mapAlignment});
   const Value &fields = x.machine().askAboutMap("tensor_map", -1, holder->data + offset, kMapBytes);
   if (fields.kind == Value::None)
     throw x.fault("invalid_map",
@@ -161,7 +161,7 @@ Run buildReplaceField(Reader &operands) {
           locateRange(thread, address.space, address.first(thread), kMapBytes, kMapBytes, true);
       auto id = u16(thread.set.first());
       Places place{&start, 1, kMapBytes};
-      bool hasUnknown = memory->checkRead(thread, thread.touch(kRead, &id), place);
+      bool hasUnknown = memory->checkRead(thread, thread.access(kRead, &id), place);
       u8 map[kMapBytes], unknown[kMapBytes];
       gather(memory->data, place, map);
       if (hasUnknown)
@@ -170,7 +170,7 @@ Run buildReplaceField(Reader &operands) {
       u64 value = x.registers.get(source, id) & lowBits(bits);
       std::memcpy(map + at, &value, size);
       std::copy(magic.begin(), magic.end(), map);
-      memory->write(thread, thread.touch(kWrite, &id), place, map, hasUnknown ? unknown : nullptr);
+      memory->write(thread, thread.access(kWrite, &id), place, map, hasUnknown ? unknown : nullptr);
     });
   };
 }
@@ -185,10 +185,10 @@ Run buildPublishMap(Reader &operands) {
       Lanes lane = x.part(Threads::only(id));
       Location from =
           locateRange(lane, Space::Shared, source.first(lane), kMapBytes, kMapBytes, false);
-      if (from.memory->checkRead(lane, lane.touch(kRead, &id), {&from.offset, 1, kMapBytes}))
+      if (from.memory->checkRead(lane, lane.access(kRead, &id), {&from.offset, 1, kMapBytes}))
         throw lane.fault("unwritten_map");
       Location to = locateRange(lane, Space::Global, dest.first(lane), kMapBytes, kMapBytes, true);
-      to.memory->write(lane, lane.touch(kWrite, &id), {&to.offset, 1, kMapBytes},
+      to.memory->write(lane, lane.access(kWrite, &id), {&to.offset, 1, kMapBytes},
                        from.memory->data + from.offset);
       x.clocks().meet(warp, x.clocks().release(warp));
     });

@@ -68,7 +68,7 @@ struct Part : ThreadList {
   /// Checks alignment, and that the window may be used.
   Part(const Lanes &threads, const Window &window, const i64 *addresses, int size, bool writes);
   Places places() const { return {offsets, count, size}; }
-  Touch touch(int flags) const { return x.touch(flags, ids); }
+  Access access(int flags) const { return x.access(flags, ids); }
   void addToReport(bool isLoad = false) const { memory.count(x, ids, places(), isLoad); }
 };
 

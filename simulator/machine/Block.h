@@ -4,10 +4,10 @@
 // lowest instruction first, which makes them meet again.
 #pragma once
 
-#include "machine/Copies.h"
 #include "machine/Costs.h"
-#include "machine/NamedBarriers.h"
-#include "machine/Warpgroups.h"
+#include "machine/sync/Copies.h"
+#include "machine/sync/NamedBarriers.h"
+#include "machine/sync/Warpgroups.h"
 
 namespace sim {
 

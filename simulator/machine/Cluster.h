@@ -2,7 +2,7 @@
 #pragma once
 
 #include "machine/Block.h"
-#include "machine/Fences.h"
+#include "machine/sync/Fences.h"
 
 namespace sim {
 

@@ -1,7 +1,7 @@
 // The costs of accesses, for the report. `threads` has a thread for each place, in order.
 #pragma once
 
-#include "races/Touch.h"
+#include "races/Access.h"
 
 namespace sim {
 

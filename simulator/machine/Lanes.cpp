@@ -32,12 +32,12 @@ void Lanes::needWhole(int width) const {
     throw fault("not_whole", list(width, set));
 }
 
-Touch Lanes::touch(int flags, const u16 *threads) const {
+Access Lanes::access(int flags, const u16 *threads) const {
   return {clocks(), cluster().updates, ledger().stamp(op(), flags | block.siteFlags), threads,
           base};
 }
 
-Touch Lanes::touchByUnit(int flags, int agent, const Vector &vector) const {
+Access Lanes::accessByUnit(int flags, int agent, const Vector &vector) const {
   Stamp stamp = ledger().stamp(op(), flags | block.siteFlags, firstAgent());
   return {clocks(), cluster().updates, stamp, nullptr, 0, &vector, agent};
 }

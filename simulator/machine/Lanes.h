@@ -2,7 +2,7 @@
 #pragma once
 
 #include "machine/Registers.h"
-#include "races/Touch.h"
+#include "races/Access.h"
 
 namespace sim {
 
@@ -90,9 +90,9 @@ struct Lanes : Crew {
   }
 
   /// An access by each of `threads`, which must outlive it.
-  Touch touch(int flags, const u16 *threads) const;
+  Access access(int flags, const u16 *threads) const;
   /// An access by an asynchronous unit, ordered after what its issuers knew.
-  Touch touchByUnit(int flags, int agent, const Vector &vector) const;
+  Access accessByUnit(int flags, int agent, const Vector &vector) const;
 
 private:
   void requireSlowly(int reg, const char *role, int bits) const;

@@ -95,9 +95,9 @@ Value Launch::report() const {
   return list(costs, steps, timeline, unbalancedBarriers, shieldsNext);
 }
 
-void Launch::findOverlap(const Lanes &x, const Memory &memory, const Touch &touch,
+void Launch::findOverlap(const Lanes &x, const Memory &memory, const Access &access,
                          Places places) const {
-  int agent = x.clocks().agents.previousLaunch(), flags = touch.flags();
+  int agent = x.clocks().agents.previousLaunch(), flags = access.flags();
   // Until this launch has waited, none of their writes need be visible. Their reads are over,
   // except those that a block makes after it has let this launch start.
   std::function<bool(int)> races = [flags](int earlier) {
@@ -106,7 +106,7 @@ void Launch::findOverlap(const Lanes &x, const Memory &memory, const Touch &touc
   };
   auto isRead = [](int earlier) { return !(earlier & kWrite); };
   for (int i = 0; i < places.count; ++i) {
-    if ((touch.vector ? *touch.vector : *x.clocks().shareOf(touch.threadAt(i)).vector)
+    if ((access.vector ? *access.vector : *x.clocks().shareOf(access.threadAt(i)).vector)
             .reached(agent))
       continue;
     i64 address = reinterpret_cast<i64>(memory.data) + places.offsets[i];
@@ -115,7 +115,7 @@ void Launch::findOverlap(const Lanes &x, const Memory &memory, const Touch &touc
           stamp)
         throw Fault{"overlap", list(memory.name(), places.offsets[i], age,
                                     machine.earlier[age]->ledger.describe(stamp, serial),
-                                    x.ledger().describe(touch.stampAt(i), x.cluster().serial))};
+                                    x.ledger().describe(access.stampAt(i), x.cluster().serial))};
     // In another schedule, such a read may come after the trigger.
     for (Machine *earlier : machine.earlier)
       if (flags & kWrite && earlier->hasTriggered &&

@@ -25,9 +25,10 @@ public:
   Value report() const;
 
   /// Checks an access to global memory against the launches that may still be running.
-  void checkOverlap(const Lanes &x, const Memory &memory, const Touch &touch, Places places) const {
+  void checkOverlap(const Lanes &x, const Memory &memory, const Access &access,
+                    Places places) const {
     if (mayOverlap)
-      findOverlap(x, memory, touch, places);
+      findOverlap(x, memory, access, places);
   }
 
   Machine &machine;
@@ -66,7 +67,7 @@ private:
     u64 base, factor;
   };
 
-  void findOverlap(const Lanes &x, const Memory &memory, const Touch &touch, Places places) const;
+  void findOverlap(const Lanes &x, const Memory &memory, const Access &access, Places places) const;
 
   Triple clusters, clusterShape;
   /// Registers that are the same in every block, with one value or one for each thread.

@@ -88,7 +88,7 @@ Origin Memory::originAt(i64 offset, int bytes, Origin::Kind kind, int op) const 
   return {kind, op, int(space), number, offset};
 }
 
-void Memory::checkReserved(const Lanes &x, const Touch &touch, Places places) const {
+void Memory::checkReserved(const Lanes &x, const Access &access, Places places) const {
   if (reserved.empty())
     return;
   i64 low = *reserved.begin() - places.size, high = *reserved.rbegin() + kMbarrierBytes;
@@ -101,17 +101,17 @@ void Memory::checkReserved(const Lanes &x, const Touch &touch, Places places) co
       continue;
     if (i64 barrier = *reserved.upper_bound(offset - kMbarrierBytes);
         barrier < offset + places.size)
-      throw x.fault("mbarrier_touched", list(place(barrier), bool(touch.flags() & kWrite)),
-                    touch.threads ? touch.threads[i] : -1);
+      throw x.fault("mbarrier_touched", list(place(barrier), bool(access.flags() & kWrite)),
+                    access.threads ? access.threads[i] : -1);
   }
 }
 
-bool Memory::checkRead(const Lanes &x, const Touch &touch, Places places, bool remembers) {
+bool Memory::checkRead(const Lanes &x, const Access &access, Places places, bool remembers) {
   if (shadow)
-    shadow->read(touch, places, remembers);
+    shadow->read(access, places, remembers);
   if (space == Space::Global)
-    x.block.launch.checkOverlap(x, *this, touch, places);
-  checkReserved(x, touch, places);
+    x.block.launch.checkOverlap(x, *this, access, places);
+  checkReserved(x, access, places);
   if (!unknown || !hasAnyByte(unknown, places))
     return false;
   if (space == Space::Shared)
@@ -126,9 +126,9 @@ int Memory::firstUnknown(Places places) const {
   return i;
 }
 
-void Memory::write(const Lanes &x, const Touch &touch, Places places, const u8 *rows,
+void Memory::write(const Lanes &x, const Access &access, Places places, const u8 *rows,
                    const u8 *unknownRows, const Origin &origin) {
-  checkReserved(x, touch, places);
+  checkReserved(x, access, places);
   auto isUnchanged = [&](int i) {
     return !std::memcmp(data + places.offsets[i], rows + i * places.size, places.size) ||
            (unknownRows && anyByte(unknownRows + i * places.size, places.size));
@@ -139,13 +139,13 @@ void Memory::write(const Lanes &x, const Touch &touch, Places places, const u8 *
       ++i;
     return i;
   };
-  bool isStrong = touch.flags() & kStrong, overlaps = false;
+  bool isStrong = access.flags() & kStrong, overlaps = false;
   if (shadow && isStrong)
-    shadow->read(touch, places);
+    shadow->read(access, places);
   else if (shadow)
-    overlaps = shadow->write(touch, places, std::ref(isUnchanged));
+    overlaps = shadow->write(access, places, std::ref(isUnchanged));
   if (space == Space::Global) {
-    x.block.launch.checkOverlap(x, *this, touch, places);
+    x.block.launch.checkOverlap(x, *this, access, places);
     x.machine().progress += !isStrong || firstChanged() < places.count;
   }
   if (undo)
@@ -164,7 +164,8 @@ void Memory::write(const Lanes &x, const Touch &touch, Places places, const u8 *
     int winner = places.count - 1;
     while (places.offsets[winner] != places.offsets[loser])
       --winner;
-    throw shadow->race(touch, places.offsets[loser], touch.stampAt(loser), touch.stampAt(winner));
+    throw shadow->race(access, places.offsets[loser], access.stampAt(loser),
+                       access.stampAt(winner));
   }
 }
 

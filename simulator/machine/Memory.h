@@ -41,9 +41,9 @@ public:
   Origin originAt(i64 offset, int size, Origin::Kind kind, int op) const;
 
   /// Checks a read, and moves nothing. Returns whether it meets unknown bits.
-  bool checkRead(const Lanes &x, const Touch &touch, Places places, bool remembers = true);
+  bool checkRead(const Lanes &x, const Access &access, Places places, bool remembers = true);
   /// Writes a row of bytes to each place. `origin` is that of the unknown bits, if there are any.
-  void write(const Lanes &x, const Touch &touch, Places places, const u8 *rows,
+  void write(const Lanes &x, const Access &access, Places places, const u8 *rows,
              const u8 *unknownRows = nullptr, const Origin &origin = {});
   /// The index of the first place with unknown bits.
   int firstUnknown(Places places) const;
@@ -61,7 +61,7 @@ public:
   std::set<i64> reserved;                     ///< The offsets of live mbarriers.
 
 private:
-  void checkReserved(const Lanes &x, const Touch &touch, Places places) const;
+  void checkReserved(const Lanes &x, const Access &access, Places places) const;
 
   i64 size = 0;
   Zeros<u8> storage;

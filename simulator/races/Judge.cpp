@@ -25,13 +25,13 @@ void Judge::decide(std::vector<Pair> &pairs) {
     followAcquires(late);
     for (Pair *pair : late) {
       if (pair->isLate && !areCopies(*pair) && !isUpdate(*pair))
-        throw race(pair->offset, pair->stamp, touch.stampAt(pair->place));
+        throw race(pair->offset, pair->stamp, access.stampAt(pair->place));
       pair->isKept = pair->isLate;
     }
     findFences(unfenced);
     for (Pair *pair : unfenced)
       if (pair->needsFence)
-        throw race(pair->offset, pair->stamp, touch.stampAt(pair->place), true);
+        throw race(pair->offset, pair->stamp, access.stampAt(pair->place), true);
   }
 }
 
@@ -40,17 +40,17 @@ void Judge::forEachView(const Group &pairs,
                         const std::function<void(const Vector &, Group &, Tick)> &visit) {
   std::map<std::pair<const Vector *, int>, Group> views;
   for (Pair *pair : pairs) {
-    int thread = touch.threadAt(pair->place);
-    if (touch.vector)
-      views[{touch.vector, -1}].push_back(pair);
+    int thread = access.threadAt(pair->place);
+    if (access.vector)
+      views[{access.vector, -1}].push_back(pair);
     else
       views[{clocks.shareOf(thread).vector.get(), clocks.hasAcquired(thread) ? thread : -1}]
           .push_back(pair);
   }
   for (auto &[view, group] : views) {
     Vector vector = *view.first;
-    if (!touch.vector)
-      vector.known.raise(touch.threadAt(group[0]->place), kInFlight - 1);
+    if (!access.vector)
+      vector.known.raise(access.threadAt(group[0]->place), kInFlight - 1);
     Tick since = kInFlight;
     for (Pair *pair : group)
       since = std::min(since, tickOf(pair->stamp));
@@ -66,17 +66,17 @@ void Judge::followAcquires(const Group &late) {
     for (Pair *pair : group)
       if (auto found = knowledge->find(serialOf(pair->stamp)); found != knowledge->end())
         pair->isLate = found->second.vector.known[agentOf(pair->stamp)] < tickOf(pair->stamp);
-    ledger.doubt("acquire", touch.op(), ledger.site(group[0]->stamp).op);
+    ledger.doubt("acquire", access.op(), ledger.site(group[0]->stamp).op);
   });
 }
 
 /// Whether the pair are one instruction's writes of one value, from threads that hold one element.
 bool Judge::areCopies(const Pair &pair) {
-  const Site &earlier = ledger.site(pair.stamp), &later = ledger.site(touch.stamp);
+  const Site &earlier = ledger.site(pair.stamp), &later = ledger.site(access.stamp);
   if (!isUnchanged || earlier.op != later.op || earlier.issuer != later.issuer ||
       !(ledger.flagsOf(pair.stamp) & kWrite))
     return false;
-  bool isOther = agentOf(pair.stamp) != agentOf(touch.stampAt(pair.place)) ||
+  bool isOther = agentOf(pair.stamp) != agentOf(access.stampAt(pair.place)) ||
                  serialOf(pair.stamp) != ledger.current();
   if (!isOther || !isUnchanged(pair.place))
     return false;
@@ -86,11 +86,11 @@ bool Judge::areCopies(const Pair &pair) {
 }
 
 bool Judge::isUpdate(const Pair &pair) {
-  int flags = touch.flags(), earlier = ledger.flagsOf(pair.stamp);
-  if (!isGlobal || !touch.threads || flags & kStrong || serialOf(pair.stamp) != ledger.current())
+  int flags = access.flags(), earlier = ledger.flagsOf(pair.stamp);
+  if (!isGlobal || !access.threads || flags & kStrong || serialOf(pair.stamp) != ledger.current())
     return false;
-  int thread = touch.threadAt(pair.place), other = agentOf(pair.stamp);
-  int load = touch.op(), store = ledger.site(pair.stamp).op, warp = thread / kWarp;
+  int thread = access.threadAt(pair.place), other = agentOf(pair.stamp);
+  int load = access.op(), store = ledger.site(pair.stamp).op, warp = thread / kWarp;
   if (flags & kWrite) {
     if (earlier & kWrite || other >= clocks.agents.threads || !hasReadToo(pair))
       return false;
@@ -100,11 +100,11 @@ bool Judge::isUpdate(const Pair &pair) {
     std::swap(load, store);
     warp = other / kWarp;
   } else if ((earlier | flags) & (kProxy | kStrong) ||
-             !touch.updates.hasOvertaken(load, store, other)) {
+             !access.updates.hasOvertaken(load, store, other)) {
     return false;
   }
-  if (!touch.updates.isSuspect(load, warp)) {
-    touch.updates.suspect(load, warp, race(pair.offset, pair.stamp, touch.stampAt(pair.place)));
+  if (!access.updates.isSuspect(load, warp)) {
+    access.updates.suspect(load, warp, race(pair.offset, pair.stamp, access.stampAt(pair.place)));
     ledger.doubt("update", load, store);
   }
   return true;
@@ -125,7 +125,7 @@ void Judge::findFences(const Group &unfenced) {
           knowledge = clocks.learned(vector, 0);
         if (pair->needsFence && knowledge->count(ledger.current())) {
           pair->needsFence = knowledge->at(ledger.current()).vector.fenced[agent] < tick;
-          ledger.doubt("acquire", touch.op(), ledger.site(pair->stamp).op);
+          ledger.doubt("acquire", access.op(), ledger.site(pair->stamp).op);
         }
       }
       since = pair->needsFence ? std::min(since, tick) : since;
@@ -146,10 +146,10 @@ void Judge::findGlobalFences(const Vector &vector, Group &pairs, Tick since) {
       return !pair->needsFence;
     });
     if (isThroughMemory && pairs.size() < before)
-      ledger.doubt("acquire", touch.op());
+      ledger.doubt("acquire", access.op());
   };
   auto search = [&](const History &history, const Vector &held, bool isThroughMemory) {
-    auto &fences = (touch.flags() & kProxy) == kAsync ? history.asyncFences : history.aliasFences;
+    auto &fences = (access.flags() & kProxy) == kAsync ? history.asyncFences : history.aliasFences;
     for (auto fence = fences.rbegin(); fence != fences.rend() && !pairs.empty(); ++fence) {
       bool isKnown = false;
       for (int lane = 0, first = fence->thread / kWarp * kWarp; lane < kWarp; ++lane)

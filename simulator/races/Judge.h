@@ -1,7 +1,7 @@
 // Decides on the pairs of accesses that vectors alone do not order.
 #pragma once
 
-#include "races/Touch.h"
+#include "races/Access.h"
 
 #include <functional>
 
@@ -21,8 +21,8 @@ struct Pair {
 class Judge {
 public:
   /// `memory` names it for a report.
-  Judge(const Touch &touch, const Value &memory, bool isGlobal)
-      : touch(touch), clocks(touch.clocks), ledger(clocks.ledger), memory(memory),
+  Judge(const Access &access, const Value &memory, bool isGlobal)
+      : access(access), clocks(access.clocks), ledger(clocks.ledger), memory(memory),
         isGlobal(isGlobal) {}
 
   /// For a plain write: whether a place holds the new value already.
@@ -47,7 +47,7 @@ private:
   void findFences(const Group &unfenced);
   void findGlobalFences(const Vector &vector, Group &pairs, Tick since);
 
-  const Touch &touch;
+  const Access &access;
   Clocks &clocks;
   Ledger &ledger;
   const Value &memory;

@@ -7,11 +7,11 @@ namespace {
 
 bool conflict(int a, int b) { return (a | b) & kWrite && !(a & b & kStrong); }
 
-/// Whether PTX asks for a proxy fence between an access with the flags `earlier` and the touch.
-bool crossesProxies(int earlier, const Touch &touch) {
-  int later = touch.flags(), from = earlier & kProxy, to = later & kProxy;
+/// Whether PTX asks for a proxy fence between one with the flags `earlier` and this access.
+bool crossesProxies(int earlier, const Access &access) {
+  int later = access.flags(), from = earlier & kProxy, to = later & kProxy;
   // PTX asks for a fence here too, but Triton's pipelines feed wgmma from cp.async without one.
-  if (earlier & later & kStrong || (from == kCpAsync && touch.trustsCpAsync))
+  if (earlier & later & kStrong || (from == kCpAsync && access.trustsCpAsync))
     return false;
   if (later & kWrite)
     return to == kAsync && from <= kCpAsync;
@@ -31,14 +31,14 @@ int endOfShare(const u16 *threads, int first, int count, u32 lanes) {
 
 } // namespace
 
-/// Compares remembered accesses with one touch, and sets aside for the judge those that are not
+/// Compares remembered accesses with one access, and sets aside for the judge those that are not
 /// plainly ordered before it.
 class Shadow::Checker {
 public:
-  Checker(Shadow &shadow, const Touch &touch) : shadow(shadow), touch(touch) {
+  Checker(Shadow &shadow, const Access &access) : shadow(shadow), access(access) {
     for (int earlier : BitsOf{shadow.flagsSeen}) {
-      conflicts |= u32(conflict(earlier, touch.flags())) << (earlier & kKind);
-      crossings |= u32(crossesProxies(earlier, touch)) << earlier;
+      conflicts |= u32(conflict(earlier, access.flags())) << (earlier & kKind);
+      crossings |= u32(crossesProxies(earlier, access)) << earlier;
     }
   }
 
@@ -53,29 +53,30 @@ public:
     bool isKnown = isOurs && (vector.known[agent] >= tick || isNarrowlyKnown(vector, agent, tick));
     pair.needsFence = crossings >> (flags & (kKind | kProxy)) & 1 &&
                       (shadow.isGlobal || vector.fenced[agent] < tick);
-    pair.isLate = !isKnown && !(isOurs && agent == touch.threadAt(pair.place) && tick != kInFlight);
+    pair.isLate =
+        !isKnown && !(isOurs && agent == access.threadAt(pair.place) && tick != kInFlight);
     if (pair.isLate || pair.needsFence)
       shadow.pairs.push_back(pair);
     return isKnown && !pair.needsFence;
   }
 
   u32 conflicts = 0; ///< A bit for each kind that the memory has seen, and that could race.
-  u32 crossings = 0; ///< A bit for each kind and proxy that needs a fence before the touch.
+  u32 crossings = 0; ///< A bit for each kind and proxy that needs a fence before the access.
 
 private:
   /// An mbarrier at .cta scope does not order a thread's accesses to another block.
   bool isNarrowlyKnown(const Vector &vector, int agent, Tick tick) const {
-    const Agents &agents = touch.clocks.agents;
+    const Agents &agents = access.clocks.agents;
     int inOwnBlock = agent - shadow.rank * agents.perBlock;
     return !shadow.isGlobal && vector.narrow[agent] >= tick &&
            (agent >= agents.threads || (inOwnBlock >= 0 && inOwnBlock < agents.perBlock));
   }
 
   Shadow &shadow;
-  const Touch &touch;
+  const Access &access;
 };
 
-/// Adds one touch's stamps to logs. Neighbouring cells mostly have the same log, and get the same
+/// Adds one access's stamps to logs. Neighbouring cells mostly have the same log, and get the same
 /// again.
 class Shadow::Recorder {
 public:
@@ -131,10 +132,10 @@ void Shadow::noteList(Page &page) {
     listedBy[ledger.current()].push_back(&page);
 }
 
-void Shadow::begin(const Touch &touch, bool isRemembered) {
+void Shadow::begin(const Access &access, bool isRemembered) {
   pairs.clear();
   if (isRemembered)
-    flagsSeen |= 1 << (touch.flags() & (kKind | kProxy));
+    flagsSeen |= 1 << (access.flags() & (kKind | kProxy));
   if (!logs.wantsCollection())
     return;
   std::vector<std::pair<Log *, int>> arrays;
@@ -168,19 +169,19 @@ template <class Visit>
 }
 
 template <class Visit>
-[[gnu::always_inline]] inline void Shadow::check(const Touch &touch, Places places, Visit visit) {
-  const Checker checker(*this, touch);
+[[gnu::always_inline]] inline void Shadow::check(const Access &access, Places places, Visit visit) {
+  const Checker checker(*this, access);
   const u32 logConflicts = checker.conflicts & kindsLogged, crossings = checker.crossings;
   const Tick oursSince = isGlobal ? ledger.currentSince() : 0;
   const u8 *const flags = ledger.flags.data();
-  const u16 *const threads = touch.threads;
-  const int base = touch.base;
+  const u16 *const threads = access.threads;
+  const int base = access.base;
   u32 kindsMet = 0;
-  const Vector *vector = touch.vector;
+  const Vector *vector = access.vector;
   Stamp plainWrite = 0, plainLog = 0; // The last of each that was harmless to all with this vector.
   for (int first = 0, end = places.count; first < places.count; first = end) {
     if (threads) {
-      const Clocks::Share &share = touch.clocks.shareOf(base + threads[first]);
+      const Clocks::Share &share = access.clocks.shareOf(base + threads[first]);
       end = endOfShare(threads, first, places.count, share.lanes);
       if (std::exchange(vector, share.vector.get()) != share.vector.get())
         plainWrite = plainLog = 0;
@@ -219,44 +220,45 @@ template <class Visit>
                     plainLog = arePlain ? log : plainLog;
                   }
                   visit(page, cell, place);
-                  // The touch's own entry leaves a log as harmless as it was.
+                  // The access's own entry leaves a log as harmless as it was.
                   if (log && log == plainLog)
                     plainLog = page.logs[cell];
                 });
   }
-  if (kindsMet >> (kStrong | kWrite) & 1 && !(touch.flags() & kWrite))
-    ledger.site(touch.stamp).readsAtomics = true;
+  if (kindsMet >> (kStrong | kWrite) & 1 && !(access.flags() & kWrite))
+    ledger.site(access.stamp).readsAtomics = true;
 }
 
-void Shadow::read(const Touch &touch, Places places, bool remembers) {
-  begin(touch, remembers);
-  bool couldRace = Checker(*this, touch).conflicts;
+void Shadow::read(const Access &access, Places places, bool remembers) {
+  begin(access, remembers);
+  bool couldRace = Checker(*this, access).conflicts;
   Recorder recorder(*this);
-  const Touch::Stamper stampAt = touch.stamper();
+  const Access::Stamper stampAt = access.stamper();
   auto record = [&](Page &page, int cell, int place) __attribute__((always_inline)) {
     if (remembers)
       recorder.add(page, cell, stampAt(place));
   };
   if (couldRace)
-    check(touch, places, record);
+    check(access, places, record);
   else if (remembers)
     forEachCell(places, 0, places.count, record);
-  kindsLogged |= u32(remembers) << (touch.flags() & kKind);
+  kindsLogged |= u32(remembers) << (access.flags() & kKind);
   if (!pairs.empty())
-    Judge(touch, name, isGlobal).decide(pairs);
+    Judge(access, name, isGlobal).decide(pairs);
 }
 
-bool Shadow::write(const Touch &touch, Places places, const std::function<bool(int)> &isUnchanged) {
-  begin(touch, true);
-  check(touch, places, [](Page &, int, int) {});
+bool Shadow::write(const Access &access, Places places,
+                   const std::function<bool(int)> &isUnchanged) {
+  begin(access, true);
+  check(access, places, [](Page &, int, int) {});
   if (!pairs.empty()) {
-    Judge judge(touch, name, isGlobal);
+    Judge judge(access, name, isGlobal);
     judge.isUnchanged = isUnchanged;
     judge.hasReadToo = [&](const Pair &pair) {
       const Page &page = pages[pair.offset >> kPageShift];
       bool isFound = false;
       logs.forEach(page.logs[page.cellAt(pair.offset)], [&](Stamp stamp) {
-        isFound |= agentOf(stamp) == touch.threadAt(pair.place) &&
+        isFound |= agentOf(stamp) == access.threadAt(pair.place) &&
                    !(ledger.flagsOf(stamp) & kWrite) &&
                    ledger.site(stamp).op == ledger.site(pair.stamp).op &&
                    ledger.serialOf(tickOf(stamp)) == ledger.current();
@@ -268,7 +270,7 @@ bool Shadow::write(const Touch &touch, Places places, const std::function<bool(i
 
   bool overlaps = false;
   Recorder recorder(*this);
-  const Touch::Stamper stampAt = touch.stamper();
+  const Access::Stamper stampAt = access.stamper();
   forEachCell(places, 0, places.count,
               [&](Page &page, int cell, int place) __attribute__((always_inline)) {
                 if (!page.writes)
@@ -285,7 +287,7 @@ bool Shadow::write(const Touch &touch, Places places, const std::function<bool(i
               });
   if (overlaps) {
     kindsLogged |= 1 << kWrite;
-    ledger.site(touch.stamp).hasCopies = true;
+    ledger.site(access.stamp).hasCopies = true;
   }
 
   eraseIf(pairs, [&](const Pair &pair) {
@@ -303,10 +305,10 @@ bool Shadow::write(const Touch &touch, Places places, const std::function<bool(i
   return overlaps;
 }
 
-void Shadow::land(const Touch &touch, Places places, Tick issued) {
-  begin(touch, true);
-  const Touch::Stamper stampAt = touch.stamper();
-  if (touch.flags() & kWrite) {
+void Shadow::land(const Access &access, Places places, Tick issued) {
+  begin(access, true);
+  const Access::Stamper stampAt = access.stamper();
+  if (access.flags() & kWrite) {
     forEachCell(places, 0, places.count,
                 [&](Page &page, int cell, int place) __attribute__((always_inline)) {
                   Stamp stamp = stampAt(place), old = std::exchange(page.writes[cell], stamp);
@@ -329,7 +331,7 @@ void Shadow::land(const Touch &touch, Places places, Tick issued) {
                 !since && tickOf(other) > issued && ledger.flagsOf(other) & kWrite ? other : since;
           });
         if (since)
-          throw race(touch, (places.offsets[place] & ~kPageMask) + (cell << page.shift()),
+          throw race(access, (places.offsets[place] & ~kPageMask) + (cell << page.shift()),
                      withTick(stampAt(place), kInFlight), since);
         recorder.add(page, cell, stampAt(place));
       });
@@ -371,14 +373,15 @@ Stamp Shadow::find(i64 offset, int size, const std::function<bool(int)> &test) c
   return found;
 }
 
-void Shadow::checkFollows(const Touch &touch, i64 offset, const std::vector<Stamp> &stamps) const {
-  int thread = touch.threadAt(0);
-  const Vector &vector = *touch.clocks.shareOf(thread).vector;
+void Shadow::checkFollows(const Access &access, i64 offset,
+                          const std::vector<Stamp> &stamps) const {
+  int thread = access.threadAt(0);
+  const Vector &vector = *access.clocks.shareOf(thread).vector;
   std::vector<Pair> late;
   for (Stamp stamp : stamps)
     if (agentOf(stamp) != thread && vector.known[agentOf(stamp)] < tickOf(stamp))
       late.push_back({stamp, offset, 0, false, true, false});
-  Judge(touch, name, isGlobal).decide(late);
+  Judge(access, name, isGlobal).decide(late);
 }
 
 } // namespace sim

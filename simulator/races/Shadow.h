@@ -18,22 +18,22 @@ public:
   Shadow(Ledger &ledger, i64 size, Value name, int rank);
 
   /// Checks a read, or a strong access of any kind.
-  void read(const Touch &touch, Places places, bool remembers = true);
+  void read(const Access &access, Places places, bool remembers = true);
   /// Checks a plain write. Returns whether several threads write one place.
-  bool write(const Touch &touch, Places places, const std::function<bool(int)> &isUnchanged);
+  bool write(const Access &access, Places places, const std::function<bool(int)> &isUnchanged);
   /// Completes the part in this memory of a copy that was checked at the tick `issued`.
-  void land(const Touch &touch, Places places, Tick issued);
+  void land(const Access &access, Places places, Tick issued);
   /// Call this once the ledger says that the cluster has ended.
   void retire(int serial);
 
   Stamp lastWrite(i64 offset) const;
   /// The first remembered access to these bytes whose flags pass the test, or 0.
   Stamp find(i64 offset, int size, const std::function<bool(int)> &test) const;
-  Fault race(const Touch &touch, i64 offset, Stamp first, Stamp second) const {
-    return Judge(touch, name, isGlobal).race(offset, first, second);
+  Fault race(const Access &access, i64 offset, Stamp first, Stamp second) const {
+    return Judge(access, name, isGlobal).race(offset, first, second);
   }
-  /// Throws unless each of the stamps is ordered before the touch's first place.
-  void checkFollows(const Touch &touch, i64 offset, const std::vector<Stamp> &stamps) const;
+  /// Throws unless each of the stamps is ordered before the access's first place.
+  void checkFollows(const Access &access, i64 offset, const std::vector<Stamp> &stamps) const;
 
 private:
   static constexpr int kPageShift = 10, kWidestShift = 4;
@@ -58,10 +58,10 @@ private:
   /// The same for all places, after checking each cell. What is not plainly ordered goes to
   /// `pairs`.
   template <class Visit>
-  void check(const Touch &touch, Places places, Visit visit);
+  void check(const Access &access, Places places, Visit visit);
   void refine(Page &page, int shift);
   void noteList(Page &page);
-  void begin(const Touch &touch, bool isRemembered);
+  void begin(const Access &access, bool isRemembered);
 
   Ledger &ledger;
   Value name;

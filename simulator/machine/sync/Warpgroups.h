@@ -4,7 +4,7 @@
 // reads of shared memory are known to nobody.
 #pragma once
 
-#include "machine/Waits.h"
+#include "machine/sync/Waits.h"
 
 namespace sim {
 

@@ -2,19 +2,19 @@
 
 namespace sim {
 
-void Transfer::land(const Touch &touch) const {
+void Transfer::land(const Access &access) const {
   if (memory->shadow)
-    memory->shadow->land(touch, {offsets.data(), int(offsets.size()), size}, tickOf(stamp));
+    memory->shadow->land(access, {offsets.data(), int(offsets.size()), size}, tickOf(stamp));
 }
 
 void Transfer::land(Cluster &cluster, Stamp site, Tick tick, int agent) const {
   land({cluster.clocks, cluster.updates, withTick(site, tick), nullptr, 0, nullptr, agent});
 }
 
-void Copies::add(const Part &part, const Touch &touch) {
+void Copies::add(const Part &part, const Access &access) {
   if (!part.memory.shadow)
     return;
-  Pending all{{part.memory, touch.stamp, part.places()}, part.x.set, committed[part.ids[0]]};
+  Pending all{{part.memory, access.stamp, part.places()}, part.x.set, committed[part.ids[0]]};
   i64 differences = 0;
   all.threads.forEach([&](int thread) { differences |= committed[thread] ^ all.group; });
   if (!differences)

@@ -35,11 +35,11 @@ Value MBarrier::describe() const {
 
 void MBarrier::use(const Lanes &x) {
   ThreadList threads(x.set);
-  Touch touch = x.touch(kStrong, threads.ids);
+  Access access = x.access(kStrong, threads.ids);
   if (x.set - checked[x.block.rank]) {
     if (!publishedBy) {
       std::vector<i64> offsets(threads.count, offset);
-      block.shared.shadow->read(touch, {offsets.data(), threads.count, kMbarrierBytes}, false);
+      block.shared.shadow->read(access, {offsets.data(), threads.count, kMbarrierBytes}, false);
     } else if (x.set.where([&](int thread) {
                  int own = x.base + thread;
                  return x.cluster().barrier.completionsSeen(own) < publishedBy &&
@@ -51,7 +51,7 @@ void MBarrier::use(const Lanes &x) {
     checked[x.block.rank] |= x.set;
   }
   if (&x.block == &block)
-    x.set.forEach([&](int thread) { uses[thread] = touch.stamp | (x.base + thread); });
+    x.set.forEach([&](int thread) { uses[thread] = access.stamp | (x.base + thread); });
 }
 
 void MBarrier::expect(const Lanes &x, i64 bytes) {
@@ -147,10 +147,10 @@ MBarrier *MBarriers::find(i64 offset) const {
   return nullptr;
 }
 
-void MBarriers::overwrite(const Lanes &x, const Touch &touch, i64 offset, u64 contents) {
+void MBarriers::overwrite(const Lanes &x, const Access &access, i64 offset, u64 contents) {
   std::vector<i64> offsets(x.set.count(), offset);
   std::vector<u64> rows(offsets.size(), contents);
-  block.shared.write(x, touch, {offsets.data(), int(offsets.size()), kMbarrierBytes},
+  block.shared.write(x, access, {offsets.data(), int(offsets.size()), kMbarrierBytes},
                      reinterpret_cast<const u8 *>(rows.data()));
 }
 
@@ -161,7 +161,7 @@ void MBarriers::create(const Lanes &x, i64 offset, i64 count) {
   if (MBarrier *old = find(offset))
     throw x.fault("initialised_again", list(old->name(), x.ledger().site(old->created).op));
   ThreadList threads(x.set);
-  overwrite(x, x.touch(kWrite, threads.ids), offset, count);
+  overwrite(x, x.access(kWrite, threads.ids), offset, count);
   // Had they come apart, the second would have found the barrier live.
   if (threads.count > 1)
     x.ledger().doubt("several_initialise", x.op());
@@ -175,19 +175,19 @@ void MBarriers::create(const Lanes &x, i64 offset, i64 count) {
 
 void MBarriers::destroy(const Lanes &x, i64 offset) {
   ThreadList threads(x.set);
-  Touch touch = x.touch(kWrite, threads.ids);
+  Access access = x.access(kWrite, threads.ids);
   MBarrier *barrier = find(offset);
   if (!barrier)
     throw x.fault("not_live", list(block.shared.place(offset)));
   if (!barrier->signals.empty())
     throw x.fault("destroyed_early", list(barrier->name(), barrier->signals[0].op));
-  block.shared.shadow->checkFollows(touch, offset, barrier->uses);
+  block.shared.shadow->checkFollows(access, offset, barrier->uses);
   if (threads.count > 1)
     x.ledger().doubt("several_initialise", x.op());
   barrier->phases.destroy(x);
   barrier->finish();
   block.shared.reserved.erase(offset);
-  overwrite(x, touch, offset, 0);
+  overwrite(x, access, offset, 0);
   eraseIf(live, [&](const auto &other) { return other.get() == barrier; });
 }
 

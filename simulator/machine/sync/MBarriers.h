@@ -5,8 +5,8 @@
 #pragma once
 
 #include "machine/Addresses.h"
-#include "machine/Phases.h"
-#include "machine/Waits.h"
+#include "machine/sync/Phases.h"
+#include "machine/sync/Waits.h"
 
 namespace sim {
 
@@ -81,7 +81,7 @@ public:
   std::vector<std::shared_ptr<MBarrier>> live; ///< A wait keeps its barrier, to describe it.
 
 private:
-  void overwrite(const Lanes &x, const Touch &touch, i64 offset, u64 contents);
+  void overwrite(const Lanes &x, const Access &access, i64 offset, u64 contents);
 
   Block &block;
   std::set<i64> offsetsUsed;

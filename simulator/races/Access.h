@@ -13,7 +13,7 @@ struct Places {
 };
 
 /// Either each place has a thread whose knowledge counts, or one vector holds for all.
-struct Touch {
+struct Access {
   Clocks &clocks;
   Updates &updates;
   Stamp stamp; ///< All but the agent.
@@ -45,8 +45,8 @@ struct Touch {
                      : Stamper{stamp | base, threads, 0};
   }
   /// The same access, as made at another tick.
-  Touch at(Tick tick) const {
-    Touch moved = *this;
+  Access at(Tick tick) const {
+    Access moved = *this;
     moved.stamp = withTick(stamp, tick);
     return moved;
   }

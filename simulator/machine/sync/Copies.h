@@ -1,7 +1,7 @@
 // The copies of one block that complete in groups: cp.async, and bulk copies out of shared memory.
 #pragma once
 
-#include "machine/MBarriers.h"
+#include "machine/sync/MBarriers.h"
 
 namespace sim {
 
@@ -15,7 +15,7 @@ struct Transfer {
   Transfer(Memory &memory, Stamp stamp, Places places)
       : memory(&memory), stamp(stamp), offsets(places.offsets, places.offsets + places.count),
         size(places.size) {}
-  void land(const Touch &touch) const;
+  void land(const Access &access) const;
   /// Lands it as the work of an mbarrier's agent.
   void land(Cluster &cluster, Stamp site, Tick tick, int agent) const;
 };
@@ -25,7 +25,7 @@ public:
   explicit Copies(Block &block) : block(block) {}
 
   /// Part of a cp.async.
-  void add(const Part &part, const Touch &touch);
+  void add(const Part &part, const Access &access);
   void commit(const Lanes &x);
   /// Lands all but the `newest` groups. Each copy then counts as an access by its own thread.
   void wait(const Lanes &x, i64 newest);

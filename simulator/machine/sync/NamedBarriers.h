@@ -1,7 +1,7 @@
 // The named barriers and warp barriers of one block.
 #pragma once
 
-#include "machine/Waits.h"
+#include "machine/sync/Waits.h"
 
 namespace sim {
 
