@@ -13,6 +13,7 @@ from __future__ import annotations
 import ctypes
 import importlib.util
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -53,7 +54,10 @@ class Device:
         Arguments and results are numpy arrays on both devices.
         """
         if not self.is_gpu:
-            return function(*args, **keywords)
+            from tilewright.runtime._modes import simulating
+
+            with simulating(seed=self.seed) if self.seed else nullcontext():
+                return function(*args, **keywords)
         import torch
 
         mirror = _Mirror()

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from support.echo import matrix_kernel
+from tilewright import ops, sim
+from tilewright.testing import Device
 
 SUITE = """
 import pytest
@@ -87,3 +89,11 @@ def test_call_takes_and_gives_numpy_arrays(device):
     x = np.arange(1, 5, dtype=np.float16)
     doubled, seven = device.call(double_and_clear, x, other=x[1:])
     assert (doubled.tolist(), doubled.dtype, seven, x.tolist()) == ([2, 4, 6, 8], np.float16, 7, [1, 0, 3, 4])
+
+
+def test_call_simulates_with_the_seed(monkeypatch):
+    seeds, run = [], sim.run
+    monkeypatch.setattr(sim, "run", lambda *args, **kw: seeds.append(kw.get("seed")) or run(*args, **kw))
+    a = np.eye(64, dtype=np.float16)
+    assert (Device(is_gpu=False, seed=3).call(ops.gemm, a, a) == a).all()
+    assert seeds == [3]
