@@ -2,19 +2,19 @@
 
 namespace sim {
 
-void Transfer::land(const Touch &touch) const {
+void Transfer::land(const Access &access) const {
   if (memory->shadow)
-    memory->shadow->land(touch, {offsets.data(), int(offsets.size()), size}, tickOf(stamp));
+    memory->shadow->land(access, {offsets.data(), int(offsets.size()), size}, tickOf(stamp));
 }
 
 void Transfer::land(Cluster &cluster, Stamp site, Tick tick, int agent) const {
   land({cluster.clocks, cluster.updates, withTick(site, tick), nullptr, 0, nullptr, agent});
 }
 
-void Copies::add(const Part &part, const Touch &touch) {
+void Copies::add(const Part &part, const Access &access) {
   if (!part.memory.shadow)
     return;
-  Pending all{{part.memory, touch.stamp, part.places()}, part.x.set, committed[part.ids[0]]};
+  Pending all{{part.memory, access.stamp, part.places()}, part.x.set, committed[part.ids[0]]};
   i64 differences = 0;
   all.threads.forEach([&](int thread) { differences |= committed[thread] ^ all.group; });
   if (!differences)
@@ -125,7 +125,17 @@ void Copies::waitBulk(const Lanes &x, i64 newest, bool onlyReads) {
   }
 }
 
+Tick &Copies::addSent(const Lanes &thread, const MBarrier &barrier) {
+  return (sent[barrier.agent] = {thread.op(), kInFlight}).landed;
+}
+
 void Copies::checkEnd(const Lanes &x) const {
+  for (const auto &[agent, copy] : sent) {
+    if (copy.landed == kInFlight)
+      throw x.fault("exit_before_send", list(copy.op));
+    if (block.barriers.departed.reached(agent) < copy.landed)
+      x.ledger().doubt("early_exit", copy.op);
+  }
   for (const auto &[thread, groups] : bulk)
     if (groups.read < groups.issued)
       throw x.fault("exit_before_store", list(groups.op));

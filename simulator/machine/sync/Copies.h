@@ -1,7 +1,7 @@
 // The copies of one block that complete in groups: cp.async, and bulk copies out of shared memory.
 #pragma once
 
-#include "machine/MBarriers.h"
+#include "machine/sync/MBarriers.h"
 
 namespace sim {
 
@@ -15,7 +15,7 @@ struct Transfer {
   Transfer(Memory &memory, Stamp stamp, Places places)
       : memory(&memory), stamp(stamp), offsets(places.offsets, places.offsets + places.count),
         size(places.size) {}
-  void land(const Touch &touch) const;
+  void land(const Access &access) const;
   /// Lands it as the work of an mbarrier's agent.
   void land(Cluster &cluster, Stamp site, Tick tick, int agent) const;
 };
@@ -25,7 +25,7 @@ public:
   explicit Copies(Block &block) : block(block) {}
 
   /// Part of a cp.async.
-  void add(const Part &part, const Touch &touch);
+  void add(const Part &part, const Access &access);
   void commit(const Lanes &x);
   /// Lands all but the `newest` groups. Each copy then counts as an access by its own thread.
   void wait(const Lanes &x, i64 newest);
@@ -35,6 +35,9 @@ public:
   void addBulk(const Lanes &thread);
   void commitBulk(const Lanes &x);
   void waitBulk(const Lanes &x, i64 newest, bool onlyReads);
+  /// A copy from this block's shared memory into a peer's, which completes on `barrier`. Returns
+  /// where to put the tick at which it lands.
+  Tick &addSent(const Lanes &thread, const MBarrier &barrier);
   void checkEnd(const Lanes &x) const;
 
 private:
@@ -49,6 +52,10 @@ private:
     int op;
     Tick issued = 0, read = 0;
     std::vector<Tick> committed = {};
+  };
+  struct Sent {
+    int op;
+    Tick landed;
   };
   struct Signalled {
     Threads threads;
@@ -67,6 +74,7 @@ private:
   PerThread<Tick> waited = {}; ///< The tick of each thread's last wait.
   std::vector<Signalled> signalled;
   std::map<int, BulkGroups> bulk;
+  std::map<int, Sent> sent; ///< The latest for each mbarrier, by its agent.
 };
 
 } // namespace sim
