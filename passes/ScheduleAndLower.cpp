@@ -29,8 +29,12 @@ SmallVector<Effort, 3> effortsFor(tile::KernelOp kernel) {
   });
   if (kernel->hasAttr(tile::kUnscheduled) || !hasPlainDot)
     return {};
-  if (schedule::isExplicit(kernel))
+  if (Operation *own = schedule::findExplicit(kernel)) {
+    schedule::remark(own, "schedule",
+                     "none, because this belongs to the explicit layer or to a team; do without "
+                     "it, or write the pipeline and the roles yourself");
     return SmallVector<Effort, 3>(takesBuffers, Effort::Products);
+  }
   if (Operation *wait = schedule::findWaitForBlocks(kernel)) {
     schedule::remark(
         wait, "schedule",

@@ -2,6 +2,7 @@
 
 #include "passes/analysis/Buffers.h"
 #include "passes/analysis/ControlFlow.h"
+#include "passes/schedule/Slice.h"
 #include "passes/target/Target.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -37,12 +38,13 @@ std::string nameOf(Operation *op) {
   return ("the " + name + (place ? " at line " + std::to_string(place.getLine()) : "")).str();
 }
 
-bool isExplicit(tile::KernelOp kernel) {
-  auto find = [](Operation *op) {
-    return isa_and_present<hopper::HopperDialect>(op->getDialect()) ? WalkResult::interrupt()
-                                                                    : WalkResult::advance();
-  };
-  return kernel.walk(find).wasInterrupted();
+Operation *findExplicit(tile::KernelOp kernel) {
+  Operation *found = nullptr;
+  kernel.walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (!found && isa_and_present<hopper::HopperDialect>(op->getDialect()))
+      found = op;
+  });
+  return found;
 }
 
 /// Whether repeating `op` may go on giving the same answer until another block acts.
@@ -59,15 +61,31 @@ static bool polls(Operation *op) {
   return isa<tile::AtomicCasOp>(op) || (ptx && !ptx.getPure() && ptx.getNumResults() > 0);
 }
 
+/// Whether what `op` gives may decide how often it runs.
+static bool mayRepeatItself(Operation *op) {
+  Slice inputs(op->getParentOfType<tile::KernelOp>());
+  inputs.addInputsOf(op);
+  return op->getParentOfType<scf::WhileOp>() || inputs.contains(op);
+}
+
 Operation *findWaitForBlocks(tile::KernelOp kernel) {
   Operation *found = nullptr;
   kernel.walk([&](Operation *op) {
     auto ptx = dyn_cast<tile::InlinePtxOp>(op);
-    if ((polls(op) && op->getParentOfType<scf::WhileOp>()) ||
+    if ((polls(op) && mayRepeatItself(op)) ||
         (ptx && !ptx.getPure() && ptx.getText().contains("bra")))
       found = op;
   });
   return found;
+}
+
+/// Adds the products from which `op` is computed element by element.
+static void pinProducts(Operation *op, llvm::SetVector<Value> &pinned) {
+  for (Value operand : op->getOperands())
+    if (Operation *maker = operand.getDefiningOp();
+        maker && !pinned.contains(operand) && followsProduct(operand) && pinned.insert(operand) &&
+        maker->hasTrait<OpTrait::Elementwise>())
+      pinProducts(maker, pinned);
 }
 
 DenseSet<Value> findPinned(tile::KernelOp kernel) {
@@ -89,6 +107,9 @@ DenseSet<Value> findPinned(tile::KernelOp kernel) {
       for (Value result : user->getResults())
         if (isa<TensorType>(result.getType()))
           pinned.insert(result);
+      // In `pinned + a @ b`, the product takes that layout too.
+      if (user->hasTrait<OpTrait::Elementwise>())
+        pinProducts(user, pinned);
     }
   return {pinned.begin(), pinned.end()};
 }
@@ -193,6 +214,27 @@ int64_t registersNeeded(Operation *op) {
   return most / (4 * kWarpSize * warps) + kBesideTiles;
 }
 
+int64_t registersOfInstruction(RankedTensorType result, int64_t warps) {
+  constexpr int64_t kBesideSum = 32, kMostColumns = 256;
+  // Warpgroups go down the rows while there are rows, and then across the columns.
+  int64_t across = warps / std::gcd(warps, result.getDimSize(0) / 16);
+  int64_t columns = std::min(result.getDimSize(1) / across, kMostColumns);
+  return columns * tile::elementBytes(result) / 8 + kBesideSum;
+}
+
+int64_t registersOfInstruction(tile::KernelOp kernel) {
+  int64_t most = 0;
+  kernel.walk([&](hopper::WgmmaOp product) {
+    int64_t warps = product->getParentOfType<tile::WarpScope>().getScopeWarps();
+    most = std::max(most, registersOfInstruction(product.getType(), warps));
+  });
+  return most;
+}
+
+int64_t registersAtEntry(int64_t warps) {
+  return 2048 / int64_t(llvm::alignTo(warps, kWarpgroupWarps)) / 8 * 8;
+}
+
 int64_t peakSharedBytes(tile::KernelOp kernel, function_ref<bool(Operation *)> counts) {
   BufferAnalysis buffers(kernel);
   int64_t peak = 0;
@@ -223,7 +265,10 @@ Operation *firstAfterSetup(tile::KernelOp kernel) {
       llvm::IsaPred<tile::SharedAllocOp, hopper::RingInitOp, hopper::DescriptorPrefetchOp>);
 }
 
-bool wantsTwoBlocks(tile::KernelOp kernel) { return kernel.getScopeWarps() <= kWarpgroupWarps; }
+bool wantsTwoBlocks(tile::KernelOp kernel) {
+  return kernel.getScopeWarps() <= kWarpgroupWarps &&
+         registersOfInstruction(kernel) <= registersAtEntry(4 * int64_t(kWarpgroupWarps));
+}
 
 int64_t halfOfSharedBytes(tile::KernelOp kernel) {
   constexpr int64_t kReservedForBlock = 1024;

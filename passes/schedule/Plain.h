@@ -20,8 +20,8 @@ bool contains(mlir::Operation *op) {
   return op->walk(find).wasInterrupted();
 }
 
-/// Whether the author has scheduled the kernel, with the ops of the hopper dialect.
-bool isExplicit(tile::KernelOp kernel);
+/// An op of the hopper dialect, by which the author has scheduled the kernel; or null.
+mlir::Operation *findExplicit(tile::KernelOp kernel);
 
 /// An op by which blocks may wait for each other, or null. All of them must then fit on the GPU
 /// together, so the kernel must not take more warps or shared memory than its author counted on.
@@ -57,6 +57,16 @@ int64_t bytesOf(mlir::Type tile);
 /// An estimate of the registers that a thread needs in the busiest loop under `op`.
 int64_t registersNeeded(mlir::Operation *op);
 
+/// The most registers that one instruction of a wgmma with this result takes. ptxas refuses a
+/// kernel whose threads start with fewer, whatever their role's budget is.
+int64_t registersOfInstruction(mlir::RankedTensorType result, int64_t warps);
+
+/// The same for the kernel's widest wgmma; 0 if it has none.
+int64_t registersOfInstruction(tile::KernelOp kernel);
+
+/// What each thread can start with, in a block of so many warps.
+int64_t registersAtEntry(int64_t warps);
+
 /// The most shared memory that the kernel's buffers hold at once.
 int64_t peakSharedBytes(tile::KernelOp kernel, llvm::function_ref<bool(mlir::Operation *)> counts);
 
@@ -67,7 +77,7 @@ int64_t sharedBytesWithRings(tile::KernelOp kernel);
 mlir::Operation *firstAfterSetup(tile::KernelOp kernel);
 
 /// Whether two blocks should share a multiprocessor. One warpgroup leaves the tensor cores idle
-/// whenever it does anything else.
+/// whenever it does anything else. Both blocks need room for a producer's registers too.
 bool wantsTwoBlocks(tile::KernelOp kernel);
 
 /// The shared memory with which two blocks still fit on a multiprocessor.

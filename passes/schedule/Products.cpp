@@ -86,7 +86,7 @@ public:
       : kernel(kernel), alignment(kernel), pinned(findPinned(kernel)) {}
 
   void run() {
-    bool onlyBuffers = isExplicit(kernel);
+    bool onlyBuffers = findExplicit(kernel) != nullptr;
     SmallVector<tile::DotOp> dots;
     kernel.walk([&](tile::DotOp dot) {
       auto isBuffer = [](Value operand) {
@@ -146,7 +146,19 @@ private:
     if (isFp8(dot) && !kernel->hasAttr(tile::kFp8Wgmma))
       return "wgmma keeps only some 14 bits of a sum of fp8 products; fp8_wgmma=True allows it, "
              "with a float32 addition every 128 products, and is several times as fast";
+    if (!hasRegistersFor(dot, /*isTransposed=*/false))
+      return llvm::formatv(
+          "one wgmma would take {0} registers a thread; use a narrower tile, fewer "
+          "warps or a larger max_registers",
+          registersOfInstruction(dot.getType(), warpsAt(dot)));
     return {};
+  }
+
+  static bool hasRegistersFor(tile::DotOp dot, bool isTransposed) {
+    auto owner = dot->getParentOfType<tile::KernelOp>();
+    int64_t needed = registersOfInstruction(resultType(dot, isTransposed), warpsAt(dot));
+    return needed <= registersAtEntry(owner.getScopeWarps()) &&
+           needed <= int64_t(owner.getMaxRegisters().value_or(needed));
   }
 
   /// The author's buffer that `tile` was read from, if it is sure to hold the same at `dot`.
@@ -246,8 +258,9 @@ private:
     // B would pass through registers and shared memory. As the transposed product's A, it need not.
     Choice swapped{inRegisters(inBuffer(dot.getB(), true, 1, dot)),
                    inBuffer(dot.getA(), true, 0, dot), /*isTransposed=*/true};
-    if (splitsRows(dot, 1) && !followsProduct(b.source) &&
-        !(isComputed(swapped.b) && changesInLoop(swapped.b, dot)) && runs(dot, swapped))
+    if (splitsRows(dot, 1) && hasRegistersFor(dot, /*isTransposed=*/true) &&
+        !followsProduct(b.source) && !(isComputed(swapped.b) && changesInLoop(swapped.b, dot)) &&
+        runs(dot, swapped))
       return swapped;
     if (direct || (!isComputed(b) && changesInLoop(b, dot)))
       return direct;

@@ -112,7 +112,7 @@ private:
     kernel.walk([&](Operation *op) {
       bool reads = isa<tile::LoadOp, hopper::TmaLoadOp, hopper::AsyncCopyOp>(op);
       if (!reason.empty() || op == store || !(reads || writesOrOrders(op)) ||
-          (!mayPrecede(store, op, kernel) && !Access(op).writes))
+          (!mayPrecede(store, op, kernel) && !Access(op).writes && !isa<tile::InlinePtxOp>(op)))
         return;
       // A load is streamed past this store only on the assumption that the two are apart.
       auto produce = op->getParentOfType<hopper::ProduceOp>();

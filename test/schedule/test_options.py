@@ -118,8 +118,9 @@ def test_the_explicit_layer_is_left_as_written():
         tw.async_wait()
         out.store((0, 0), tw.dot(left.load(), b.load((0, 0), (64, 64))))
 
-    default, plain = (explicit.compile(*operands(), schedule=on).asm["ptx"] for on in (True, False))
-    assert default == plain
+    default, plain = (explicit.compile(*operands(), schedule=on) for on in (True, False))
+    assert default.asm["ptx"] == plain.asm["ptx"]
+    assert "explicit layer" in decisions(default, "schedule")[0]
 
 
 def test_pinned_layouts_are_left_as_written():

@@ -15,6 +15,8 @@ Lookahead::Lookahead(tile::KernelOp kernel) : kernel(kernel) {
   kernel.walk([&](Operation *op) {
     if (writesOrOrders(op) && !isRepeatableWait(op) && !isa<tile::DependencyTriggerOp>(op))
       writes.push_back(op);
+    if (isa<tile::AssertOp>(op))
+      asserts.push_back(op);
   });
 }
 
@@ -22,6 +24,10 @@ Lookahead::Lookahead(tile::KernelOp kernel) : kernel(kernel) {
 /// disagreed, the producer and the consumers would count different iterations, and hang.
 std::string Lookahead::findConflict(Operation *load, Operation *limit, bool isRepeated,
                                     Disjoint &disjoint) const {
+  for (Operation *check : asserts)
+    if (!Access(load).promise && mayPrecede(check, load, limit))
+      return nameOf(check) + " may be what keeps " + nameOf(load) +
+             " in bounds; use x.load on a tensor, or remove the assert";
   for (Operation *write : writes) {
     if (!(isRepeated ? limit->isAncestor(write) : mayPrecede(write, load, limit)))
       continue;

@@ -23,7 +23,7 @@ private:
                            Disjoint &disjoint) const;
 
   tile::KernelOp kernel;
-  SmallVector<mlir::Operation *> writes;
+  SmallVector<mlir::Operation *> writes, asserts;
 };
 
 /// Whether `op` waits for the previous kernel in a way that a producer role can repeat.

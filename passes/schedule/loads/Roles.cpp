@@ -27,11 +27,12 @@ Budgets shareRegisters(tile::KernelOp kernel, bool producerHasTiles) {
   int64_t groups = kernel.getScopeWarps() / kWarpgroupWarps;
   Budgets budgets;
   if (groups == 1) {
-    if (sharedBytesWithRings(kernel) > halfOfSharedBytes(kernel))
+    if (!wantsTwoBlocks(kernel) || sharedBytesWithRings(kernel) > halfOfSharedBytes(kernel))
       return {};
     budgets.entry = kOfTwoBlocks;
   }
-  int64_t pool = budgets.entry.value_or(512 / (groups + 1) / 8 * 8) * (groups + 1);
+  int64_t pool =
+      budgets.entry.value_or(registersAtEntry((groups + 1) * kWarpgroupWarps)) * (groups + 1);
   int64_t least = producerHasTiles && groups <= 2 ? 40 : kLeast, most = producerHasTiles ? 88 : 40;
   int64_t needed = int64_t(llvm::alignTo(registersNeeded(kernel) + (producerHasTiles ? 8 : 32), 8));
   int64_t producer = std::clamp(pool - groups * needed, least, most);

@@ -37,9 +37,13 @@ void findProducts(Value value, SmallVectorImpl<Operation *> &products) {
   }
 }
 
+/// Whether only products read `buffer`, and only what `filling` has just put there.
 bool isOnlyMultiplied(Value buffer, Operation *filling) {
   return llvm::all_of(buffer.getUsers(), [&](Operation *user) {
-    return user == filling || isa<hopper::WgmmaOp>(user) ||
+    Operation *place = filling->getBlock()->findAncestorOpInBlock(*user);
+    if (!place || !filling->isBeforeInBlock(place))
+      return user == filling;
+    return isa<hopper::WgmmaOp>(user) ||
            (isa<ViewLikeOpInterface>(user) && isOnlyMultiplied(user->getResult(0), filling));
   });
 }
@@ -52,6 +56,15 @@ tile::SharedStoreOp findFilling(tile::LoadOp load) {
         isOnlyMultiplied(store.getBuffer(), store))
       return store;
   return {};
+}
+
+/// The ops that use `tile` or a transpose of it. Each of those reads the tile's slot.
+void findReaders(Value tile, SmallVectorImpl<Operation *> &readers) {
+  for (Operation *user : tile.getUsers()) {
+    readers.push_back(user);
+    if (isa<tile::TransposeOp>(user))
+      findReaders(user->getResult(0), readers);
+  }
 }
 
 bool hasZeroBits(Value tile) {
@@ -161,7 +174,8 @@ private:
       return "a producer role needs 4, 8 or 16 warps beside it";
     if (kernel.getMaxRegisters())
       return "max_registers leaves no registers to share with a producer role";
-    if (warps == 16 && registersNeeded(kernel) > kMostRegistersOfSixteen)
+    if (warps == 16 && (registersNeeded(kernel) > kMostRegistersOfSixteen ||
+                        registersOfInstruction(kernel) > registersAtEntry(warps + kWarpgroupWarps)))
       return "16 warps leave too few registers for a producer role";
     return hasPtx ? "inline PTX may count on the block's warps, so no producer role is added" : "";
   }
@@ -251,7 +265,7 @@ private:
     SmallVector<Operation *> users;
     for (Stream stream : group) {
       findProducts(stream.load, users);
-      llvm::append_range(users, stream.load->getUsers());
+      findReaders(stream.load, users);
     }
     for (Operation *user : users)
       if (Operation *op = last->getBlock()->findAncestorOpInBlock(*user);

@@ -15,8 +15,14 @@ static bool operandsLast(hopper::WgmmaOp product, Operation *loop) {
   return llvm::all_of(ValueRange{product.getA(), product.getB()}, [&](Value operand) {
     Value root = withoutViews(operand);
     auto consume = root.getDefiningOp<hopper::ConsumeOp>();
+    // Stages are released oldest first, so a release in another branch would give this one away.
+    auto isElsewhere = [&](Operation *user) {
+      return isa<hopper::RetireOp>(user) && loop->isAncestor(user) &&
+             user->getBlock() != product->getBlock();
+    };
     if (consume && consume->getBlock() == product->getBlock())
-      return hopper::stagesOf(consume.getBarriers()) > 1;
+      return hopper::stagesOf(consume.getBarriers()) > 1 &&
+             llvm::none_of(consume.getBarriers().getUsers(), isElsewhere);
     return !loop->isAncestor(root.getParentBlock()->getParentOp());
   });
 }

@@ -1,5 +1,6 @@
 // Runs a loop's last product one iteration late, so that it and the next iteration's first product
 // are in flight while the arithmetic between the two goes on.
+#include "passes/analysis/Buffers.h"
 #include "passes/schedule/Plain.h"
 #include "passes/schedule/overlap/Overlap.h"
 
@@ -54,12 +55,13 @@ public:
   }
 
 private:
-  /// The last product takes its stage along, so nothing else may use that, or its ring.
+  /// The last product takes its stage along, so nothing else may use that, or its ring. The next
+  /// iteration's load needs another stage meanwhile.
   bool findDelayed() {
     delayed = {last, waitOf(last)};
     for (Value view = last.getB(); !loop.isDefinedOutsideOfLoop(view);) {
       Operation *op = view.getDefiningOp();
-      if (!op || !view.hasOneUse() || op->getNumResults() != 1)
+      if (!op || !view.hasOneUse() || op->getNumResults() != 1 || op->getNumOperands() != 1)
         return false;
       delayed.insert(op);
       view = op->getOperand(0);
@@ -69,9 +71,25 @@ private:
         return isa<hopper::ConsumeOp, hopper::RetireOp>(user) && loop->isAncestor(user);
       }));
       delayed.insert(steps.begin(), steps.end());
-      return isa<hopper::ConsumeOp>(op) && steps.size() == 2;
+      return isa<hopper::ConsumeOp>(op) && steps.size() == 2 && hopper::stagesOf(view) > 1;
     }
-    return true;
+    return !mayOverwrite(withoutViews(last.getB()));
+  }
+
+  /// Whether the loop may write to a buffer from outside it.
+  bool mayOverwrite(Value buffer) {
+    bool writes = false;
+    loop.walk([&](Operation *op) {
+      for (Value written : buffersAccessedBy(op, /*writes=*/true)) {
+        Value root = withoutViews(written);
+        bool isOther =
+            root != buffer && root.getDefiningOp<tile::SharedAllocOp>() &&
+            (!loop.isDefinedOutsideOfLoop(root) ||
+             isa_and_present<tile::SharedAllocOp, hopper::ConsumeOp>(buffer.getDefiningOp()));
+        writes |= !isOther && !op->getParentOfType<hopper::ProduceOp>();
+      }
+    });
+    return writes;
   }
 
   /// What needs the last product's result goes to the end of the iteration. So does the op that
