@@ -1,11 +1,14 @@
 """A scheduled kernel takes all the arguments that the unscheduled one does, compiled and saved too."""
 
+import pickle
+
 import numpy as np
 import pytest
 
 import tilewright as tw
 from benchmarks.kernels.plain import matmul
 from support.decisions import decisions, line_of
+from tilewright.runtime import _archive
 
 TILES = {"BM": 64, "BN": 64, "BK": 64}
 
@@ -71,6 +74,44 @@ def test_a_result_may_replace_its_operand(device, kernel):
     expected = a @ b
     device.run(kernel, 2, a, b, a)
     np.testing.assert_array_equal(a, expected)
+
+
+def test_ir_that_comes_with_its_schedule_has_no_fallback():
+    source = matmul.source(*dense(), **TILES)
+    compiled = tw.compile(source, passes=["tile-set-target", "tile-schedule"], assemble=False)
+    a, b, out = dense()
+    for kernel in (compiled, pickle.loads(pickle.dumps(compiled))):
+        kernel.simulate[1](a, 64, 128, 128, b, 128, 64, 64, out, 64, 64, 64)
+        np.testing.assert_array_equal(out, a @ b)
+        with pytest.raises(ValueError, match="compile the kernel from its unscheduled IR"):
+            kernel.simulate[1](a[::-1], 64, 128, -128, b, 128, 64, 64, out, 64, 64, 64)
+
+
+EDITS = {
+    "no fallback's PTX": lambda info: info["unscheduled"].pop("ptx"),
+    "a fallback that is a number": lambda info: info.update(unscheduled=1),
+    "a fallback with other arguments": lambda info: info["unscheduled"]["info"]["arguments"].pop(),
+    "half a pair": lambda info: info.update(disjoint=[[info["arguments"][-4]["derived"]]]),
+    "elements of no size": lambda info: info["arguments"][-4]["derived"].update(size=0),
+    "no such argument": lambda info: info["arguments"][-4]["derived"].update(base={"argument": 99}),
+    "two axes of a grid": lambda info: info["arguments"].pop(),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_a_saved_schedule_is_checked_when_it_is_loaded(edit, tmp_path):
+    ptx, info, binary = _archive.unpack(matmul.compile(*dense(), **TILES)._to_bytes())
+    EDITS[edit](info)
+    (path := tmp_path / "edited.twk").write_bytes(_archive.pack(ptx, info, binary))
+    with pytest.raises(ValueError, match="description is invalid"):
+        tw.Kernel.load(path)
+
+
+@pytest.mark.parametrize("pair", ["[]", "[1, 2]", "[{}, {}]"])
+def test_wrong_disjoint_arrays_in_ir_are_refused(pair):
+    attributes = f"num_warps = 4, tile.disjoint = [{pair}]"
+    with pytest.raises(ValueError, match=r"description is invalid: .*array"):
+        tw.compile(f"tile.kernel @k(%p: !llvm.ptr) attributes {{{attributes}}} {{ tile.return }}")
 
 
 def test_the_simulator_finds_races_between_the_blocks_of_a_persistent_kernel():

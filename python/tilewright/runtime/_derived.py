@@ -28,22 +28,22 @@ class Strided(NamedTuple):
     size: int  # The bytes of an element.
 
     @classmethod
-    def read(cls, entry: Mapping[str, Any], arguments: Sequence[Argument]) -> "Strided":
+    def read(cls, entry: Any, arguments: Sequence[Argument]) -> "Strided":
         def index(source: Any, fits: Callable[[str], bool]) -> int:
-            at = typed(source["argument"], int, "an argument's number")
+            at = typed(typed(source, dict, "a part of an array").get("argument"), int, "an argument's number")
             require(0 <= at < len(arguments) and fits(arguments[at].type), "an array names no such argument")
             return at
 
         def extent(source: Any) -> Extent:
             return Extent(source, None) if type(source) is int else Extent(None, index(source, is_integer))
 
-        require(len(entry["shape"]) == len(entry["strides"]), "an array has two ranks")
-        return cls(
-            index(entry["base"], "ptr".__eq__),
-            tuple(map(extent, entry["shape"])),
-            tuple(map(extent, entry["strides"])),
-            typed(entry["size"], int, "an element's size"),
-        )
+        typed(entry, dict, "an array")
+        shape, strides = (typed(entry.get(part), list, f"an array's {part}") for part in ("shape", "strides"))
+        require(len(shape) == len(strides), "an array has two ranks")
+        size = typed(entry.get("size"), int, "an element's size")
+        require(size > 0, f"an array has elements of {size} bytes")
+        base = index(entry.get("base"), "ptr".__eq__)
+        return cls(base, tuple(map(extent, shape)), tuple(map(extent, strides)), size)
 
     @property
     def arguments(self) -> list[int]:
@@ -90,6 +90,9 @@ class Derived:
             for argument in self.arguments
             if argument.descriptor
         ]
+        require(
+            all(type(pair) is list and len(pair) == 2 for pair in disjoint), "disjoint arrays are no pair"
+        )
         rest = [(a.type, a.details["derived"]) for a in self.arguments[len(self.described) :]]
         self.is_persistent = bool(rest)
         require(not rest or rest == [("i32", {"grid": axis}) for axis in range(3)], "it derives no grid")

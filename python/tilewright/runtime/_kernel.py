@@ -69,6 +69,13 @@ class Kernel:
             self._derived = Derived(derived, info.get("disjoint", ()), self._signature.arguments)
         # Compiles the kernel with no schedule, for a launch that this one does not suit.
         self._compile_unscheduled: Callable[[], tuple[str, dict[str, Any]]] | None = None
+        if "unscheduled" in info:
+            self._fallback = saved = Kernel(
+                typed(info["unscheduled"]["ptx"], str, "the PTX"), info["unscheduled"]["info"]
+            )
+            require(
+                saved._info["arguments"] == given and not saved._derived, "its fallback is another kernel"
+            )
         self._remarks = check_remarks(info.get("remarks", []))
         self._sources: Mapping[str, str] = {}  # The text of source files, by name, where it is at hand.
         self._gpu = Launcher(self)
@@ -150,16 +157,23 @@ class Kernel:
         return self.simulate[grid](*values, **keywords)
 
     @cached_property
-    def _unscheduled(self) -> "Kernel":
-        if saved := self._info.get("unscheduled"):
-            return Kernel(saved["ptx"], saved["info"])
+    def _fallback(self) -> "Kernel | None":
+        """The kernel with no schedule. There is none if the IR came with its schedule."""
         if self._compile_unscheduled is None:
+            return None
+        ptx, info = self._compile_unscheduled()
+        if info["disjoint"] or split_arguments(info["arguments"])[1]:
+            return None
+        return Kernel(ptx, {**info, "arguments": split_arguments(self._info["arguments"])[0]})
+
+    @cached_property
+    def _unscheduled(self) -> "Kernel":
+        if self._fallback is None:
             raise ValueError(
                 f"{self.name} was scheduled for arrays that TMA can describe and that do not overlap; pass "
                 "such arrays, or compile the kernel from its unscheduled IR"
             )
-        ptx, info = self._compile_unscheduled()
-        return Kernel(ptx, {**info, "arguments": split_arguments(self._info["arguments"])[0]})
+        return self._fallback
 
     def _to_bytes(self, *, is_whole: bool = True) -> bytes:
         """The contents of a saved file, with a cubin only if there is one already.
@@ -167,8 +181,8 @@ class Kernel:
         Unless it is whole, whoever loads it must supply `_compile_unscheduled`.
         """
         info = self._info
-        if is_whole and self._derived and self._compile_unscheduled:
-            info = {**info, "unscheduled": {"ptx": self._unscheduled._ptx, "info": self._unscheduled._info}}
+        if is_whole and self._derived and self._fallback:
+            info = {**info, "unscheduled": {"ptx": self._fallback._ptx, "info": self._fallback._info}}
         return _archive.pack(self._ptx, info, self._binary)
 
     @classmethod
