@@ -608,7 +608,7 @@ def test_bad_launches():
     for kind, pattern, launch in [
         (TypeError, "needs a grid", lambda: fill(x)),
         (TypeError, "missing a required argument: 'x'", lambda: fill.simulate[1]()),
-        (TypeError, "no parameter or option 'num_ctas'", lambda: fill.simulate[1](x, num_stages=2)),
+        (TypeError, "no parameter or option 'num_ctas'", lambda: fill.simulate[1](x, num_ctas=2)),
         (TypeError, "'x' has the dtype complex64", lambda: fill.simulate[1](x.astype(np.complex64))),
         (ValueError, "holds -128 to 127", lambda: fill.simulate[1](x, 300)),
         (
