@@ -146,3 +146,32 @@ def test_a_persistent_kernel_runs_each_block_of_the_grid_once(grid):
     assert decisions(batched.compile(a, b, out), "grid")[0].startswith("persistent")
     batched[grid](a, b, out)
     assert torch.equal(out, a.float() @ b.float() + x + z)
+
+
+def test_a_launch_and_a_bound_one_can_be_simulated():
+    a, b, out = dense()
+    with tw.simulating():
+        matmul[1](a, b, out, **TILES)
+        np.testing.assert_array_equal(out, a @ b)
+        matmul.bind(1, a[::-1], b, out, **TILES)()
+    np.testing.assert_array_equal(out, a[::-1] @ b)
+
+
+def test_tensors_in_a_tuple_go_by_tma():
+    @tw.kernel
+    def packed(operands, out):
+        (a, b), total = operands, tw.zeros((64, 64), tw.float32)
+        for k in range(0, a.shape[1], 64):
+            total += a.load((0, k), (64, 64)) @ b.load((k, 0), (64, 64))
+        out.store((0, 0), total)
+
+    a, b, out = dense()
+    packed.simulate[1]((a, b), out)
+    np.testing.assert_array_equal(out, a @ b)
+    assert [text[:3] for text in decisions(packed.compile((a, b), out), "load")] == ["TMA"] * 2
+
+
+def test_a_pickled_kernel_keeps_its_fallback():
+    a, b, out = dense()
+    pickle.loads(pickle.dumps(matmul.compile(a, b, out, **TILES))).simulate[1](a[::-1], b, out)
+    np.testing.assert_array_equal(out, a[::-1] @ b)
