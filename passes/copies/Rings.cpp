@@ -25,21 +25,28 @@ public:
     DenseSet<unsigned> held;
     for (Value buffer : init.getHolds())
       held.insert(buffers.rootsOf(buffer).begin(), buffers.rootsOf(buffer).end());
+    auto writesStage = [&](Operation *op) {
+      return llvm::any_of(buffersAccessedBy(op, /*writes=*/true), [&](Value written) {
+        return llvm::any_of(buffers.rootsOf(written),
+                            [&](unsigned at) { return held.contains(at); });
+      });
+    };
     init->getParentOfType<tile::KernelOp>().walk([&](Operation *op) {
       if (llvm::is_contained(op->getOperands(), barriers))
         uses.push_back(op);
+      everywhere |= init.getMulticast() && reachesOtherBlocks(op) &&
+                    (llvm::is_contained(op->getOperands(), barriers) || writesStage(op));
       if (signalOf(op).barriers || isa<hopper::ScalarStoreOp>(op))
         return;
-      for (Value written : buffersAccessedBy(op, /*writes=*/true))
-        if (llvm::any_of(buffers.rootsOf(written),
-                         [&](unsigned at) { return held.contains(at); })) {
-          writers.insert(scopeOf(op));
-          usesCopies |= isa<hopper::AsyncCopyOp>(op);
-        }
+      if (writesStage(op)) {
+        writers.insert(scopeOf(op));
+        usesCopies |= isa<hopper::AsyncCopyOp>(op);
+      }
     });
   }
 
   LogicalResult derive() {
+    everywhere &= hopper::clusterSizeAt(init) > 1;
     for (Operation *op : uses)
       if (reachesOtherBlocks(op) && !init.getMulticast()) {
         InFlightDiagnostic error =
@@ -53,7 +60,7 @@ public:
     if (!commits || !releases)
       return failure();
     fullCount = *commits * (usesCopies ? 1 + kWarpSize : 1);
-    freeCount = *releases * (init.getMulticast() ? hopper::clusterSizeAt(init) : 1);
+    freeCount = *releases * (everywhere ? hopper::clusterSizeAt(init) : 1);
     return success();
   }
 
@@ -176,7 +183,9 @@ private:
   hopper::RingInitOp init;
   TypedValue<tile::SharedType> barriers;
   int64_t stages, fullCount = 1, freeCount = 1;
-  bool everywhere = init.getMulticast() && hopper::clusterSizeAt(init) > 1;
+  /// Whether all blocks release each stage. Unless they also fill each other's, nothing would keep
+  /// one from running a lap ahead, and its arrivals would count for the wrong lap.
+  bool everywhere = false;
   SmallVector<Operation *> uses;
   /// The scopes whose threads write to the stages, and whether any does so by cp.async.
   DenseSet<Operation *> writers;

@@ -79,12 +79,7 @@ public:
   /// The ops that may write the registers of `tile`.
   DenseSet<Operation *> writersOf(Value tile) const {
     DenseSet<Operation *> writers;
-    llvm::SetVector<Value> names;
-    names.insert(tile);
-    for (size_t i = 0; i < names.size(); ++i) {
-      Value name = names[i];
-      for (Value other : neighbours.lookup(name))
-        names.insert(other);
+    for (Value name : namesOf(tile)) {
       Operation *op = name.getDefiningOp();
       op = op ? op : name.getParentBlock()->getParentOp();
       // Whatever makes `tile` itself may have to pack it into words.
@@ -98,7 +93,28 @@ public:
     return writers;
   }
 
+  /// Whether a constant may replace `tile` in a loop or a branch. LLVM sets a register to a
+  /// constant where anything first needs that number, which may be long before the tile is
+  /// replaced.
+  bool mayBecomeConstant(Value tile) const {
+    auto replaces = [](Operation *user) {
+      return user->hasTrait<OpTrait::IsTerminator>() || isa<arith::SelectOp>(user);
+    };
+    return llvm::any_of(namesOf(tile), [&](Value name) {
+      return name != tile && name.getDefiningOp<arith::ConstantOp>() &&
+             llvm::any_of(name.getUsers(), replaces);
+    });
+  }
+
 private:
+  llvm::SetVector<Value> namesOf(Value tile) const {
+    llvm::SetVector<Value> names;
+    names.insert(tile);
+    for (size_t i = 0; i < names.size(); ++i)
+      names.set_union(neighbours.lookup(names[i]));
+    return names;
+  }
+
   void link(Value a, Value b) {
     neighbours[a].push_back(b);
     neighbours[b].push_back(a);
@@ -116,12 +132,19 @@ constexpr Newer kMostPending = 7, kEnded = kMostPending + 1;
 class OperandGuard : FlowWalker<Newer> {
 public:
   OperandGuard(hopper::ProductOp product, const SharedRegisters &registers)
-      : product(product), writers(registers.writersOf(product.getRegisterOperand())) {}
+      : product(product), writers(registers.writersOf(product.getRegisterOperand())),
+        meetsConstant(registers.mayBecomeConstant(product.getRegisterOperand())) {}
 
   void run(Region &body) {
     walk(body, kEnded);
-    if (waits.empty() || holdUntilWait())
+    if ((waits.empty() && !meetsConstant) || holdUntilWait())
       return;
+    if (meetsConstant) { // No later place is sure to come before the constant is set.
+      OpBuilder(product->getNextNode())
+          .create<hopper::WgmmaWaitOp>(product.getLoc(), product.getRegisterOperand().getType(),
+                                       product.getRegisterOperand(), 0);
+      return;
+    }
     for (auto [writer, newer] : waits)
       OpBuilder(writer).create<hopper::WgmmaWaitOp>(product.getLoc(), TypeRange(), ValueRange(),
                                                     newer);
@@ -162,6 +185,7 @@ private:
 
   hopper::ProductOp product;
   DenseSet<Operation *> writers;
+  bool meetsConstant;
   llvm::MapVector<Operation *, Newer> waits;
 };
 

@@ -35,7 +35,8 @@ def check(seed, devices, folder):
 
 
 @pytest.mark.filterwarnings(f"ignore:{SLOW}")
-@pytest.mark.parametrize("seed", range(16))
+# 51 and 441 mark a pipeline multicast that is not, and 1094 replaces a wgmma's operand by a constant.
+@pytest.mark.parametrize("seed", [*range(16), 51, 441, 1094])
 def test_equals_numpy(seed, device, tmp_path):
     check(seed, [device], tmp_path)
 
