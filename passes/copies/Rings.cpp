@@ -25,6 +25,7 @@ public:
     DenseSet<unsigned> held;
     for (Value buffer : init.getHolds())
       held.insert(buffers.rootsOf(buffer).begin(), buffers.rootsOf(buffer).end());
+    bool spansBlocks = init.getMulticast() && hopper::clusterSizeAt(init) > 1;
     auto writesStage = [&](Operation *op) {
       return llvm::any_of(buffersAccessedBy(op, /*writes=*/true), [&](Value written) {
         return llvm::any_of(buffers.rootsOf(written),
@@ -34,7 +35,7 @@ public:
     init->getParentOfType<tile::KernelOp>().walk([&](Operation *op) {
       if (llvm::is_contained(op->getOperands(), barriers))
         uses.push_back(op);
-      everywhere |= init.getMulticast() && reachesOtherBlocks(op) &&
+      everywhere |= spansBlocks && reachesOtherBlocks(op) &&
                     (llvm::is_contained(op->getOperands(), barriers) || writesStage(op));
       if (signalOf(op).barriers || isa<hopper::ScalarStoreOp>(op))
         return;
@@ -46,7 +47,6 @@ public:
   }
 
   LogicalResult derive() {
-    everywhere &= hopper::clusterSizeAt(init) > 1;
     for (Operation *op : uses)
       if (reachesOtherBlocks(op) && !init.getMulticast()) {
         InFlightDiagnostic error =

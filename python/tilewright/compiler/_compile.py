@@ -106,14 +106,18 @@ def _schedule_options(schedule: bool, num_stages: int | None, fp8_wgmma: bool) -
     return f" schedule={bool(schedule):d} num-stages={stages:d} fp8-wgmma={bool(fp8_wgmma):d}"
 
 
+def check_integer(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, but is {value!r}")
+    return operator.index(value)
+
+
 def check_num_stages(value: Any) -> int | None:
     if value is None:
         return None
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"num_stages must be an integer, but is {value!r}")
-    if not 1 <= operator.index(value) < 2**31:
+    if not 1 <= (stages := check_integer("num_stages", value)) < 2**31:
         raise ValueError(f"num_stages is {value}; choose a small number from 1, or None for what fits")
-    return operator.index(value)
+    return stages
 
 
 def pipeline_options(target: str, shared_budget: int | None) -> str:

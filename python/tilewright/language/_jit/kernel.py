@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from tilewright._annotations import signature_of
 from tilewright._errors import CompileError
-from tilewright.compiler._compile import check_num_stages
+from tilewright.compiler._compile import check_integer, check_num_stages
 from tilewright.language._control.calls import callee
 from tilewright.language._core import dtypes as types
 from tilewright.language._core.trace import is_tracing
@@ -138,9 +138,7 @@ class Launch:
 def _checked(options: dict[str, Any]) -> dict[str, Any]:
     for name in ("num_warps", "max_registers", "cluster_size", "shared_budget"):
         if options[name] is not _DEFAULTS[name]:
-            if isinstance(options[name], bool) or not hasattr(options[name], "__index__"):
-                raise TypeError(f"{name} must be an integer, but is {options[name]!r}")
-            options[name] = int(options[name])
+            options[name] = check_integer(name, options[name])
             if abs(options[name]) >= 2**31:
                 raise ValueError(f"{name} is {options[name]}; choose a positive number below 2**31")
     if not 1 <= options["num_warps"] <= 32 or options["cluster_size"] < 1:
