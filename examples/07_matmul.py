@@ -1,4 +1,4 @@
-"""Lesson 7: a plain matrix product that runs as fast as cuBLAS, with a function of your own fused in.
+"""Lesson 7: a plain matrix product on tensor cores, with a function of your own fused in.
 
 The loop only loads and multiplies. The compiler adds what an expert would: TMA loads into a ring of stages, a
 producer warp, wgmma, and a TMA store. `explain()` prints each of those decisions at its line. Tiles that hang
