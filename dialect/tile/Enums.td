@@ -54,6 +54,11 @@ def Tile_Rounding : Tile_Enum<"Rounding", "a rounding mode", [
   I32EnumAttrCase<"Down", 2, "down">,
   I32EnumAttrCase<"Up", 3, "up">]>;
 
+def Tile_PackedFormat : Tile_Enum<"PackedFormat", "a format of 4-bit numbers", [
+  I32EnumAttrCase<"Int4", 0, "int4">,
+  I32EnumAttrCase<"UInt4", 1, "uint4">,
+  I32EnumAttrCase<"Fp4", 2, "fp4">]>;
+
 def Tile_ApproxFunction : Tile_Enum<"ApproxFunction", "a function of the special-function unit", [
   I32EnumAttrCase<"Exp2", 0, "exp2">,
   I32EnumAttrCase<"Log2", 1, "log2">,

@@ -10,6 +10,12 @@ def TTG_ConvertLayoutOp : TTG_Op<"convert_layout", [Pure]> {
   let assemblyFormat = "$source attr-dict `:` custom<Arrow>(type($source), type($result))";
 }
 
+def TTG_Fp4ToFpOp : TTG_Op<"fp4_to_fp", [Pure]> {
+  let arguments = (ins AnyRankedTensor:$source, I32Attr:$axis);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `->` type($result)";
+}
+
 // Shared buffers
 
 def TTG_LocalAllocOp : TTG_Op<"local_alloc"> {
