@@ -105,7 +105,11 @@ struct ExpandPass : impl::TileExpandBase<ExpandPass> {
       Expander b(op);
       llvm::TypeSwitch<Operation *>(op)
           .Case<tile::ReduceOp, tile::ScanOp, tile::ReshapeOp, tile::ExtractOp, tile::ConcatOp,
-                tile::GatherOp, tile::DotOp>([&](auto known) { rewrite(known, b); })
+                tile::GatherOp, tile::HistogramOp, tile::DotOp>(
+              [&](auto known) { rewrite(known, b); })
+          .Case<tile::SharedAtomicOp, tile::SharedAtomicCasOp>(
+              [&](auto atomic) { surroundAtomic(atomic, tile::MemoryOrder::Relaxed, b); })
+          .Case<tile::BitcastOp, tile::UnpackOp>([&](auto) { keepPartsTogether(op, b); })
           .Case<tile::AtomicRmwOp, tile::AtomicCasOp>(
               [&](auto atomic) { surroundAtomic(atomic, atomic.getOrder(), b); });
     }

@@ -44,7 +44,10 @@ void rewrite(tile::ReshapeOp op, Expander &b);
 void rewrite(tile::ExtractOp op, Expander &b);
 void rewrite(tile::ConcatOp op, Expander &b);
 void rewrite(tile::GatherOp op, Expander &b);
+void rewrite(tile::HistogramOp op, Expander &b);
 void rewrite(tile::DotOp op, Expander &b);
+/// For `tile.bitcast` and `tile.unpack`.
+void keepPartsTogether(mlir::Operation *op, Expander &b);
 
 } // namespace tilewright::expand
 

@@ -17,6 +17,31 @@ LogicalResult translate(Importer &b, FpToFpOp op) {
                                                : tile::Rounding::NearestEven);
 }
 
+/// `tile.unpack` works along the last axis, so any other trades places with that for a moment.
+LogicalResult translate(Importer &b, Fp4ToFpOp op) {
+  Value source = b.get(op.getSource());
+  auto result = cast<RankedTensorType>(b.typeOf(op));
+  int64_t axis = op.getAxisAttr().getInt(), rank = result.getRank();
+  if (axis < 0 || axis >= rank || op.getSource().getType().getRank() != rank)
+    return op.emitOpError() << "cannot unpack " << op.getSource().getType() << " to "
+                            << op.getType() << " along axis " << axis
+                            << "; give both one rank, and an axis below it";
+  if (axis == rank - 1)
+    return b.replaceWith<tile::UnpackOp>(op, result, tile::PackedFormat::Fp4, source);
+  Coordinates order(llvm::reverse(rowMajorOrder(rank)));
+  std::swap(order[axis], order.back());
+  auto swapped = [&](Type type) {
+    auto given = cast<RankedTensorType>(type);
+    Attribute layout = given.getEncoding();
+    return RankedTensorType::get(permute(given.getShape(), order), given.getElementType(),
+                                 layout ? tile::transposeLayout(layout, given.getShape(), order)
+                                        : layout);
+  };
+  source = b.create<tile::TransposeOp>(swapped(source.getType()), source, order);
+  Value unpacked = b.create<tile::UnpackOp>(swapped(result), tile::PackedFormat::Fp4, source);
+  return b.replaceWith<tile::TransposeOp>(op, result, unpacked, order);
+}
+
 // Our square root and division are always correctly rounded.
 
 LogicalResult translate(Importer &b, PreciseSqrtOp op) {
@@ -136,6 +161,15 @@ LogicalResult translate(Importer &b, GatherOp op) {
       b.inLayout(b.get(op.getIndices()), op.getType().getEncoding()), op.getAxisAttr().getInt());
 }
 
+LogicalResult translate(Importer &b, HistogramOp op) {
+  Value values = b.get(op.getSource());
+  if (!getElementTypeOrSelf(values).isInteger(32))
+    return op.emitOpError() << "counts " << getElementTypeOrSelf(values)
+                            << "; convert the values with .to(tl.int32) first";
+  return b.replaceWith<tile::HistogramOp>(op, b.typeOf(op), values, b.get(op.getMask()),
+                                          IntegerAttr());
+}
+
 tile::AtomicKind importUpdate(Update update) {
   using Kind = tile::AtomicKind;
   constexpr Kind kinds[] = {Kind::And, Kind::Or,  Kind::Xor,  Kind::Add,  Kind::Add,
@@ -195,9 +229,10 @@ Outcome importComputeOp(Importer &importer, Operation *op) {
     return importer.replaceWith<tile::ApproxOp>(op, tile::ApproxFunction::Exp2,
                                                 importer.get(power.getOperand()));
   return llvm::TypeSwitch<Operation *, Outcome>(op)
-      .Case<FpToFpOp, PreciseSqrtOp, PreciseDivFOp, MulHiUIOp, ClampFOp, ExternOp, InlineAsmOp,
-            DotOp, ReshapeOp, UnsplatOp, JoinOp, SplitOp, CatOp, GatherOp, AtomicRmwOp, AtomicCasOp,
-            PrintOp, AssertOp>([&](auto typed) { return translate(importer, typed); })
+      .Case<FpToFpOp, Fp4ToFpOp, PreciseSqrtOp, PreciseDivFOp, MulHiUIOp, ClampFOp, ExternOp,
+            InlineAsmOp, DotOp, ReshapeOp, UnsplatOp, JoinOp, SplitOp, CatOp, GatherOp, HistogramOp,
+            AtomicRmwOp, AtomicCasOp, PrintOp, AssertOp>(
+          [&](auto typed) { return translate(importer, typed); })
       .Default([](Operation *) { return std::nullopt; });
 }
 

@@ -1,5 +1,7 @@
 // The rule of each op. Costs are rough: they need only rank layouts against conversions.
+#include "dialect/layout/compute/Parts.h"
 #include "dialect/layout/conversion/SharedAccess.h"
+#include "passes/analysis/Runs.h"
 #include "passes/infer/Rule.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -181,6 +183,35 @@ void describe(tile::GatherOp op, Rule &rule) {
   rule.tie(op.getIndicesMutable());
 }
 
+// Changes of width
+
+/// The key is the narrow tile. It must have all parts of a wide element in one thread.
+void describeParts(Operation *op, Rule &rule) {
+  auto source = cast<RankedTensorType>(op->getOperand(0).getType());
+  auto result = cast<RankedTensorType>(op->getResult(0).getType());
+  bool splits = source.getNumElements() < result.getNumElements();
+  RankedTensorType wholes = splits ? source : result, parts = splits ? result : source;
+  int64_t count = parts.getNumElements() / wholes.getNumElements();
+  auto mapIn = [](Type type, Attribute name) {
+    return tile::layoutOf(tile::withLayout(type, name));
+  };
+  LayoutMap toWholes = [=](Attribute name) {
+    return tile::toAttribute(name.getContext(), wholesLayout(mapIn(parts, name), count));
+  };
+  LayoutMap toParts = [=](Attribute name) {
+    return tile::toAttribute(name.getContext(), partsLayout(mapIn(wholes, name), count));
+  };
+  if (splits) {
+    rule.tie(op->getResult(0));
+    rule.derive(op->getOpOperand(0), toWholes, toParts).takesAnyName = true;
+  } else {
+    rule.tie(op->getOpOperand(0)).takesAnyName = true;
+    rule.derive(op->getResult(0), toWholes, toParts);
+  }
+  rule.accepts = [=](Attribute name) { return holdsWholes(mapIn(parts, name), count); };
+  rule.suggest(Anchor::None, toParts(defaultLayout(wholes, rule.warps)));
+}
+
 // Reductions and scans
 
 /// Each register that is left once a thread has combined its own takes a shuffle for each lane bit
@@ -270,6 +301,70 @@ void describe(tile::SharedStoreOp op, Rule &rule) {
   describeSharedAccess(rule, op.getValue().getType(), op.getBuffer().getType(), /*writes=*/true);
 }
 
+/// Suggests the layout in which each thread holds the run, as far as that keeps all threads busy.
+void suggestRun(Rule &rule, Anchor anchor, ArrayRef<Bits> run) {
+  Shape shape(rule.key.getShape());
+  Coordinates order = rowMajorOrder(shape.rank()), block;
+  for (unsigned dim = 0; dim < shape.rank(); ++dim)
+    block.push_back(bit(llvm::countr_one((reach(run) & shape.mask(dim)) >> shape.shift(dim))));
+  std::stable_partition(order.begin(), order.end(), [&](int64_t dim) { return block[dim] > 1; });
+  rule.suggest(anchor, busyLayout(rule.key, rule.warps, block, order));
+}
+
+template <typename Op>
+void describeIndexed(Op op, Type data, Rule &rule) {
+  rule.tieAll(data);
+  auto runWithin = [op, alignment = rule.alignment](Bits allowed) mutable {
+    return bufferRun(*alignment, op.getBuffer().getType(), op.getPositions(), op.getMask(),
+                     allowed);
+  };
+  if (Basis widest = runWithin(~Bits(0)); !widest.empty())
+    suggestRun(rule, Anchor::SharedAccess, widest);
+  // Banks cannot be known, so each instruction is taken to make two passes.
+  rule.cycles = [=](Attribute name) mutable {
+    RegisterLayout layout = tile::layoutOf(tile::withLayout(data, name));
+    return 2 * (layout.numRegisters() >> runWithin(registerDigits(layout)).size()) *
+           layout.numWarps();
+  };
+}
+
+void describe(tile::SharedGatherOp op, Rule &rule) { describeIndexed(op, op.getType(), rule); }
+
+void describe(tile::SharedScatterOp op, Rule &rule) {
+  describeIndexed(op, op.getValue().getType(), rule);
+}
+
+/// The counts come from a buffer, so their layout has nothing to do with that of the values.
+void describe(tile::HistogramOp op, Rule &rule) {
+  rule.parts = 2;
+  if (rule.part == 0)
+    for (OpOperand &operand : op->getOpOperands())
+      rule.tie(operand);
+  else
+    rule.tie(op.getResult());
+}
+
+// Random numbers
+
+template <typename Op>
+void describeRandom(Op op, Rule &rule) {
+  constexpr int64_t kBlockInstructions = 48;
+  rule.tieAll(op.getType());
+  auto runWithin = [seeds = op.getSeeds(), positions = op.getPositions(),
+                    alignment = rule.alignment](Bits allowed) {
+    return RandomRun(*alignment, seeds, positions, allowed);
+  };
+  suggestRun(rule, Anchor::None, ArrayRef(runWithin(~Bits(0)).bits).take_front(2));
+  rule.cycles = [=, key = rule.key, issue = rule.issueCycles(kBlockInstructions)](Attribute name) {
+    RegisterLayout layout = tile::layoutOf(tile::withLayout(key, name));
+    RandomRun run = runWithin(registerDigits(layout));
+    return (layout.numRegisters() >> run.bits.size()) * run.blocks() * issue;
+  };
+}
+
+void describe(tile::RandomBitsOp op, Rule &rule) { describeRandom(op, rule); }
+void describe(tile::RandomNormalOp op, Rule &rule) { describeRandom(op, rule); }
+
 // Products
 
 /// An `mma.sync` accumulator. `splitsRows` chooses, given the rows and columns of a warp so far,
@@ -356,8 +451,10 @@ void describeOp(Rule &rule) {
       .Case<tile::PinOp, tile::ConvertLayoutOp, tile::ExpandDimsOp, tile::BroadcastOp,
             tile::TransposeOp, tile::ReshapeOp, tile::ExtractOp, tile::ConcatOp, tile::GatherOp,
             tile::ReduceOp, tile::ScanOp, tile::LoadOp, tile::StoreOp, tile::AtomicRmwOp,
-            tile::AtomicCasOp, tile::SharedLoadOp, tile::SharedStoreOp, tile::DotOp>(
-          [&](auto op) { describe(op, rule); })
+            tile::AtomicCasOp, tile::SharedLoadOp, tile::SharedStoreOp, tile::SharedGatherOp,
+            tile::SharedScatterOp, tile::HistogramOp, tile::RandomBitsOp, tile::RandomNormalOp,
+            tile::DotOp>([&](auto op) { describe(op, rule); })
+      .Case<tile::BitcastOp, tile::UnpackOp>([&](Operation *op) { describeParts(op, rule); })
       .Default([&](Operation *op) { describeAnyOp(op, rule); });
 }
 

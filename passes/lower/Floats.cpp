@@ -1,5 +1,7 @@
 #include "passes/lower/Floats.h"
 
+#include "passes/lower/Nibbles.h"
+
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 using namespace mlir;
@@ -90,7 +92,10 @@ Elements castFloats(Emitter &b, ArrayRef<Element> elements, Type from, Type to) 
     return castFloats(b, each([&](Value x) { return b.pure<arith::ExtFOp>(f32, x); }), f32, to);
   if (to.isF64())
     return each([&](Value x) { return b.pure<arith::ExtFOp>(to, x); });
-  return isFp8(to) ? narrowToFp8(b, elements, to) : narrowInPairs(b, elements, to, "rn");
+  if (isFp8(to))
+    return narrowToFp8(b, elements, to);
+  Elements unpacked = narrowNibbles(b, elements, to);
+  return unpacked.empty() ? narrowInPairs(b, elements, to, "rn") : unpacked;
 }
 
 /// Corrects `nearest`, the value of `type` that is nearest to the f32 `exact`, by at most one step.

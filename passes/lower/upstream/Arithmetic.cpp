@@ -1,6 +1,7 @@
 // The ops of arith and math: on symbolic indices or on packed words where that is possible, else
 // element by element.
 #include "passes/lower/Floats.h"
+#include "passes/lower/Nibbles.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -163,6 +164,7 @@ static bool lowerPacked(Operation *op, Lowering &b) {
   for (Value operand : op->getOperands())
     operands.push_back(bytesOf(b, b.elements(operand), operand.getType()));
   Elements results(operands.front().size() / size);
+  bool isZeroPoint = subtractsZeroPoint(op);
   for (const std::array<int, 4> &group : groups) {
     SmallVector<Value, 2> words;
     for (ArrayRef<Byte> bytes : operands) {
@@ -172,6 +174,8 @@ static bool lowerPacked(Operation *op, Lowering &b) {
           picked[i] = bytes[reg * size + i % size];
       words.push_back(b.bitcast(gatherBytes(b, picked), wordType));
     }
+    if (auto unbias = words[0].getDefiningOp<arith::SubFOp>(); unbias && isZeroPoint)
+      words = {unbias.getLhs(), b.binary<arith::AddFOp>(words[1], unbias.getRhs())};
     Value word = isLowBit ? b.binary<arith::AndIOp>(words[0], 0x01010101)
                           : b.bitcast(b.pure(op->getName(), wordType, words), b.getI32Type());
     for (auto [byte, reg] : llvm::enumerate(group))
