@@ -5,7 +5,10 @@ process that has neither MLIR nor torch.
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
+
+from tilewright._names import meant as _meant
 
 if TYPE_CHECKING:  # The same names as _HOMES, for editors and type checkers.
     from tilewright import distributed as distributed
@@ -41,12 +44,12 @@ _LANGUAGE = """
     SwizzledLayout Tensor Tile TunedKernel Turns arange argmax argmin async_commit async_copy async_load
     async_wait atomic atomic_cas autotune barrier bfloat16 bool_ broadcast_to bulk_load bulk_store cast cdiv
     ceil clamp cluster_barrier cluster_rank cluster_size concatenate constexpr convert_layout cos cumsum
-    dependency_trigger dependency_wait descriptors dot elementwise erf exp exp2 float16 float32 float64
-    float8_e4m3fn float8_e5m2 floor fma full function gather inline_ptx int16 int32 int64 int8 kernel lane_id
-    libdevice load log log2 max maximum min minimum multiple_of num_programs num_warps pin pointer program_id
-    proxy_fence range reciprocal reduce role_index roles rsqrt scan shared sin sqrt static_range store
-    store_commit store_wait sum tanh tma_load tma_reduce tma_store uint16 uint32 uint64 uint8 warp_id wgmma
-    wgmma_wait where zeros
+    dependency_trigger dependency_wait descriptors dot dynamic elementwise erf exp exp2 float16 float32
+    float64 float8_e4m3fn float8_e5m2 floor fma full function gather histogram inline_ptx int16 int32 int64
+    int8 kernel lane_id libdevice load log log2 max maximum min minimum multiple_of num_programs num_warps pin
+    pointer program_id proxy_fence random_bits random_normal random_uniform range reciprocal reduce role_index
+    roles rsqrt scan shared sin sqrt stack static_range store store_commit store_wait sum tanh tma_load
+    tma_reduce tma_store uint16 uint32 uint64 uint8 unpack unstack warp_id wgmma wgmma_wait where zeros
 """
 _HOMES |= dict.fromkeys(_LANGUAGE.split(), "language")
 
@@ -55,7 +58,11 @@ __all__ = sorted(_HOMES)
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
-        raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
+        hint = f"; did you mean tw.{close}?" if (close := _meant(name, __all__)) else ""
+        # An error that is given its object but no name gets none of Python's own guesses.
+        raise AttributeError(
+            f"module 'tilewright' has no attribute {name!r}{hint}", obj=sys.modules[__name__]
+        )
     home = importlib.import_module(f"tilewright.{_HOMES[name]}")
     value = globals()[name] = home if _HOMES[name] == name else getattr(home, name)
     return value

@@ -43,6 +43,7 @@ from tilewright.language._core.dtypes import (
     bfloat16,
     bool_,
     constexpr,
+    dynamic,
     float8_e4m3fn,
     float8_e5m2,
     float16,
@@ -77,6 +78,7 @@ from tilewright.language._tiles.device import (
 )
 from tilewright.language._tiles.elementwise import elementwise
 from tilewright.language._tiles.gather import gather
+from tilewright.language._tiles.histogram import histogram
 from tilewright.language._tiles.layouts import (
     BlockedLayout,
     DotOperandLayout,
@@ -109,7 +111,9 @@ from tilewright.language._tiles.math import (
     tanh,
 )
 from tilewright.language._tiles.memory import atomic, atomic_cas, load, multiple_of, store
-from tilewright.language._tiles.shapes import arange, concatenate, full, zeros
+from tilewright.language._tiles.packed import unpack
+from tilewright.language._tiles.random import random_bits, random_normal, random_uniform
+from tilewright.language._tiles.shapes import arange, concatenate, full, stack, unstack, zeros
 from tilewright.language._tiles.shared import SharedBuffer, shared
 from tilewright.language._tiles.tensor import Tensor
 from tilewright.language._tiles.tile import Tile
@@ -170,6 +174,7 @@ __all__ = [
     "dependency_wait",
     "descriptors",
     "dot",
+    "dynamic",
     "elementwise",
     "erf",
     "exp",
@@ -184,6 +189,7 @@ __all__ = [
     "full",
     "function",
     "gather",
+    "histogram",
     "inline_ptx",
     "int8",
     "int16",
@@ -206,6 +212,9 @@ __all__ = [
     "pointer",
     "program_id",
     "proxy_fence",
+    "random_bits",
+    "random_normal",
+    "random_uniform",
     "range",
     "reciprocal",
     "reduce",
@@ -216,6 +225,7 @@ __all__ = [
     "shared",
     "sin",
     "sqrt",
+    "stack",
     "static_range",
     "store",
     "store_commit",
@@ -229,6 +239,8 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "unpack",
+    "unstack",
     "warp_id",
     "wgmma",
     "wgmma_wait",

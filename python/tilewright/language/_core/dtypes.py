@@ -12,10 +12,21 @@ from tilewright.language._core.trace import KernelError
 if TYPE_CHECKING:  # To a type checker, `constexpr[int]` is `int`.
     _T = TypeVar("_T")
     constexpr = Annotated[_T, "constexpr"]
+    dynamic = Annotated[_T, "dynamic"]
 else:
 
     class constexpr:
         """Marks a parameter or a field as known at compile time: `tw.constexpr` or `tw.constexpr[int]`."""
+
+        __module__ = "tilewright"
+        __class_getitem__ = classmethod(GenericAlias)
+
+    class dynamic:
+        """Marks a parameter or a field whose size and alignment are not compiled in.
+
+        Write `tw.dynamic`, or with a type `tw.dynamic[tw.Tensor]` or `tw.dynamic[tw.pointer(tw.int8)]`. On a
+        tuple or an object, it covers all the fields that are not `tw.constexpr`.
+        """
 
         __module__ = "tilewright"
         __class_getitem__ = classmethod(GenericAlias)

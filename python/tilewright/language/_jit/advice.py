@@ -1,12 +1,12 @@
 """Words an exception from a kernel's Python as a cause and a remedy."""
 
-import difflib
 import inspect
 import re
 import traceback
 
 import tilewright
 from tilewright._errors import CompileError
+from tilewright._names import is_slip, meant
 from tilewright.language._core.trace import KernelError, Trace
 from tilewright.language._tiles.convert import describe
 from tilewright.language._tiles.tensor import Tensor
@@ -28,8 +28,10 @@ _SPELLINGS = {
     "expand_dims": "x[:, None]",
     "inf": "math.inf",
     "int1": "tw.bool_",
+    "interleave": "tw.stack([a, b], -1).reshape(...)",
     "isinf": "abs(x) == math.inf",
     "isnan": "x != x",
+    "join": "tw.stack([a, b], -1)",
     "matmul": "tw.dot",
     "mean": "tw.sum(x, axis) / count",
     "ones": "tw.full(shape, 1.0)",
@@ -38,6 +40,7 @@ _SPELLINGS = {
     "print": "print(...)",
     "reshape": "x.reshape(...)",
     "sigmoid": "1 / (1 + tw.exp(-x))",
+    "split": "tw.unstack(x, -1), or slices",
     "static_assert": "an assert statement",
     "trans": "x.T",
     "transpose": "x.T",
@@ -82,6 +85,27 @@ def _usage(text: str) -> str:
     return f"; its parameters are {signature.replace(parameters=bare, return_annotation=signature.empty)}"
 
 
+def _missing_name(name: str) -> str:
+    if name in _SPELLINGS:
+        return f"there is no tw.{name}; write {_SPELLINGS[name]}"
+    close = meant(name, tilewright.__all__)
+    return f"there is no tw.{name}; " + (f"did you mean tw.{close}?" if close else "see docs/language.md")
+
+
+def _is_function(name: str | None) -> bool:
+    return name in tilewright.__all__ and inspect.isfunction(getattr(tilewright, str(name)))
+
+
+def _without_wild_guess(text: str) -> str:
+    """Python suggests any name that looks a little like the missing one. This keeps only a likely one."""
+    guess = re.search(r"\. Did you mean:? '(self\.)?(\w+)'\?( Or d)?", text)
+    if guess is None or any(
+        is_slip(name, guess[2]) for name in re.findall(r"'(\w+)'", text[: guess.start()])
+    ):
+        return text
+    return text.replace(guess[0], ". D" if guess[3] else "")
+
+
 def message(error: Exception, trace: Trace) -> str:
     """The error's first line, without its place."""
     text = str(error)
@@ -91,13 +115,8 @@ def message(error: Exception, trace: Trace) -> str:
         return "this recursion does not end at compile time, and the device has no calls; use a loop"
     if isinstance(error, NameError) and (variable := re.search(r"variable '(\w+)'", text)):
         return trace.lost.get(variable[1], f"'{variable[1]}' has no value here; set it first")
-    if isinstance(error, AttributeError) and error.name and error.obj is tilewright:
-        if error.name in _SPELLINGS:
-            return f"there is no tw.{error.name}; write {_SPELLINGS[error.name]}"
-        close = difflib.get_close_matches(error.name, tilewright.__all__, 1)
-        return f"there is no tw.{error.name}; " + (
-            f"did you mean tw.{close[0]}?" if close else "see docs/language.md"
-        )
+    if isinstance(error, AttributeError) and error.obj is tilewright:
+        return _missing_name(text.split("'")[1])
     if isinstance(error, AttributeError) and type(error.obj).__module__ == "contextlib":
         return f"this has no '{error.name}' until it is entered; write `with ... as name:`"
     if isinstance(error, AttributeError) and isinstance(error.obj, Tile) and error.name in _METHODS:
@@ -111,7 +130,11 @@ def message(error: Exception, trace: Trace) -> str:
             f"{describe(error.obj)} has no method '{error.name}', as a tensor has; pass an array to the "
             f"kernel, or give pointers to tw.{error.name}"
         )
-    if isinstance(error, AttributeError) and error.name in tilewright.__all__:
+    if (
+        isinstance(error, AttributeError)
+        and isinstance(error.obj, Tile | int | float)
+        and _is_function(error.name)
+    ):
         return f"{describe(error.obj)} has no method '{error.name}'; write tw.{error.name}(x, ...)"
     if isinstance(error, AttributeError) and error.name == "to" and isinstance(error.obj, int | float):
         return f"{error.obj} is a Python number here, which has no methods; write tw.cast(x, dtype)"
@@ -124,4 +147,4 @@ def message(error: Exception, trace: Trace) -> str:
     if "does not support ufuncs" in text:
         return "numpy's functions do not run on the device; use those of tw, such as tw.exp"
     lines = traceback.TracebackException.from_exception(error).format_exception_only()
-    return "".join(lines).strip() + _usage(text)
+    return _without_wild_guess("".join(lines).strip()) + _usage(text)

@@ -3,6 +3,7 @@
 import array
 import enum
 import math
+import re
 import sys
 import types as python
 from collections.abc import Callable, Hashable
@@ -33,7 +34,14 @@ from tilewright.runtime._arrays import Array, contiguous_axis, is_array
 
 _LARGE = 2**30  # Extents from here on are int64, which leaves int32 positions room to overshoot.
 
-Annotation = DType | python.EllipsisType | None  # A type, compile-time (...), or by the value.
+
+class Dynamic(NamedTuple):
+    """`tw.dynamic`, with the type that it was given, if any."""
+
+    dtype: DType | None = None
+
+
+Annotation = DType | Dynamic | python.EllipsisType | None  # Compile-time is `...`, and by the value None.
 
 
 def read_annotation(annotation: Any, scope: dict[str, Any]) -> Annotation:
@@ -42,13 +50,27 @@ def read_annotation(annotation: Any, scope: dict[str, Any]) -> Annotation:
         try:
             annotation = eval(annotation, scope)  # As typing.get_type_hints does.
         except Exception:
-            return ... if "constexpr" in annotation else None
+            is_dynamic = re.search(r"\bdynamic\b", annotation)
+            return ... if "constexpr" in annotation else Dynamic() if is_dynamic else None
     if isinstance(annotation, DType):
         return annotation
-    origin = getattr(annotation, "__origin__", annotation)
-    is_constant = getattr(origin, "__name__", None) == "constexpr"  # Triton's too.
-    members = getattr(annotation, "__args__", ()) if "Union" in str(type(annotation)) else ()
-    return ... if is_constant or any(read_annotation(member, scope) is ... for member in members) else None
+    origin, members = getattr(annotation, "__origin__", annotation), getattr(annotation, "__args__", ())
+    if getattr(origin, "__name__", None) == "constexpr":  # Triton's too.
+        return ...
+    if origin is types.dynamic:
+        return within(Dynamic(), read_annotation(members[0], scope) if members else None)
+    marks = [read_annotation(member, scope) for member in members if "Union" in str(type(annotation))]
+    return ... if ... in marks else next((mark for mark in marks if isinstance(mark, Dynamic)), None)
+
+
+def within(outer: Annotation, own: Annotation) -> Annotation:
+    """The annotation of a field, which is dynamic if its owner is."""
+    return Dynamic(own) if isinstance(outer, Dynamic) and isinstance(own, DType | None) else own
+
+
+def stated_type(annotation: Annotation) -> DType | None:
+    dtype = annotation.dtype if isinstance(annotation, Dynamic) else annotation
+    return dtype if isinstance(dtype, DType) else None
 
 
 def freeze(value: Any, parents: tuple[int, ...] = ()) -> Hashable:
@@ -116,7 +138,7 @@ class TensorKind(NamedTuple):
         unit, steps = contiguous_axis(array.shape, array.strides)
         common = math.gcd(vector, *steps)
         index = types.int64 if max(array.shape, default=0) >= _LARGE else types.int32
-        step = types.int64 if max(map(abs, array.strides), default=0) >= 2**31 else types.int32
+        step = _stride_type(array)
         return cls(
             ScalarKind(types.pointer(dtype), math.gcd(WIDEST, array.address * (0 not in array.shape))),
             tuple(
@@ -127,6 +149,19 @@ class TensorKind(NamedTuple):
                 1 if axis == unit else 0 if stride % common else ScalarKind(step, common)
                 for axis, stride in enumerate(array.strides)
             ),
+        )
+
+    @classmethod
+    def of_dynamic(cls, array: Array) -> "TensorKind":
+        """Assumes only a last stride of 1, where it can: contiguous arrays have that at every size."""
+        usual = cls.of(array)
+        strides: list[ScalarKind | int] = [ScalarKind(_stride_type(array))] * len(array.shape)
+        if strides and (array.strides[-1] == 1 or array.shape[-1] == 1 or 0 in array.shape):
+            strides[-1] = 1
+        return cls(
+            usual.pointer._replace(divisibility=_element_type(array.dtype).itemsize),
+            tuple(ScalarKind(extent.dtype) for extent in usual.shape),
+            tuple(strides),
         )
 
     def declare(self, name: str) -> Tensor:
@@ -149,6 +184,10 @@ class TensorKind(NamedTuple):
         return {"name": name, "shape": [None] * len(self.shape), "strides": strides}
 
 
+def _stride_type(array: Array) -> DType:
+    return types.int64 if max(map(abs, array.strides), default=0) >= 2**31 else types.int32
+
+
 def _element_type(name: str) -> DType:
     if name not in types.BY_NAME:
         raise TypeError(f"has the dtype {name}, which kernels lack; convert it to one such as float32")
@@ -161,6 +200,7 @@ class Input(NamedTuple):
     name: str
     value: Any
     kind: ScalarKind | TensorKind
+    is_dynamic: bool
 
     def extents(self) -> tuple[int, ...]:
         """The arguments that follow the address of a torch tensor."""
@@ -170,16 +210,17 @@ class Input(NamedTuple):
         return *self.value.shape, *(stride for stride, kind in strides if not isinstance(kind, int))
 
 
-def parts_of(value: Any) -> list[tuple[Any, Any, Annotation]] | None:
+def parts_of(value: Any, annotation: Annotation) -> list[tuple[Any, Any, Annotation]] | None:
     """The key, value and annotation of each field of an argument; None if it is taken whole."""
     if isinstance(value, NamedLayout | Layout) or not can_rebuild(value) or is_array(value):
         return None
     marks = _field_annotations(type(value))
     names = getattr(value, "_fields", None) if isinstance(value, tuple) else None
-    return [
+    parts = [
         (k, field, marks.get(k if type(k) is str else attribute_name(value, k) or (names[k] if names else k)))
         for k, field in (fields_of(value) or {}).items()
     ]
+    return parts if annotation is None else [(k, field, within(annotation, own)) for k, field, own in parts]
 
 
 class Binding:
@@ -199,15 +240,16 @@ class Binding:
         self, name: str, value: Any, annotation: Annotation, depth: int = 0
     ) -> tuple[Hashable, Callable[[], Any]]:
         """Returns what the kernel is specialised on, and a function that declares the value in a trace."""
+        is_dynamic = isinstance(annotation, Dynamic)
         try:
-            kind = None if annotation is ... else self._kind(value, annotation)
+            kind = None if annotation is ... else self._kind(value, stated_type(annotation), is_dynamic)
         except (TypeError, ValueError, KernelError) as error:
             problem = ValueError if isinstance(error, ValueError) else TypeError
             raise problem(f"argument '{name}' {error}") from None
         if kind is not None:
-            self.inputs.append(Input(name, value, kind))
+            self.inputs.append(Input(name, value, kind, is_dynamic))
             return kind, lambda: kind.declare(name)
-        if annotation is ... or (fields := parts_of(value)) is None:
+        if annotation is ... or (fields := parts_of(value, annotation)) is None:
             self.constants.append((name, value))
             return freeze(value), lambda: value
         if depth > 32:
@@ -217,16 +259,13 @@ class Binding:
         key = type(value), *((field, part[0]) for field, part in parts.items())
         return key, lambda: rebuilt(value, {field: part[1]() for field, part in parts.items()})
 
-    def _kind(
-        self, value: Any, annotation: DType | python.EllipsisType | None
-    ) -> ScalarKind | TensorKind | None:
-        if isinstance(annotation, DType):
-            if annotation.element is None:
-                return ScalarKind(annotation)
+    def _kind(self, value: Any, dtype: DType | None, is_dynamic: bool) -> ScalarKind | TensorKind | None:
+        if dtype is not None:
+            if dtype.element is None:
+                return ScalarKind(dtype)
             address = self._view(value).address if is_array(value) else value
-            return ScalarKind(
-                annotation, math.gcd(WIDEST, int(address) if isinstance(address, int | np.integer) else 0)
-            )
+            alignment = math.gcd(WIDEST, int(address) if isinstance(address, int | np.integer) else 0)
+            return ScalarKind(dtype, dtype.element.itemsize if is_dynamic else alignment)
         if isinstance(value, enum.Enum):
             return None
         if isinstance(value, np.generic):  # Before float, of which np.float64 is a subclass.
@@ -236,8 +275,10 @@ class Binding:
         if isinstance(value, int):
             if not -(2**63) <= value < 2**64:
                 raise ValueError(f"is {value}, which does not fit in 64 bits")
-            return ScalarKind(types.of_number(value), 1 if value % WIDEST else WIDEST)
-        return TensorKind.of(self._view(value)) if is_array(value) else None
+            return ScalarKind(types.of_number(value), 1 if is_dynamic or value % WIDEST else WIDEST)
+        if not is_array(value):
+            return None
+        return (TensorKind.of_dynamic if is_dynamic else TensorKind.of)(self._view(value))
 
 
 _annotations: dict[type, dict[str, Annotation]] = {}

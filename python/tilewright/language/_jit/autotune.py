@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 
 from tilewright._errors import CompileError
 from tilewright.language._core import cache as _cache
-from tilewright.language._core.objects import can_rebuild, fields_of
-from tilewright.language._jit.arguments import TensorKind, freeze
+from tilewright.language._jit.arguments import Annotation, Dynamic, TensorKind, freeze, parts_of
 from tilewright.language._jit.kernel import Grid, KernelFunction, Launch, Simulation, any_array
 from tilewright.runtime import _modes
 from tilewright.runtime._arrays import gpu_array, is_array
@@ -86,18 +85,22 @@ class TunedKernel:
 
     def _feature(self, name: str, value: Any) -> Hashable:
         """What of one argument the choice depends on."""
-        if self.kernel._annotations.get(name, ...) is ...:
+        annotation = self.kernel._annotations.get(name, ...)
+        if annotation is ...:
             return name, freeze(value)
-        return self._run_time_feature(value, self._key is None, self._key is not None and name in self._key)
+        return self._run_time_feature(value, annotation, self._key is not None and name in self._key)
 
-    def _run_time_feature(self, value: Any, by_shape: bool, by_value: bool) -> Hashable:
-        if isinstance(value, int | float):
-            return value if by_value else None
-        if is_array(value):
-            return value.dtype, tuple(value.shape) if by_shape or by_value else len(value.shape)
-        if not can_rebuild(value):
+    def _run_time_feature(self, value: Any, annotation: Annotation, is_key: bool) -> Hashable:
+        if annotation is ...:
             return freeze(value)
-        return tuple(self._run_time_feature(v, by_shape, by_value) for v in (fields_of(value) or {}).values())
+        if isinstance(value, int | float):
+            return value if is_key else None
+        if is_array(value):
+            by_shape = is_key or (self._key is None and not isinstance(annotation, Dynamic))
+            return value.dtype, tuple(value.shape) if by_shape else len(value.shape)
+        if (parts := parts_of(value, annotation)) is None:
+            return freeze(value)
+        return tuple(self._run_time_feature(part, mark, is_key) for _, part, mark in parts)
 
     def _choose(self, grid: Grid, args: Any, keywords: Config, named: Config) -> Config:
         torch = _torch()
@@ -109,7 +112,8 @@ class TunedKernel:
         sizes = [
             tuple(one.value.shape) if isinstance(one.kind, TensorKind) else self._key and one.value
             for one in launches[0].binding.inputs
-            if self._key is None or one.name.partition(".")[0].partition("[")[0] in self._key
+            if (self._key is None and not one.is_dynamic)
+            or one.name.partition(".")[0].partition("[")[0] in (self._key or ())
         ]
         key = _cache.key_of(
             [k if isinstance(k, str) else None for k in keys], sizes, torch.cuda.get_device_name(device)
@@ -200,7 +204,7 @@ def autotune(
     Args:
         configs: Values of compile-time parameters and options, each as `{"BLOCK": 64, "num_warps": 8}`.
         key: The parameters whose values, or for tensors shapes, make a problem new. By default the shapes
-            of all tensors. Dtypes and compile-time arguments always count.
+            of all tensors that are not `tw.dynamic`. Dtypes and compile-time arguments always count.
     """
     choices = list(configs)
     if not choices or not all(isinstance(config, Mapping) for config in choices):

@@ -2,7 +2,8 @@
 
 The generated function has the kernel's own parameters, so Python binds keywords and defaults. It looks its
 arguments up by their exact dtypes, shapes and strides. The general path has checked those once, so nothing
-needs checking again, and the runtime's repeater makes the launch.
+needs checking again, and the runtime's repeater makes the launch. That goes for dynamic arguments too: many
+entries then share one kernel.
 """
 
 import inspect
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.language._jit.arguments import Annotation, Binding, freeze, parts_of
+from tilewright.language._jit.arguments import Annotation, Binding, freeze, parts_of, stated_type
 from tilewright.language._tiles.memory import WIDEST
 from tilewright.runtime._arrays import gpu_array
 from tilewright.runtime._checks import check_grid
@@ -43,7 +44,8 @@ class _Flattener:
         kind = type(value)
         if annotation is ...:
             return value if kind is int else freeze(value)
-        if isinstance(value, self._tensor) and (annotation is None or annotation.element):
+        dtype = annotation and stated_type(annotation)
+        if isinstance(value, self._tensor) and (dtype is None or dtype.element):
             encoded.append(address := value.data_ptr())
             return (
                 value.dtype,
@@ -53,7 +55,7 @@ class _Flattener:
                 value.get_device(),
                 value.is_neg(),
             )
-        if annotation is None:
+        if dtype is None:
             if value is None or kind is str:
                 return value
             if kind is float or kind is bool or (kind is int and -_INT32 <= value < _INT32):
@@ -63,13 +65,11 @@ class _Flattener:
                 encoded.append(value.item())
                 return kind
             if kind is tuple:
-                return tuple([self.flatten(part, None, encoded) for part in value])
-            if (parts := parts_of(value)) is not None:
+                return tuple([self.flatten(part, annotation, encoded) for part in value])
+            if (parts := parts_of(value, annotation)) is not None:
                 return kind, *[(key, self.flatten(part, mark, encoded)) for key, part, mark in parts]
-        elif (kind is float and annotation.kind == "float" and annotation.bits >= 32) or (
-            kind is int
-            and annotation._is_integer
-            and annotation.min <= value <= min(annotation.max, 2**63 - 1)
+        elif (kind is float and dtype.kind == "float" and dtype.bits >= 32) or (
+            kind is int and dtype._is_integer and dtype.min <= value <= min(dtype.max, 2**63 - 1)
         ):
             encoded.append(value)
             return kind
@@ -84,7 +84,7 @@ def _steps(a: str, i: int, annotation: Annotation) -> list[str]:
     general = f"_tw_v{i} = []; _tw_k{i} = _tw_flatten({a}, _tw_marks[{i}], _tw_v{i})"
     if annotation is ...:
         return [f"_tw_v{i} = (); _tw_k{i} = {a} if _tw_type({a}) is _tw_int else _tw_freeze({a})"]
-    if annotation is not None:
+    if stated_type(annotation):
         return [general]
     return [
         f"if (_tw_t := _tw_type({a})) is _tw_Tensor:",

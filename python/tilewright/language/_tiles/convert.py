@@ -192,13 +192,31 @@ def _cast_pointer(x: Tile, dtype: DType) -> Tile:
 def bitcast(x: Tile, dtype: DType) -> Tile:
     dtype = types.as_dtype(dtype)
     if dtype.bits != x.dtype.bits:
-        raise KernelError(
-            f"{x.dtype} has {x.dtype.bits} bits and {dtype} has {dtype.bits}; choose a type of the same "
-            "width, or convert the values with .to(...)"
-        )
+        return _change_width(x, dtype)
     if x.dtype == dtype or "float" not in (x.dtype.kind, dtype.kind) or x.dtype.element or dtype.element:
         return cast(x, dtype)
     return make(ods.arith.bitcast, [x], dtype, x.shape)
+
+
+def _change_width(x: Tile, dtype: DType) -> Tile:
+    for side in (x.dtype, dtype):
+        if side.kind in ("bool", "pointer"):
+            raise KernelError(
+                f"cannot bitcast {x.dtype} to {dtype}, as {side} has no parts of another width; go through "
+                f"{'uint64' if side.element else 'uint8'} with .to(...)"
+            )
+    if not x.shape:
+        raise KernelError(
+            f"{x.dtype} has {x.dtype.bits} bits and {dtype} has {dtype.bits}, so the last extent must change, "
+            "but this is a scalar; make it a tile with x[None], or convert the value with .to(...)"
+        )
+    extent, rest = divmod(x.shape[-1] * x.dtype.bits, dtype.bits)
+    if rest:
+        raise KernelError(
+            f"a row of {x} makes no whole number of {dtype}; make the last extent a multiple of "
+            f"{dtype.bits // x.dtype.bits}, or convert the values with .to(...)"
+        )
+    return make(ods.tile.bitcast, [x], dtype, (*x.shape[:-1], extent))
 
 
 def broadcast_to(x: Operand, shape: Shape) -> Tile:

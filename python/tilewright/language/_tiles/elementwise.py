@@ -12,10 +12,16 @@ _ALL, _FIRST = None, 1
 _MIXING: dict[ir.Name, tuple[str, int | None]] = {
     ods.tile.reduce: ("a reduction", _ALL),
     ods.tile.scan: ("a scan", _ALL),
+    ods.tile.sort: ("a sort", _ALL),
     ods.tile.dot: ("a product", 2),
     ods.tile.gather: ("a gather", _FIRST),
     ods.tile.transpose: ("a transpose", _ALL),
     ods.tile.extract: ("a slice", _ALL),
+    ods.tile.histogram: ("a histogram", _ALL),
+    ods.tile.shared_scatter: ("a shared buffer", _ALL),
+    ods.tile.shared_atomic: ("a shared buffer", _ALL),
+    ods.tile.shared_atomic_cas: ("a shared buffer", _ALL),
+    ods.tile.bitcast: ("a bitcast to another width", _ALL),
     ods.tile.shared_store: ("a shared buffer", _FIRST),
 }
 

@@ -18,6 +18,7 @@ from tilewright.language._tiles.convert import (
     common_type,
     describe,
     make,
+    operand,
 )
 from tilewright.language._tiles.layouts import LayoutLike, pin
 from tilewright.language._tiles.tile import Operand, Shape, Tile
@@ -159,3 +160,25 @@ def concatenate(tiles: Sequence[Tile], axis: int = 0) -> Tile:
     shape = list(parts[0].shape)
     shape[axis] = sum(part.shape[axis] for part in parts)
     return make(ods.tile.concat, [cast(part, dtype) for part in parts], dtype, tuple(shape), axis=axis)
+
+
+def stack(tiles: Sequence[Operand], axis: int = 0) -> Tile:
+    """Joins tiles of one shape, or scalars, along a new axis. No data moves if that lies within threads."""
+    if not isinstance(tiles, tuple | list) or not tiles:
+        raise KernelError(f"stack takes a list of tiles, but got {describe(tiles)}")
+    dtype = common_type(*map(operand, tiles))
+    parts = [cast(tile, dtype) for tile in tiles]
+    shape = parts[0].shape
+    for part in parts:
+        if part.shape != shape:
+            raise KernelError(f"cannot stack {parts[0]} and {part}; give them one shape with tw.broadcast_to")
+    axis = as_axis(axis, len(shape) + 1)
+    # Unlike expand_dims, a reshape passes any layout on in both directions.
+    return concatenate([reshape(part, (*shape[:axis], 1, *shape[axis:])) for part in parts], axis)
+
+
+def unstack(x: Tile, axis: int = 0) -> tuple[Tile, ...]:
+    """The tiles at each position along an axis, without that axis: the inverse of `stack`."""
+    x = as_tile(x)
+    axis = as_axis(axis, x.ndim)
+    return tuple(index(x, (*[slice(None)] * axis, i)) for i in range(x.shape[axis]))

@@ -105,7 +105,10 @@ class Tile(Value):
         return operations.cast(self, dtype, rounding=rounding)
 
     def bitcast(self, dtype: DType) -> "Tile":
-        """The same bits under another type of the same width."""
+        """The same bits under another type. If the width differs, so does the last extent, as in numpy's view.
+
+        No data moves if each thread holds all the narrow parts of its wide elements.
+        """
         return operations.bitcast(self, dtype)
 
     def reshape(self, *shape: Any) -> "Tile":
