@@ -35,6 +35,7 @@ from tilewright.language._collective.reductions import (
     sum,
 )
 from tilewright.language._collective.roles import NamedBarrier, Role, Turns, role_index, roles
+from tilewright.language._collective.sorting import argsort, sort, topk
 from tilewright.language._collective.wgmma import wgmma, wgmma_wait
 from tilewright.language._control.calls import function
 from tilewright.language._control.loops import range, static_range
@@ -145,6 +146,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "async_commit",
     "async_copy",
     "async_load",
@@ -224,6 +226,7 @@ __all__ = [
     "scan",
     "shared",
     "sin",
+    "sort",
     "sqrt",
     "stack",
     "static_range",
@@ -235,6 +238,7 @@ __all__ = [
     "tma_load",
     "tma_reduce",
     "tma_store",
+    "topk",
     "uint8",
     "uint16",
     "uint32",

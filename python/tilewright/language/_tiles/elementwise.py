@@ -31,7 +31,7 @@ def elementwise(what: str, piece: str, *free: Tile) -> Iterator[None]:
     """In this `with` block, an operation that mixes the elements of a tile from outside is an error.
 
     Put it around the call of a caller's function that gets only a piece of a matrix at a time. A reduction,
-    scan, product, gather, transpose or slice there would give a result that depends on the tiling.
+    scan, sort, product, gather, transpose or slice there would give a result that depends on the tiling.
 
     Args:
         what: Names the function in the error, as in "the activation".
