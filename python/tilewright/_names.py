@@ -1,10 +1,9 @@
 """Tells a slip of the fingers from another name, so that an error suggests only what was surely meant."""
 
-import os
 import re
 from collections.abc import Iterable
 
-# In a shorter name, one letter more or one other letter often makes another word: sinh and sin, sort and sqrt.
+# In a shorter name, one more or one other letter often makes another word: sinh and sin, sort and sqrt.
 _SHORTEST_TO_GROW = 5
 _SHORTEST_TO_CHANGE = 6
 
@@ -20,7 +19,7 @@ def is_slip(typed: str, known: str) -> bool:
         return True
     if re.findall(r"\d+", short) != re.findall(r"\d+", long):
         return False
-    at = len(os.path.commonprefix([short, long]))
+    at = next((i for i, letter in enumerate(short) if letter != long[i]), len(short))
     if len(short) < len(long):
         is_doubled = at > 0 and long[at] == long[at - 1]
         return short[at:] == long[at + 1 :] and (is_doubled or (at > 0 and len(long) >= _SHORTEST_TO_GROW))

@@ -207,8 +207,8 @@ def _change_width(x: Tile, dtype: DType) -> Tile:
             )
     if not x.shape:
         raise KernelError(
-            f"{x.dtype} has {x.dtype.bits} bits and {dtype} has {dtype.bits}, so the last extent must change, "
-            "but this is a scalar; make it a tile with x[None], or convert the value with .to(...)"
+            f"{x.dtype} has {x.dtype.bits} bits and {dtype} has {dtype.bits}, but a scalar has no last "
+            "extent to change; make it a tile with x[None], or convert the value with .to(...)"
         )
     extent, rest = divmod(x.shape[-1] * x.dtype.bits, dtype.bits)
     if rest:

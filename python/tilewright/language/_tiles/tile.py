@@ -105,7 +105,7 @@ class Tile(Value):
         return operations.cast(self, dtype, rounding=rounding)
 
     def bitcast(self, dtype: DType) -> "Tile":
-        """The same bits under another type. If the width differs, so does the last extent, as in numpy's view.
+        """The same bits under another type. Another width changes the last extent, as in numpy's view.
 
         No data moves if each thread holds all the narrow parts of its wide elements.
         """
