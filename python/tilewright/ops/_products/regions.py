@@ -8,11 +8,11 @@ class Region:
     """The bytes of an array that has elements, counted from its address."""
 
     def __init__(self, name: str, array: Any) -> None:
-        """`array` has a dtype, a shape of three dimensions or fewer, and strides in elements."""
+        """`array` has a dtype, a shape of four dimensions or fewer, and strides in elements."""
         self.name, self._size = name, array.dtype.itemsize
-        # For three dimensions; a step is 0 where there is no second element.
-        self._shape = (1, 1, 1, *array.shape)[-3:]
-        strides = (0, 0, 0, *array.strides)[-3:]
+        # For four dimensions; a step is 0 where there is no second element.
+        self._shape = (1, 1, 1, 1, *array.shape)[-4:]
+        strides = (0, 0, 0, 0, *array.strides)[-4:]
         self._steps = [s * self._size * (n > 1) for n, s in zip(self._shape, strides, strict=True)]
         reaches = [(n - 1) * step for n, step in zip(self._shape, self._steps, strict=True)]
         self._start = sum(min(reach, 0) for reach in reaches)
