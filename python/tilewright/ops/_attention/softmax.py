@@ -45,16 +45,21 @@ class Softmax:
         self.sums = self.sums * shrink[:, None] + tw.sum(by_lane, axis=(1, 3))
         return weights, shrink
 
-    def finish(self, sink: Any = None) -> tuple[tw.Tile, tw.Tile]:
-        """Returns the factor that turns each row's weighted values into its result, and the log-sum-exp."""
+    def totals(self) -> tuple[tw.Tile, tw.Tile]:
+        """Each row's largest power and its sum, as `normalise` takes them."""
         largest, factor = self.largest, self.factor
         if factor is not None and self.limit is not None:
             largest = tw.where((abs(largest) >= self.limit) & (largest != tw.float32.min), math.nan, largest)
         elif factor is not None:
             ratio = factor.usual * factor.limit * (1 / HUGE)  # usual / exact, with no division.
             largest = tw.where(abs(largest) < HUGE, largest, largest * ratio)
-        inverse, lse = normalise(largest, tw.sum(self.sums, axis=1), sink)
-        if factor is not None and self.limit is not None:
+        return largest, tw.sum(self.sums, axis=1)
+
+    def finish(self, sink: Any = None) -> tuple[tw.Tile, tw.Tile]:
+        """Returns the factor that turns each row's weighted values into its result, and the log-sum-exp."""
+        largest, sums = self.totals()
+        inverse, lse = normalise(largest, sums, sink)
+        if self.factor is not None and self.limit is not None:
             inverse = tw.where(largest != largest, math.nan, inverse)
         return inverse, lse
 
