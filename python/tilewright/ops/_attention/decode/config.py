@@ -1,0 +1,64 @@
+"""The tile sizes of the kernel for few queries."""
+
+import functools
+from dataclasses import dataclass
+
+from tilewright.ops._attention.softmax import ROWS
+
+WIDEST = 256  # The columns of one wgmma, and so the values that one warpgroup can sum.
+_SHARED_BYTES = 226 * 1024
+
+
+@dataclass(frozen=True)
+class Config:
+    """How the kernel divides the work.
+
+    Attributes:
+        dim, value_dim: The head dimensions, rounded up to multiples of 64.
+        is_latent: Whether the values are the first columns of the keys, and so need no load.
+        keys: The keys in one block.
+        stages: The blocks in shared memory that wgmma can read.
+        narrow_stages: Those that wait there in fp8; 0 for a cache of 16 bits.
+        query_stages: The tiles of queries in shared memory.
+        residents: The blocks of the grid that share a multiprocessor.
+    """
+
+    dim: int
+    value_dim: int
+    is_latent: bool
+    keys: int
+    stages: int
+    narrow_stages: int = 0
+    query_stages: int = 1
+    residents: int = 1
+    evict: str | None = None
+
+    @property
+    def key_pieces(self) -> dict[str, tuple[int, int]]:
+        """The buffers that hold a block of keys: for each, its first column and its width."""
+        return _pieces("k", self.dim)
+
+    @property
+    def value_pieces(self) -> dict[str, tuple[int, int]]:
+        """Likewise. Each is summed by a warpgroup of its own."""
+        return _pieces("k" if self.is_latent else "v", self.value_dim)
+
+
+def _pieces(letter: str, dim: int) -> dict[str, tuple[int, int]]:
+    return {f"{letter}{first}": (first, min(dim - first, WIDEST)) for first in range(0, dim, WIDEST)}
+
+
+@functools.cache
+def choose(dim: int, value_dim: int, is_latent: bool, is_narrow: bool) -> Config:
+    """`is_narrow` says that the cache is fp8."""
+    dim, value_dim = (-(-n // 64) * 64 for n in (dim, value_dim))
+    width = dim if is_latent else dim + value_dim
+    query_stages = 2 if dim <= 128 else 1
+    room = _SHARED_BYTES - 2 * ROWS * (query_stages * dim + 64 * (value_dim > WIDEST))
+    if is_narrow:
+        keys = 64 if width <= 256 else 32
+        stages = 2 if 6 * keys * width <= room else 1
+        narrow_stages = room // (keys * width) - 2 * stages
+        return Config(dim, value_dim, is_latent, keys, stages, min(narrow_stages, 8), query_stages)
+    keys = 128 if width <= 128 else 64 if 4 * 64 * width <= room else 32
+    return Config(dim, value_dim, is_latent, keys, room // (2 * keys * width), 0, query_stages)

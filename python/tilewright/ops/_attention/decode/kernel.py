@@ -1,0 +1,237 @@
+"""The kernel for few queries, and for latent attention.
+
+A producer warpgroup gathers blocks of keys with cp.async, so pages may have any size, and zeros stand for
+whatever lies outside a sequence. A consumer warpgroup does the products and the softmax one after the other,
+which keeps up with memory. Values of 512 columns need a second one, which gets the weights from the first.
+"""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import tilewright as tw
+from tilewright.ops._attention.decode.config import Config
+from tilewright.ops._attention.decode.merge import Results, Scratch
+from tilewright.ops._attention.decode.teams import Part, Teams
+from tilewright.ops._attention.masks import Mask
+from tilewright.ops._attention.pages import Pages, gather_rows, row_layout, row_numbers, scale_for
+from tilewright.ops._attention.problem import Problem
+from tilewright.ops._attention.softmax import ROWS, Softmax
+
+
+@dataclass
+class Call:
+    """The kernel's arguments. With `pages`, the problem's k and v are the caches."""
+
+    problem: Problem
+    pages: Pages | None
+    teams: Teams
+    results: Results
+    scratch: Scratch | None  # None if no job is split.
+
+    def parts(self, config: Config) -> Iterator[Part]:
+        batches, is_even = self.problem.q.shape[0], self.problem.sequences.is_even
+        return self.teams.walk(self._mask, batches, config.keys, is_even, self.scratch is not None)
+
+    def _mask(self, batch: Any) -> Mask:
+        problem = self.problem
+        keys = problem.k.shape[2] if self.pages is None else self.pages.capacity
+        queries, keys = (tw.cast(n, tw.int32) for n in (problem.q.shape[2], keys))
+        return problem.window.over(problem.sequences.at(batch, queries, keys))
+
+
+class Rings(NamedTuple):
+    queries: tw.Pipeline
+    keys: tw.Pipeline  # With their values.
+    weights: Any  # From the first consumer to the second, if there is one.
+
+
+class KeyLoader:
+    """Loads a part's blocks in order. It looks pages up one block ahead, to hide the table's latency."""
+
+    def __init__(self, call: Call, config: Config, part: Part) -> None:
+        self.call, self.config, self.part = call, config, part
+        self.keys = part.begin + row_numbers(config.keys, call.problem.k.dtype)
+        self.at = self.locate()
+
+    def locate(self) -> tuple[Any, ...]:
+        part, pages = self.part, self.call.pages
+        if pages is None:
+            return part.batch, part.key_head, tw.where(self.keys < part.end, self.keys, -1)
+        return *pages.find(part.batch, self.keys, part.end), part.key_head
+
+    def load(self, stage: tw.Stage) -> None:
+        problem, config, at = self.call.problem, self.config, self.at
+        self.keys += config.keys
+        self.at = self.locate()
+        for name, (column, _) in (config.key_pieces | config.value_pieces).items():
+            source = problem.k if name in config.key_pieces else problem.v
+            gather_rows(source, at, column, getattr(stage, name), config.evict)
+
+
+def produce(call: Call, config: Config, rings: Rings) -> None:
+    q, scratch = call.problem.q, call.scratch
+    jobs = q.shape[0] * call.teams.jobs.value
+    if config.narrow_stages:
+        narrow = tw.Pipeline(config.narrow_stages, **_block(config, call.problem.k.dtype))
+
+    def load_queries(part: Part) -> None:
+        place = call.results.place(part.key_head, part.row + row_numbers(ROWS, q.dtype))
+        with rings.queries.produce() as stage:
+            for name, (column, _) in config.key_pieces.items():
+                gather_rows(q, (part.batch, *place), column, getattr(stage, name))
+
+    def widen(source: tw.Stage) -> None:
+        with rings.keys.produce() as stage:
+            for name in config.key_pieces | config.value_pieces:
+                tile = getattr(source, name).load(layout=row_layout(call.problem.k.dtype))
+                getattr(stage, name).store(tile.to(q.dtype))
+
+    tw.dependency_wait()
+    if scratch is not None:
+        scratch.clear_record(config.value_dim, jobs)
+    for part in call.parts(config):
+        loader = KeyLoader(call, config, part)
+        if config.narrow_stages:
+            load_queries(part)
+            for _, stage in narrow.stream(part.blocks, lambda _, stage: loader.load(stage)):  # noqa: B023
+                widen(stage)
+        else:
+            for block in range(part.blocks):
+                with rings.keys.produce() as stage:
+                    loader.load(stage)
+                if block == 0:  # Not before the keys, since the last part's queries may still be in use.
+                    load_queries(part)
+        if scratch is not None:
+            scratch.record(part, config.value_dim, jobs)
+
+
+def attend(call: Call, config: Config, rings: Rings) -> None:
+    """The first consumer."""
+    problem, pages, dtype = call.problem, call.pages, call.problem.q.dtype
+    (values, (_, width)), *_ = config.value_pieces.items()
+    tw.dependency_wait()
+    for part in call.parts(config):
+        place = call.results.place(part.key_head, part.row + tw.arange(ROWS))
+        seen = call.teams.keys_seen(part.mask, part.row)
+        k_scale = None if pages is None else scale_for(pages.k_scale, part.key_head)
+        v_scale = None if pages is None else scale_for(pages.v_scale, part.key_head)
+        softmax, total = Softmax(problem.scoring.factor, dtype), tw.zeros((ROWS, width), tw.float32)
+        q = rings.queries.wait()
+        for block in range(part.blocks):
+            column, stage, scores = part.begin + block * config.keys, rings.keys.wait(), None
+            for name in config.key_pieces:
+                scores = tw.wgmma(getattr(q, name), getattr(stage, name).T, scores)
+            scores = tw.wgmma_wait(scores)
+            if block == part.blocks - 1:
+                rings.queries.release()
+            if k_scale is not None:
+                scores *= k_scale
+            if problem.scoring.function is not None:
+                scores = apply_score(call, part, place, column, scores)
+            if not seen.is_whole(column, config.keys):
+                scores = part.mask.hide(scores, place[1][:, None], column, tw.arange(config.keys)[None, :])
+            weights, shrink = softmax.add(scores)
+            weights = weights.to(dtype)
+            if rings.weights is not None:
+                with rings.weights.produce() as shared:
+                    shared.weights.store(weights)
+                    shared.factors.store(shrink)
+            total = tw.wgmma_wait(tw.wgmma(weights, getattr(stage, values), total * shrink[:, None]))
+            rings.keys.release()
+
+        largest, sums = softmax.totals()
+        factors = tw.full(ROWS, 1.0, tw.float32)
+        if is_whole(call, part):
+            factors = call.results.normalise(part.batch, place, largest, sums)
+        elif call.scratch is not None:
+            pairs = call.scratch.own(config.value_dim)[1][call.scratch.slot(part)]
+            pairs[:, 0].store(0, largest)
+            pairs[:, 1].store(0, sums)
+        if v_scale is not None:
+            factors *= v_scale
+        if rings.weights is not None:
+            with rings.weights.produce() as shared:
+                shared.factors.store(factors)
+        store(call, config, part, 0, total * factors[:, None])
+
+
+def assist(call: Call, config: Config, rings: Rings) -> None:
+    """The second consumer, which sums the other half of the values."""
+    _, (values, (column, width)) = config.value_pieces.items()
+    tw.dependency_wait()
+    for part in call.parts(config):
+        total = tw.zeros((ROWS, width), tw.float32)
+        for _ in range(part.blocks):
+            with rings.keys.consume() as stage, rings.weights.consume() as shared:
+                total *= shared.factors.load()[:, None]
+                total = tw.wgmma_wait(tw.wgmma(shared.weights, getattr(stage, values), total))
+        with rings.weights.consume() as shared:
+            total *= shared.factors.load()[:, None]
+        store(call, config, part, column, total)
+
+
+def apply_score(call: Call, part: Part, place: Any, column: Any, products: tw.Tile) -> tw.Tile:
+    """A score function takes one head, so it runs for each of the tile's, and each row keeps its own.
+
+    What does not depend on the head is the same as ahead of the loop, and so is computed only once.
+    """
+    group, (heads, queries) = call.teams.group, place
+    keys = column + tw.arange(products.shape[1])[None, :]
+
+    def for_row(row: Any) -> tuple[Any, tw.Tile]:
+        head = part.key_head * group.value + row % group
+        return head, call.problem.scoring.apply(products, part.batch, head, queries[:, None], keys)
+
+    scores = for_row(part.row)[1]
+    for row in range(1, tw.minimum(group.value, ROWS)):
+        head, own = for_row(part.row + row)
+        scores = tw.where(heads[:, None] == head, own, scores)
+    return scores
+
+
+def is_whole(call: Call, part: Part) -> Any:
+    return True if call.scratch is None else part.is_first & (part.parts == 1)
+
+
+def store(call: Call, config: Config, part: Part, column: int, result: tw.Tile) -> None:
+    if is_whole(call, part):
+        place = call.results.place(part.key_head, part.row + tw.arange(ROWS))
+        call.results.store(part.batch, place, column, result)
+    elif call.scratch is not None:
+        call.scratch.own(config.value_dim)[0].store((call.scratch.slot(part), 0, column), result)
+
+
+def _block(config: Config, dtype: tw.DType) -> dict[str, Any]:
+    pieces = config.key_pieces | config.value_pieces
+    return {name: ((config.keys, width), dtype) for name, (_, width) in pieces.items()}
+
+
+@functools.cache
+def kernel_for(config: Config) -> tw.KernelFunction:
+    is_wide = len(config.value_pieces) > 1
+
+    @tw.kernel(
+        num_warps=12 if is_wide else 8,
+        max_registers=128 if config.residents == 2 else None,
+        dependent_launch=True,
+    )
+    def attention_decode(call: Call) -> None:
+        dtype = call.problem.q.dtype
+        queries = {name: ((ROWS, width), dtype) for name, (_, width) in config.key_pieces.items()}
+        rings = Rings(
+            tw.Pipeline(config.query_stages, **queries),
+            tw.Pipeline(config.stages, **_block(config, dtype)),
+            tw.Pipeline(1, weights=((ROWS, config.keys), dtype), factors=((ROWS,), tw.float32))
+            if is_wide
+            else None,
+        )
+        tw.dependency_trigger()
+        if is_wide:
+            budgets = {attend: 232, assist: 176, produce: 96}
+        else:
+            budgets = {attend: 176, produce: 80} if config.residents == 2 else dict.fromkeys((attend, produce))
+        tw.roles(*[tw.Role(role, call, config, rings, registers=n) for role, n in budgets.items()])
+
+    return attention_decode
