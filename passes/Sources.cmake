@@ -11,8 +11,8 @@ tilewright_sources(sources passes/analysis Alignment.cpp Buffers.cpp ControlFlow
   Runs.cpp Scratch.cpp Uniformity.cpp Variations.cpp Waits.cpp)
 tilewright_sources(sources passes/reader Reader.cpp SourceChecks.cpp Tokens.cpp)
 
-tilewright_passes(copies Checks.cpp Complete.cpp Rings.cpp)
-tilewright_passes(expand Combine.cpp Dot.cpp Expand.cpp Parts.cpp Histogram.cpp Pieces.cpp)
+tilewright_passes(copies Checks.cpp Complete.cpp Descriptors.cpp Rings.cpp)
+tilewright_passes(expand Combine.cpp Dot.cpp Expand.cpp Parts.cpp Histogram.cpp Pieces.cpp Sort.cpp)
 tilewright_passes(import AsyncOps.cpp Combiners.cpp ComputeOps.cpp ImportTriton.cpp Importer.cpp
   SharedOps.cpp TileOps.cpp WarpgroupOps.cpp)
 tilewright_passes(infer Apply.cpp Choose.cpp Coalescing.cpp Graph.cpp HopperRules.cpp
@@ -20,10 +20,11 @@ tilewright_passes(infer Apply.cpp Choose.cpp Coalescing.cpp Graph.cpp HopperRule
 tilewright_passes(lower Calls.cpp Elements.cpp Emitter.cpp Floats.cpp Lowering.cpp Nibbles.cpp
   Pass.cpp)
 tilewright_sources(sources passes/lower/hopper AsyncCopy.cpp Mbarriers.cpp Roles.cpp Team.cpp
-  TeamGroup.cpp Tma.cpp TmaEdge.cpp Wgmma.cpp)
+  TeamFabric.cpp TeamGroup.cpp TeamMemory.cpp TeamSession.cpp TeamWait.cpp
+  Tma.cpp TmaDescriptors.cpp TmaEdge.cpp Wgmma.cpp)
 tilewright_sources(sources passes/lower/tile Atomics.cpp Buffers.cpp Combiner.cpp Convert.cpp
   Debugging.cpp Dot.cpp Global.cpp Grid.cpp Indexed.cpp InlinePtx.cpp Math.cpp Packed.cpp Pieces.cpp Random.cpp Reduce.cpp Scan.cpp
-  Shapes.cpp Transfer.cpp)
+  Shapes.cpp Sort.cpp Transfer.cpp)
 tilewright_sources(sources passes/lower/upstream Arithmetic.cpp Control.cpp)
 tilewright_passes(nvvm ToLLVM.cpp)
 tilewright_passes(plan LocateConstants.cpp Plan.cpp Sizes.cpp)

@@ -124,6 +124,21 @@ static StringRef reducibleTypes(Reduction kind) {
   }
 }
 
+static LogicalResult verifyReduction(Operation *op, std::optional<Reduction> kind, Type element,
+                                     bool isSigned) {
+  if (!kind)
+    return success();
+  std::string name = llvm::formatv("{0}", element);
+  if (isa<IntegerType>(element))
+    name[0] = isSigned ? 's' : 'u';
+  StringRef allowed = reducibleTypes(*kind);
+  if (llvm::is_contained(llvm::split(allowed, ", "), name))
+    return success();
+  return op->emitOpError() << "cannot reduce " << name << " with '" << stringifyReduction(*kind)
+                           << "', which TMA allows on " << allowed
+                           << "; use one of those types, or atomics";
+}
+
 LogicalResult TmaStoreOp::verify() {
   if (failed(verifyTensorCopy(*this)))
     return failure();
@@ -136,40 +151,71 @@ LogicalResult TmaStoreOp::verify() {
   if (getExtents().size() != count || getStrides().size() != count)
     return emitOpError() << "has an edge with " << getExtents().size() << " extents and "
                          << getStrides().size() << " strides; give " << count << " of each";
-  if (!getReduce())
-    return success();
-  Type element = getBuffer().getType().getElementType();
-  std::string name = llvm::formatv("{0}", element);
-  if (isa<IntegerType>(element))
-    name[0] = getDescriptor().getType().getIsSigned() ? 's' : 'u';
-  StringRef allowed = reducibleTypes(*getReduce());
-  if (llvm::is_contained(llvm::split(allowed, ", "), name))
-    return success();
-  return emitOpError() << "cannot reduce " << name << " with '" << stringifyReduction(*getReduce())
-                       << "', which TMA allows on " << allowed
-                       << "; use one of those types, or atomics";
+  return verifyReduction(*this, getReduce(), getBuffer().getType().getElementType(),
+                         getDescriptor().getType().getIsSigned());
+}
+
+LogicalResult StorePartOp::verify() {
+  tile::SharedType buffer = getBuffer().getType();
+  size_t rank = buffer.getShape().size();
+  if (getBegins().size() != rank || getEnds().size() != rank || getStrides().size() != rank)
+    return emitOpError() << "stores a buffer of rank " << rank
+                         << "; give a begin, an end and a stride for each dimension";
+  if (getIsSigned() && !isa<IntegerType>(buffer.getElementType()))
+    return emitOpError() << "is signed, but stores " << buffer.getElementType()
+                         << "; remove 'signed'";
+  return verifyReduction(*this, getReduce(), buffer.getElementType(), getIsSigned());
 }
 
 template <typename Op>
-static LogicalResult verifyBulkCopy(Op op) {
-  tile::SharedType buffer = op.getBuffer().getType();
+static LogicalResult verifyDescribed(Op op) {
+  int64_t rank = op.getType().getRank();
+  if (int64_t(op.getShape().size()) != rank || int64_t(op.getStrides().size()) != rank)
+    return op.emitOpError() << "describes a tensor of rank " << rank
+                            << "; give an extent and a stride for each dimension";
+  return success();
+}
+
+LogicalResult MakeDescriptorOp::verify() { return verifyDescribed(*this); }
+
+LogicalResult WriteDescriptorOp::verify() {
+  tile::SharedType staging = getStaging().getType();
+  if (staging.isSlice() || staging.getBytes() != kBytes)
+    return emitOpError() << "puts a descriptor together in " << staging
+                         << "; give it a whole buffer of " << kBytes << " bytes";
+  auto scope = (*this)->getParentOfType<tile::WarpScope>();
+  uint64_t owned = (getKept().size() + 1) * (scope ? copiesOf(scope) : 1);
+  if (getSlots() > INT32_MAX / kBytes || getSlot() > getSlots() || owned > getSlots() - getSlot())
+    return emitOpError() << "needs " << owned << " slots from " << int64_t(getSlot())
+                         << " on, but a block has " << int64_t(getSlots())
+                         << "; let hopper-place-descriptors number them";
+  return verifyDescribed(*this);
+}
+
+LogicalResult verifyConsecutive(Operation *op, tile::SharedType buffer, Value given) {
   ArrayRef<int64_t> shape = buffer.getShape(), whole = buffer.getWholeShape();
   size_t cut = llvm::find_if(shape, [](int64_t extent) { return extent > 1; }) - shape.begin();
   if (!(buffer.getWholeLayout() == plainSharedLayout(Shape(whole), rowMajorOrder(whole.size()))) ||
       (cut < shape.size() && shape.drop_front(cut + 1) != whole.drop_front(cut + 1)))
-    return op.emitOpError() << "copies consecutive bytes, but " << buffer
-                            << " is not row-major; give it an unswizzled layout, and slice only "
-                               "whole rows";
+    return op->emitOpError() << "copies consecutive bytes, but " << buffer
+                             << " is not row-major; give it an unswizzled layout, and slice only "
+                                "whole rows";
   int64_t size = tile::elementBytes(buffer.getElementType()), room = Shape(shape).elements() * size;
   if (int64_t step = buffer.getAddresses().granule * size; step % 16)
-    return op.emitOpError() << "needs a buffer that starts at a multiple of 16 bytes, but this "
-                            << "slice may start at any multiple of " << step
-                            << "; take a larger one";
-  int64_t bytes = op.getBytes() ? getConstantIntValue(op.getBytes()).value_or(0) : room;
+    return op->emitOpError() << "needs a buffer that starts at a multiple of 16 bytes, but this "
+                             << "slice may start at any multiple of " << step
+                             << "; take a larger one";
+  int64_t bytes = given ? getConstantIntValue(given).value_or(0) : room;
   if (bytes % 16 || bytes < 0 || bytes > room)
-    return op.emitOpError() << "copies " << bytes << " bytes; choose a multiple of 16, up to the "
-                            << room << " of the buffer";
-  return verifyPolicy(op);
+    return op->emitOpError() << "copies " << bytes << " bytes; choose a multiple of 16, up to the "
+                             << room << " of the buffer";
+  return success();
+}
+
+template <typename Op>
+static LogicalResult verifyBulkCopy(Op op) {
+  return failure(failed(verifyConsecutive(op, op.getBuffer().getType(), op.getBytes())) ||
+                 failed(verifyPolicy(op)));
 }
 
 LogicalResult BulkLoadOp::verify() {

@@ -36,7 +36,9 @@ def Hopper_TeamGroup : Hopper_Enum<"TeamGroup", "the threads that use a team's b
 
 def Hopper_Transport : Hopper_Enum<"Transport", "how ranks signal each other", [
   I32EnumAttrCase<"Unicast", 0, "unicast">,
-  I32EnumAttrCase<"Multimem", 1, "multimem">]>;
+  I32EnumAttrCase<"Multimem", 1, "multimem">,
+  I32EnumAttrCase<"Fabric", 2, "fabric">,
+  I32EnumAttrCase<"FabricMultimem", 3, "fabric_multimem">]>;
 
 def Hopper_Proxy : Hopper_Enum<"Proxy", "a way of reaching memory", [
   I32EnumAttrCase<"Generic", 0, "generic">,

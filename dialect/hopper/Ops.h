@@ -63,6 +63,11 @@ constexpr int64_t kMaxBarrierCount = (1 << 20) - 1;
 /// Checks that `index`, if it is a constant, picks an element of a one-dimensional buffer.
 mlir::LogicalResult verifyIndex(mlir::Operation *op, mlir::Value buffer, mlir::Value index);
 
+/// Checks that `buffer` is consecutive bytes, and that its first `bytes` (or all, for null) are
+/// whole, aligned units of 16.
+mlir::LogicalResult verifyConsecutive(mlir::Operation *op, tile::SharedType buffer,
+                                      mlir::Value bytes);
+
 /// The blocks in a cluster of the kernel around `op`.
 int64_t clusterSizeAt(mlir::Operation *op);
 

@@ -48,7 +48,8 @@ def Hopper_TeamBarrier : TypeDef<Hopper_Dialect, "TeamBarrier"> {
     `unicast` writes the next epoch to this rank's inbox at every peer, and the
     lanes of the group's first warp share the inboxes. `multimem` adds 1 at all
     ranks with one multicast reduction, and waits for the count to rise by
-    `ranks`. Each transport has its own epoch.
+    `ranks`. `fabric` and `fabric_multimem` do the same through logical endpoints,
+    from one thread, and need sm_100a. Each transport has its own epoch.
 
         !hopper.team_barrier<8, scope, unicast>
   }];
@@ -56,6 +57,17 @@ def Hopper_TeamBarrier : TypeDef<Hopper_Dialect, "TeamBarrier"> {
                         "::tilewright::hopper::Transport":$transport);
   let assemblyFormat = "`<` $ranks `,` $group `,` $transport `>`";
   let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    /// The shared memory that one group needs to send through the fabric.
+    static constexpr int64_t kScratchBytes = 32;
+
+    bool isFabric() const {
+      return getTransport() == Transport::Fabric || getTransport() == Transport::FabricMultimem;
+    }
+    bool isMulticast() const {
+      return getTransport() == Transport::Multimem || getTransport() == Transport::FabricMultimem;
+    }
+  }];
 }
 
 def Hopper_Barriers : Type<CPred<"::tilewright::hopper::isBarriersType($_self)">,

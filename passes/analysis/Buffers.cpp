@@ -57,13 +57,20 @@ BufferAnalysis::BufferAnalysis(tile::KernelOp kernel) {
   });
   kernel.walk([&](hopper::AsyncOp op) { coverFlight(op); });
   // Memory that has been an mbarrier must not be put to another use.
-  kernel.walk([&](hopper::BarrierInitOp init) {
-    for (unsigned root : rootsOf(init.getBarriers())) {
+  auto keepThroughout = [&](Value barriers) {
+    for (unsigned root : rootsOf(barriers)) {
       Lifetime &lifetime = all[root].lifetime;
       std::tie(lifetime.begin, lifetime.end) = positions.lookup(kernel);
       lifetime.first = lifetime.last = kernel;
     }
+  };
+  kernel.walk([&](hopper::BarrierInitOp init) { keepThroughout(init.getBarriers()); });
+  kernel.walk([&](hopper::TeamOpenOp open) {
+    if (open.getScratch())
+      keepThroughout(open.getScratch());
   });
+  // To share these few bytes would cost barriers.
+  kernel.walk([&](hopper::WriteDescriptorOp write) { keepThroughout(write.getStaging()); });
 }
 
 /// Keeps the buffers of an asynchronous access alive until it is sure to have ended.

@@ -14,6 +14,7 @@
 #include "llvm/Linker/Linker.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Support/CommandLine.h"
+#include "llvm/Support/Regex.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
@@ -162,7 +163,10 @@ Expected<std::string> compile(llvm::Module &module, llvm::StringRef target,
 
   std::string ptx(buffer);
   if (isBlackwell) {
-    replaceFirst(ptx, ".version 8.4", ".version 8.7");
+    // Only a kernel that needs the newer version asks for it, since an older ptxas refuses that.
+    static const llvm::Regex usesFabric(
+        R"(fabric\.(try_|submit|wait)|::fabric|fabric::|layout::v1)");
+    replaceFirst(ptx, ".version 8.4", usesFabric.match(ptx) ? ".version 9.3" : ".version 8.7");
     replaceFirst(ptx, ".target sm_90a", ".target sm_100a");
   }
   return ptx;

@@ -7,8 +7,8 @@ namespace sim {
 Program loadProgram(const Value &description) {
   static const Builders builders = [] {
     Builders all;
-    for (auto add : {addAccesses, addControl, addSynchronisation, addCopies, addTensorMaps,
-                     addMatrices, addWarpExchanges})
+    for (auto add : {addAccesses, addControl, addSynchronisation, addCopies, addFabric,
+                     addTensorMaps, addMatrices, addWarpExchanges})
       add(all);
     return all;
   }();

@@ -15,6 +15,7 @@ void addAccesses(Builders &builders);
 void addControl(Builders &builders);
 void addSynchronisation(Builders &builders);
 void addCopies(Builders &builders);
+void addFabric(Builders &builders);
 void addTensorMaps(Builders &builders);
 void addMatrices(Builders &builders);
 void addWarpExchanges(Builders &builders);

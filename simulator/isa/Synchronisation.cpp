@@ -13,8 +13,9 @@ Run buildProxyFence(Reader &operands) {
   return [=](Lanes &x) {
     if (coversShared)
       x.clocks().fenceSharedProxy(x, x.op());
+    History &history = x.clocks().history;
     if (coversGlobal)
-      x.clocks().fenceGlobalProxy(x, isAlias);
+      x.clocks().fenceGlobalProxy(x, isAlias ? history.aliasFences : history.asyncFences);
   };
 }
 
@@ -53,10 +54,12 @@ Run buildClusterWait(Reader &) {
 
 Run buildInitialise(Reader &operands) {
   Address address(operands.next());
-  return [address, count = int(operands.number())](Lanes &x) {
+  int count = int(operands.number());
+  return [=, takesReports = operands.flag()](Lanes &x) {
     address.byValue(x, [&](i64 value, const Lanes &group) {
       auto [block, offset] = barrierPlace(group, address.space, value);
       block.mbarriers.create(group, offset, group.first(count, "an mbarrier's count"));
+      block.mbarriers.find(offset)->takesReports = takesReports;
     });
   };
 }
@@ -144,6 +147,7 @@ Run buildWait(Reader &operands) {
   int awaited = int(operands.number()), dest = int(operands.number()),
       scope = int(operands.number());
   bool hasParity = operands.flag(), acquires = operands.flag(), onlyRetries = operands.flag();
+  std::vector<int> reports = operands.numbers();
   auto wait = [=](MBarrier &barrier, u32 phase, const Lanes &x) {
     if (hasParity && phase > 1)
       throw x.fault("bad_parity", list(phase));
@@ -152,6 +156,8 @@ Run buildWait(Reader &operands) {
     x.block.stragglingWarps |= x.set.warps() & (x.block.alive - x.set).warps();
     bool isOver = (phase ^ barrier.phase) & 1;
     x.fill(dest, isOver);
+    for (int report : reports)
+      x.fill(report, isOver && barrier.hadReport);
     if (isOver) {
       barrier.phases.pass(x);
       if (!acquires)

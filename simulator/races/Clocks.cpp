@@ -196,9 +196,8 @@ void Clocks::fenceSharedProxy(const Crew &crew, int op) {
   }
 }
 
-void Clocks::fenceGlobalProxy(const Crew &crew, bool isAlias) {
+void Clocks::fenceGlobalProxy(const Crew &crew, std::deque<Release> &fences) {
   constexpr size_t kept = 64;
-  std::deque<Release> &fences = isAlias ? history.aliasFences : history.asyncFences;
   for (int warp : BitsOf{crew.set.warps()}) {
     fences.push_back(snapshot(crew.part(crew.set.within(1u << warp)), kCta));
     if (fences.size() > kept)

@@ -70,6 +70,7 @@ public:
   int bulkReader(int thread) { return extra(0, thread); }
   int bulkWriter(int thread) { return extra(1, thread); }
   int mbarrier(int block, i64 offset) { return extra(2 + block, offset); }
+  int fabricReader(int thread) { return extra(-2, thread); }
   int previousLaunch() { return extra(-1, 0); }
   /// Numbers those from 0.
   int slot(int agent) const { return agent - warp(2 * threads); }
@@ -106,6 +107,11 @@ struct History {
   int serial, rank, threadsPerBlock;
   std::vector<Acquire> acquires = {};
   std::deque<Release> asyncFences = {}, aliasFences = {};
+  /// Each of these orders one way, and takes a release and then an acquire.
+  struct OneWay {
+    std::deque<Release> releases, acquires;
+  };
+  OneWay intoFabric = {}, outOfFabric = {};
 
   /// The narrowest scope that holds both `thread` and the releasing thread.
   int distance(int thread, const Release &release) const;
@@ -158,7 +164,8 @@ public:
   /// The threads have waited for what `agent` did up to `tick`.
   void observe(const Crew &crew, int agent, Tick tick);
   void fenceSharedProxy(const Crew &crew, int op);
-  void fenceGlobalProxy(const Crew &crew, bool isAlias);
+  /// `fences` is the history's list of that kind of fence.
+  void fenceGlobalProxy(const Crew &crew, std::deque<Release> &fences);
 
   Release snapshot(const Crew &warp, int scope);
   void record(const Acquire &acquire);

@@ -119,7 +119,7 @@ void Judge::findFences(const Group &unfenced) {
       Tick tick = tickOf(pair->stamp);
       // For a read of global memory, a fence for shared memory will do. Another cluster's needs
       // none.
-      if (!isGlobal || !(ledger.flagsOf(pair->stamp) & kWrite)) {
+      if (!isGlobal || !(ledger.flagsOf(pair->stamp) & kWrite || involvesFabric(*pair))) {
         pair->needsFence = serialOf(pair->stamp) == ledger.current() && vector.fenced[agent] < tick;
         if (pair->needsFence && !knowledge)
           knowledge = clocks.learned(vector, 0);
@@ -131,37 +131,53 @@ void Judge::findFences(const Group &unfenced) {
       since = pair->needsFence ? std::min(since, tick) : since;
     }
     eraseIf(group, [](Pair *pair) { return !pair->needsFence; });
-    if (isGlobal && !group.empty())
+    if (!isGlobal)
+      return;
+    Group ofFabric;
+    std::copy_if(group.begin(), group.end(), std::back_inserter(ofFabric),
+                 [&](Pair *pair) { return involvesFabric(*pair); });
+    eraseIf(group, [&](Pair *pair) { return involvesFabric(*pair); });
+    if (!ofFabric.empty())
+      findFabricFences(vector, ofFabric, since);
+    if (!group.empty())
       findGlobalFences(vector, group, since);
   });
 }
 
-/// Looks at each proxy fence that the holder of `vector` knows of, and at what was known there.
-void Judge::findGlobalFences(const Vector &vector, Group &pairs, Tick since) {
-  auto cover = [&](int serial, const Vector &covered, bool isThroughMemory) {
+/// Whether the holder of `held` comes after a fence that ran from the tick `since` on.
+static bool followsFence(const Vector &held, const Release &fence, Tick since) {
+  bool isKnown = false;
+  for (int lane = 0, first = fence.thread / kWarp * kWarp; lane < kWarp; ++lane)
+    isKnown |=
+        fence.vector->known[first + lane] == fence.tick && held.known[first + lane] >= fence.tick;
+  return isKnown && fence.tick >= since;
+}
+
+/// Drops the pairs whose earlier access was known at a fence.
+void Judge::coverByFence(const Release &fence, Group &pairs, Tick since, bool isThroughMemory) {
+  auto cover = [&](int serial, const Vector &covered, bool isAcquired) {
     size_t before = pairs.size();
     eraseIf(pairs, [&](Pair *pair) {
       pair->needsFence = serialOf(pair->stamp) != serial ||
                          covered.known[agentOf(pair->stamp)] < tickOf(pair->stamp);
       return !pair->needsFence;
     });
-    if (isThroughMemory && pairs.size() < before)
+    if (isAcquired && pairs.size() < before)
       ledger.doubt("acquire", access.op());
   };
+  cover(fence.history->serial, *fence.vector, isThroughMemory);
+  if (!pairs.empty())
+    for (const auto &[serial, learned] : follow(*fence.history, *fence.vector, since))
+      cover(serial, learned.vector, true);
+}
+
+/// Looks at each proxy fence that the holder of `vector` knows of, and at what was known there.
+void Judge::findGlobalFences(const Vector &vector, Group &pairs, Tick since) {
   auto search = [&](const History &history, const Vector &held, bool isThroughMemory) {
     auto &fences = (access.flags() & kProxy) == kAsync ? history.asyncFences : history.aliasFences;
-    for (auto fence = fences.rbegin(); fence != fences.rend() && !pairs.empty(); ++fence) {
-      bool isKnown = false;
-      for (int lane = 0, first = fence->thread / kWarp * kWarp; lane < kWarp; ++lane)
-        isKnown |= fence->vector->known[first + lane] == fence->tick &&
-                   held.known[first + lane] >= fence->tick;
-      if (fence->tick < since || !isKnown)
-        continue;
-      cover(history.serial, *fence->vector, isThroughMemory);
-      if (!pairs.empty())
-        for (const auto &[serial, learned] : follow(history, *fence->vector, since))
-          cover(serial, learned.vector, true);
-    }
+    for (auto fence = fences.rbegin(); fence != fences.rend() && !pairs.empty(); ++fence)
+      if (followsFence(held, *fence, since))
+        coverByFence(*fence, pairs, since, isThroughMemory);
   };
   search(clocks.history, vector, false);
   if (pairs.empty())
@@ -169,6 +185,31 @@ void Judge::findGlobalFences(const Vector &vector, Group &pairs, Tick since) {
   auto knowledge = clocks.learned(vector, since);
   for (const auto &[serial, learned] : *knowledge)
     search(*learned.history, learned.vector, true);
+}
+
+/// The same, for a fence in two halves: from each acquire, it goes on to the releases known there.
+void Judge::findFabricFences(const Vector &vector, Group &pairs, Tick since) {
+  auto way = (access.flags() & kProxy) == kFabric ? &History::intoFabric : &History::outOfFabric;
+  auto forEachKnown = [&](const History &history, const Vector &held,
+                          std::deque<Release> History::OneWay::*half, auto visit) {
+    auto search = [&](const History &holder, const Vector &known, bool isThroughMemory) {
+      const std::deque<Release> &fences = (holder.*way).*half;
+      for (auto fence = fences.rbegin(); fence != fences.rend() && !pairs.empty(); ++fence)
+        if (followsFence(known, *fence, since))
+          visit(*fence, isThroughMemory);
+    };
+    search(history, held, false);
+    if (!pairs.empty())
+      for (const auto &[serial, learned] : follow(history, held, since))
+        search(*learned.history, learned.vector, true);
+  };
+  forEachKnown(clocks.history, vector, &History::OneWay::acquires,
+               [&](const Release &acquire, bool isFar) {
+                 forEachKnown(*acquire.history, *acquire.vector, &History::OneWay::releases,
+                              [&](const Release &release, bool isFarther) {
+                                coverByFence(release, pairs, since, isFar || isFarther);
+                              });
+               });
 }
 
 } // namespace sim

@@ -46,6 +46,11 @@ private:
   bool isUpdate(const Pair &pair);
   void findFences(const Group &unfenced);
   void findGlobalFences(const Vector &vector, Group &pairs, Tick since);
+  void findFabricFences(const Vector &vector, Group &pairs, Tick since);
+  void coverByFence(const Release &fence, Group &pairs, Tick since, bool isThroughMemory);
+  bool involvesFabric(const Pair &pair) const {
+    return (access.flags() & kProxy) == kFabric || (ledger.flagsOf(pair.stamp) & kProxy) == kFabric;
+  }
 
   const Access &access;
   Clocks &clocks;

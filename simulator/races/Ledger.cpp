@@ -49,7 +49,7 @@ Value Ledger::describe(Stamp stamp, int serial) const {
   int agent = agentOf(stamp), issuer = site(stamp).issuer, kind = flagsOf(stamp);
   bool isThread = issuer < 0 && agent < cluster.threads;
   int thread = issuer >= 0 ? issuer : isThread ? agent : (agent - cluster.threads) * kWarp;
-  const char *proxies[] = {"generic", "cp.async", "async", "alias"};
+  const char *proxies[] = {"generic", "cp.async", "async", "alias", "fabric"};
   return list(cluster.launch, cluster.index, thread, isThread, site(stamp).op, bool(kind & kWrite),
               bool(kind & kStrong), proxies[(kind & kProxy) >> 2],
               tickOf(stamp) == kInFlight ? Value() : Value(tickOf(stamp)));

@@ -25,7 +25,7 @@ inline int siteOf(Stamp stamp) { return int(u32(stamp) >> kAgentBits); }
 inline int agentOf(Stamp stamp) { return int(stamp & lowBits(kAgentBits)); }
 inline Stamp withTick(Stamp stamp, Tick tick) { return Stamp(tick) << 32 | u32(stamp); }
 
-/// The flags of a site. Two bits hold the proxy.
+/// The flags of a site. Three bits hold the proxy.
 enum Flags : int {
   kRead = 0,
   kStrong = 1, ///< Atomic, volatile or ordered.
@@ -35,8 +35,9 @@ enum Flags : int {
   kCpAsync = 1 << 2,
   kAsync = 2 << 2,
   kAlias = 3 << 2,
-  kProxy = 3 << 2,
-  kTriggered = 16, ///< Its block has let the next launch start.
+  kFabric = 4 << 2,
+  kProxy = 7 << 2,
+  kTriggered = 32, ///< Its block has let the next launch start.
 };
 
 struct Site {

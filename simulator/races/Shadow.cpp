@@ -13,6 +13,8 @@ bool crossesProxies(int earlier, const Access &access) {
   // PTX asks for a fence here too, but Triton's pipelines feed wgmma from cp.async without one.
   if (earlier & later & kStrong || (from == kCpAsync && access.trustsCpAsync))
     return false;
+  if (from == kFabric || to == kFabric)
+    return from != to;
   if (later & kWrite)
     return to == kAsync && from <= kCpAsync;
   return earlier & kWrite && (to <= kCpAsync ? from == kAlias : from <= kCpAsync);

@@ -26,6 +26,20 @@ def test_a_run_time_rank_outside_the_team_has_no_elements(device):
 
 
 @tw.kernel
+def shift_by_tma(team, x):
+    staged = tw.shared(16, tw.int32)
+    staged.store(team.rank + 1)
+    tw.tma_store(x[team.rank + 1], 0, staged)
+
+
+def test_tma_takes_a_run_time_rank(device):
+    team = make_team(device, 3)
+    x = team.zeros(16, np.int32)
+    team.launch(shift_by_tma, 1, x)
+    assert [to_host(x[rank]).tolist() for rank in range(3)] == [[rank] * 16 for rank in range(3)]
+
+
+@tw.kernel
 def use(team, action, group=None, transport="auto"):
     with team.barrier(tw.program_id(), group=group, transport=transport) as barrier:
         action(barrier)
@@ -59,8 +73,13 @@ def test_the_choice_of_transport_assembles(target, transport, has_multimem):
         (lambda b: b.sync("seq_cst"), {}, "the order is 'seq_cst'; choose from"),
         (lambda b: (b.arrive("acquire"), b.wait()), {}, "cannot acquire"),
         (lambda b: (b.arrive(), b.wait("release")), {}, "cannot release"),
-        (lambda b: b.sync(producer="fabric"), {}, r"needs sm_100 and PTX 9\.3"),
-        (lambda b: b.sync(consumer="fabric"), {"target": "sm_100a"}, r"needs sm_100 and PTX 9\.3"),
+        (lambda b: b.sync(producer="fabric"), {}, "the fabric proxy needs sm_100a, but the target is sm_90a"),
+        (lambda b: b.sync("relaxed", consumer="fabric"), {}, "its fence would order nothing"),
+        (lambda b: b.sync(timeout=1, timeout_cycles=1), {}, "both timeout and timeout_cycles"),
+        (lambda b: b.sync(timeout_cycles=-1), {}, "give a number of cycles"),
+        (lambda b: b.sync(may_retry=tw.program_id() > 0), {}, "give True or False, at compile time"),
+        (lambda b: (b.arrive(), b.retry()), {}, "retry follows an arrival that has had no wait"),
+        (lambda b: None, {"transport": "fabric"}, "needs logical endpoints, which this team lacks"),
         (lambda b: b.sync(consumer="async"), {"target": "sm_80"}, "the async proxy needs sm_90a"),
         (lambda b: b.sync(timeout=-1), {}, "give one number of seconds"),
         (lambda b: tw.roles(tw.Role(b.sync)), {}, "opened outside this role"),
@@ -96,7 +115,6 @@ def open_twice(team, x):
         (lambda team, x: x[2], "there is no rank 2"),
         (lambda team, x: x.multicast, "no multicast address"),
         (lambda team, x: x.store(0, 1), r"a symmetric array has no attribute 'store'.*x\.local"),
-        (lambda team, x: tw.tma_store(x[team.rank], 0, tw.shared(16, tw.int8)), "by a run-time rank"),
         (open_twice, "this barrier is open already"),
     ],
 )

@@ -2,6 +2,7 @@
 // RUN: tilewright-opt %t/unicast.mlir | tilewright-opt -tile-to-nvgpu | FileCheck %t/unicast.mlir
 // RUN: tilewright-opt %t/multimem.mlir | tilewright-opt -tile-to-nvgpu | FileCheck %t/multimem.mlir
 // RUN: tilewright-opt %t/thread.mlir -tile-to-nvgpu | FileCheck %t/thread.mlir
+// RUN: tilewright-opt %t/retry.mlir | tilewright-opt -tile-to-nvgpu | FileCheck %t/retry.mlir
 // RUN: tilewright-opt %t/invalid.mlir -split-input-file -verify-diagnostics
 // RUN: tilewright-opt %t/unlowerable.mlir -tile-to-nvgpu=target=sm_80 -split-input-file -verify-diagnostics
 
@@ -63,6 +64,25 @@ tile.kernel @thread(%signals: !llvm.ptr) attributes {num_warps = 1} {
   tile.return
 }
 
+//--- retry.mlir
+!b = !hopper.team_barrier<2, scope, unicast>
+
+// The second wait signals nothing, and reads the other clock.
+// CHECK: st.release.sys.global.u32
+// CHECK-NOT: %globaltimer
+// CHECK-COUNT-2: %clock64
+// CHECK: bar.red.or.pred
+// CHECK-NOT: st.release
+// CHECK-COUNT-2: %globaltimer
+tile.kernel @retry(%signals: !llvm.ptr, %i: i32, %n: i64) attributes {num_warps = 4} {
+  %b, %opened = hopper.team_open %signals[%i] of 16 : !b
+  hopper.team_arrive %b release : !b
+  %c, %first = hopper.team_wait %b acquire timeout %n cycles may_retry : !b
+  %d, %second = hopper.team_wait %c acquire again : !b
+  hopper.team_close %d : !b
+  tile.return
+}
+
 //--- invalid.mlir
 // expected-error @below {{a team has 1 to 256 ranks, not 0}}
 !b = !hopper.team_barrier<0, scope, unicast>
@@ -77,10 +97,10 @@ tile.kernel @index(%signals: !llvm.ptr) attributes {num_warps = 1} {
 
 // -----
 !b = !hopper.team_barrier<2, scope, unicast>
-tile.kernel @fabric(%signals: !llvm.ptr, %i: i32) attributes {num_warps = 1} {
+tile.kernel @cycles(%signals: !llvm.ptr, %i: i32) attributes {num_warps = 1} {
   %b, %opened = hopper.team_open %signals[%i] of 16 : !b
-  // expected-error @below {{cannot fence the fabric proxy: that needs sm_100 and PTX 9.3, which this ptxas lacks; use the generic, async or alias proxy}}
-  %next, %status = hopper.team_sync %b acq_rel consumer fabric : !b
+  // expected-error @below {{counts cycles, but the team's timeout is in nanoseconds; give it a timeout of its own}}
+  %next, %status = hopper.team_sync %b acq_rel cycles : !b
   tile.return
 }
 

@@ -12,6 +12,12 @@ bool Group::hasOtherWarps() const {
   return kind == TeamGroup::Scope && b.scope().getScopeWarps() > 1;
 }
 
+Value Group::number() const {
+  if (kind == TeamGroup::Scope)
+    return b.i32(0);
+  return kind == TeamGroup::Warp ? b.warp() : b.thread();
+}
+
 Value Group::position() const {
   if (kind == TeamGroup::Scope)
     return b.thread();

@@ -22,6 +22,8 @@ public:
   /// Whether some of its threads are no sharers.
   bool hasOtherWarps() const;
 
+  /// The group's number in the scope.
+  Value number() const;
   /// The thread's number in the group.
   Value position() const;
   Value isFirst() const { return b.isZero(position()); }

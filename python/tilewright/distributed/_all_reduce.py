@@ -12,6 +12,7 @@ from tilewright.distributed._gpu import GpuTeam, TorchTeam, world
 from tilewright.distributed._reduce_kernel import SLOT_BYTES, TILE_BYTES
 from tilewright.distributed._simulated import SimulatedTeam
 from tilewright.distributed._team import Team, dtype_name
+from tilewright.language._collective.team import TRANSPORTS
 from tilewright.runtime._arrays import host_array, is_array, note_write
 from tilewright.runtime._gpu import _torch
 
@@ -49,7 +50,9 @@ def default_team() -> TorchTeam:
     return _team_of(world())
 
 
-def all_reduce(x: Any, team: Team | None = None, *, out: Any = None, algorithm: str = "auto") -> Any:
+def all_reduce(
+    x: Any, team: Team | None = None, *, out: Any = None, algorithm: str = "auto", transport: str = "auto"
+) -> Any:
     """Sums a tensor over the ranks of a team. Every rank gets the same bits.
 
     Terms are added in the order of the ranks. float16 and bfloat16 are added in float32 and rounded once,
@@ -65,6 +68,7 @@ def all_reduce(x: Any, team: Team | None = None, *, out: Any = None, algorithm: 
         out: Where the sum goes: contiguous, and like `x`, which it may be. By default a new tensor.
         algorithm: "one_shot" has one barrier, and "two_shot" has two and moves less. "auto" takes the first
             for up to 256 KiB. Both give the same bits.
+        transport: That of its barriers, as for `Member.barrier`. The data always goes by ordinary stores.
 
     Returns:
         The sum, or a list with each rank's.
@@ -80,6 +84,7 @@ def all_reduce(x: Any, team: Team | None = None, *, out: Any = None, algorithm: 
         team = default_team()
     elif not isinstance(team, Team):
         raise TypeError(f"team is {team!r}; pass a team, such as tw.distributed.TorchTeam(group)")
+    _check_transport(team, transport)
     team.check()
     terms = _arrays(team, x, "x")
     sums = [_empty_like(term) for term in terms] if out is None else _arrays(team, out, "out")
@@ -88,7 +93,9 @@ def all_reduce(x: Any, team: Team | None = None, *, out: Any = None, algorithm: 
         note_write(total)
     if terms[0].nbytes:
         shots = _SHOTS.get(algorithm) or (1 if terms[0].nbytes <= _LARGEST_ONE_SHOT else 2)
-        _launch(team, [_flat(term) for term in terms], [total.reshape(-1) for total in sums], shots)
+        _launch(
+            team, [_flat(term) for term in terms], [total.reshape(-1) for total in sums], shots, transport
+        )
     if isinstance(team, SimulatedTeam):
         team.check()
     return sums[0] if isinstance(team, TorchTeam) else sums
@@ -99,18 +106,27 @@ def simulate_all_reduce(
 ) -> list[Any]:
     """Runs the kernel of `all_reduce` in the simulator, with one array a rank, and returns one sum a rank.
 
-    `transport` is "unicast" or "multimem", and `seed` picks the schedule.
+    `transport` is "unicast", "multimem", "fabric" or "fabric_multimem", and `seed` picks the schedule.
 
     >>> simulate_all_reduce([np.arange(3), np.arange(3) * 10])
     [array([ 0, 11, 22]), array([ 0, 11, 22])]
     """
-    if transport not in ("unicast", "multimem"):
-        raise ValueError(f"transport is {transport!r}; choose 'unicast' or 'multimem'")
+    if transport not in TRANSPORTS[1:]:
+        raise ValueError(f"transport is {transport!r}; choose {' or '.join(map(repr, TRANSPORTS[1:]))}")
     terms = [np.asarray(term) if isinstance(term, np.generic) else term for term in arrays]
     if not terms:
         raise ValueError("there are no arrays; give one for each rank")
-    team = SimulatedTeam(len(terms), barriers=_MOST_BLOCKS, multicast=transport == "multimem", seed=seed)
-    return list(all_reduce(terms, team, algorithm=algorithm))
+    multicast, fabric = "multimem" in transport, "fabric" in transport
+    team = SimulatedTeam(len(terms), barriers=_MOST_BLOCKS, multicast=multicast, fabric=fabric, seed=seed)
+    return list(all_reduce(terms, team, algorithm=algorithm, transport=transport))
+
+
+def _check_transport(team: Team, transport: str) -> None:
+    has = True, True, team.has_multicast, team.has_fabric, team.has_fabric_multicast
+    if transport not in (offered := list(itertools.compress(TRANSPORTS, has))):
+        raise ValueError(
+            f"transport is {transport!r}; on {team}, choose from {', '.join(map(repr, offered))}"
+        )
 
 
 def _arrays(team: Team, given: Any, name: str) -> list[Any]:
@@ -189,7 +205,7 @@ def _check(terms: Sequence[Any], sums: Sequence[Any]) -> None:
             raise ValueError(f"out of rank {rank} overlaps an array of rank {other}; give each rank its own")
 
 
-def _launch(team: Team, terms: Sequence[Any], sums: Sequence[Any], shots: int) -> None:
+def _launch(team: Team, terms: Sequence[Any], sums: Sequence[Any], shots: int, transport: str) -> None:
     if team._workspace is None:
         team._workspace = _Workspace(team)
     workspace = team._workspace
@@ -201,7 +217,8 @@ def _launch(team: Team, terms: Sequence[Any], sums: Sequence[Any], shots: int) -
     steps = -(-length * itemsize // (blocks * SLOT_BYTES))
     width = -(-length // (blocks * steps * _WIDTH_STEP)) * _WIDTH_STEP
 
-    constants = team.size, team.barriers, team.has_multicast, shots
+    features = team.has_multicast, team.has_fabric, team.has_fabric_multicast
+    constants = team.size, team.barriers, *features, transport, shots
     arguments = []
     for rank, term, total in zip(team.ranks, terms, sums, strict=True):
         memory = workspace.addresses[rank], workspace.turns[rank], team._signals.copies[rank]

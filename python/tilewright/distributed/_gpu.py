@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+from tilewright.distributed._endpoints import Binder, bind
 from tilewright.distributed._memory import Numbers
 from tilewright.distributed._team import Allocation, Arguments, Team, count
 from tilewright.language import KernelFunction
@@ -16,12 +17,20 @@ _MOST_LOCAL_RANKS = 8  # CUDA has this many queues by default. More streams woul
 class GpuTeam(Team):
     """A team whose ranks in this process are on the current GPU."""
 
-    def __init__(self, size: int, rank: int | None, barriers: int, timeout: float) -> None:
+    def __init__(
+        self, size: int, rank: int | None, barriers: int, timeout: float, endpoints: Binder | None
+    ) -> None:
+        if endpoints is not None and not callable(endpoints):
+            raise TypeError(
+                f"endpoints is {endpoints!r}; give a function that binds the copies of an allocation, and "
+                "returns their tw.distributed.Endpoints"
+            )
+        self._binder = endpoints
         torch = _torch()
         self._device = torch.device("cuda", torch.cuda.current_device())
         multiprocessors = torch.cuda.get_device_properties(self._device).multi_processor_count
         self._resident_blocks = max(multiprocessors // (size if rank is None else 1), 1)
-        super().__init__(size, rank, barriers, timeout)
+        super().__init__(size, rank, barriers, timeout, endpoints is not None)
 
     def _allocate(self, size: int) -> Allocation:
         if _torch().cuda.is_current_stream_capturing():
@@ -31,7 +40,10 @@ class GpuTeam(Team):
             )
         # The memory outlives the call, and a tensor made in inference mode cannot be written outside it.
         with _torch().inference_mode(False):
-            return self._new_memory(size)
+            allocation = self._new_memory(size)
+        if self._binder is None:
+            return allocation
+        return allocation._replace(endpoints=bind(self._binder, allocation.copies))
 
     @abstractmethod
     def _new_memory(self, size: int) -> Allocation:
@@ -65,6 +77,8 @@ class TorchTeam(GpuTeam):
         group: The process group; by default the world. Its GPUs must be able to reach each other's memory.
         barriers: How many barriers there are.
         timeout: The seconds after which a wait fails, unless it has a timeout of its own.
+        endpoints: For the fabric: a function that the team calls with every rank's copy of each allocation,
+            as tensors of bytes. It binds them to logical endpoints, and returns their `Endpoints`.
 
     Attributes:
         rank: This process's rank in the group.
@@ -72,12 +86,19 @@ class TorchTeam(GpuTeam):
 
     __module__ = "tilewright.distributed"
 
-    def __init__(self, group: Any = None, *, barriers: int = 256, timeout: float = 600.0) -> None:
+    def __init__(
+        self,
+        group: Any = None,
+        *,
+        barriers: int = 256,
+        timeout: float = 600.0,
+        endpoints: Binder | None = None,
+    ) -> None:
         self._group = world() if group is None else group
         if not isinstance(self._group, _torch().distributed.ProcessGroup):
             raise TypeError(f"group must be a process group that this process is in, but is {group!r}")
         self.rank: int = self._group.rank()
-        super().__init__(self._group.size(), self.rank, barriers, timeout)
+        super().__init__(self._group.size(), self.rank, barriers, timeout, endpoints)
 
     def _new_memory(self, size: int) -> Allocation:
         from torch.distributed import _symmetric_memory
@@ -127,12 +148,17 @@ class LocalTeam(GpuTeam):
         size: The number of ranks.
         barriers: How many barriers there are.
         timeout: The seconds after which a wait fails, unless it has a timeout of its own.
+        endpoints: As for `TorchTeam`.
     """
 
     __module__ = "tilewright.distributed"
 
-    def __init__(self, size: int, *, barriers: int = 256, timeout: float = 10.0) -> None:
-        super().__init__(count(size, "the team's size", 1, _MOST_LOCAL_RANKS), None, barriers, timeout)
+    def __init__(
+        self, size: int, *, barriers: int = 256, timeout: float = 10.0, endpoints: Binder | None = None
+    ) -> None:
+        super().__init__(
+            count(size, "the team's size", 1, _MOST_LOCAL_RANKS), None, barriers, timeout, endpoints
+        )
         self._streams = [_torch().cuda.Stream(self._device) for _ in self.ranks]
 
     def _new_memory(self, size: int) -> Allocation:

@@ -1,10 +1,12 @@
-"""The host's side of the memory that barriers use. passes/lower/hopper/Team.cpp describes its layout."""
+"""The host's side of the memory that barriers use. passes/lower/hopper/TeamMemory.h has its layout."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilewright.distributed._endpoints import Endpoints
+from tilewright.language._collective.peers import FABRIC_UNIT
 from tilewright.language._collective.team import Barrier
 
 Numbers = np.ndarray[Any, Any]
@@ -12,18 +14,20 @@ Numbers = np.ndarray[Any, Any]
 _LINE = 128  # Bytes.
 _HEADER_FIELDS = 3  # Before the peers' addresses.
 _STATUS, _INBOXES = 2, 4  # Words of a barrier. All but the status hold an epoch.
+_MULTICAST_ENDPOINT = 4  # A word of the fabric's header. The peers' endpoints follow it.
+_FABRIC_INBOXES = 2  # Units of a barrier in the fabric's part.
 _ABORT, _HAS_FAILED, _HAS_BAD_INDEX, _BAD_INDEX, _REPORTS = range(5)  # Words of a mailbox.
-_CAUSES = {Barrier.TIMED_OUT: "timeout", Barrier.ABORTED: "abort"}
+_CAUSES = {Barrier.TIMED_OUT: "timeout", Barrier.ABORTED: "abort", Barrier.FABRIC_FAILED: "fabric"}
 _FAILURES_SHOWN = 8
 
 
 class Failure(NamedTuple):
-    """A wait that failed on one rank.
+    """A barrier that failed on one rank.
 
     Attributes:
-        rank: The rank that waited.
+        rank: The rank that waited, or sent.
         barrier: The barrier's index.
-        cause: "timeout", "abort", or "index" if the team has no such barrier.
+        cause: "timeout", "abort", "index" if the team has no such barrier, or "fabric" if a send failed.
         missing: The ranks that had not arrived. None if that is unknown: multimem only counts arrivals.
     """
 
@@ -35,6 +39,8 @@ class Failure(NamedTuple):
     def __str__(self) -> str:
         if self.cause == "index":
             return f"rank {self.rank} opened barrier {self.barrier}, which the team lacks"
+        if self.cause == "fabric":
+            return f"a fabric operation of barrier {self.barrier} failed on rank {self.rank}"
         what = "timed out" if self.cause == "timeout" else "was aborted"
         if self.missing is None:
             whom = "a rank that only transport='unicast' would name"
@@ -62,6 +68,10 @@ class TeamError(RuntimeError):
             lines.append(f"and {len(self.failures) - len(lines)} more")
         if any(failure.cause == "index" for failure in self.failures):
             lines.append("Make the team with more barriers, or launch fewer groups.")
+        if any(failure.cause == "fabric" for failure in self.failures):
+            lines.append(
+                "Check the team's endpoints, and that each put starts at a multiple of 16 bytes, from 0."
+            )
         return "\n".join([*lines, "To go on, call reset() on the team in every process."])
 
 
@@ -79,6 +89,27 @@ def _header_bytes(size: int) -> int:
 
 def signal_bytes(size: int, barriers: int) -> int:
     return _header_bytes(size) + barriers * _lines(4 * (_INBOXES + size - 1))
+
+
+def _fabric_header_bytes(size: int) -> int:
+    return _lines(4 * (_MULTICAST_ENDPOINT + size))
+
+
+def fabric_bytes(size: int, barriers: int) -> int:
+    """What the signals need beyond `signal_bytes`, in a team with endpoints."""
+    return _fabric_header_bytes(size) + barriers * _lines(FABRIC_UNIT * (_FABRIC_INBOXES + size - 1))
+
+
+def fresh_fabric(rank: int, endpoints: Endpoints, barriers: int, epoch: int) -> Numbers:
+    """The bytes that follow `fresh_signals`. `endpoints` are those of the signals."""
+    size = len(endpoints.unicast)
+    part, start = np.zeros(fabric_bytes(size, barriers), np.uint8), signal_bytes(size, barriers)
+    part.view(np.uint64)[:2] = endpoints.offset + start, endpoints.multicast_offset + start
+    numbers = [endpoints.multicast or 0, *(endpoints.unicast[peer] for peer in _peers(rank, size))]
+    part.view(np.uint32)[_MULTICAST_ENDPOINT:][:size] = numbers
+    units = part[_fabric_header_bytes(size) :].view(np.uint32).reshape(barriers, -1, FABRIC_UNIT // 4)
+    units[:, :, 0] = units[:, 0, 1] = epoch
+    return part
 
 
 def fresh_signals(
@@ -133,5 +164,6 @@ class Mailbox:
             status, *flags = reports[index].tolist()
             pairs = zip(_peers(self._rank, self._size), flags, strict=True)
             missing = tuple(sorted(peer for peer, is_missing in pairs if is_missing))
-            found.append(Failure(self._rank, index, _CAUSES[status], missing or None))
+            is_known = missing and status != Barrier.FABRIC_FAILED
+            found.append(Failure(self._rank, index, _CAUSES[status], missing if is_known else None))
         return found

@@ -104,12 +104,16 @@ def all_reduce(
     size: tw.constexpr[int],
     barriers: tw.constexpr[int],
     has_multicast: tw.constexpr[bool],
+    has_fabric: tw.constexpr[bool],
+    has_fabric_multicast: tw.constexpr[bool],
+    transport: tw.constexpr[str],
     shots: tw.constexpr[int],
 ) -> None:
     """The team arrives as plain tensors and numbers, since those launch fastest."""
-    team, block = Member(rank, size, barriers, has_multicast, signals), tw.program_id()
+    team = Member(rank, size, barriers, has_multicast, signals, has_fabric, has_fabric_multicast)
+    block = tw.program_id()
     step, span = (one_shot, width) if shots == 1 else (two_shot, width * size)
-    with team.barrier(block) as barrier:
+    with team.barrier(block, transport=transport) as barrier:
         exchange = Exchange(team, barrier, addresses, turns[block], width, x.dtype)
         for start in range(block * span, x.shape[0], tw.num_programs() * span):
             step(exchange, x[start : start + span], out[start : start + span])

@@ -1,9 +1,12 @@
 """A team in the simulator."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tilewright import sim
+from tilewright.distributed._endpoints import Endpoints
 from tilewright.distributed._memory import Numbers
 from tilewright.distributed._team import Allocation, Arguments, Team, count, nanoseconds
 from tilewright.language import KernelFunction
@@ -11,6 +14,10 @@ from tilewright.language._jit.kernel import _USUAL_TARGET, Grid
 from tilewright.runtime._arrays import host_array, numpy_dtype
 from tilewright.runtime._simulation import prepare_simulation
 from tilewright.sim._arguments import aligned
+
+_FABRIC_TARGET = "sm_100a"
+# Where an allocation starts in its endpoints. As on hardware, a kernel must not assume 0, or that they agree.
+_OFFSET, _MULTICAST_OFFSET = 512, 256
 
 
 class SimulatedTeam(Team):
@@ -23,12 +30,16 @@ class SimulatedTeam(Team):
         barriers: How many barriers there are.
         timeout: The seconds after which a wait fails, unless it has a timeout of its own.
         multicast: Whether to simulate hardware with multicast, on which barriers choose multimem.
+        fabric: Whether the memory has logical endpoints; with `multicast`, a multicast one too. Kernels are
+            then compiled for sm_100a.
         seed: Picks the schedule, as in `tw.sim.run`.
         delays: For some ranks, the seconds by which each launch starts late.
+        unreachable: The ranks to which fabric operations fail, as does any multicast one.
 
     Attributes:
         seed: May be changed between launches.
         delays: Likewise.
+        unreachable: Likewise.
     """
 
     __module__ = "tilewright.distributed"
@@ -41,15 +52,22 @@ class SimulatedTeam(Team):
         barriers: int = 256,
         timeout: float = 10.0,
         multicast: bool = False,
+        fabric: bool = False,
         seed: int = 0,
         delays: Mapping[int, float] | None = None,
+        unreachable: Iterable[int] = (),
     ) -> None:
         if not isinstance(delays, Mapping | None):
             raise TypeError(f"delays is {delays!r}; map ranks to seconds, as in {{1: 0.5}}")
         self.seed, self.delays = seed, dict(delays or {})
+        if not isinstance(unreachable, Iterable):
+            raise TypeError(f"unreachable is {unreachable!r}; give a set of ranks, as in {{1}}")
+        self.unreachable = set(unreachable)
+        # An endpoint's number, modulo one more than the team's size, is its rank; the last is for all ranks.
+        self._endpoints, self._numbers = weakref.WeakValueDictionary[int, Any](), itertools.count()
         self._multicast = bool(multicast)
         self._abort_time: int | None = None
-        super().__init__(size, None, barriers, timeout)
+        super().__init__(size, None, barriers, timeout, bool(fabric))
 
     def abort(self, *, after: float | None = None) -> None:
         """Sets the abort flag: now, or `after` so many seconds of the next launch, if it lasts so long."""
@@ -59,11 +77,27 @@ class SimulatedTeam(Team):
             self._abort_time = nanoseconds(after, "after")
 
     def _allocate(self, size: int) -> Allocation:
-        copies = [aligned(size) for _ in self.ranks]
-        if not self._multicast:
-            return Allocation(copies)
-        multicast = sim.Multicast(copies)
-        return Allocation(copies, sim.address(multicast), multicast)
+        start = _OFFSET * self.has_fabric
+        wholes = [aligned(start + size) for _ in self.ranks]
+        copies = [whole[start:] for whole in wholes]
+        multicast = sim.Multicast(copies) if self._multicast else None
+        allocation = Allocation(copies, sim.address(multicast) if multicast else 0, multicast)
+        return self._bind(allocation, wholes) if self.has_fabric else allocation
+
+    def _bind(self, allocation: Allocation, wholes: list[Numbers]) -> Allocation:
+        numbers, bound = list(itertools.islice(self._numbers, self.size + 1)), list[Any](wholes)
+        if self._multicast:
+            bound.append(sim.Multicast([whole[_OFFSET - _MULTICAST_OFFSET :] for whole in wholes]))
+        self._endpoints.update(zip(numbers, bound, strict=False))
+        endpoints = Endpoints(
+            numbers[:-1], _OFFSET, numbers[-1] if self._multicast else None, _MULTICAST_OFFSET
+        )
+        return allocation._replace(owner=(allocation.owner, bound), endpoints=endpoints)
+
+    def _reachable(self) -> dict[int, Any]:
+        lost = {count(rank, "an unreachable rank", 0, self.size - 1) for rank in self.unreachable}
+        lost |= {self.size} if lost else set()
+        return {key: bound for key, bound in self._endpoints.items() if key % (self.size + 1) not in lost}
 
     def _host_memory(self, size: int) -> tuple[Numbers, int]:
         memory = aligned(size)
@@ -89,14 +123,15 @@ class SimulatedTeam(Team):
         ranks = []
         for rank, (args, keywords) in enumerate(arguments):
             launch = kernel._launch(args, keywords, host_array)
-            compiled = launch.variant(_USUAL_TARGET).kernel
+            compiled = launch.variant(_FABRIC_TARGET if self.has_fabric else _USUAL_TARGET).kernel
             blocks = launch.grid(grid)
             ptx, values, options = prepare_simulation(compiled, blocks, launch.inputs)
             options["start_ns"] = starts.get(rank, 0)
             ranks.append(sim.Rank(ptx, blocks, values, **options))
         time, self._abort_time = self._abort_time, None
+        host, endpoints = [] if time is None else [(time, self.abort)], self._reachable()
         try:
-            return sim.run_ranks(ranks, host=[] if time is None else [(time, self.abort)], seed=self.seed)
+            return sim.run_ranks(ranks, host=host, endpoints=endpoints, seed=self.seed)
         except sim.SimulationError:
             if not self.failures():  # The ranks stopped at different epochs, and nothing else would say so.
                 self.reset()

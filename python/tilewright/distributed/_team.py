@@ -9,15 +9,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.distributed._memory import Failure, Mailbox, Numbers, TeamError, fresh_signals, signal_bytes
+from tilewright.distributed._endpoints import Endpoints
+from tilewright.distributed._memory import (
+    Failure,
+    Mailbox,
+    Numbers,
+    TeamError,
+    fabric_bytes,
+    fresh_fabric,
+    fresh_signals,
+    signal_bytes,
+)
 from tilewright.language import DType, KernelFunction
-from tilewright.language._collective.team import LONGEST_TIMEOUT, Member, Peers
+from tilewright.language._collective.peers import Peers
+from tilewright.language._collective.team import LONGEST_TIMEOUT, NEVER, Member
 from tilewright.language._core.dtypes import BY_NAME
 from tilewright.language._jit.kernel import Grid
 from tilewright.runtime._arrays import numpy_dtype
 
 _MOST_RANKS, _MOST_BARRIERS = 256, 2**16
-_LEAST_BYTES = 16  # An allocation of nothing has no address.
+_LEAST_BYTES = 16  # An allocation of nothing has no address, and the fabric writes whole units.
 
 Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 
@@ -28,6 +39,7 @@ class Allocation(NamedTuple):
     copies: Sequence[Any]  # Arrays of uint8, as this process sees them.
     multicast: int = 0  # An address, or 0 if there is none.
     owner: Any = None  # What must live as long as they are used.
+    endpoints: Endpoints | None = None
 
 
 class Symmetric:
@@ -53,7 +65,10 @@ class Symmetric:
 
     def _peers(self, rank: int) -> Peers:
         multicast: Any = np.int64(self._allocation.multicast) if self._allocation.multicast else None
-        return Peers(self._copies[rank], self._copies, multicast)
+        endpoints = self._allocation.endpoints
+        return Peers(
+            self._copies[rank], self._copies, multicast, *(endpoints._handles() if endpoints else ())
+        )
 
 
 class PerRank:
@@ -99,21 +114,29 @@ class Team(ABC):
         ranks: Those that this process drives: its own under `torchrun`, and otherwise all.
         barriers: The number of barriers.
         has_multicast: Whether symmetric memory has multicast addresses, which multimem needs.
+        has_fabric: Whether it has logical endpoints, which the fabric transports and puts need.
+        has_fabric_multicast: Whether it has a multicast endpoint too, which fabric_multimem needs.
     """
 
     __module__ = "tilewright.distributed"
     _is_opaque = True
     _resident_blocks: int  # How many blocks of each rank are sure to run at the same time.
 
-    def __init__(self, size: int, rank: int | None, barriers: int, timeout: float) -> None:
+    def __init__(self, size: int, rank: int | None, barriers: int, timeout: float, has_fabric: bool) -> None:
         self.size = count(size, "the team's size", 1, _MOST_RANKS)
         self.ranks = tuple(range(self.size)) if rank is None else (rank,)
         self.barriers = count(barriers, "barriers", 1, _MOST_BARRIERS)
         self._timeout = nanoseconds(timeout, "the timeout")
+        if timeout > LONGEST_TIMEOUT:
+            self._timeout = NEVER
+        self.has_fabric = has_fabric
         self._identity = object()
         self._workspace: Any = None  # That of all_reduce, which makes it at its first call.
-        self._signals = self._allocate(signal_bytes(self.size, self.barriers))
+        extent = self.size, self.barriers
+        self._signals = self._allocate(signal_bytes(*extent) + has_fabric * fabric_bytes(*extent))
         self.has_multicast = bool(self._signals.multicast)
+        endpoints = self._signals.endpoints
+        self.has_fabric_multicast = endpoints is not None and endpoints.multicast is not None
         room = Mailbox.bytes_for(self.size, self.barriers)
         self._mailboxes = [Mailbox(own, self.size, *self._host_memory(room)) for own in self.ranks]
         self.reset()
@@ -168,7 +191,7 @@ class Team(ABC):
             mailbox.abort()
 
     def failures(self) -> list[Failure]:
-        """The waits of `ranks` that have failed so far. It does not wait for kernels that are running."""
+        """The barriers of `ranks` that have failed so far. It does not wait for kernels that are running."""
         return [failure for mailbox in self._mailboxes for failure in mailbox.failures()]
 
     def check(self) -> None:
@@ -187,16 +210,18 @@ class Team(ABC):
         for rank, mailbox in zip(self.ranks, self._mailboxes, strict=True):
             mailbox.clear()
             header = mailbox.address, self._timeout, self._signals.multicast
-            self._fill(
-                self._signals.copies[rank], fresh_signals(rank, addresses, self.barriers, header, epoch)
-            )
+            parts = [fresh_signals(rank, addresses, self.barriers, header, epoch)]
+            if self._signals.endpoints:
+                parts.append(fresh_fabric(rank, self._signals.endpoints, self.barriers, epoch))
+            self._fill(self._signals.copies[rank], np.concatenate(parts))
             if self._workspace is not None:
                 self._workspace.turns[rank][:] = 0
         self._meet()
 
     def _member(self, rank: int) -> Member:
         number: Any = np.int32(rank)  # Its type is fixed, so that all ranks share one compiled kernel.
-        return Member(number, self.size, self.barriers, self.has_multicast, self._signals.copies[rank])
+        signals, fabric = self._signals.copies[rank], (self.has_fabric, self.has_fabric_multicast)
+        return Member(number, self.size, self.barriers, self.has_multicast, signals, *fabric)
 
     def _for_rank(self, value: Any, rank: int) -> Any:
         if type(value) in (tuple, list):
@@ -218,7 +243,7 @@ class Team(ABC):
 
     @abstractmethod
     def _allocate(self, size: int) -> Allocation:
-        """`size` bytes on every rank. Those of `ranks` are zero."""
+        """`size` bytes on every rank. Those of `ranks` are zero. With `has_fabric`, they have endpoints."""
 
     @abstractmethod
     def _host_memory(self, size: int) -> tuple[Numbers, int]:

@@ -15,6 +15,7 @@ from tilewright.runtime._assemblers import Assembler, Release
 TARGETS = ("sm_80", "sm_89", "sm_90a", "sm_100a")
 
 _MOST_REGISTERS, _REGISTER_FILE = 255, 65536
+_FIRST_WITH_FABRIC = (13, 4)
 _PACKAGE = str(Path(__file__).parents[1])
 _PRODUCT_BEFORE_ANOTHER = re.compile(r"^\s*wgmma\.mma_async[^;]*;(?!\s*wgmma\.commit_group)", re.MULTILINE)
 
@@ -53,6 +54,12 @@ def warn(messages: Iterable[str]) -> None:
 def assemble(name: str, ptx: str, target: str) -> Binary:
     """Assembles the kernel `name`, with line information. Raises CompileError if ptxas refuses it."""
     ptxas = _assemblers.choose(target)
+    if ptxas.release < _FIRST_WITH_FABRIC and "\n.version 9.3\n" in ptx:
+        raise CompileError(
+            f"{name} uses the fabric proxy, which ptxas {spell(ptxas.release)} lacks; use ptxas "
+            f"{spell(_FIRST_WITH_FABRIC)} or later (pip install -U nvidia-cuda-nvcc), which needs a driver "
+            "for CUDA 13"
+        )
     if ptxas.release >= _assemblers.FIRST_SOUND:
         return _assemble_with(ptxas, name, _keep_products_apart(ptx), target)
     binary = _assemble_with(ptxas, name, ptx, target)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from . import _isa, _wording  # noqa: F401
-from ._arguments import GlobalMemory
+from ._arguments import GlobalMemory, Multicast
 from ._base import shutdown
 from ._base.errors import UnsupportedError
 from ._base.maps import decode_map
 from ._base.report import Counts, Event, Report
-from ._base.types import SIZES
+from ._base.types import SIZES, Array
 from ._isa.forms import Model, modelled
 from ._launch import Launch, Rank, simulated_time
 from ._ptx.decoder import Decoder, choose_entry
@@ -24,6 +24,7 @@ from ._wording import printing, schedules
 from ._wording.scene import Scene
 
 HostAction = tuple[int, Callable[[], object]]
+Endpoints = Mapping[int, Array | Multicast]
 
 _PROGRESS_DELAY_S = 2
 _LAUNCHES_KEPT = 8
@@ -71,7 +72,12 @@ def _encode(op: Op) -> tuple[Any, ...]:
 
 class Machine:
     def __init__(
-        self, ranks: Sequence[Rank], programs: list[Loaded], host: Sequence[HostAction], global_races: bool
+        self,
+        ranks: Sequence[Rank],
+        programs: list[Loaded],
+        host: Sequence[HostAction],
+        global_races: bool,
+        endpoints: Endpoints,
     ) -> None:
         self._programs, self._checks_races = programs, global_races
         self._actions = sorted(host, key=lambda action: action[0])
@@ -80,6 +86,9 @@ class Machine:
             Launch(index, rank, loaded.program, memory, len(ranks) > 1)
             for index, (rank, loaded) in enumerate(zip(ranks, programs, strict=True))
         ]
+        self._endpoints = {
+            number: memory.add(bound, f"endpoint {number}") for number, bound in endpoints.items()
+        }
         self._scene = Scene(launches, memory)
         self._printed: list[list[str]] = [[] for _ in ranks]
         self._bar: Any = None
@@ -166,6 +175,9 @@ class Machine:
 
     def act(self, index: int) -> None:
         self._actions[index][1]()
+
+    def endpoint(self, number: int) -> int | None:
+        return self._endpoints.get(number)
 
     def dependents(self, load: int) -> tuple[list[int], bool]:
         op = self._scene.ops[load]

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
+
+from ._arguments import Multicast
 from ._base.errors import LaunchError
 from ._base.report import Report
 from ._isa.forms import Model
 from ._launch import Rank, Source
-from ._machine import HostAction, Machine, Stream, load
+from ._machine import Endpoints, HostAction, Machine, Stream, load
 
 _STEP_LIMIT = 2_000_000
 # Each is told of every simulation: its reports, or None if it raised an error.
@@ -71,13 +74,14 @@ def run(
         cluster_size=cluster_size, entry=entry, names=names, shared_buffers=shared_buffers,
         source=source, dependent_launch=dependent_launch,
     )  # fmt: skip
-    return _simulate([rank], (), seed, step_limit, models, global_races, timeline, _stream)[0]
+    return _simulate([rank], (), seed, step_limit, models, global_races, timeline, _stream, {})[0]
 
 
 def run_ranks(
     ranks: Sequence[Rank],
     *,
     host: Sequence[HostAction] = (),
+    endpoints: Endpoints | None = None,
     seed: int = 0,
     step_limit: int = _STEP_LIMIT,
     models: Mapping[str, Model] | None = None,
@@ -88,9 +92,20 @@ def run_ranks(
 
     Ranks share memory by being given the same arrays. Only releases and acquires at `.sys` scope order
     one rank after another. `host` lists pairs of a simulated time in nanoseconds and a function to call
-    then, such as one that sets an abort flag. The other options are those of `run`.
+    then, such as one that sets an abort flag. `endpoints` maps the number of each logical endpoint to a
+    contiguous array or a `Multicast`; a fabric operation on any other number reports a failure. The other
+    options are those of `run`.
     """
-    return _simulate(ranks, host, seed, step_limit, models, global_races, timeline, None)
+    for number, bound in (endpoints or {}).items():
+        is_array = isinstance(bound, np.ndarray) and bound.flags.c_contiguous
+        if not (
+            isinstance(number, int) and 0 <= number < 2**32 and (is_array or isinstance(bound, Multicast))
+        ):
+            raise LaunchError(
+                f"endpoints maps {number!r} to a {type(bound).__name__}; map numbers from 0 to 2**32 - 1 to "
+                "contiguous arrays or Multicasts"
+            )
+    return _simulate(ranks, host, seed, step_limit, models, global_races, timeline, None, endpoints or {})
 
 
 def _simulate(
@@ -102,6 +117,7 @@ def _simulate(
     global_races: bool,
     timeline: bool,
     stream: Stream | None,
+    endpoints: Endpoints,
 ) -> list[Report]:
     if not ranks:
         raise LaunchError("there must be at least one rank")
@@ -115,7 +131,8 @@ def _simulate(
     programs = [load(rank.ptx, rank.entry, tuple((models or {}).items())) for rank in ranks]
     reports = None
     try:
-        reports = Machine(ranks, programs, host, global_races).run(seed, step_limit, timeline, stream)
+        machine = Machine(ranks, programs, host, global_races, endpoints)
+        reports = machine.run(seed, step_limit, timeline, stream)
         return reports
     finally:
         for watcher in watchers:

@@ -76,41 +76,56 @@ void Fences::afterRead(const Part &part, const Order &order) {
   }
 }
 
+std::vector<Release> Fences::releasedBy(const Lanes &warp, const Order &order) const {
+  std::vector<Release> released =
+      order.releases ? std::vector{warp.clocks().snapshot(warp, order.scope)} : before(warp);
+  for (Release &release : released) {
+    release.tick = warp.ledger().now();
+    release.scope = std::min(release.scope, order.scope);
+  }
+  warp.ledger().owner(warp.cluster().serial).hasReleased |= !released.empty();
+  return released;
+}
+
+/// Leaves what a warp's write releases at one offset, for the acquires that read it.
+static void leaveReleases(const Lanes &warp, Memory &memory, i64 offset,
+                          const std::vector<Release> &released, bool isUpdate) {
+  Releases &all = memory.releases[offset];
+  if (!all || !isUpdate) {
+    auto kept = std::make_shared<std::vector<Release>>();
+    if (all && released.empty())
+      std::copy_if(all->begin(), all->end(), std::back_inserter(*kept),
+                   [&](const Release &release) {
+                     return release.history == &warp.clocks().history &&
+                            release.thread / kWarp == warp.firstAgent() / kWarp;
+                   });
+    all = kept;
+  }
+  all->insert(all->end(), released.begin(), released.end());
+  if (all->empty())
+    memory.releases.erase(offset);
+}
+
 void Fences::afterWrite(const Part &part, const Order &order, bool isUpdate) {
-  auto &releases = part.memory.releases;
-  if (!order.releases && latest.empty() && (releases.empty() || isUpdate))
+  if (!order.releases && latest.empty() && (part.memory.releases.empty() || isUpdate))
     return;
-  const Lanes &x = part.x;
   const i64 *next = part.offsets;
-  x.byWarp([&](const Lanes &warp) {
-    std::vector<Release> released =
-        order.releases ? std::vector{x.clocks().snapshot(warp, order.scope)} : before(warp);
-    for (Release &release : released) {
-      release.tick = x.ledger().now();
-      release.scope = std::min(release.scope, order.scope);
-    }
-    x.ledger().owner(x.cluster().serial).hasReleased |= !released.empty();
+  part.x.byWarp([&](const Lanes &warp) {
+    std::vector<Release> released = releasedBy(warp, order);
     std::vector<i64> offsets(next, next + warp.set.count());
     next += offsets.size();
     std::sort(offsets.begin(), offsets.end());
     offsets.erase(std::unique(offsets.begin(), offsets.end()), offsets.end());
-    for (i64 offset : offsets) {
-      Releases &all = releases[offset];
-      if (!all || !isUpdate) {
-        auto kept = std::make_shared<std::vector<Release>>();
-        if (all && released.empty())
-          std::copy_if(all->begin(), all->end(), std::back_inserter(*kept),
-                       [&](const Release &release) {
-                         return release.history == &x.clocks().history &&
-                                release.thread / kWarp == warp.firstAgent() / kWarp;
-                       });
-        all = kept;
-      }
-      all->insert(all->end(), released.begin(), released.end());
-      if (all->empty())
-        releases.erase(offset);
-    }
+    for (i64 offset : offsets)
+      leaveReleases(warp, part.memory, offset, released, isUpdate);
   });
+}
+
+void Fences::afterStretch(const Lanes &thread, Memory &memory, i64 start, i64 bytes,
+                          const Order &order, bool isUpdate) {
+  std::vector<Release> released = releasedBy(thread, order);
+  for (i64 offset = start; offset < start + bytes; offset += sizeof(u32))
+    leaveReleases(thread, memory, offset, released, isUpdate);
 }
 
 } // namespace sim

@@ -28,8 +28,14 @@ public:
   /// An update (an atomic) passes on what the location had released. A store passes on only its
   /// own.
   void afterWrite(const Part &part, const Order &order, bool isUpdate);
+  /// The same, for each word of a stretch that one thread's relaxed operation writes.
+  void afterStretch(const Lanes &thread, Memory &memory, i64 start, i64 bytes, const Order &order,
+                    bool isUpdate);
 
 private:
+  /// What a warp's write releases.
+  std::vector<Release> releasedBy(const Lanes &warp, const Order &order) const;
+
   struct Deferred {
     Crew crew;
     int scope;

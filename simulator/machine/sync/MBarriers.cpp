@@ -92,6 +92,8 @@ void MBarrier::addSignal(Signal signal) {
 void MBarrier::settle() {
   if (pending || expected != delivered)
     return;
+  requireSubmitted();
+  hadReport = std::exchange(hasReport, false);
   Ledger &ledger = block.launch.machine.ledger;
   for (const Signal &signal : signals)
     ledger.doubt("stray_copy", signal.op);
@@ -109,7 +111,21 @@ void MBarrier::settle() {
 
 bool MBarrier::isHeldUpByCopies() const { return !signals.empty() && arrivalsToCome() >= pending; }
 
+void MBarrier::requireSubmitted() const {
+  for (const Signal &signal : signals)
+    if (signal.issued && signal.issued > block.mbarriers.submitted[signal.x.set.first()])
+      throw Fault{"fabric_unsubmitted", list(block.name(), signal.op)};
+}
+
+void MBarrier::requireFlushed() const {
+  requireSubmitted();
+  for (const Signal &signal : signals)
+    if (signal.issued)
+      throw Fault{"fabric_unflushed", list(name(), signal.op)};
+}
+
 void MBarrier::land() {
+  requireSubmitted();
   std::vector<Signal> landing = std::exchange(signals, {});
   Machine &machine = block.launch.machine;
   Tick tick = machine.ledger.nextTick();
@@ -119,6 +135,7 @@ void MBarrier::land() {
   for (Signal &signal : landing) {
     signal.land(tick, agent);
     delivered += signal.bytes;
+    hasReport |= signal.hasFailed;
     if (signal.arrivals)
       arrive(signal.x, signal.op, signal.arrivals);
   }
@@ -179,6 +196,7 @@ void MBarriers::destroy(const Lanes &x, i64 offset) {
   MBarrier *barrier = find(offset);
   if (!barrier)
     throw x.fault("not_live", list(block.shared.place(offset)));
+  barrier->requireFlushed();
   if (!barrier->signals.empty())
     throw x.fault("destroyed_early", list(barrier->name(), barrier->signals[0].op));
   block.shared.shadow->checkFollows(access, offset, barrier->uses);
@@ -193,6 +211,7 @@ void MBarriers::destroy(const Lanes &x, i64 offset) {
 
 void MBarriers::checkEnd(const Lanes &x) const {
   for (const auto &barrier : live) {
+    barrier->requireFlushed();
     for (const Signal &signal : barrier->signals)
       if (signal.bytes)
         throw x.fault("exit_before_load", list(barrier->name(), signal.op));

@@ -16,6 +16,9 @@ struct Signal {
   int op;
   i64 arrivals, bytes;
   std::function<void(Tick, int agent)> land;
+  /// For a fabric operation, whose `bytes` count units of 16: when it was issued, and if it failed.
+  Tick issued = 0;
+  bool hasFailed = false;
 };
 
 class MBarrier : public std::enable_shared_from_this<MBarrier> {
@@ -36,6 +39,10 @@ public:
   void settle();
   bool isHeldUpByCopies() const;
   void land();
+  /// Throws if a fabric operation that completes here has not been submitted.
+  void requireSubmitted() const;
+  /// Throws if one has not completed.
+  void requireFlushed() const;
   /// No thread will use it again.
   void finish();
 
@@ -47,6 +54,8 @@ public:
   std::vector<Signal> signals;
   std::vector<Waiting> waits;
   bool isPolled = false;
+  bool takesReports = false;                 ///< It has `.layout::v1`.
+  bool hasReport = false, hadReport = false; ///< Of a failure in this phase, and in the last.
   Vector vector, released;
   /// What other blocks release at .cluster scope. Only a wait at that scope acquires all of it.
   Vector wide, releasedWide;
@@ -79,6 +88,7 @@ public:
   void checkEnd(const Lanes &x) const;
 
   std::vector<std::shared_ptr<MBarrier>> live; ///< A wait keeps its barrier, to describe it.
+  std::map<int, Tick> submitted;               ///< Each thread's last `fabric.submit`.
 
 private:
   void overwrite(const Lanes &x, const Access &access, i64 offset, u64 contents);

@@ -1,10 +1,10 @@
 """A kernel's view of a team of GPUs. These names are public as `tw.distributed.NAME`."""
 
-import copy
-from collections.abc import Iterator
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
+from tilewright.language._collective.peers import FABRIC_UNIT, Peers
 from tilewright.language._collective.roles import _open_role
 from tilewright.language._core import answers, ir, ods
 from tilewright.language._core import dtypes as types
@@ -20,13 +20,15 @@ from tilewright.language._core.trace import (
 )
 from tilewright.language._tiles.arithmetic import clamp, where
 from tilewright.language._tiles.convert import as_integer, cast, describe, operand
-from tilewright.language._tiles.memory import WIDEST, multiple_of
+from tilewright.language._tiles.shared import SharedBuffer, _row_major, shared
 from tilewright.language._tiles.tensor import Tensor
 from tilewright.language._tiles.tile import Index, Tile
 
 LONGEST_TIMEOUT = 1e9  # Seconds. As nanoseconds, this fits an int64.
+NEVER = 2**63 - 1  # As a timeout in the IR.
+_SCRATCH_ELEMENTS = 4  # Of int64, for each group that sends through the fabric.
 _GROUPS = ("block", "role", "warp", "thread")
-_TRANSPORTS = ("auto", "unicast", "multimem")
+TRANSPORTS = ("auto", "unicast", "multimem", "fabric", "fabric_multimem")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Member:
         size: The number of ranks, as a Python integer.
         barriers: The number of barriers.
         has_multicast: Whether the team's memory has multicast addresses.
+        has_fabric: Whether the team has logical endpoints, for the transport "fabric" and for puts.
+        has_fabric_multicast: Whether it has a multicast endpoint too, for "fabric_multimem".
     """
 
     rank: Tile
@@ -45,6 +49,8 @@ class Member:
     barriers: constexpr[int]
     has_multicast: constexpr[bool]
     _signals: Tensor
+    has_fabric: constexpr[bool] = False
+    has_fabric_multicast: constexpr[bool] = False
 
     def barrier(self, index: Index, *, group: str | None = None, transport: str = "auto") -> "Barrier":
         """Opens one of the team's barriers. Use the result in a `with` statement, which closes it.
@@ -53,8 +59,8 @@ class Member:
             index: Which barrier. It joins one group on each rank; no other may have it open meanwhile.
             group: "block" or "role" for all threads here, which is the default. With "warp" or "thread",
                 each one that gets here is a group, and needs an index of its own.
-            transport: "unicast", "multimem", or "auto" for multimem where the hardware has it. All ranks
-                must choose alike.
+            transport: "unicast", "multimem", or "auto" for multimem where the hardware has it. "fabric" and
+                "fabric_multimem" signal through logical endpoints, on sm_100a. All ranks must choose alike.
         """
         return Barrier(self, index, group, transport)
 
@@ -71,23 +77,26 @@ class Barrier:
 
     An order is "relaxed", "release", "acquire" or "acq_rel", at system scope, and covers the whole group.
     A proxy is how data was written (`producer`) or will be read (`consumer`), beside ordinary accesses:
-    "async" for TMA, or "alias" for multicast addresses.
+    "async" for TMA, "alias" for multicast addresses, or "fabric" for puts. The arrival and the wait each hold
+    half of a fabric fence, so give both the same pair.
 
     Attributes:
-        status: `PASSED`, `TIMED_OUT`, `ABORTED` or `NO_SUCH_INDEX`, as a run-time int32 that is the same in
-            all threads of the group. A barrier that has failed signals nothing more, and its waits return at
-            once, until the host resets the team.
+        status: `PASSED`, `PENDING`, or one of the failures `TIMED_OUT`, `ABORTED`, `NO_SUCH_INDEX` and
+            `FABRIC_FAILED`, as a run-time int32 that is the same in all threads of the group. A barrier that
+            has failed signals nothing more, and its waits return at once, until the host resets the team.
     """
 
     __module__ = "tilewright.distributed"
-    PASSED, TIMED_OUT, ABORTED, NO_SUCH_INDEX = range(4)
+    PASSED, TIMED_OUT, ABORTED, NO_SUCH_INDEX, FABRIC_FAILED, PENDING = range(6)
 
     def __init__(self, member: Member, index: Index, group: str | None, transport: str) -> None:
         """Private."""
-        spelled = f"{member.size}, {_group(group)}, {_transport(member, transport)}"
+        group, transport = _group(group), _transport(member, transport)
+        spelled = f"{member.size}, {group}, {transport}"
+        scratch = _scratch(group) if transport.startswith("fabric") else None
         opening = op(
             ods.hopper.team_open,
-            [member._signals.ptr, _index(index, member.barriers)],
+            [member._signals.ptr, _index(index, member.barriers), scratch],
             [answers.checked_type(f"!hopper.team_barrier<{spelled}>"), integer_type(32)],
             barriers=member.barriers,
         )
@@ -100,9 +109,12 @@ class Barrier:
         self._opened, self.status = _Opened(made.results[0]), Tile(made.results[1], types.int32)
         return self.status
 
-    def _step(self, name: str, *, follows_arrival: bool) -> None:
+    def _check_open(self, name: str) -> None:
         if self._is_closed is True:
             raise KernelError(f"{name} comes after the barrier was closed; move it up, or open it again")
+
+    def _step(self, name: str, *, follows_arrival: bool) -> None:
+        self._check_open(name)
         if self._has_arrived is (not follows_arrival):
             raise KernelError(
                 f"{name} has no arrival before it; call arrive first, or use sync"
@@ -111,24 +123,61 @@ class Barrier:
             )
         self._has_arrived = name == "arrive"
 
-    def _waiting(self, name: ir.Name, order: str, timeout: Any, **proxies: str) -> Tile:
-        results, fields = [self._opened._type, integer_type(32)], _ordering(order, **proxies)
-        return self._take(op(name, [self._opened, _nanoseconds(timeout)], results, **fields))
+    def _waiting(self, name: ir.Name, seconds: Any, cycles: Any, **fields: Any) -> Tile:
+        if seconds is not None and cycles is not None:
+            raise KernelError("this wait has both timeout and timeout_cycles; give one of them")
+        limit = _nanoseconds(seconds) if cycles is None else _cycles(cycles)
+        results = [self._opened._type, integer_type(32)]
+        return self._take(op(name, [self._opened, limit], results, cycles=cycles is not None, **fields))
 
-    def arrive(self, order: str = "release", *, producer: str = "generic") -> None:
+    def put(self, source: Tile | SharedBuffer, array: Peers, rank: Index | str, at: Index = 0) -> None:
+        """Sends a tile or a row-major buffer through the fabric, to consecutive elements of an array.
+
+        The barrier needs a fabric transport, and the block or the role as its group. The source is free again
+        on return. The next arrival waits for the write: name `producer="fabric"` there and at the wait. A put
+        that fails makes the status `FABRIC_FAILED`.
+
+        Args:
+            source: A multiple of 16 bytes. What lies past the array's end is dropped.
+            array: Where it goes.
+            rank: Whose copy, or "all" for one multicast. A run-time rank outside the team gets nothing.
+            at: The first element, counted in row-major order. A multiple of 16 bytes, or the put fails.
+        """
+        self._check_open("put")
+        if not isinstance(array, Peers):
+            raise KernelError(
+                f"a put goes to a symmetric array, but got {describe(array)}; write put(source, x, rank)"
+            )
+        if isinstance(rank, str) and rank != "all":
+            raise KernelError(f"the rank is {rank!r}; give a number, or 'all'")
+        buffer = _staged(source, array.local.dtype)
+        place = array._destination(None if isinstance(rank, str) else rank, at, buffer.nbytes)
+        op(ods.hopper.team_put, [self._opened, buffer, *place], multimem=isinstance(rank, str))
+
+    def arrive(self, order: str = "release", *, producer: str = "generic", consumer: str = "generic") -> None:
         """Tells every rank that this group has arrived, and goes on. `wait` must follow."""
         self._step("arrive", follows_arrival=False)
-        op(ods.hopper.team_arrive, [self._opened], **_ordering(order, producer=producer))
+        op(ods.hopper.team_arrive, [self._opened], **_ordering(order, producer, consumer))
 
     def wait(
-        self, order: str = "acquire", *, consumer: str = "generic", timeout: float | Tile | None = None
+        self,
+        order: str = "acquire",
+        *,
+        producer: str = "generic",
+        consumer: str = "generic",
+        timeout: float | Tile | None = None,
+        timeout_cycles: float | Tile | None = None,
+        may_retry: bool = False,
     ) -> Tile:
         """Waits for every rank's arrival, and returns `status`.
 
-        It fails after `timeout` seconds, by default the team's, or once the host aborts.
+        It fails after `timeout` seconds or `timeout_cycles` clock cycles, by default the team's timeout, or
+        once the host aborts. `math.inf` never runs out. With `may_retry`, running out of time is no failure
+        yet: the status is `PENDING`, and `retry` can go on waiting.
         """
         self._step("wait", follows_arrival=True)
-        return self._waiting(ods.hopper.team_wait, order, timeout, consumer=consumer)
+        fields = _ordering(order, producer, consumer) | _retrying(may_retry)
+        return self._waiting(ods.hopper.team_wait, timeout, timeout_cycles, **fields)
 
     def sync(
         self,
@@ -137,10 +186,32 @@ class Barrier:
         producer: str = "generic",
         consumer: str = "generic",
         timeout: float | Tile | None = None,
+        timeout_cycles: float | Tile | None = None,
+        may_retry: bool = False,
     ) -> Tile:
         """`arrive` and then `wait`, each with its half of the order. Returns `status`."""
         self._step("sync", follows_arrival=False)
-        return self._waiting(ods.hopper.team_sync, order, timeout, producer=producer, consumer=consumer)
+        fields = _ordering(order, producer, consumer) | _retrying(may_retry)
+        return self._waiting(ods.hopper.team_sync, timeout, timeout_cycles, **fields)
+
+    def retry(
+        self,
+        order: str = "acquire",
+        *,
+        producer: str = "generic",
+        consumer: str = "generic",
+        timeout: float | Tile | None = None,
+        timeout_cycles: float | Tile | None = None,
+        may_retry: bool = False,
+    ) -> Tile:
+        """Goes on with a wait that is `PENDING`, and returns `status`. The arguments are those of `wait`.
+
+        With any other status it returns at once. A pending wait that is not retried becomes `TIMED_OUT` at
+        the next wait, or when the barrier is closed.
+        """
+        self._step("retry", follows_arrival=False)
+        fields = _ordering(order, producer, consumer) | _retrying(may_retry)
+        return self._waiting(ods.hopper.team_wait, timeout, timeout_cycles, again=True, **fields)
 
     def close(self) -> None:
         """Writes the epoch back, for whoever opens this barrier next."""
@@ -156,9 +227,39 @@ class Barrier:
             self.close()
 
 
-def _ordering(order: str, **proxies: str) -> dict[str, Any]:
+def _ordering(order: str, producer: str, consumer: str) -> dict[str, Any]:
+    proxies = {"producer": producer, "consumer": consumer}
     fields = {side: choice(f"the {side}", proxy, ods.Proxy) for side, proxy in proxies.items()}
     return {"order": choice("the order", order or "", ods.MemoryOrder), **fields}
+
+
+def _retrying(may_retry: Any) -> dict[str, Any]:
+    if not isinstance(may_retry, bool):
+        raise KernelError(f"may_retry is {describe(may_retry)}; give True or False, at compile time")
+    return {"may_retry": may_retry}
+
+
+def _scratch(group: str) -> SharedBuffer:
+    warps = current().scope.num_warps
+    groups = {"scope": 1, "warp": warps, "thread": 32 * warps}[group]
+    return shared((groups * _SCRATCH_ELEMENTS,), types.int64, layout=_row_major(1))
+
+
+def _staged(source: Any, dtype: types.DType) -> SharedBuffer:
+    """The source of a put, in shared memory. A tile is converted, as for a store."""
+    if isinstance(source, Tile) and source.shape:
+        tile, source = source, shared(source.shape, dtype, layout=_row_major(len(source.shape)))
+        source.store(tile)
+    if not isinstance(source, SharedBuffer):
+        raise KernelError(f"a put sends a tile or a buffer, but got {describe(source)}")
+    if source.dtype != dtype:
+        raise KernelError(f"this put sends {source} to an array of {dtype}; give both one dtype")
+    if source.nbytes % FABRIC_UNIT:
+        raise KernelError(
+            f"this put sends {source.nbytes} bytes, but the fabric moves units of {FABRIC_UNIT}; send a "
+            f"multiple of {FABRIC_UNIT // dtype.itemsize} elements"
+        )
+    return source._one()
 
 
 def _group(group: str | None) -> str:
@@ -172,7 +273,7 @@ def _group(group: str | None) -> str:
 
 
 def _transport(member: Member, transport: str) -> str:
-    check_choice("the transport", transport or "", _TRANSPORTS)
+    check_choice("the transport", transport or "", TRANSPORTS)
     if transport == "auto":
         is_supported = member.has_multicast and current().target not in ("sm_80", "sm_89")
         return "multimem" if is_supported else "unicast"
@@ -180,6 +281,16 @@ def _transport(member: Member, transport: str) -> str:
         raise KernelError(
             "the multimem transport needs multicast addresses, which this team lacks (they take several GPUs "
             "on an NVSwitch); use transport='auto'"
+        )
+    if transport.startswith("fabric") and not member.has_fabric:
+        raise KernelError(
+            f"the {transport} transport needs logical endpoints, which this team lacks; make it with "
+            "endpoints=, or with fabric=True if it is simulated"
+        )
+    if transport == "fabric_multimem" and not member.has_fabric_multicast:
+        raise KernelError(
+            "the fabric_multimem transport needs a multicast endpoint, which this team lacks; use "
+            "transport='fabric', or give the team one (multicast=True if it is simulated)"
         )
     return transport
 
@@ -201,54 +312,19 @@ def _nanoseconds(timeout: Any) -> Tile | None:
         return None
     seconds = operand(timeout)
     if isinstance(seconds, Tile) and not seconds.shape:
-        return cast(cast(seconds, types.float32) * 1e9, types.int64)
+        seconds = cast(seconds, types.float32)
+        return where(seconds > LONGEST_TIMEOUT, cast(NEVER, types.int64), cast(seconds * 1e9, types.int64))
     if isinstance(seconds, Tile) or not seconds >= 0:
         raise KernelError(f"the timeout is {describe(seconds)}; give one number of seconds, from 0")
-    return cast(round(min(seconds, LONGEST_TIMEOUT) * 1e9), types.int64)
+    return cast(NEVER if seconds > LONGEST_TIMEOUT else round(seconds * 1e9), types.int64)
 
 
-@dataclass(frozen=True)
-class Peers:
-    """A symmetric array as a kernel receives it: `x[rank]` is the tensor on that rank.
-
-    A run-time rank outside the team gives a tensor with no elements. TMA needs a rank that is known at
-    compile time, or `local`.
-
-    Attributes:
-        local: The tensor on this rank.
-    """
-
-    local: Tensor
-    _copies: tuple[Tensor, ...]
-    _multicast: Tile | None
-    _remedy = "pick a rank's tensor, as in x.local or x[rank]"
-
-    def __getitem__(self, rank: Index) -> Tensor:
-        number, size = as_integer(rank, "a rank"), len(self._copies)
-        if isinstance(number, int):
-            if not 0 <= number < size:
-                raise KernelError(f"there is no rank {number}; the team has 0 to {size - 1}")
-            return self._copies[number]
-        pointer = self._copies[0].ptr
-        for other in range(1, size):
-            pointer = where(number == other, self._copies[other].ptr, pointer)
-        tensor = self._at(pointer)
-        tensor._valid = (number >= 0) & (number < size)
-        return tensor
-
-    def __iter__(self) -> Iterator[Tensor]:
-        return iter(self._copies)
-
-    def __repr__(self) -> str:
-        return "a symmetric array"
-
-    @property
-    def multicast(self) -> Tile:
-        """The pointer that stands for the array on all ranks. Only `multimem` instructions may use it."""
-        if self._multicast is None:
-            raise KernelError("this array has no multicast address; test team.has_multicast first")
-        return multiple_of(cast(self._multicast, types.pointer(self.local.dtype)), WIDEST)
-
-    def _at(self, pointer: Tile) -> Tensor:
-        root = self.local._root._replace(pointer=multiple_of(pointer, WIDEST), parameter=None)
-        return copy.copy(self.local)._view_all(root)
+def _cycles(timeout: Any) -> Tile:
+    if isinstance(timeout, float) and timeout == math.inf:
+        return cast(NEVER, types.int64)
+    cycles = as_integer(timeout, "timeout_cycles")
+    if isinstance(cycles, Tile):
+        return cast(clamp(cycles, 0, NEVER) if cycles.dtype == types.uint64 else cycles, types.int64)
+    if cycles < 0:
+        raise KernelError(f"timeout_cycles is {cycles}; give a number of cycles, from 0")
+    return cast(min(cycles, NEVER), types.int64)

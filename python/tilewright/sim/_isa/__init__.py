@@ -10,6 +10,7 @@ from . import (  # noqa: F401
     conversions,
     copies,
     exchanges,
+    fabric,
     floats,
     integers,
     matrices,

@@ -1,7 +1,7 @@
 """Fences, and barriers of all kinds."""
 
 from .._base.types import SCOPES, WARPGROUP
-from .._ptx.decoder import Decoder, instruction
+from .._ptx.decoder import Decoder, elements, instruction
 from .._ptx.program import Action, Malformed, Modifiers, Op
 from .operands import Address, Order, address, take_space, together
 
@@ -27,9 +27,11 @@ def _alias_proxy_fence(decoder: Decoder, modifiers: Modifiers) -> Action:
 
 @instruction("fence.proxy.tensormap::generic")
 def _tensor_map_fence(decoder: Decoder, modifiers: Modifiers) -> Action:
-    modifiers.need("acquire", "release")
     modifiers.need(*SCOPES)
-    return ("nothing",)
+    if modifiers.need("acquire", "release") == "release":
+        decoder.take(0)
+        return ("release_maps",)
+    return "acquire_map", address(decoder, decoder.take(2)[0], "generic")
 
 
 @instruction("bar", "barrier")
@@ -80,7 +82,8 @@ def _take_scope(modifiers: Modifiers) -> int:
 @instruction("mbarrier.init")
 def _initialise(decoder: Decoder, modifiers: Modifiers) -> Action:
     place, count = decoder.take(2)
-    return "initialise", mbarrier(decoder, modifiers, place), decoder.source(count, "u32")
+    takes_reports = modifiers.take("layout::v0", "layout::v1") == "layout::v1"
+    return "initialise", mbarrier(decoder, modifiers, place), decoder.source(count, "u32"), takes_reports
 
 
 @instruction("mbarrier.inval")
@@ -132,10 +135,18 @@ def _only_retries(ops: list[Op], wait: Op) -> bool:
 def _wait(decoder: Decoder, modifiers: Modifiers) -> Action:
     has_parity, acquires = bool(modifiers.take("parity")), modifiers.take("acquire", "relaxed") != "relaxed"
     scope = _take_scope(modifiers)
-    result, place, operand, *_ = decoder.take(3, 4)
+    modifiers.take("phase_type::primary")
+    results, *operands = decoder.take(3, 5)
+    result, *reported = elements(results)
+    if reported and operands[0][0] != "[":  # The report's value. It is opaque, and here 1 for any failure.
+        reported.append(operands.pop(0))
+    if len(operands) not in (2, 3):
+        raise Malformed("it needs an mbarrier and a phase, and may have a time limit")
+    place, operand, *_ = operands
     barrier, op, ops = mbarrier(decoder, modifiers, place), decoder.op, decoder.program.ops
     dest, awaited = decoder.dest(result), decoder.source(operand, "u32")
-    return lambda: ("wait", barrier, awaited, dest, scope, has_parity, acquires, _only_retries(ops, op))
+    fields, reports = (barrier, awaited, dest, scope, has_parity, acquires), list(map(decoder.dest, reported))
+    return lambda: ("wait", *fields, _only_retries(ops, op), reports)
 
 
 @instruction("setmaxnreg")

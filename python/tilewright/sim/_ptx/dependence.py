@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from .program import Op
 
-_WRITERS = ("st", "stmatrix", "atom", "red", "cp", "multimem")
-_NOT_WRITES = frozenset(["local", "param", "commit_group", "wait_group"])
+_WRITERS = ("st", "stmatrix", "atom", "red", "cp", "multimem", "fabric")
+_NOT_WRITES = frozenset(["local", "param", "commit_group", "wait_group", "submit", "wait"])
 
 
 class Dependents(NamedTuple):

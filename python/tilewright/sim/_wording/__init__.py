@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._base.errors import SimulationError
-from . import faults, races, waits  # noqa: F401  Importing them registers their faults.
+from . import fabric, faults, races, waits  # noqa: F401  Importing them registers their faults.
 from .scene import Scene
 
 

@@ -85,6 +85,17 @@ def suspected(scene: Scene, suspicion: Any, later: Any, blind_reads: tuple[int, 
 
 
 def _fence_remedy(scene: Scene, first: _Side, second: _Side) -> str:
+    if "fabric" in (first.proxy, second.proxy):
+        side, pair = (
+            ("producer", "generic::fabric") if first.proxy == "fabric" else ("consumer", "fabric::generic")
+        )
+        remedy = (
+            f'pass {side}="fabric" to both the arrival and the wait of the barrier between them'
+            if scene.is_python
+            else f"run `fence.proxy.{pair}.alias.release.sys` after the first, then synchronise, then run "
+            "its `.acquire` form before the second"
+        )
+        return f"Only one goes through the fabric proxy, and a proxy fence is missing: {remedy}."
     if "alias" in (first.proxy, second.proxy):
         return (
             "One goes through a multicast address and the other does not: put `fence.proxy.alias` "
@@ -99,6 +110,19 @@ def _fence_remedy(scene: Scene, first: _Side, second: _Side) -> str:
 
 def _remedy(scene: Scene, first: _Side, second: _Side, space: str) -> str:
     opcode, term = scene.ops[first.op].opcode, scene.term
+    if opcode.startswith("fabric") and not first.writes:
+        return (
+            "The fabric operation may still be reading its source. Its thread must run `fabric.submit` and "
+            "`fabric.wait` first, and others a barrier after that."
+        )
+    if opcode.startswith("fabric"):
+        return (
+            "The put may still be in flight. Read it only after the next sync of its barrier, with a release "
+            "and an acquire."
+            if scene.is_python
+            else "The fabric operation may still be in flight. Its thread must submit it and flush it, by a "
+            "wait for its mbarrier, and only then hand the data over with a release and an acquire."
+        )
     if first[:2] != second[:2]:
         scope = "gpu" if first.launch == second.launch else "sys"
         return (
