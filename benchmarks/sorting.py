@@ -1,0 +1,210 @@
+"""Times sort, argsort and top-k along rows, beside Triton and torch.
+
+Our kernel and Triton's are each tried in the same configurations, and the best of each is then timed in turn
+with torch. Triton has no argsort, and its top-k gives no indices, so for those it sorts integers that hold
+both the value and the position. torch always makes indices, of 64 bits.
+
+    python benchmarks/sorting.py [--ops OP ...] [--dtypes DTYPE ...] [--widths N ...] [--sweep] [--count]
+"""
+
+import argparse
+import itertools
+import re
+import subprocess
+import tempfile
+import warnings
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+import triton
+import triton.language as tl
+from timing import card, geomean, gpu_seconds, in_processes, print_table
+from triton.backends.compiler import GPUTarget
+
+import tilewright as tw
+
+ELEMENTS = 1 << 25
+K = 32
+OPS = ("sort", "argsort", "topk", "topk_values")
+WIDTHS = (256, 1024, 4096, 8192)
+DTYPES = {"float32": (np.float32, "fp32"), "bfloat16": (ml_dtypes.bfloat16, "bf16")}
+
+
+@tw.kernel
+def our_sort(x, values, indices, OP: tw.constexpr, N: tw.constexpr, KEPT: tw.constexpr, ROWS: tw.constexpr):
+    at = tw.program_id() * ROWS, 0
+    first, places = tw.topk(x.load(at, (ROWS, N)), KEPT, descending=OP.startswith("topk"))
+    if OP != "argsort":
+        values.store(at, first)
+    if OP in ("argsort", "topk"):
+        indices.store(at, places)
+
+
+@triton.jit
+def triton_sort(
+    x, values, indices, OP: tl.constexpr, N: tl.constexpr, KEPT: tl.constexpr, ROWS: tl.constexpr
+):
+    row = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
+    column = tl.arange(0, N)[None, :]
+    tile = tl.load(x + row * N + column)
+    out = row * KEPT + tl.arange(0, KEPT)[None, :]
+    if OP == "sort":
+        tl.store(values + out, tl.sort(tile))
+    elif OP == "topk_values":
+        tl.store(values + out, tl.topk(tile, KEPT))
+    else:
+        BITS: tl.constexpr = tile.dtype.primitive_bitwidth
+        NARROW: tl.constexpr = tl.int32 if BITS == 32 else tl.int16
+        WIDE: tl.constexpr = tl.int64 if BITS == 32 else tl.int32
+        MAGNITUDE: tl.constexpr = (1 << BITS - 1) - 1
+        bits = tile.to(NARROW, bitcast=True)
+        keys = (bits ^ (bits >> BITS - 1) & MAGNITUDE).to(WIDE) << BITS
+        if OP == "argsort":
+            tl.store(indices + out, tl.sort(keys | column) & N - 1)
+        else:
+            best = tl.topk(keys | N - 1 - column, KEPT)
+            high = (best >> BITS).to(NARROW)
+            tl.store(values + out, (high ^ (high >> BITS - 1) & MAGNITUDE).to(tile.dtype, bitcast=True))
+            tl.store(indices + out, N - 1 - (best & N - 1))
+
+
+class Case(NamedTuple):
+    op: str
+    dtype: str
+    width: int
+
+    @property
+    def kept(self) -> int:
+        return K if self.op.startswith("topk") else self.width
+
+
+class Config(NamedTuple):
+    rows: int
+    warps: int
+
+    def __str__(self) -> str:
+        return f"{self.rows} x {self.warps}"
+
+
+def configs(case: Case) -> list[Config]:
+    """Rows in a block and warps, such that a thread has from 8 to 64 elements and a row the fewest warps."""
+    shares = (32 * count for count in (8, 16, 32, 64))
+    return [Config(max(share // case.width, 1), max(case.width // share, 1)) for share in shares]
+
+
+def constants(case: Case, config: Config) -> dict:
+    return {"OP": case.op, "N": case.width, "KEPT": case.kept, "ROWS": config.rows}
+
+
+def compile_triton(case: Case, config: Config):
+    pointers = dict.fromkeys(("x", "values"), f"*{DTYPES[case.dtype][1]}") | {"indices": "*i32"}
+    signature = pointers | dict.fromkeys(constants(case, config), "constexpr")
+    aligned = {(index,): [["tt.divisibility", 16]] for index in range(len(pointers))}
+    source = triton.compiler.ASTSource(triton_sort, signature, constants(case, config), aligned)
+    return triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": config.warps})
+
+
+def compile_both(job: tuple[Case, Config]) -> tw.Kernel:
+    """Returns our kernel, and leaves Triton's in its cache."""
+    case, config = job
+    compile_triton(case, config)
+    x, indices = (np.empty((16, case.width), dtype) for dtype in (DTYPES[case.dtype][0], np.int32))
+    with warnings.catch_warnings(action="ignore"):  # A configuration that spills just loses.
+        kernel = our_sort.compile(x, x, indices, **constants(case, config), num_warps=config.warps)
+        assert kernel.registers
+    return kernel
+
+
+def instructions(cubin: bytes) -> int:
+    """Both kernels are straight-line code, so this is also how many a thread runs."""
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "-sass", file.name]
+        sass = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return len(re.findall(r"^\s+/\*[0-9a-f]{4,}\*/\s+(?!NOP)\S", sass, re.MULTILINE))
+
+
+def count(case: Case, kernels: dict[tuple[Case, Config], tw.Kernel]) -> list:
+    def fewest(cubin_of) -> float:
+        return min(
+            instructions(cubin_of(config)) * 32 * config.warps / (config.rows * case.width)
+            for config in configs(case)
+        )
+
+    ours = fewest(lambda config: kernels[case, config].asm["cubin"])
+    theirs = fewest(lambda config: compile_triton(case, config).asm["cubin"])
+    return [*case, round(ours), round(theirs), theirs / ours]
+
+
+def measure(case: Case, kernels: dict[tuple[Case, Config], tw.Kernel], sweep: bool) -> list:
+    import torch
+
+    rows = ELEMENTS // case.width
+    x = torch.randn(rows, case.width, dtype=getattr(torch, case.dtype), device="cuda")
+    values = x.new_empty(rows, case.kept)
+    indices = torch.empty_like(values, dtype=torch.int32)
+
+    def ours(config: Config):
+        return kernels[case, config].bind(rows // config.rows, x, values, indices)
+
+    def theirs(config: Config):
+        launch = compile_triton(case, config)[rows // config.rows, 1, 1]
+        arguments = (x, values, indices, *constants(case, config).values())
+        return lambda: launch(*arguments)
+
+    expected = [part[:, : case.kept] for part in x[::97].sort(descending=case.kept == K, stable=True)]
+    best, contenders = {}, {}
+    for name, make in {"ours": ours, "Triton": theirs}.items():
+        calls = {config: make(config) for config in configs(case)}
+        for config, call in calls.items():
+            values.fill_(torch.nan)
+            indices.fill_(-1)
+            call()
+            wrong = f"{name} is wrong: {case}, {config}"
+            assert case.op == "argsort" or torch.equal(values[::97], expected[0]), wrong
+            assert case.op in ("sort", "topk_values") or (indices[::97] == expected[1]).all(), wrong
+        seconds = gpu_seconds(calls, rounds=2, calls=2)
+        best[name] = min(seconds, key=seconds.__getitem__)
+        contenders[name] = calls[best[name]]
+        if sweep:
+            print(*case, name, ", ".join(f"{config}: {1e6 * time:.0f}" for config, time in seconds.items()))
+    contenders["torch"] = lambda: x.topk(K) if case.kept == K else x.sort(stable=case.op == "argsort")
+    speed = {name: ELEMENTS / time / 1e9 for name, time in gpu_seconds(contenders, rounds=5, calls=3).items()}
+    ratio = speed["ours"] / max(speed["Triton"], speed["torch"])
+    return [*case, *best.values(), *(f"{each:.1f}" for each in speed.values()), ratio]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--ops", nargs="+", choices=OPS, default=OPS)
+    parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=DTYPES)
+    parser.add_argument("--widths", nargs="+", type=int, choices=[256 << i for i in range(6)], default=WIDTHS)
+    parser.add_argument("--sweep", action="store_true", help="print the microseconds of each configuration")
+    parser.add_argument("--count", action="store_true", help="count SASS instructions; needs no GPU")
+    options = parser.parse_args()
+    cases = list(itertools.starmap(Case, itertools.product(options.ops, options.dtypes, options.widths)))
+    jobs = [(case, config) for case in cases for config in configs(case)]
+    jobs.sort(key=lambda job: job[1].warps / job[1].rows / job[0].width)  # The slowest to compile go first.
+    kernels = dict(zip(jobs, in_processes(compile_both, jobs), strict=True))
+    if options.count:
+        header = ["op", "dtype", "row", "our instructions an element", "Triton's", "ratio"]
+        return print_table(header, [count(case, kernels) for case in cases])
+    print(card())
+    rows, failures = [], []
+    for case in cases:
+        try:
+            rows.append(measure(case, kernels, options.sweep))
+        except AssertionError as error:
+            failures.append(str(error))
+    header = ["op", "dtype", "row", "our rows x warps", "Triton's", "ours, G elements/s", "Triton", "torch"]
+    print_table([*header, "over the faster peer"], rows)
+    if failures:
+        raise SystemExit("\n".join(failures))
+    ratios = [row[-1] for row in rows]
+    print(f"Over the faster peer: geometric mean {geomean(ratios):.3f}, least {min(ratios):.3f}")
+
+
+if __name__ == "__main__":
+    main()
