@@ -46,6 +46,7 @@ constexpr StringLiteral kToNvgpu = R"(
     hopper-assign-barriers,
     canonicalize,
     cse,
+    hopper-place-descriptors,
     hopper-check-products,
     hopper-expand-rings,
     hopper-complete-copies,

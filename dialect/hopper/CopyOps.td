@@ -90,6 +90,62 @@ def Hopper_DescriptorAtOp : Hopper_Op<"descriptor_at", [Hopper_Ordered]> {
   let assemblyFormat = "$address attr-dict `:` qualified(type($result))";
 }
 
+def Hopper_MakeDescriptorOp : Hopper_Op<"make_descriptor", [Pure, SameVariadicOperandSize]> {
+  let summary = "Describe a tensor that is known only at run time";
+  let description = [{
+    Extents are at least 1, and strides count elements. The stride of the tile's
+    fastest dimension is taken to be 1. The address and the other strides are
+    multiples of 16 bytes; if they are not, a copy through the result faults.
+    Stores write rows in whole units of 16 bytes.
+
+    The result is a value like any other, which loops and branches may carry.
+    `hopper-place-descriptors` finds its memory, and moves the op out of the loops
+    that do not change it, unless it is `rare`.
+
+        %d = hopper.make_descriptor %p shape [%rows, %columns] strides [%stride, %one]
+            : !hopper.descriptor<!tile.shared<64x64xf16, #s>, rank = 2>
+  }];
+  let arguments = (ins Hopper_Pointer:$base, Variadic<I32>:$shape, Variadic<I64>:$strides,
+                       UnitAttr:$rare);
+  let results = (outs Hopper_Descriptor:$result);
+  let assemblyFormat = [{
+    $base `shape` ` ` `[` $shape `]` `strides` ` ` `[` $strides `]` (`rare` $rare^)? attr-dict
+    `:` qualified(type($result))
+  }];
+  let hasVerifier = 1;
+}
+
+def Hopper_WriteDescriptorOp : Hopper_Op<"write_descriptor", [
+    Hopper_Ordered, Hopper_OncePerScope, Hopper_LeaderAccess, AttrSizedOperandSegments]> {
+  let summary = "A `hopper.make_descriptor` that has been given its memory";
+  let description = [{
+    `scratch` is global memory with `slots` descriptors for each block of the grid.
+    The op owns those from `slot` on: one more than it has `kept` descriptors, for
+    each copy of its role. It takes one that holds none of those.
+
+    The leader first waits until its copies have read their descriptors, which
+    closes a group of stores. Its warp then puts the new one together in `staging`,
+    a buffer of 128 bytes, and publishes it with the tensormap fences.
+
+        %d = hopper.write_descriptor %p shape [%n] strides [%one] to %scratch slot 0 of 2
+            via %staging keeping %old : !descriptor : !tile.shared<32xi32, #line>, !descriptor
+  }];
+  let arguments = (ins Hopper_Pointer:$base, Variadic<I32>:$shape, Variadic<I64>:$strides,
+                       Hopper_Pointer:$scratch, Hopper_Filled<>:$staging,
+                       Variadic<Hopper_Descriptor>:$kept, I64Attr:$slot, I64Attr:$slots);
+  let results = (outs Hopper_Descriptor:$result);
+  let assemblyFormat = [{
+    $base `shape` ` ` `[` $shape `]` `strides` ` ` `[` $strides `]` `to` $scratch `slot` $slot
+    `of` $slots `via` $staging (`keeping` $kept^ `:` qualified(type($kept)))? attr-dict
+    `:` qualified(type($staging)) `,` qualified(type($result))
+  }];
+  let extraClassDeclaration = [{
+    /// The size of a descriptor, and the alignment of the memory in which it is edited.
+    static constexpr int64_t kBytes = 128;
+  }];
+  let hasVerifier = 1;
+}
+
 def Hopper_DescriptorPrefetchOp : Hopper_Op<"descriptor_prefetch", [Hopper_Ordered]> {
   let summary = "Bring a descriptor into TMA's cache ahead of its first use";
   let arguments = (ins Hopper_Descriptor:$descriptor);
@@ -147,6 +203,30 @@ def Hopper_TmaStoreOp : Hopper_LeaderCopyOp<"tma_store", "Stores",
     $buffer `to` $descriptor `[` $coordinates `]` (`reduce` $reduce^)? (`policy` $policy^)?
     (`evict` $evict^)? (`edge` $edge^ `[` $extents `]` `[` $strides `]`)? attr-dict
     `:` qualified(type($buffer)) `,` qualified(type($descriptor))
+  }];
+  let hasVerifier = 1;
+}
+
+def Hopper_StorePartOp : Hopper_Op<"store_part", [Hopper_OncePerScope, Hopper_LeaderAccess,
+                                                  SameVariadicOperandSize]> {
+  let summary = "Store or reduce the part of a buffer that TMA cannot, with ordinary instructions";
+  let description = [{
+    The part runs from `begins` up to `ends` along each dimension, within the
+    buffer, and may be empty. `address` is where the buffer's first element would
+    go, and strides count elements. The reductions are those of `hopper.tma_store`.
+    The leader's warp does the work, one element at a time.
+
+        hopper.store_part %buffer from [%zero, %i] to [%m, %n] at %p strides [%stride, %one]
+            reduce max signed : !tile.shared<64x64xi32, #s>
+  }];
+  let arguments = (ins Hopper_Drained<>:$buffer,
+                       Arg<Hopper_Pointer, "", [MemWrite<Hopper_GlobalMemory>]>:$address,
+                       Variadic<I32>:$begins, Variadic<I32>:$ends, Variadic<I64>:$strides,
+                       OptionalAttr<Hopper_Reduction>:$reduce, UnitAttr:$is_signed);
+  let assemblyFormat = [{
+    $buffer `from` ` ` `[` $begins `]` `to` ` ` `[` $ends `]` `at` $address
+    `strides` ` ` `[` $strides `]` (`reduce` $reduce^)? (`signed` $is_signed^)? attr-dict
+    `:` qualified(type($buffer))
   }];
   let hasVerifier = 1;
 }

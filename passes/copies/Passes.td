@@ -9,6 +9,17 @@ def ExpandRings : Pass<"hopper-expand-rings", "::tilewright::tile::KernelOp"> {
   }];
 }
 
+def PlaceDescriptors : Pass<"hopper-place-descriptors", "::tilewright::tile::KernelOp"> {
+  let summary = "Give memory to the descriptors that a kernel makes";
+  let description = [{
+    Moves each `hopper.make_descriptor` out of the loops that do not change it,
+    merges equal ones, and turns the rest into `hopper.write_descriptor`. Each has
+    a slot of 128 bytes in global memory for every block, and one more for each
+    earlier result that a loop may still hold. The kernel gets a last argument for
+    that memory, which the launch supplies.
+  }];
+}
+
 def CheckCopies : Pass<"hopper-check-copies", "::tilewright::tile::KernelOp"> {
   let summary = "Refuse copies and waits that are sure to fault or to hang";
   let description = [{

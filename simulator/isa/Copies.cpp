@@ -85,13 +85,17 @@ Run buildArriveWhenLanded(Reader &operands) {
 }
 
 Run buildCommitBulk(Reader &) {
-  return [](Lanes &x) { x.block.copies.commitBulk(x); };
+  return [](Lanes &x) {
+    x.block.copies.commitBulk(x);
+    x.cluster().maps.commit(x);
+  };
 }
 
 Run buildAwaitBulk(Reader &operands) {
   i64 newest = operands.number();
   return [newest, onlyReads = operands.flag()](Lanes &x) {
     x.block.copies.waitBulk(x, newest, onlyReads);
+    x.cluster().maps.wait(x, newest);
   };
 }
 
@@ -177,7 +181,8 @@ private:
         fetch(x, box, x.accessByUnit(kRead | kAsync, x.firstAgent(), known), reads);
     box.addToReport(x);
 
-    auto send = [&](i64 to, i64 barrierAddress) {
+    // Any one delivery shows that the map has been read. `isWitness` picks it.
+    auto send = [&](i64 to, i64 barrierAddress, bool isWitness) {
       MBarrier &barrier = barrierAt(x, dest.space, barrierAddress);
       std::vector<i64> offsets;
       Memory &memory = box.placeTile(x, dest.space, to, offsets);
@@ -188,20 +193,24 @@ private:
                    origin ? x.machine().unknownRows.get() : nullptr, origin.value_or(Origin()));
       reads.emplace(reads.begin(), memory, access.stamp, chunksAt(offsets));
       bool isSent = box.memory == &x.block.shared && &barrier.block != &x.block;
-      signalWith(x, barrier, i64(offsets.size()) * kChunk, std::exchange(reads, {}),
-                 isSent ? &x.block.copies.addSent(x, barrier) : nullptr);
+      Tick *landed = isSent ? &x.block.copies.addSent(x, barrier) : nullptr;
+      if (box.mapPlace && isWitness)
+        landed = &x.cluster().maps.use(x, *box.mapPlace, barrier.agent);
+      signalWith(x, barrier, i64(offsets.size()) * kChunk, std::exchange(reads, {}), landed);
     };
     i64 to = dest.first(x), barrierAddress = signalled.first(x), within = i64(lowBits(kRankShift));
     if (mask < 0) {
       if (to >> kRankShift != barrierAddress >> kRankShift)
         throw x.fault("wrong_block");
-      return send(to, barrierAddress);
+      return send(to, barrierAddress, true);
     }
     u32 ranks = u16(x.first(mask, "a multicast mask", 16));
     if (!ranks || ranks >> x.cluster().blocks.size())
       throw x.fault("multicast_mask", list(ranks));
+    int witness = ranks >> x.block.rank & 1 ? x.block.rank : lowestBit(ranks);
     for (i64 rank : BitsOf{ranks})
-      send((to & within) | rank << kRankShift, (barrierAddress & within) | rank << kRankShift);
+      send((to & within) | rank << kRankShift, (barrierAddress & within) | rank << kRankShift,
+           rank == witness);
   }
 
   Address dest;
@@ -259,6 +268,8 @@ private:
     }
     box.addToReport(x);
     x.block.copies.addBulk(x);
+    if (box.mapPlace)
+      x.cluster().maps.use(x, *box.mapPlace);
   }
 
   FarOperand dest;

@@ -73,11 +73,13 @@ Box FarOperand::describeTensor(const Lanes &x, bool writes) const {
     throw x.fault("map_space", list(holder->space));
   auto thread = u16(x.set.first());
   holder->checkRead(x, x.access(kRead, &thread), {&offset, 1, mapAlignment});
+  Box box;
+  if (holder->space == Space::Global)
+    x.cluster().maps.checkFenced(x, box.mapPlace.emplace(Location{holder, offset}));
   const Value &fields = x.machine().askAboutMap("tensor_map", -1, holder->data + offset, kMapBytes);
   if (fields.kind == Value::None)
     throw x.fault("invalid_map",
                   list(holder->place(offset), Value::bytes(holder->data + offset, kMapBytes)));
-  Box box;
   const TensorMap &map = box.map.emplace(fields);
   size_t rank = map.shape.size();
   if (rank != coordinates.size())
@@ -110,25 +112,25 @@ Box FarOperand::describeTensor(const Lanes &x, bool writes) const {
   __int128 low = __int128(1) << 100, high = -low;
   i64 within[mostRank] = {};
   for (i64 row = 0; row < rows; ++row) {
-    __int128 first = __int128(map.address) + start[0] * map.size;
+    i64 first = map.address + start[0] * map.size; // Addresses wrap, as the hardware's do.
     bool isInside = from < to;
     for (size_t axis = 1; axis < rank; ++axis) {
       i64 at = start[axis] + within[axis];
       isInside &= at >= 0 && at < map.shape[axis];
-      first += __int128(at) * map.strides[axis];
+      first += at * map.strides[axis];
     }
     for (int i = 0; i < across; ++i)
       *tile++ = row * pitch + i * kChunk;
     if (isInside) {
-      low = std::min(low, first + from);
-      high = std::max(high, first + to);
+      low = std::min(low, __int128(first) + from);
+      high = std::max(high, __int128(first) + to);
       for (int i = firstWhole; i < firstWhole + wholeAcross; ++i) {
         *numbers++ = int(row) * across + i;
-        *offsets++ = i64(first) + i * kChunk;
+        *offsets++ = first + i * kChunk;
       }
       if (box.cutLength) {
         box.cut.numbers.push_back(int(row) * across + firstWhole + wholeAcross);
-        box.cut.offsets.push_back(i64(first) + to - box.cutLength);
+        box.cut.offsets.push_back(first + to - box.cutLength);
       }
     }
     for (size_t axis = 1; axis < rank && (within[axis] += map.steps[axis]) >= map.box[axis]; ++axis)
@@ -190,7 +192,20 @@ Run buildPublishMap(Reader &operands) {
       Location to = locateRange(lane, Space::Global, dest.first(lane), kMapBytes, kMapBytes, true);
       to.memory->write(lane, lane.access(kWrite, &id), {&to.offset, 1, kMapBytes},
                        from.memory->data + from.offset);
+      Maps::release(lane);
       x.clocks().meet(warp, x.clocks().release(warp));
+    });
+  };
+}
+
+Run buildReleaseMaps(Reader &) { return Maps::release; }
+
+Run buildAcquireMap(Reader &operands) {
+  return [address = Address(operands.next())](Lanes &x) {
+    address.byValue(x, [&](i64 value, const Lanes &alike) {
+      Location map = locateRange(alike, address.space, value, kMapBytes, 1, false);
+      if (map.memory->space == Space::Global)
+        x.cluster().maps.acquire(alike, map);
     });
   };
 }
@@ -211,6 +226,8 @@ Run buildExpectMap(Reader &operands) {
 void addTensorMaps(Builders &builders) {
   builders.insert({{"replace_field", buildReplaceField},
                    {"publish_map", buildPublishMap},
+                   {"release_maps", buildReleaseMaps},
+                   {"acquire_map", buildAcquireMap},
                    {"expect_map", buildExpectMap}});
 }
 

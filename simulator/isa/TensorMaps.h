@@ -5,7 +5,6 @@
 
 namespace sim {
 
-constexpr int kMapBytes = 128;
 /// TMA moves, swizzles and clips in units of this many bytes.
 constexpr int kChunk = 16;
 
@@ -28,6 +27,7 @@ struct TensorMap {
 /// One copy.
 struct Box {
   std::optional<TensorMap> map;
+  std::optional<Location> mapPlace; ///< If the map lies in global memory.
   Memory *memory =
       nullptr;    ///< The side that is not the block's own tile; null if wholly out of bounds.
   i64 extent = 0; ///< Of the tile.

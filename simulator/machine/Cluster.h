@@ -3,6 +3,7 @@
 
 #include "machine/Block.h"
 #include "machine/sync/Fences.h"
+#include "machine/sync/Maps.h"
 
 namespace sim {
 
@@ -48,6 +49,7 @@ public:
   std::unique_ptr<History> history;
   Clocks clocks;
   Fences fences;
+  Maps maps;
   Updates updates;
   ClusterBarrier barrier;
   std::vector<std::unique_ptr<Block>> blocks;

@@ -47,6 +47,7 @@ public:
   const bool isTrial;
   Ledger ledger;
   Dependence dependence;
+  MapReleases mapReleases;
 
 private:
   Reader reader;

@@ -139,6 +139,8 @@ void Memory::write(const Lanes &x, const Access &access, Places places, const u8
       ++i;
     return i;
   };
+  if (space == Space::Global)
+    x.cluster().maps.checkWrite(x, *this, access, places);
   bool isStrong = access.flags() & kStrong, overlaps = false;
   if (shadow && isStrong)
     shadow->read(access, places);

@@ -21,6 +21,7 @@ from tilewright.runtime._descriptors import _encode_into
 
 driver = ctypes.CDLL("libcuda.so.1")
 current = SimpleNamespace(device=0, stream=0)
+allocations, freed = [], []  # The size and stream of each; and the addresses.
 
 
 @dataclass
@@ -56,6 +57,11 @@ def on_device(index):
     current.device = before
 
 
+def allocate(size, stream):
+    allocations.append((size, stream))
+    return len(allocations) << 20
+
+
 sys.modules["torch"] = SimpleNamespace(
     Tensor=Tensor,
     **{name: name for name in ("int64", "uint64", "float32", "uint32")},
@@ -65,6 +71,8 @@ sys.modules["torch"] = SimpleNamespace(
         _is_tracing=lambda: False,
         _cuda_getDevice=lambda: current.device,
         _cuda_getCurrentRawStream=lambda device: 100 * device + current.stream,
+        _cuda_cudaCachingAllocator_raw_alloc=allocate,
+        _cuda_cudaCachingAllocator_raw_delete=freed.append,
     ),
     cuda=SimpleNamespace(
         is_available=lambda: True,
@@ -84,6 +92,7 @@ sys.modules["torch"] = SimpleNamespace(
 def launched(kernel, action):
     """Returns the configuration and the parameters of the one launch that `action` makes."""
     sizes = [8 if a.descriptor else width(a.type) // 8 for a in kernel._signature.arguments]
+    sizes += [8] * bool(kernel._scratch_bytes)
     (ctypes.c_int * 32).in_dll(driver, "parameterBytes")[: len(sizes) + 1] = [*sizes, 0]
     record = (ctypes.c_uint64 * 9).in_dll(driver, "lastLaunch")
     before = record[0]
@@ -191,6 +200,26 @@ def check_new_threads(kernel):
             assert thread.submit(launched, one, action).result()[1][-1] == address
 
 
+def check_scratch():
+    """Each launch, however it is made, takes memory on its own stream and gives it back."""
+    plain = matrix_kernel()
+    scratch = {"name": "arg5", "type": "ptr", "derived": {"scratch": 256}}
+    info = {**plain._info, "arguments": [*plain._info["arguments"], scratch]}
+    kernel = Kernel._from_bytes(Kernel(plain._ptx, info, plain._assemble())._to_bytes())
+    given = Tensor(4096), Tensor(8192, "float32", (5, 7), (12, 1))
+    for current.stream, action in enumerate(
+        [
+            *2 * [lambda: kernel[3, 2](*given)],
+            *2 * [kernel.bind((3, 2), *given)],
+            partial(kernel._gpu.repeater(0, given, [[(), (5, 7, 12)]]), (3, 2), (4096, 8192)),
+        ]
+    ):
+        address = (current.stream + 1) << 20
+        assert launched(kernel, action)[1] == [4096, 8192, 5, 7, 12, address]
+        assert (allocations[-1], freed[-1]) == ((6 * 256, current.stream), address)
+    current.stream = 0
+
+
 def check_old_targets():
     for target in ("sm_80", "sm_89"):
         kernel = echo_kernel([], target=target, dependent_launch=True)
@@ -212,6 +241,7 @@ check_scalars_and_streams(len(SCALARS))
 check_tensors_and_devices()
 check_refusals()
 check_new_threads(check_descriptors())
+check_scratch()
 check_old_targets()
 check_largest_cluster()
 print(sys.modules["triton"].__version__)

@@ -16,6 +16,9 @@ void byOneLane(Lowering &b, llvm::function_ref<void()> body);
 /// The same, in the scope's first warp only.
 void byLeader(Lowering &b, llvm::function_ref<void()> body);
 
+/// Emits `body` for all lanes of that warp.
+void byFirstWarp(Lowering &b, llvm::function_ref<void()> body);
+
 /// The shared pointer to element `index` of a plain one-dimensional buffer; both are the kernel's.
 Value elementPointer(Lowering &b, Value buffer, Value index);
 
@@ -24,9 +27,6 @@ LogicalResult describeDescriptor(mlir::BlockArgument argument, llvm::json::Objec
 
 /// Makes a pointer argument the address of a descriptor among the kernel's parameters.
 void passDescriptorByValue(mlir::LLVM::LLVMFuncOp entry, unsigned index);
-
-/// Threads store the elements at the end of each row that the op's descriptor leaves out.
-void storeEdge(hopper::TmaStoreOp op, unsigned innerDim, Lowering &b);
 
 } // namespace tilewright::lower
 

@@ -23,8 +23,10 @@ void byOneLane(Lowering &b, function_ref<void()> body) {
 }
 
 void byLeader(Lowering &b, function_ref<void()> body) {
-  b.when(isFirstWarp(b), [&] { byOneLane(b, body); });
+  byFirstWarp(b, [&] { byOneLane(b, body); });
 }
+
+void byFirstWarp(Lowering &b, function_ref<void()> body) { b.when(isFirstWarp(b), body); }
 
 Value elementPointer(Lowering &b, Value buffer, Value index) {
   unsigned size = tile::elementBytes(cast<tile::SharedType>(buffer.getType()).getElementType());

@@ -1,6 +1,7 @@
 // TMA and bulk copies. They go through nvgpu where it can say them, and are inline PTX otherwise.
-#include "dialect/layout/Boxes.h"
-#include "passes/lower/hopper/Leader.h"
+#include "passes/lower/hopper/Tma.h"
+
+#include "passes/analysis/Holders.h"
 #include "passes/lower/tile/Global.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -11,13 +12,12 @@ namespace json = llvm::json;
 
 namespace tilewright::lower {
 
-static Boxes boxesOf(tile::SharedType buffer) {
+Boxes boxesOf(tile::SharedType buffer) {
   return llvm::cantFail(planBoxes(buffer.getWholeLayout(), buffer.getShape(),
                                   tile::elementBytes(buffer.getElementType())));
 }
 
-/// The tensor's dimensions as the hardware counts them, fastest first.
-static Coordinates hardwareOrder(const Boxes &boxes, int64_t rank) {
+Coordinates hardwareOrder(const Boxes &boxes, int64_t rank) {
   int64_t leading = rank - int64_t(boxes.order.size());
   Coordinates order;
   for (int64_t dim : boxes.order)
@@ -31,15 +31,13 @@ LogicalResult describeDescriptor(BlockArgument argument, json::Object &entry) {
   auto kernel = cast<tile::KernelOp>(argument.getOwner()->getParentOp());
   Operation *withEdge = nullptr, *without = nullptr;
   bool stores = false;
+  llvm::SetVector<Value> holders = holdersOf(argument);
   kernel.walk([&](Operation *op) {
     auto store = dyn_cast<hopper::TmaStoreOp>(op);
     auto load = dyn_cast<hopper::TmaLoadOp>(op);
     if (!store && !load)
       return;
-    Value used = store ? store.getDescriptor() : load.getDescriptor();
-    bool isChosenAtRunTime = !llvm::is_contained(kernel.getArguments(), used) &&
-                             !used.getDefiningOp<hopper::DescriptorAtOp>();
-    if (used != argument && !(isChosenAtRunTime && used.getType() == type))
+    if (!holders.contains(store ? store.getDescriptor() : load.getDescriptor()))
       return;
     (store && store.getEdge() ? withEdge : without) = op;
     stores |= bool(store);
@@ -353,7 +351,9 @@ void addTmaRules(Rules &rules) {
   rules.addType(descriptorParts);
   rules.add(lowerTmaLoad);
   rules.add(lowerTmaStore);
+  rules.add(lowerStorePart);
   rules.add(lowerDescriptorAt);
+  rules.add(lowerWriteDescriptor);
   rules.add(lowerDescriptorPrefetch);
   rules.add(lowerBulkLoad);
   rules.add(lowerBulkStore);

@@ -1,9 +1,11 @@
-// The ends of rows that a TMA store must not touch. The hardware writes whole units of 16 bytes, so
-// the descriptor stops at the last whole unit, and threads store the rest one element at a time.
-#include "passes/lower/hopper/Leader.h"
+// What a TMA store cannot do, and threads store one element at a time. The hardware writes whole
+// units of 16 bytes, so it must stop at the last whole unit of a row. Nor can it clip a tile's
+// start.
+#include "passes/lower/hopper/Tma.h"
 #include "passes/lower/tile/Transfer.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
 
@@ -11,19 +13,14 @@ namespace tilewright::lower {
 
 using hopper::Reduction;
 
-/// PTX that stores or reduces `$1` to the address `$0`, as the op would.
-static std::string edgeInstruction(hopper::TmaStoreOp op) {
-  Type element = op.getBuffer().getType().getElementType();
+/// PTX that stores or reduces `$1` to the address `$0`, as TMA would.
+static std::string edgeInstruction(Type element, std::optional<Reduction> reduce, bool isSigned) {
   std::string bits = std::to_string(8 * tile::elementBytes(element));
-  std::optional<Reduction> reduce = op.getReduce();
   if (!reduce)
     return "st.global.b" + bits + " [$0], $1;";
   std::string kind = stringifyEnum(*reduce).str(), type = llvm::formatv("{0}", element);
   if (isa<IntegerType>(element))
-    type = (*reduce >= Reduction::And                    ? "b"
-            : op.getDescriptor().getType().getIsSigned() ? "s"
-                                                         : "u") +
-           bits;
+    type = (*reduce >= Reduction::And ? "b" : isSigned ? "s" : "u") + bits;
   if (bits != "16" || reduce == Reduction::Add)
     return "red.global." + kind + (bits == "16" ? ".noftz." : ".") + type + " [$0], $1;";
   // No instruction takes the least or the greatest of a single half.
@@ -52,10 +49,23 @@ static Value pointerToElement(Lowering &b, TypedValue<tile::SharedType> buffer,
   return b.sharedPointer(b.binary<arith::AddIOp>(sum, b.buffer(buffer).offset));
 }
 
+/// Stores the buffer's element at `at`, to `distance` elements past `start`.
+template <typename Op>
+static void storeOneElement(Op op, bool isSigned, ArrayRef<Value> at, Value start, Value distance,
+                            Lowering &b) {
+  Type element = op.getBuffer().getType().getElementType();
+  unsigned size = tile::elementBytes(element);
+  Value data = b.create<LLVM::LoadOp>(b.getIntegerType(8 * size),
+                                      pointerToElement(b, op.getBuffer(), at), size);
+  b.ptx({edgeInstruction(element, op.getReduce(), isSigned),
+         {},
+         {b.advance(b.scalar(start), b.binary<arith::MulIOp>(distance, size)),
+          size == 1 ? b.resize(data, b.getI16Type()) : data}});
+}
+
 /// Stores the buffer's element at `at`, if the tensor has it.
 static void storeEdgeElement(hopper::TmaStoreOp op, Lowering &b, ArrayRef<Value> at) {
-  Type element = op.getBuffer().getType().getElementType(), i64 = b.getI64Type();
-  unsigned size = tile::elementBytes(element);
+  Type i64 = b.getI64Type();
   size_t leading = op.getCoordinates().size() - at.size();
   Value inside, distance = b.zero(i64);
   for (auto [dim, start] : llvm::enumerate(op.getCoordinates())) {
@@ -68,12 +78,7 @@ static void storeEdgeElement(hopper::TmaStoreOp op, Lowering &b, ArrayRef<Value>
         distance, b.binary<arith::MulIOp>(position, b.scalar(op.getStrides()[dim])));
   }
   b.when(inside, [&] {
-    Value data = b.create<LLVM::LoadOp>(b.getIntegerType(8 * size),
-                                        pointerToElement(b, op.getBuffer(), at), size);
-    b.ptx({edgeInstruction(op),
-           {},
-           {b.advance(b.scalar(op.getEdge()), b.binary<arith::MulIOp>(distance, size)),
-            size == 1 ? b.resize(data, b.getI16Type()) : data}});
+    storeOneElement(op, op.getDescriptor().getType().getIsSigned(), at, op.getEdge(), distance, b);
   });
 }
 
@@ -105,6 +110,52 @@ void storeEdge(hopper::TmaStoreOp op, unsigned innerDim, Lowering &b) {
     storeEdgeElement(op, b, at);
     b.create<scf::YieldOp>();
   });
+}
+
+/// The lanes take the elements in turn, along the buffer's fastest dimension first.
+static void storePartByLanes(hopper::StorePartOp op, Lowering &b) {
+  SmallVector<Value> widths;
+  Value count = b.i32(1);
+  for (auto [begin, end] : llvm::zip(op.getBegins(), op.getEnds())) {
+    widths.push_back(b.binary<arith::SubIOp>(b.scalar(end), b.scalar(begin)));
+    count = b.binary<arith::MulIOp>(count, widths.back());
+  }
+  auto order = llvm::to_vector(llvm::reverse(llvm::seq(widths.size())));
+  std::stable_partition(order.begin(), order.end(),
+                        [&](size_t dim) { return isConstantIntValue(op.getStrides()[dim], 1); });
+  auto loop = b.create<scf::ForOp>(b.thread(), count, b.i32(kWarpSize));
+  loop.getBody()->clear();
+  Emitter::Nested nested(b, loop.getBody());
+  SmallVector<Value> at(widths.size());
+  Value rest = loop.getInductionVar(), distance = b.zero(b.getI64Type());
+  for (size_t dim : order) {
+    Value within = dim == order.back() ? rest : b.binary<arith::RemUIOp>(rest, widths[dim]);
+    rest = b.binary<arith::DivUIOp>(rest, widths[dim]);
+    at[dim] = b.binary<arith::AddIOp>(within, b.scalar(op.getBegins()[dim]));
+    distance =
+        b.binary<arith::AddIOp>(distance, b.binary<arith::MulIOp>(b.resize(at[dim], b.getI64Type()),
+                                                                  b.scalar(op.getStrides()[dim])));
+  }
+  storeOneElement(op, op.getIsSigned(), at, op.getAddress(), distance, b);
+  b.create<scf::YieldOp>();
+}
+
+LogicalResult lowerStorePart(hopper::StorePartOp op, Lowering &b) {
+  Value hasElements = b.boolean(true);
+  for (auto [begin, end] : llvm::zip(op.getBegins(), op.getEnds()))
+    hasElements = b.binary<arith::AndIOp>(
+        hasElements, b.compare(arith::CmpIPredicate::slt, b.scalar(begin), b.scalar(end)));
+  if (hasElements != b.boolean(false))
+    b.when(hasElements, [&] {
+      // To all that comes before and after, this is the leader's own work, by the async proxy.
+      byFirstWarp(b, [&] {
+        b.warpBarrier();
+        storePartByLanes(op, b);
+        b.ptx({"fence.proxy.async.global;"});
+        b.warpBarrier();
+      });
+    });
+  return b.target.require(op, 90, "TMA");
 }
 
 } // namespace tilewright::lower

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from tilewright.runtime._checks import Grid
 from tilewright.runtime._descriptors import Extents
 from tilewright.runtime._elements import is_integer
+from tilewright.runtime._scratch import ScratchFunction, split_scratch
 from tilewright.runtime._signature import Argument, Extent, read_argument, require, typed
 from tilewright.runtime._triton import Function
 
@@ -125,7 +126,12 @@ class ScheduledFunction:
     """
 
     def __init__(
-        self, function: Function, derived: Derived, device: int, resident: int, fallback: Callable[[], Any]
+        self,
+        function: Function | ScratchFunction,
+        derived: Derived,
+        device: int,
+        resident: int,
+        fallback: Callable[[], Any],
     ) -> None:
         self._function, self._fallback = function, fallback
         self._resident = resident if derived.is_persistent else 0
@@ -172,7 +178,8 @@ def persistent_blocks(total: int, resident: int) -> int:
 
 
 def split_arguments(entries: Sequence[Mapping[str, Any]]) -> tuple[list[Any], list[Any]]:
-    """The descriptions of the caller's arguments, and of the derived ones."""
+    """The descriptions of the caller's arguments, and of the derived ones but for scratch memory."""
+    entries = split_scratch(entries)[0]
     given = [entry for entry in entries if "derived" not in entry]
     require(given == list(entries[: len(given)]), "a derived argument comes before a given one")
     return given, list(entries[len(given) :])

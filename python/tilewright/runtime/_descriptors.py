@@ -18,6 +18,10 @@ USES = ("load", "store", "store with edge")
 SWIZZLES = (0, 32, 64, 128)  # In the order of the driver's CUtensorMapSwizzle.
 # In the order of the driver's CUtensorMapDataType.
 DATA_TYPES = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f64", "bf16")
+MOST_DIMENSIONS = 5
+# A window's outer dimensions each have this many steps. The inner one's is a unit, and the outer one's is all
+# of the inner one's. Addresses wrap at 2**64, so together they reach every unit.
+WINDOW_DIMENSIONS, WINDOW_STEPS = 2, 2**30
 _LONGEST = 2**31 - 1  # Coordinates are int32.
 _FARTHEST = 2**40
 _MOST_CACHED = 1024
@@ -59,20 +63,26 @@ class Descriptor(NamedTuple):
     signed: bool
     nan: bool
     use: str
+    # For a window, which language/_collective/ragged.py explains: its extent along each of `axes`, or 0 for
+    # the array's. `axes` then leaves out its two outer dimensions, and the array may have others.
+    window: Extents = ()
 
     @classmethod
     def read(cls, element: str, entry: Mapping[str, Any]) -> "Descriptor":
         """From the compiler's entry, whose "axes" may give the array's axis for each of its dimensions."""
         order = entry["order"][::-1]
-        axes = entry.get("axes", range(len(order)))
+        axes, window = entry.get("axes", range(len(order))), entry.get("window", ())
+        outer = WINDOW_DIMENSIONS if window else 0
+        own = [dim - outer for dim in order[outer:]]
         return cls(
             element,
-            tuple(axes[dim] for dim in order),
+            tuple(axes[dim] for dim in own),
             tuple(entry["box"][dim] for dim in order),
             entry["swizzle"],
             bool(entry["signed"]),
             bool(entry["nan"]),
             entry["use"],
+            tuple(window[dim] for dim in own) if window else (),
         )
 
     @property
@@ -80,8 +90,10 @@ class Descriptor(NamedTuple):
         """Whether the hardware has such a descriptor."""
         return (
             self.element in ELEMENTS
-            and 1 <= len(self.axes) <= 5
-            and sorted(self.axes) == list(range(len(self.axes)))
+            and 1 <= len(self.axes) <= len(self.box) <= MOST_DIMENSIONS
+            and all(type(n) is int and 0 <= n <= _LONGEST for n in (*self.axes, *self.window))
+            and len(set(self.axes)) == len(self.axes)
+            and (bool(self.window) or max(self.axes) < len(self.axes))
             and all(type(side) is int and 1 <= side <= 256 for side in self.box)
             and self.swizzle in SWIZZLES
             and self.use in USES
@@ -102,6 +114,8 @@ class Descriptor(NamedTuple):
 
     def geometry(self, address: int, shape: Sequence[int], strides: Sequence[int]) -> Geometry:
         """Raises ValueError, with the rest of a sentence about the array, if TMA cannot use it."""
+        if self.window:
+            return self._window_geometry(address, shape, strides)
         if len(shape) != len(self.axes):
             raise ValueError(f"must have rank {len(self.axes)}, but has shape {tuple(shape)}")
         unit, (*outer, inner) = UNIT // self.size, self.axes
@@ -109,13 +123,33 @@ class Descriptor(NamedTuple):
         if 0 not in shape:
             self._check(address, shape, strides)
         if 0 in shape or not length:
-            return Geometry(True, (*(1 for _ in outer), unit), (*(unit for _ in outer), 1), self.box)
+            return self._spare_geometry
         # The stride of an extent of 1 is arbitrary, and the hardware checks it all the same.
         steps = (strides[axis] if shape[axis] > 1 else length + -length % unit for axis in outer)
         return Geometry(False, (*(shape[axis] for axis in outer), length), (*steps, 1), self.box)
 
+    @property
+    def _spare_geometry(self) -> Geometry:
+        unit, outer = UNIT // self.size, len(self.box) - 1
+        return Geometry(True, (*[1] * outer, unit), (*[unit] * outer, 1), self.box)
+
+    def _window_geometry(self, address: int, shape: Sequence[int], strides: Sequence[int]) -> Geometry:
+        if len(shape) <= max(self.axes):
+            raise ValueError(f"must have an axis {max(self.axes)}, but has shape {tuple(shape)}")
+        if 0 in shape:
+            return self._spare_geometry
+        self._check(address, shape, strides)
+        unit = UNIT // self.size
+        extents = (fixed or shape[axis] for axis, fixed in zip(self.axes, self.window, strict=True))
+        # The kernel takes the same stride for an extent of 1.
+        steps = (strides[axis] if shape[axis] > 1 else unit for axis in self.axes[:-1])
+        return Geometry(
+            False, (WINDOW_STEPS, WINDOW_STEPS, *extents), (WINDOW_STEPS * unit, unit, *steps, 1), self.box
+        )
+
     def _check(self, address: int, shape: Sequence[int], strides: Sequence[int]) -> None:
-        unit, (*outer, inner) = UNIT // self.size, self.axes
+        unit, inner = UNIT // self.size, self.axes[-1]
+        outer = [axis for axis in range(len(shape)) if axis != inner]
         if strides[inner] != 1 and shape[inner] > 1:
             raise ValueError(
                 f"has a stride of {strides[inner]} elements along axis {inner}, but TMA needs 1 along the "
@@ -135,7 +169,7 @@ class Descriptor(NamedTuple):
                 )
         if max(shape) > _LONGEST:
             raise ValueError(f"has shape {tuple(shape)}, but TMA counts to 2**31 - 1; give it one more axis")
-        if self.use == "store" and shape[inner] % unit:
+        if self.use == "store" and shape[inner] % unit and not any(self.window[-1:]):
             raise ValueError(
                 f"has rows of {shape[inner] * self.size} bytes, but a TMA store would overwrite what follows "
                 f"them, up to a multiple of {UNIT}; pad the rows to a multiple of {unit} elements"
@@ -164,7 +198,7 @@ class Descriptor(NamedTuple):
         owner = owner_of(array)
         key = id(owner), array.ctypes.data, self.use == "load", self.spare_byte
         if key not in _host_spares:
-            _host_spares[key] = _aligned_bytes(UNIT, self.spare_byte)
+            _host_spares[key] = aligned_bytes(UNIT, self.spare_byte)
             weakref.finalize(owner, _host_spares.pop, key, None)
         return _host_spares[key]
 
@@ -190,7 +224,7 @@ class Descriptor(NamedTuple):
 
 def make_table(descriptor: Descriptor, arrays: Sequence[Array]) -> Any:
     """The encoded descriptors of arrays on one device, as rows of a uint8 array there."""
-    table = _aligned_bytes(len(arrays) * BYTES).reshape(-1, BYTES)
+    table = aligned_bytes(len(arrays) * BYTES).reshape(-1, BYTES)
     is_simulated = isinstance(arrays[0].data, np.ndarray)
     for index, (row, array) in enumerate(zip(table, arrays, strict=True)):
         try:
@@ -236,7 +270,7 @@ def _encode_into(row: np.ndarray[Any, Any], descriptor: Descriptor, array: Array
         raise ValueError(f"cannot be described: cuTensorMapEncodeTiled gave the error {status}")
 
 
-def _aligned_bytes(count: int, byte: int = 0) -> np.ndarray[Any, Any]:
+def aligned_bytes(count: int, byte: int = 0) -> np.ndarray[Any, Any]:
     memory = np.full(count + BYTES, byte, np.uint8)
     return memory[-memory.ctypes.data % BYTES :][:count]
 

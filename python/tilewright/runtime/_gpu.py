@@ -14,12 +14,15 @@ from tilewright.runtime._checks import Grid, check_values, refuse_keywords
 from tilewright.runtime._derived import Derived, ScheduledFunction
 from tilewright.runtime._descriptors import Encoder
 from tilewright.runtime._fast_path import Extents, make_fast_path, make_repeater
+from tilewright.runtime._scratch import ScratchFunction
 from tilewright.runtime._signature import Argument, Signature
 from tilewright.runtime._writes import written_arguments
 
 _CU_POINTER_ATTRIBUTE_DEVICE_POINTER = 3
 _REGISTERS = 65536  # Of a multiprocessor.
 _RESERVED_BYTES = 1024  # Of shared memory, for each block.
+
+Loaded = _triton.Function | ScratchFunction | ScheduledFunction
 
 
 @functools.cache
@@ -64,6 +67,7 @@ class Kernel(Protocol):
     _ptx: str
     _signature: Signature
     _dependent_launch: bool
+    _scratch_bytes: int
     _derived: Derived | None
     _gpu: "Launcher"
 
@@ -85,13 +89,13 @@ class Launcher:
 
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        self._functions: dict[int, _triton.Function | ScheduledFunction] = {}
+        self._functions: dict[int, Loaded] = {}
         self._fast_paths: dict[int, Callable[..., None]] = {}
         self._encoders: dict[int, dict[int, Encoder]] = {}
         self._loading = ProcessLock()
         self.launch: Callable[..., None] = self._launch_any
 
-    def function(self, device: int) -> _triton.Function | ScheduledFunction:
+    def function(self, device: int) -> Loaded:
         """The kernel as loaded on a device. It launches unchecked, and only while that device is current."""
         if device not in self._functions:
             with self._loading.here(), _torch().cuda.device(device):
@@ -189,7 +193,7 @@ class Launcher:
         stored = (array.base for d, array in (derived.described if derived else ()) if d.use != "load")
         return written_arguments(self._kernel._ptx).union(stored)
 
-    def _load(self, device: int) -> _triton.Function | ScheduledFunction:
+    def _load(self, device: int) -> Loaded:
         torch, kernel = _torch(), self._kernel
         card = torch.cuda.get_device_properties(device)
         room = getattr(card, "shared_memory_per_block_optin", kernel.shared_bytes)
@@ -201,16 +205,19 @@ class Launcher:
             )
         derived = kernel._derived
         arguments = (*kernel._signature.arguments, *(derived.arguments if derived else ()))
-        function = _triton.Function(
+        plain = _triton.Function(
             kernel.name,
             image,
-            [_passing(argument) for argument in arguments],
+            [_passing(argument) for argument in arguments] + ["integer"] * bool(kernel._scratch_bytes),
             num_warps=kernel.num_warps,
             cluster_size=kernel.cluster_size,
             shared_bytes=kernel.shared_bytes,
             dependent_launch=kernel._dependent_launch,
             device=device,
             stream=torch._C._cuda_getCurrentRawStream,
+        )
+        function = (
+            ScratchFunction(plain, kernel._scratch_bytes, device, torch) if kernel._scratch_bytes else plain
         )
         if derived is None:
             return function

@@ -1,6 +1,7 @@
 """A compiled kernel."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any
@@ -14,6 +15,7 @@ from tilewright.runtime._checks import Grid, check_grid, refuse_keywords
 from tilewright.runtime._derived import Derived, split_arguments
 from tilewright.runtime._explain import Explanation, check_remarks
 from tilewright.runtime._gpu import Launcher
+from tilewright.runtime._scratch import split_scratch
 from tilewright.runtime._signature import Signature, require, typed
 from tilewright.runtime._simulation import prepare_simulation
 
@@ -57,13 +59,14 @@ class Kernel:
         # Earlier targets cannot wait for the previous kernel, so they must not start before its end.
         self._dependent_launch = bool(info.get("dependent_launch")) and self.target not in ("sm_80", "sm_89")
         self._warnings = [typed(text, str, "a warning") for text in info.get("warnings", [])]
-        if self._dependent_launch and "griddepcontrol.wait" not in ptx:
+        if self._dependent_launch and not re.search("griddepcontrol.wait(?!; // for scratch)", ptx):
             self._warnings.append(
                 f"{self.name} has dependent_launch but never waits, so it races with the previous kernel; "
                 "call tw.dependency_wait() before it touches that one's memory, or drop the option"
             )
         given, derived = split_arguments(info["arguments"])
         self._signature = Signature(given, info.get("parameters"))
+        self._scratch_bytes = split_scratch(info["arguments"])[1]
         self._derived: Derived | None = None
         if derived or info.get("disjoint"):
             self._derived = Derived(derived, info.get("disjoint", ()), self._signature.arguments)
@@ -74,7 +77,8 @@ class Kernel:
                 typed(info["unscheduled"]["ptx"], str, "the PTX"), info["unscheduled"]["info"]
             )
             require(
-                saved._info["arguments"] == given and not saved._derived, "its fallback is another kernel"
+                split_arguments(saved._info["arguments"])[0] == given and not saved._derived,
+                "its fallback is another kernel",
             )
         self._remarks = check_remarks(info.get("remarks", []))
         self._sources: Mapping[str, str] = {}  # The text of source files, by name, where it is at hand.
@@ -164,7 +168,8 @@ class Kernel:
         ptx, info = self._compile_unscheduled()
         if info["disjoint"] or split_arguments(info["arguments"])[1]:
             return None
-        return Kernel(ptx, {**info, "arguments": split_arguments(self._info["arguments"])[0]})
+        given = split_arguments(self._info["arguments"])[0]
+        return Kernel(ptx, {**info, "arguments": [*given, *info["arguments"][len(given) :]]})
 
     @cached_property
     def _unscheduled(self) -> "Kernel":

@@ -1,12 +1,14 @@
 """From a launch of a compiled kernel to what the simulator takes."""
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from tilewright.runtime._arrays import Array, host_array
 from tilewright.runtime._checks import Grid, check_values
 from tilewright.runtime._derived import Derived
+from tilewright.runtime._descriptors import aligned_bytes
 from tilewright.runtime._explain import Remark, shared_buffers
 from tilewright.runtime._signature import Signature
 
@@ -23,6 +25,7 @@ class Kernel(Protocol):
     _remarks: list[Remark]
     _signature: Signature
     _dependent_launch: bool
+    _scratch_bytes: int
     _derived: Derived | None
 
     @functools.cached_property
@@ -63,6 +66,9 @@ def prepare_simulation(
                 names.append(f"{names[array.base]}.descriptor")
             passed += grid * derived.is_persistent
             names += [f"grid.{axis}" for axis in "xyz" * derived.is_persistent]
+    if kernel._scratch_bytes:
+        passed.append(aligned_bytes(math.prod(grid) * kernel._scratch_bytes))
+        names.append("descriptors")
     options = {
         "num_warps": kernel.num_warps,
         "shared_bytes": kernel.shared_bytes,

@@ -221,7 +221,7 @@ def tma_load(
     """Starts copying a tile of a tensor into a buffer, with TMA.
 
     Args:
-        source: An argument of the kernel, perhaps indexed or permuted, or a descriptor in memory.
+        source: A tensor or any view of one, or a descriptor in memory.
         at: The position of the tile's first element. Along the contiguous axis it is a multiple of 16 bytes.
         buffer: Gives the tile's shape, which spans the tensor's last dimensions.
         barrier: Gets `buffer.nbytes` bytes, which it must expect. A stage of a pipeline needs none.
@@ -261,8 +261,8 @@ def tma_store(
 ) -> None:
     """Starts copying a buffer to a tile of a tensor, with TMA. What falls past the tensor's end is dropped.
 
-    The position must not be negative, and the buffer must not change before `tw.store_wait`. With `commit`,
-    the store closes a group. The other arguments are those of `tw.tma_load`.
+    In a whole argument or a descriptor, the position must not be negative. The buffer must not change before
+    `tw.store_wait`. With `commit`, the store closes a group. The other arguments are those of `tw.tma_load`.
     """
     _store_tile(target, at, buffer, None, evict, commit)
 
@@ -288,10 +288,20 @@ def _store_tile(
 ) -> None:
     reduce = choice("kind", kind, ods.Reduction)
     # The hardware has no bitwise reduction for a descriptor of signed 64-bit integers.
-    located = locate(target, at, as_buffer(buffer), is_store=True, as_bits=kind in ("and", "or", "xor"))
+    as_bits = kind in ("and", "or", "xor")
+    located = locate(target, at, as_buffer(buffer), is_store=True, as_bits=as_bits)
     policy, named = _policy(evict)
     groups = [buffer, located.descriptor, located.coordinates, policy, *located.edge]
     op(ods.hopper.tma_store, groups, reduce=reduce, evict=named)
+    if located.rest:
+        address, begins, ends, strides = located.rest
+        is_signed = buffer.dtype.kind == "int" and not as_bits
+        op(
+            ods.hopper.store_part,
+            [buffer, address, *begins, *ends, *strides],
+            reduce=reduce,
+            is_signed=is_signed,
+        )
     if commit:
         store_commit()
 

@@ -1,18 +1,25 @@
 """The descriptors through which TMA reaches a tensor. They follow from the tensor and the buffer."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 from tilewright.compiler._types import Boxes
+from tilewright.language._collective.ragged import (
+    Part,
+    RaggedTile,
+    check_start,
+    coordinate,
+    declare_descriptor,
+)
 from tilewright.language._core import dtypes as types
 from tilewright.language._core import ir, ods
 from tilewright.language._core.answers import boxes_of, checked_type
 from tilewright.language._core.trace import KernelError, Value, check_choice, current, op
-from tilewright.language._tiles.arithmetic import where
 from tilewright.language._tiles.convert import as_constant, cast, describe
 from tilewright.language._tiles.expectations import expect
 from tilewright.language._tiles.shared import SharedBuffer
-from tilewright.language._tiles.tensor import Position, Tensor, _is, _sequence, _signed
-from tilewright.language._tiles.tile import Index, Tile
+from tilewright.language._tiles.tensor import Position, Tensor, _sequence, _signed
+from tilewright.language._tiles.tile import Tile
 from tilewright.runtime._descriptors import UNIT, data_type
 
 
@@ -55,6 +62,7 @@ class Located(NamedTuple):
     coordinates: list[Tile]
     # For a store to rows that may end within a unit: the pointer, extents and strides.
     edge: tuple[Tile | None, list[Tile], list[Tile]] = (None, [], [])
+    rest: Part | None = None  # For a store to a view: what the descriptor leaves out.
 
 
 def as_buffer(value: Any) -> SharedBuffer:
@@ -100,28 +108,26 @@ def locate(
     if isinstance(source, Descriptor):
         if fill != "zero":
             raise KernelError("a descriptor in memory has a fill of its own; pass fill= to tw.descriptors")
-        return Located(source, [_coordinate(start) for start in starts])
+        return Located(source, [coordinate(start) for start in starts])
     _check_view(source, starts, buffer)
-    root = source._root
+    root, fastest = source._root, plan(buffer).order[0]
+    if root.parameter is None or not source._is_whole:
+        tile = RaggedTile(source, starts, buffer.shape, fastest)
+        kind = descriptor_type(buffer, tile.rank, fill == "nan", as_bits)
+        if not is_store:
+            return Located(*tile.load(kind))
+        descriptor, coordinates, rest = tile.store(kind)
+        return Located(descriptor, coordinates, rest=rest)
+
     axes, positions = source._in_root(starts)
-    coordinates = [_coordinate(position) for position in positions]
-
+    coordinates = [coordinate(position) for position in positions]
     kind = descriptor_type(buffer, len(axes), fill == "nan", as_bits)
-    inner = axes[len(axes) - len(buffer.shape) + boxes_of(kind).order[0]]
+    inner = axes[len(axes) - len(buffer.shape) + fastest]
     start, size = positions[axes.index(inner)], buffer.dtype.itemsize
-    if isinstance(start, int) and start * size % UNIT:
-        raise KernelError(
-            f"this tile of '{root.parameter}' starts at byte {start * size} of a row, but TMA needs a "
-            f"multiple of {UNIT}; start at a multiple of {UNIT // size} elements, or copy with cp.async"
-        )
+    if isinstance(start, int):
+        check_start(root.parameter, start, size)
     has_edge = is_store and root.multiples[inner] * size % UNIT != 0
-
-    def declare() -> ir.Value:
-        name = f"{root.parameter}.descriptor"
-        argument = current().add_argument(name, kind, tensor=root.parameter, axes=list(axes))
-        op(ods.hopper.descriptor_prefetch, [argument])
-        return argument
-
+    declare = partial(declare_descriptor, root.parameter, kind, axes)
     descriptor = current().once(("descriptor", root.parameter, axes, kind, has_edge), declare)
     if not has_edge:
         return Located(descriptor, coordinates)
@@ -131,36 +137,15 @@ def locate(
     return Located(descriptor, coordinates, (root.pointer, extents, strides))
 
 
-def _coordinate(position: Index) -> Tile:
-    """A position that int32 cannot hold must not wrap into the tensor, so it goes far before it."""
-    narrow = cast(position, types.int32)
-    if isinstance(position, int) or position.dtype == types.int32:
-        return narrow
-    return where(narrow == position, narrow, types.int32.min)
-
-
 def _check_view(source: Any, starts: list[Any], buffer: SharedBuffer) -> None:
-    if not isinstance(source, Tensor) or source._root.parameter is None:
-        made = "a tensor made from a pointer or chosen by a run-time rank"
-        what = made if isinstance(source, Tensor) else describe(source)
+    if not isinstance(source, Tensor):
         raise KernelError(
-            f"TMA needs a descriptor, which a launch makes for the kernel's tensors, but got {what}; pass "
-            "the array as an argument, or use a tw.Descriptor"
+            f"TMA copies a tile of a tensor, but got {describe(source)}; pass an argument of the kernel, a "
+            "tw.Tensor or a tw.Descriptor"
         )
     check_element(source.dtype, buffer)
     if len(starts) != source.ndim or len(buffer.shape) > source.ndim:
         raise KernelError(
             f"this is {source}, but the position has {len(starts)} and the buffer has {len(buffer.shape)}; "
             "give a position for each dimension, and a buffer with no more"
-        )
-    for dim, axis in enumerate(source._axes):
-        if source.shape[dim] is not source._root.shape[axis] or not _is(source._first[dim], 0):
-            raise KernelError(
-                f"TMA knows only the bounds of the whole argument, but dimension {dim} of this view is a "
-                "slice; add its start to the position, or slice the array before the launch"
-            )
-    if source._is_sliced is not False:
-        raise KernelError(
-            "TMA knows only the bounds of the whole argument, but this view indexes a slice; add the slice's "
-            "start to the index, or slice the array before the launch"
         )

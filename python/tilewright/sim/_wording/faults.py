@@ -378,6 +378,34 @@ def invalid_map(scene: Scene, place: Place, raw: bytes) -> str:
     return f"there is no valid tensor map at {scene.place(place)}: {decode_map(raw)}"
 
 
+@fault(RaceError)
+def map_not_released(scene: Scene, place: Place, write: int) -> str:
+    return (
+        f"TMA may see an old tensor map at {scene.place(place)}: the write at {scene.ops[write]} was not "
+        "released before the acquire. Let the writer run `fence.proxy.tensormap::generic.release.gpu`, or "
+        "publish the map with `tensormap.cp_fenceproxy`"
+    )
+
+
+@fault(RaceError)
+def map_not_acquired(scene: Scene, place: Place, write: int) -> str:
+    fence = "`tw.Descriptor(...)`" if scene.is_python else "`fence.proxy.tensormap::generic.acquire.gpu`"
+    return (
+        f"TMA may see an old tensor map at {scene.place(place)}: this block has not acquired it since the "
+        f"write at {scene.ops[write]}. Put {fence} after the write, in the thread that copies or before a "
+        "barrier with it"
+    )
+
+
+@fault(RaceError)
+def map_in_use(scene: Scene, place: Place, copy: int, is_load: bool) -> str:
+    wait = f"{scene.term('cp.async.bulk.commit_group')} and {scene.term('wait_group.read 0')}"
+    return (
+        f"this changes the tensor map at {scene.place(place)} while the copy at {scene.ops[copy]} may still "
+        f"read it. First {'wait for its mbarrier, or ' * is_load}let its thread run {wait}"
+    )
+
+
 @fault(AccessError)
 def map_rank(scene: Scene, coordinates: int, rank: int) -> str:
     return f"the copy has {coordinates} coordinates, and its tensor map {rank}"
