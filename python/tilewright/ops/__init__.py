@@ -7,6 +7,15 @@ from tilewright.ops._frameworks import custom_op, linear_relu, register_with_tor
 from tilewright.ops._products import gemm as _gemm
 
 attention = _adapted(_attention_op.attention)
+attention_varlen = _adapted(_attention_op.attention_varlen)
 gemm = _adapted(_gemm.gemm)
 
-__all__ = ["attention", "custom_op", "epilogue", "gemm", "linear_relu", "register_with_torch"]
+__all__ = [
+    "attention",
+    "attention_varlen",
+    "custom_op",
+    "epilogue",
+    "gemm",
+    "linear_relu",
+    "register_with_torch",
+]

@@ -1,9 +1,11 @@
-"""The tile sizes of attention."""
+"""The tile sizes of attention's forward pass."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-ROWS = 64  # The queries of one consumer warpgroup.
-_SHARED_BYTES = 225 * 1024  # What a block may use, less room for barriers and for converting the output.
+from tilewright.ops._attention.softmax import ROWS
+
+HEAD_DIMENSIONS = (64, 96, 128, 192, 256)  # TMA pads any other with zeros.
+_SHARED_BYTES = 226 * 1024  # What a block may use, less room for barriers.
 
 
 @dataclass(frozen=True)
@@ -11,20 +13,32 @@ class Config:
     """How the kernel divides the work.
 
     Attributes:
-        dim: The head dimension.
+        dim: The head dimension of queries and keys, padded.
+        value_dim: That of values.
         keys: The keys in one block.
         consumers: The consumer warpgroups.
         turns: Whether they take turns at the tensor cores.
         stages: The blocks of keys, and of values, in shared memory.
-        staged: Whether the output leaves through a buffer of its own, by TMA.
+        staged: The columns of the buffer through which the output leaves by TMA. With 0 it is stored plainly.
+        holds_queries: Whether the queries move to registers, which spares shared memory's bandwidth.
+        skips: Whether a consumer passes over the blocks that only the others see.
+        reserved: The bytes of shared memory that a producer needs for itself.
     """
 
     dim: int
+    value_dim: int
     keys: int
     consumers: int = 2
     turns: bool = True
     stages: int = 2
-    staged: bool = True
+    staged: int = 0
+    holds_queries: bool = False
+    skips: bool = False
+    reserved: int = 0
+    cluster: int = 1
+    early: bool = True
+    lazy: int = 0
+    bits: bool = False
 
     @property
     def tile_rows(self) -> int:
@@ -37,31 +51,53 @@ class Config:
 
     @property
     def query_stages(self) -> int:
-        """Two if they fit, so that the next tile's queries are there in time."""
-        rows = 2 * self.stages * self.keys + (2 + self.staged) * self.tile_rows
-        return 2 if 2 * self.dim * rows <= _SHARED_BYTES else 1
+        """For each consumer. Two if they fit, so that the next tile's queries are there in time."""
+        return 2 if self.spare_bytes >= 2 * self.tile_rows * self.dim and not self.holds_queries else 1
+
+    @property
+    def spare_bytes(self) -> int:
+        """Of shared memory, with one stage of queries."""
+        blocks = self.stages * self.keys * (self.dim + self.value_dim)
+        return _SHARED_BYTES - self.reserved - 2 * (blocks + self.tile_rows * (self.dim + self.staged))
 
 
 # Chosen by timing. Larger tiles waste more at the ends and on the diagonal, which only length makes up for.
 _USUAL = {
-    64: Config(64, 128),
-    96: Config(96, 128),
-    128: Config(128, 128, turns=False),
-    192: Config(192, 96, staged=False),
-    256: Config(256, 64, staged=False),
+    64: Config(64, 64, 128, staged=64),
+    96: Config(96, 96, 128, staged=96),
+    128: Config(128, 128, 128, turns=False, staged=128),
+    192: Config(192, 192, 96),
+    256: Config(256, 256, 64),
 }
 # By head dimension and whether it is causal: the least length, and what is faster from there on.
 _LARGER = {
-    (64, False): (512, Config(64, 128, consumers=3)),
-    (64, True): (1536, Config(64, 128, consumers=3)),
-    (96, False): (2048, Config(96, 96, consumers=3)),
-    (128, False): (8192, Config(128, 160, turns=False)),
-    (256, True): (16384, Config(256, 64, turns=False, staged=False)),
+    (64, False): (512, Config(64, 64, 128, consumers=3, staged=64)),
+    (64, True): (1536, Config(64, 64, 128, consumers=3, staged=64)),
+    (96, False): (2048, Config(96, 96, 96, consumers=3, staged=96)),
+    (128, False): (8192, Config(128, 128, 160, turns=False, staged=128)),
+    (256, True): (16384, Config(256, 256, 64, turns=False)),
 }
-HEAD_DIMENSIONS = tuple(_USUAL)
 
 
-def choose(dim: int, causal: bool, length: int) -> Config:
-    """`length` is that of the queries or of the keys, whichever is less."""
+def padded(dim: int) -> int:
+    return next(size for size in HEAD_DIMENSIONS if size >= dim)
+
+
+def choose(dim: int, value_dim: int, causal: bool, length: int) -> Config:
+    """`length` is how many keys a query typically sees, or 0 for the tiles that leave most registers."""
+    dim, value_dim = padded(dim), padded(value_dim)
+    if dim != value_dim:
+        config = replace(_USUAL[max(dim, value_dim)], dim=dim, value_dim=value_dim, staged=value_dim)
+        return fitted(replace(config, keys=128) if value_dim <= 128 else config)
     least, larger = _LARGER.get((dim, causal), (0, _USUAL[dim]))
     return larger if length >= least else _USUAL[dim]
+
+
+def fitted(config: Config) -> Config:
+    """Gives up the output's buffer, and then keys, until the rest fits in shared memory."""
+    for staged in (config.staged, 64 if config.value_dim % 64 == 0 else 0):
+        if staged <= config.staged and (smaller := replace(config, staged=staged)).spare_bytes >= 0:
+            return smaller
+    if config.keys > 64:
+        return fitted(replace(config, keys=config.keys - 32))
+    return replace(config, staged=0)

@@ -1,0 +1,105 @@
+"""Brings queries, keys and values to the forward kernel's consumers: by TMA, or gathered from pages."""
+
+from typing import Any, NamedTuple
+
+import tilewright as tw
+from tilewright.ops._attention.pages import Pages, gather_rows, row_numbers
+from tilewright.ops._attention.sequences import Sequence
+from tilewright.ops._attention.tiles import Tiles, Work
+
+_ROWS_AT_ONCE = 32  # Of a gathered block. They are few, because a producer has few registers.
+
+
+class Rings(NamedTuple):
+    queries: tw.Pipeline  # Each stage is for one consumer.
+    keys: tw.Pipeline
+    values: tw.Pipeline  # One block behind the keys.
+
+
+class Block(NamedTuple):
+    """Of keys or of values."""
+
+    sequence: Sequence
+    head: Any
+    column: Any
+
+
+class Producer:
+    def __init__(self, tiles: Tiles, rings: Rings, pages: Pages | None) -> None:
+        self.tiles, self.rings, self.pages = tiles, rings, pages
+        self.problem, self.config = tiles.problem, tiles.config
+        self.is_narrow = self.problem.k.dtype != self.problem.q.dtype
+        self.multicast = self.config.cluster > 1 or None
+
+    def run(self) -> None:
+        behind = Block(self.tiles.sequence(0), 0, 0)  # The first turn takes any values.
+        for work in self.tiles.each():
+            head = self.tiles.key_head(work.head)
+            for done in range(work.blocks):
+                block = Block(work.sequence, head, work.column + (work.blocks - 1 - done) * self.config.keys)
+                self.load_keys(block)
+                self.load_values(behind)
+                behind = block
+                if done == 0:
+                    self.load_queries(work)
+        if self.is_narrow:
+            self.load_keys(behind)  # `widen` takes keys and values in pairs.
+        self.load_values(behind, is_last=True)
+        if self.tiles.is_drawn:
+            for _ in range(self.config.consumers):
+                with self.rings.queries.produce() as stage:
+                    stage.sequence = -1
+
+    def load_queries(self, work: Work) -> None:
+        sequence = work.sequence
+        for consumer in range(self.config.consumers):
+            with self.rings.queries.produce() as stage:
+                at = sequence.batch, work.head, sequence.query_start + work.own_row(consumer), 0
+                tw.tma_load(self.problem.q, at, stage.q, evict="first")
+                if self.tiles.is_drawn:
+                    stage.sequence, stage.head, stage.row = sequence.index, work.head, work.row
+
+    def load_keys(self, block: Block) -> None:
+        with self.rings.keys.produce() as stage:
+            if self.pages is not None:
+                _gather(self.pages, self.problem.k, block, stage.k)
+            else:  # The mask drops the scores of whatever follows the sequence.
+                at = block.sequence.batch, block.head, block.sequence.key_start + block.column, 0
+                tw.tma_load(self.problem.k, at, stage.k, multicast=self.multicast)
+
+    def load_values(self, block: Block, is_last: bool = False) -> None:
+        with self.rings.values.produce() as stage:
+            if self.pages is not None:
+                _gather(self.pages, self.problem.v, block, stage.v)
+            else:  # These must end with the sequence, because a weight of 0 does not drop a NaN.
+                values = self.problem.sequences.keys_of(self.problem.v, block.sequence, block.head)
+                tw.tma_load(values, (tw.maximum(block.column, 0), 0), stage.v, multicast=self.multicast)
+            if self.is_narrow:
+                stage.is_last = int(is_last)
+
+
+def _gather(pages: Pages, cache: tw.Tensor, block: Block, buffer: tw.SharedBuffer) -> None:
+    keys, dim = buffer.shape
+    for row in tw.range(0, keys, _ROWS_AT_ONCE):
+        positions = block.column + row + row_numbers(_ROWS_AT_ONCE, cache.dtype)
+        page, slot = pages.find(block.sequence.index, positions, block.sequence.keys)
+        part = buffer.slice((row, 0), (_ROWS_AT_ONCE, dim))
+        gather_rows(cache, (page, slot, tw.cast(block.head, tw.int32)), 0, part)
+
+
+def widen(narrow: Rings, rings: Rings) -> None:
+    """Passes the blocks of an fp8 cache on in 16 bits. That is exact, and the scales come later."""
+    is_last: Any = 0
+    while is_last == 0:
+        with narrow.keys.consume() as source, rings.keys.produce() as stage:
+            _convert(source.k, stage.k)
+        with narrow.values.consume() as source, rings.values.produce() as stage:
+            _convert(source.v, stage.v)
+            is_last = source.is_last
+
+
+def _convert(narrow: tw.SharedBuffer, wide: tw.SharedBuffer) -> None:
+    keys, dim = wide.shape
+    shape = 16 if dim <= 128 else 8, dim
+    for row in tw.range(0, keys, shape[0]):
+        wide.slice((row, 0), shape).store(narrow.slice((row, 0), shape).load().to(wide.dtype))

@@ -1,0 +1,73 @@
+"""The forward pass's units of work: a tile of queries, and the blocks of keys that it sees."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import tilewright as tw
+from tilewright.ops._attention.config import Config
+from tilewright.ops._attention.masks import Mask
+from tilewright.ops._attention.problem import Problem
+from tilewright.ops._attention.sequences import Sequence
+from tilewright.ops._attention.softmax import ROWS
+from tilewright.ops._attention.walks import EvenWalk, PlannedWalk
+
+
+class Work(NamedTuple):
+    """A block's tile of queries."""
+
+    sequence: Sequence
+    mask: Mask
+    head: Any
+    row: Any  # It may be negative.
+    column: Any  # Of the first block of keys, which starts at the first key that is seen.
+    blocks: Any  # At least 1, even if all of it is masked.
+
+    def own_row(self, consumer: Any) -> Any:
+        """A consumer with no queries gets rows past the end."""
+        row = self.row + ROWS * consumer
+        return row if self.mask.high is None else tw.where(row < 0, self.sequence.queries, row)
+
+
+class Tiles:
+    """Walks through a block's work."""
+
+    def __init__(self, problem: Problem, pages: Any, walk: EvenWalk | PlannedWalk, config: Config) -> None:
+        self.problem, self.walk, self.config = problem, walk, config
+        k = problem.k
+        self.key_heads, self.keys = k.shape[1:3] if pages is None else (k.shape[2], pages.capacity)
+        self.is_drawn = isinstance(walk, PlannedWalk)  # Then only the producer knows the next tile.
+
+    def sequence(self, index: Any) -> Sequence:
+        return self.problem.sequences.at(index, self.problem.q.shape[2], self.keys)
+
+    def key_head(self, head: Any) -> Any:
+        head, heads, key_heads = (
+            tw.cast(x, tw.uint32) for x in (head, self.problem.q.shape[1], self.key_heads)
+        )
+        return (head // (heads // key_heads)).to(tw.int32)
+
+    def each(self) -> Iterator[Work]:
+        (batches, heads, queries, _), cluster = self.problem.q.shape, self.config.cluster
+        size = self.config.tile_rows * cluster
+        if isinstance(self.walk, PlannedWalk):
+            turns = self.walk.tiles(heads)
+        else:
+            turns = self.walk.tiles(batches, heads, tw.cdiv(tw.cast(queries, tw.uint32), size), cluster)
+        for turn in turns:
+            sequence, tiles = self.sequence(turn.sequence), turn.depth
+            if self.problem.window.right is None:
+                end = tiles * size
+            else:  # The tile that is not full should be the first, which sees the fewest keys.
+                end = sequence.queries + ROWS - 1 & -ROWS
+            yield self.at(sequence, turn.head, end - (turn.down + 1) * size)
+
+    def at(self, sequence: Sequence, head: Any, row: Any) -> Work:
+        mask, config = self.problem.window.over(sequence), self.config
+        start = row if mask.high is None else tw.maximum(row, 0)
+        seen = mask.keys_seen(start, row - start + config.tile_rows * config.cluster)
+        if config.cluster > 1:
+            row += tw.cluster_rank() * config.tile_rows
+        return Work(sequence, mask, head, row, seen.begin, self.blocks_for(seen.end - seen.begin))
+
+    def blocks_for(self, keys: Any) -> Any:
+        return (tw.cast(tw.maximum(keys, 1) - 1, tw.uint32) // self.config.keys).to(tw.int32) + 1
