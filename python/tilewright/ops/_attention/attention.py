@@ -5,6 +5,7 @@ from typing import Any
 
 from tilewright.ops import _arrays
 from tilewright.ops._attention import checks
+from tilewright.ops._attention.decode import launch as decode
 from tilewright.ops._attention.forward import attend
 
 
@@ -66,7 +67,7 @@ def attention(
     rows = tuple(q.shape[:3])
     out = checks.output(out, (*rows, v.shape[3]), q, q=q, k=k, v=v, sinks=sinks)
     lse = _arrays.empty(rows, "float32", q) if return_lse else None
-    attend(problem, out, lse)
+    (decode.run if decode.suits(q, k.shape[2]) else attend)(problem, out, lse)
     return (out, lse) if return_lse else out
 
 

@@ -4,6 +4,7 @@ import functools
 import math
 import numbers
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from tilewright.ops import _arrays
 from tilewright.ops._attention import checks
 from tilewright.ops._attention.checks import Form
 from tilewright.ops._attention.decode import launch as decode
+from tilewright.ops._attention.forward import attend
 from tilewright.ops._attention.masks import Window
 from tilewright.ops._attention.pages import Pages
 from tilewright.ops._attention.problem import Problem
@@ -65,7 +67,10 @@ def attention_paged(
     arrays = dict(q=q, k_pages=k_pages, v_pages=v_pages, page_table=page_table, key_lengths=key_lengths)
     checks.check_places(arrays, sinks=sinks)
     page_size = _check_forms(*map(Form.of, arrays.values()))
-    k_scale, v_scale = _checked_scale("k_scale", k_scale, k_pages), _checked_scale("v_scale", v_scale, k_pages)
+    k_scale, v_scale = (
+        _checked_scale("k_scale", k_scale, k_pages),
+        _checked_scale("v_scale", v_scale, k_pages),
+    )
     problem = Problem(
         q,
         k_pages,
@@ -80,8 +85,11 @@ def attention_paged(
 
     out = checks.output(out, (*q.shape[:3], v_pages.shape[3]), q, **arrays, sinks=sinks)
     lse = _arrays.empty(tuple(q.shape[:3]), "float32", q) if return_lse else None
-    if 0 not in q.shape:
-        decode.run(problem, Pages(page_table, page_size, k_scale, v_scale), out, lse)
+    pages = Pages(page_table, page_size, k_scale, v_scale)
+    if decode.suits(q, page_table.shape[1] * k_pages.shape[1]):
+        decode.run(problem, out, lse, pages)
+    else:
+        attend(replace(problem, q=checks.for_tma(q)), out, lse, pages)
     return (out, lse) if return_lse else out
 
 

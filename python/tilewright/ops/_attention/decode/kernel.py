@@ -31,8 +31,14 @@ class Call:
     scratch: Scratch | None  # None if no job is split.
 
     def parts(self, config: Config) -> Iterator[Part]:
+        """Also waits for the kernel before, as late as it can."""
         batches, is_even = self.problem.q.shape[0], self.problem.sequences.is_even
-        return self.teams.walk(self._mask, batches, config.keys, is_even, self.scratch is not None)
+        if not is_even:
+            tw.dependency_wait()
+        for part in self.teams.walk(self._mask, batches, config.keys, is_even, self.scratch is not None):
+            if is_even:
+                tw.dependency_wait()
+            yield part
 
     def _mask(self, batch: Any) -> Mask:
         problem = self.problem
@@ -88,9 +94,7 @@ def produce(call: Call, config: Config, rings: Rings) -> None:
                 tile = getattr(source, name).load(layout=row_layout(call.problem.k.dtype))
                 getattr(stage, name).store(tile.to(q.dtype))
 
-    tw.dependency_wait()
-    if scratch is not None:
-        scratch.clear_record(config.value_dim, jobs)
+    has_record = False
     for part in call.parts(config):
         loader = KeyLoader(call, config, part)
         if config.narrow_stages:
@@ -103,15 +107,18 @@ def produce(call: Call, config: Config, rings: Rings) -> None:
                     loader.load(stage)
                 if block == 0:  # Not before the keys, since the last part's queries may still be in use.
                     load_queries(part)
-        if scratch is not None:
+        if scratch is not None and part.is_first:
             scratch.record(part, config.value_dim, jobs)
+            has_record = True
+    tw.dependency_wait()  # Even with no work, or the kernel could end before the one that it follows.
+    if scratch is not None and not has_record:
+        scratch.clear_record(config.value_dim, jobs)
 
 
 def attend(call: Call, config: Config, rings: Rings) -> None:
     """The first consumer."""
     problem, pages, dtype = call.problem, call.pages, call.problem.q.dtype
     (values, (_, width)), *_ = config.value_pieces.items()
-    tw.dependency_wait()
     for part in call.parts(config):
         place = call.results.place(part.key_head, part.row + tw.arange(ROWS))
         seen = call.teams.keys_seen(part.mask, part.row)
@@ -160,7 +167,6 @@ def attend(call: Call, config: Config, rings: Rings) -> None:
 def assist(call: Call, config: Config, rings: Rings) -> None:
     """The second consumer, which sums the other half of the values."""
     _, (values, (column, width)) = config.value_pieces.items()
-    tw.dependency_wait()
     for part in call.parts(config):
         total = tw.zeros((ROWS, width), tw.float32)
         for _ in range(part.blocks):
@@ -196,11 +202,15 @@ def is_whole(call: Call, part: Part) -> Any:
 
 
 def store(call: Call, config: Config, part: Part, column: int, result: tw.Tile) -> None:
+    """Straight from the registers, since the stages leave no room in shared memory."""
+    layout = tw.MmaLayout((4, 1), 3, (16, result.shape[1], 16))
     if is_whole(call, part):
         place = call.results.place(part.key_head, part.row + tw.arange(ROWS))
-        call.results.store(part.batch, place, column, result)
+        call.results.store(part.batch, place, column, result, layout)
     elif call.scratch is not None:
-        call.scratch.own(config.value_dim)[0].store((call.scratch.slot(part), 0, column), result)
+        totals = call.scratch.own(config.value_dim)[0][call.scratch.slot(part)]
+        pointers, mask = totals.pointers((0, column), result.shape)
+        tw.store(tw.pin(pointers, layout), result, mask)
 
 
 def _block(config: Config, dtype: tw.DType) -> dict[str, Any]:
@@ -231,7 +241,9 @@ def kernel_for(config: Config) -> tw.KernelFunction:
         if is_wide:
             budgets = {attend: 232, assist: 176, produce: 96}
         else:
-            budgets = {attend: 176, produce: 80} if config.residents == 2 else dict.fromkeys((attend, produce))
+            budgets = (
+                {attend: 176, produce: 80} if config.residents == 2 else dict.fromkeys((attend, produce))
+            )
         tw.roles(*[tw.Role(role, call, config, rings, registers=n) for role, n in budgets.items()])
 
     return attention_decode

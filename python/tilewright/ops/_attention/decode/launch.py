@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.ops import _arrays
-from tilewright.ops._attention.decode.config import Config, choose
+from tilewright.ops._attention.decode.config import WIDEST, Config, choose
 from tilewright.ops._attention.decode.kernel import Call, kernel_for
 from tilewright.ops._attention.decode.merge import COLUMNS, PAIRS, Results, Scratch, merger_for
 from tilewright.ops._attention.decode.teams import Teams
@@ -33,12 +33,17 @@ class Plan(NamedTuple):
     merge: Merge | None
 
 
-def are_few(shape: tuple[int, ...], keys: int, multiprocessors: int) -> bool:
-    """Whether q of this shape is better off here than in the kernel for long sequences."""
-    batches, heads, queries, _ = shape
-    if queries <= ROWS:
+def suits(q: Any, keys: int) -> bool:
+    """Whether a call has work, and is better off here than in the kernel for long sequences.
+
+    That one has tiles of 128 queries, and leaves the GPU idle if they are few.
+    """
+    batches, heads, queries, dim = q.shape
+    if not batches * heads * queries:
+        return False
+    if queries <= ROWS or dim > WIDEST:
         return True
-    return keys >= 2048 and 3 * batches * heads * -(-queries // (2 * ROWS)) <= multiprocessors
+    return keys >= 2048 and 3 * batches * heads * -(-queries // 128) <= _arrays.multiprocessors(q)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -63,12 +68,14 @@ def plan_for(
     return Plan(kernel_for(config), (members, count), teams, merge)
 
 
-def run(problem: Problem, pages: Pages | None, out: Any, lse: Any, config: Config | None = None) -> None:
+def run(
+    problem: Problem, out: Any, lse: Any, pages: Pages | None = None, config: Config | None = None
+) -> None:
     """Fills `out`, which has elements, and `lse` unless it is None. With `pages`, k and v are the caches."""
     q, k, v = problem.q, problem.k, problem.v
     if config is None:
         dim = q.shape[3]
-        config = choose(dim, v.shape[3], dim > 256 and _is_start_of(v, k), k.dtype.itemsize == 1)
+        config = choose(dim, v.shape[3], dim > WIDEST and _is_start_of(v, k), k.dtype.itemsize == 1)
     key_heads, keys = k.shape[1:3] if pages is None else (k.shape[2], pages.table.shape[1] * k.shape[1])
     plan = plan_for(config, q.shape, key_heads, keys, problem.sequences.is_even, _arrays.multiprocessors(q))
     results, merge = Results(out, lse, problem.sinks, plan.teams.group), plan.merge

@@ -35,9 +35,12 @@ class Results:
             self.lse.at[batch, *place].store(lse, mask)
         return inverse
 
-    def store(self, batch: Any, place: Any, column: Any, result: tw.Tile, mask: Any = None) -> None:
-        (heads, queries), columns = place, column + tw.arange(result.shape[1])
-        self.out.at[batch, heads[:, None], queries[:, None], columns[None, :]].store(result, mask)
+    def store(self, batch: Any, place: Any, column: Any, result: tw.Tile, layout: Any) -> None:
+        """`layout` is the one in which the threads store."""
+        heads, queries = place
+        columns = column + tw.arange(result.shape[1], layout=tw.SliceLayout(0, layout))
+        result = tw.convert_layout(result.to(self.out.dtype), layout)
+        self.out.at[batch, heads[:, None], queries[:, None], columns[None, :]].store(result)
 
 
 @dataclass
@@ -74,18 +77,17 @@ class Scratch:
         return 2 * tw.program_id(1).to(tw.int32) + part.is_first.to(tw.int32)
 
     def clear_record(self, width: int, jobs: Any) -> None:
-        """A team may start no job."""
+        """For a team that starts no job."""
         if jobs > self.teams:
             self.own(width)[2].store((tw.program_id(1), 0), tw.zeros((_RECORD,), tw.float32))
 
     def record(self, part: Part, width: int, jobs: Any) -> None:
         """Only the last job that a team starts can be unfinished, and its record replaces the others'."""
         team, fields = tw.program_id(1).to(tw.int32), tw.arange(_RECORD)
-        if part.is_first:
-            words = tw.zeros((_RECORD,), tw.int32)
-            for field, value in enumerate((part.parts, team, part.batch, part.key_head, part.row)):
-                words = tw.where(fields == field, value, words)
-            self.own(width)[2].store((tw.where(jobs > self.teams, team, part.job), 0), words.bitcast(tw.float32))
+        words = tw.zeros((_RECORD,), tw.int32)
+        for field, value in enumerate((part.parts, team, part.batch, part.key_head, part.row)):
+            words = tw.where(fields == field, value, words)
+        self.own(width)[2].store((tw.where(jobs > self.teams, team, part.job), 0), words.bitcast(tw.float32))
 
 
 @functools.cache
@@ -122,7 +124,7 @@ def merger_for(width: int, rows: int) -> tw.KernelFunction:
             own = row + tw.arange(rows)
             place = results.place(key_head, first_row + own)
             inverse = results.normalise(batch, place, largest, sums, column == 0)
-            results.store(batch, place, column, total * inverse[:, None])
+            results.store(batch, place, column, total * inverse[:, None], tw.SliceLayout(0, layout))
 
     assert ROWS % rows == 0
     return merge_parts

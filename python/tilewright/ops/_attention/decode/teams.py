@@ -95,6 +95,7 @@ class Teams:
             """Of a job on the line. The one after its blocks stands for the cost of changing jobs."""
             return self._blocks(mask_of(batch), keys) + 1
 
+        is_even = is_even or batches == 1
         if is_even:
             total = batches * jobs * length_of(0)
         else:
@@ -107,9 +108,11 @@ class Teams:
         stop = tw.minimum(start + share, total - 1)
 
         # A stretch that starts at a change of jobs starts with the next job.
-        batch, place = (0, 0) if is_even else _find(lambda b: jobs * length_of(b), batches, start + 1)
+        batch, place = 0, 0
+        if not is_even:
+            batch, place = _find(lambda b: jobs * length_of(b), batches, start + 1)
         job = batch * jobs
-        if is_even or jobs > 1:
+        if (is_even and batches > 1) or jobs > 1:
             passed = _quotient(start + 1 - place, length_of(batch))
             job, place = job + passed, place + passed * length_of(batch)
         while place < stop and start < stop:
@@ -121,7 +124,7 @@ class Teams:
             seen, blocks = self.keys_seen(mask, tile * ROWS), self._blocks(mask, keys)
             begin = seen.begin + tw.maximum(start - place, 0) * keys
             end = tw.minimum(seen.begin + tw.minimum(stop - place, blocks) * keys, seen.end)
-            own = tw.cdiv(tw.maximum(end - begin, 1), keys)
+            own = _blocks_of(end - begin, keys)
             parts = _quotient(place + blocks - 1 - start, share) + 1 if is_split else 1
             yield Part(batch, key_head, tile * ROWS, mask, begin, end, own, job, place >= start, parts)
             job, place = job + 1, place + blocks + 1
@@ -137,7 +140,11 @@ class Teams:
         most = seen.end - seen.begin
         if mask.low is not None and mask.high is not None:
             most = tw.minimum(most, mask.high - mask.low + self.reach - 1)
-        return tw.cdiv(tw.maximum(most, 1), keys)
+        return _blocks_of(most, keys)
+
+
+def _blocks_of(count: Any, keys: int) -> Any:
+    return tw.maximum(count + (keys - 1), keys) // keys
 
 
 def _quotient(a: Any, b: Any) -> Any:
