@@ -3,7 +3,7 @@
 tilewright_sources(algebra dialect/layout Bits.cpp Boxes.cpp NamedLayouts.cpp RegisterLayout.cpp
   Shape.cpp SharedLayout.cpp)
 tilewright_sources(algebra dialect/layout/compute AxisLayouts.cpp DotLayouts.cpp Parts.cpp
-  Pieces.cpp Wgmma.cpp)
+  Pieces.cpp SortingNetwork.cpp Wgmma.cpp)
 tilewright_sources(algebra dialect/layout/conversion Checker.cpp Conversion.cpp Exchange.cpp
   SharedAccess.cpp SharedRoute.cpp)
 
@@ -17,7 +17,7 @@ tilewright_tablegen_pair(dialect/tile/Ops.td Ops op)
 tilewright_sources(sources dialect/tile Attributes.cpp Dialect.cpp Discardable.cpp Layouts.cpp
   LongLoops.cpp Types.cpp)
 tilewright_sources(sources dialect/tile/ops AtomicOps.cpp CombineOps.cpp DeviceOps.cpp GlobalOps.cpp
-  KernelOps.cpp MathOps.cpp PackedOps.cpp PieceOps.cpp ShapeOps.cpp SharedOps.cpp Verifiers.cpp)
+  IndexedOps.cpp KernelOps.cpp MathOps.cpp PackedOps.cpp PieceOps.cpp ShapeOps.cpp SharedOps.cpp SortOps.cpp Verifiers.cpp)
 
 tilewright_tablegen_pair(dialect/hopper/Base.td Dialect dialect -dialect=hopper)
 tilewright_tablegen_pair(dialect/hopper/Base.td Interfaces op-interface)

@@ -32,7 +32,7 @@ tilewright_passes(ptx Backend.cpp Emit.cpp)
 tilewright_passes(rematerialize Rematerialize.cpp)
 tilewright_passes(roles AssignBarriers.cpp CheckProducts.cpp)
 tilewright_passes(schedule Arrays.cpp CountStages.cpp Persist.cpp Plain.cpp Products.cpp Slice.cpp
-  StoreTiles.cpp)
+  StoreTiles.cpp Windows.cpp)
 tilewright_sources(sources passes/schedule/loads Lookahead.cpp Prefetch.cpp Roles.cpp Stages.cpp
   StreamLoads.cpp Streams.cpp)
 tilewright_sources(sources passes/schedule/overlap Accumulate.cpp Overlap.cpp Pair.cpp

@@ -19,10 +19,13 @@ include "dialect/tile/ops/ShapeOps.td"
 include "dialect/tile/ops/GlobalOps.td"
 include "dialect/tile/ops/SharedOps.td"
 include "dialect/tile/ops/CombineOps.td"
+include "dialect/tile/ops/SortOps.td"
 include "dialect/tile/ops/PieceOps.td"
 include "dialect/tile/ops/PackedOps.td"
 include "dialect/tile/ops/AtomicOps.td"
+include "dialect/tile/ops/IndexedOps.td"
 include "dialect/tile/ops/MathOps.td"
+include "dialect/tile/ops/RandomOps.td"
 include "dialect/tile/ops/DeviceOps.td"
 
 #endif

@@ -94,6 +94,12 @@ def TT_GatherOp : TT_Op<"gather", [Pure]> {
   let assemblyFormat = "$source `[` $indices `]` attr-dict `:` functional-type(operands, results)";
 }
 
+def TT_HistogramOp : TT_Op<"histogram", [Pure, Triton_Follows<"mask", "source", "tile::maskLike">]> {
+  let arguments = (ins RankedTensorOf<[AnySignlessInteger]>:$source, Optional<AnyType>:$mask);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "$source (`,` $mask^)? attr-dict `:` type($source) `->` type($result)";
+}
+
 // Global memory
 
 def TT_AddPtrOp : TT_Op<"addptr", [Pure, AllTypesMatch<["base", "result"]>]> {

@@ -58,7 +58,6 @@ std::string unsupportedOpText(StringRef name) {
                  "make the tensor descriptor on the host and pass it to the kernel")
           .Case("ttg.warp_specialize",
                 "compile the kernel without it, or write its roles with tw.roles")
-          .Case("tt.histogram", "count with tl.atomic_add instead")
           .Default("rewrite the kernel with the ops that docs/triton.md lists");
   return ("is not an op that Tilewright imports; " + remedy).str();
 }

@@ -1,6 +1,7 @@
 #include "passes/analysis/Alignment.h"
 
 #include "passes/analysis/ControlFlow.h"
+#include "passes/analysis/Runs.h"
 #include "passes/analysis/Variations.h"
 
 #include "mlir/Interfaces/LoopLikeInterface.h"
@@ -91,16 +92,9 @@ Basis AlignmentAnalysis::vectorRegisters(Value pointers, Value mask, unsigned el
                                          unsigned maxBytes) const {
   if (!isa<TensorType>(pointers.getType()))
     return {};
-  RegisterLayout layout = tile::layoutOf(pointers.getType());
-  Span inRegisters(layout.registers);
-  Bits allowed = 0;
-  for (Bits index : unitVectors(layout.shape.indexBits()))
-    allowed |= inRegisters.contains(index) ? index : 0;
-  Basis run =
-      vectorBits(pointers, mask, elementBytes, allowed & ~reach(layout.threads()), maxBytes);
-  for (Bits &index : run)
-    index = inRegisters.project(index);
-  return run;
+  Bits allowed = registerDigits(tile::layoutOf(pointers.getType()));
+  return runInRegisters(pointers.getType(),
+                        vectorBits(pointers, mask, elementBytes, allowed, maxBytes));
 }
 
 } // namespace tilewright

@@ -24,6 +24,9 @@ public:
   Value moved(Value value, const RegisterLayout &layout);
   SmallVector<Value> moved(ValueRange values, const RegisterLayout &layout);
 
+  /// `value` with the layout of `type`, under that very name.
+  Value converted(Value value, Type type);
+
   /// A new buffer for the elements of `like`; row-major unless a layout is given.
   Value scratch(Type like, ArrayRef<int64_t> extents, mlir::Attribute layout = {});
   /// A new buffer that holds the tile `value`.
@@ -33,13 +36,12 @@ public:
   void finish(ValueRange results);
 
 private:
-  Value converted(Value value, Type type);
-
   mlir::Operation *op;
 };
 
 void rewrite(tile::ReduceOp op, Expander &b);
 void rewrite(tile::ScanOp op, Expander &b);
+void rewrite(tile::SortOp op, Expander &b);
 void rewrite(tile::ReshapeOp op, Expander &b);
 void rewrite(tile::ExtractOp op, Expander &b);
 void rewrite(tile::ConcatOp op, Expander &b);

@@ -250,6 +250,23 @@ void describe(tile::ScanOp op, Rule &rule) {
   priceCombining(rule, op.getAxis(), /*scans=*/true);
 }
 
+/// The network has layouts of its own, so the source and the results choose apart. Both would
+/// rather not cross warps on the way.
+void describe(tile::SortOp op, Rule &rule) {
+  rule.parts = 2;
+  if (rule.part) {
+    rule.tie(op.getValues());
+    rule.tie(op.getIndices());
+  } else {
+    rule.tie(op.getSourceMutable());
+  }
+  rule.cycles = [key = rule.key, axis = op.getAxis()](Attribute name) -> int64_t {
+    RegisterLayout layout = tile::layoutOf(tile::withLayout(key, name));
+    return layout.numRegisters() * layout.numWarps() +
+           (reach(layout.warps) & layout.shape.mask(axis) ? kSharedRouteCycles : 0);
+  };
+}
+
 // Memory
 
 void describe(tile::LoadOp op, Rule &rule) {
@@ -450,7 +467,7 @@ void describeOp(Rule &rule) {
   llvm::TypeSwitch<Operation *>(rule.op)
       .Case<tile::PinOp, tile::ConvertLayoutOp, tile::ExpandDimsOp, tile::BroadcastOp,
             tile::TransposeOp, tile::ReshapeOp, tile::ExtractOp, tile::ConcatOp, tile::GatherOp,
-            tile::ReduceOp, tile::ScanOp, tile::LoadOp, tile::StoreOp, tile::AtomicRmwOp,
+            tile::ReduceOp, tile::ScanOp, tile::SortOp, tile::LoadOp, tile::StoreOp, tile::AtomicRmwOp,
             tile::AtomicCasOp, tile::SharedLoadOp, tile::SharedStoreOp, tile::SharedGatherOp,
             tile::SharedScatterOp, tile::HistogramOp, tile::RandomBitsOp, tile::RandomNormalOp,
             tile::DotOp>([&](auto op) { describe(op, rule); })

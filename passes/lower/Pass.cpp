@@ -36,6 +36,7 @@ void addReduceRules(Rules &);
 void addScanRules(Rules &);
 void addRoleRules(Rules &);
 void addShapeRules(Rules &);
+void addSortRules(Rules &);
 void addTmaRules(Rules &);
 void addTeamRules(Rules &);
 void addWgmmaRules(Rules &);
@@ -63,6 +64,7 @@ static const Rules &allRules() {
     addScanRules(all);
     addRoleRules(all);
     addShapeRules(all);
+    addSortRules(all);
     addTmaRules(all);
     addTeamRules(all);
     addWgmmaRules(all);

@@ -52,8 +52,26 @@ static Footprint footprintOfConversion(tile::ConvertLayoutOp op) {
   return footprint;
 }
 
+/// Whether a named barrier counts every thread of its users. If some copies of a role stay away,
+/// the warps of several copies could make up the count.
+static bool awaitsAllThreads(Value barrier) {
+  auto declaration = barrier.getDefiningOp<hopper::NamedBarrierOp>();
+  if (!declaration)
+    return false;
+  uint64_t all = 0;
+  for (tile::WarpScope scope : hopper::scopesUsing(barrier))
+    all += hopper::copiesOf(scope) * scope.getScopeWarps() * kWarpSize;
+  return declaration.getThreads().value_or(all) == all;
+}
+
 /// The barrier that is part of a hopper op.
 static Reach barrierWithin(Operation *op) {
+  if (auto sync = dyn_cast<hopper::NamedSyncOp>(op))
+    return awaitsAllThreads(sync.getBarrier()) ? Reach::Scope : Reach::Thread;
+  if (auto wait = dyn_cast<hopper::TurnWaitOp>(op)) {
+    auto ring = wait.getRing().getDefiningOp<hopper::TurnsOp>();
+    return ring && !ring.getDisabled() ? Reach::Scope : Reach::Thread;
+  }
   if (auto arrive = dyn_cast<hopper::BarrierArriveOp>(op))
     return arrive.getBy() == hopper::Party::Scope  ? Reach::Scope
            : arrive.getBy() == hopper::Party::Warp ? Reach::Warp
@@ -76,6 +94,14 @@ static bool movesMatrices(Operation *op, Type tile) {
   return planAccess(tile::layoutOf(tile), inBytes(buffer.getAddresses(), size), size,
                     isa<tile::SharedStoreOp>(op), /*matrices=*/true)
              .form != SharedAccess::Form::Vector;
+}
+
+/// The kind of an atomic that only accumulates: nothing sees the values on the way.
+static std::optional<tile::AtomicKind> accumulationOf(Operation *op) {
+  auto atomic = dyn_cast<tile::SharedAtomicOp>(op);
+  if (!atomic || !op->use_empty() || atomic.getKind() == tile::AtomicKind::Exchange)
+    return std::nullopt;
+  return atomic.getKind();
 }
 
 Footprint footprintOf(Operation *op, const BufferAnalysis &buffers) {
@@ -109,7 +135,7 @@ Footprint footprintOf(Operation *op, const BufferAnalysis &buffers) {
       int64_t start = placementOf(allocation.op).value_or(0);
       footprint.before.push_back({start + begin, start + end,
                                   isa<MemoryEffects::Write>(effect.getEffect()), view, tile, 0,
-                                  allocation.op, isByLeader(op), byWarp});
+                                  allocation.op, isByLeader(op), byWarp, accumulationOf(op)});
     }
   }
   return footprint;
@@ -138,9 +164,18 @@ static bool areApart(Value first, Value second) {
   return false;
 }
 
+/// Whether both accumulate in the same way, so that either may come first.
+static bool commute(const MemoryAccess &first, const MemoryAccess &second) {
+  auto elementOf = [](Value view) {
+    return cast<tile::SharedType>(view.getType()).getElementType();
+  };
+  return first.commutes && first.commutes == second.commutes &&
+         elementOf(first.view) == elementOf(second.view);
+}
+
 Reach conflict(const MemoryAccess &earlier, const MemoryAccess &later) {
   if ((!earlier.isWrite && !later.isWrite) || !earlier.overlaps(later) ||
-      (earlier.byLeader && later.byLeader))
+      (earlier.byLeader && later.byLeader) || commute(earlier, later))
     return Reach::Thread;
   if (earlier.warpStride && earlier.warpStride == later.warpStride && earlier.begin == later.begin)
     return Reach::Warp;

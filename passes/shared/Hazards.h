@@ -23,13 +23,16 @@ struct MemoryAccess {
   bool byLeader = false;
   /// Whether lanes move each other's elements, as in ldmatrix.
   bool byWarp = false;
+  /// For an atomic whose order among others of its kind and type makes no difference: that kind.
+  std::optional<tile::AtomicKind> commutes = {};
 
   bool overlaps(const MemoryAccess &other) const { return begin < other.end && other.begin < end; }
 
   bool operator==(const MemoryAccess &other) const {
-    return std::tie(begin, end, isWrite, view, tile, warpStride, root, byLeader, byWarp) ==
-           std::tie(other.begin, other.end, other.isWrite, other.view, other.tile, other.warpStride,
-                    other.root, other.byLeader, other.byWarp);
+    return std::tie(begin, end, isWrite, view, tile, warpStride, root, byLeader, byWarp,
+                    commutes) == std::tie(other.begin, other.end, other.isWrite, other.view,
+                                          other.tile, other.warpStride, other.root, other.byLeader,
+                                          other.byWarp, other.commutes);
   }
 };
 

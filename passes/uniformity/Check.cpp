@@ -50,6 +50,18 @@ static LogicalResult checkTileWork(Operation *op, const Divergence &divergence) 
   return success();
 }
 
+/// One thread writes a scalar to a buffer for all, and any access may need all to meet before it.
+static LogicalResult checkBufferElement(Operation *op, const Divergence &divergence) {
+  bool writes = isa<tile::SharedScatterOp, tile::SharedAtomicOp, tile::SharedAtomicCasOp>(op);
+  if ((!writes && !isa<tile::SharedGatherOp>(op)) || !isOnScalars(op) ||
+      !(writes ? divergence.affects(op) : divergence.isSteered(op)))
+    return success();
+  return op->emitError() << "all threads " << (writes ? "write" : "read")
+                         << " an element of a buffer together, but this depends on the warp or the "
+                            "lane; let all threads make the same call, or use a tile of positions "
+                            "and a mask";
+}
+
 /// Groups that run together need barriers of their own.
 static LogicalResult checkOwnIndex(hopper::TeamOpenOp open, const Divergence &divergence) {
   TeamGroup group = open.getOpened().getType().getGroup();
@@ -75,6 +87,8 @@ static LogicalResult checkUniformity(tile::KernelOp kernel) {
       return op->emitError() << "an atomic on a scalar runs once for all threads, but this "
                                 "depends on the warp or the lane; let all threads make the same "
                                 "call, or use a tile of pointers and a mask";
+    if (failed(checkBufferElement(op, threads)))
+      return failure();
     auto scope = op->getParentOfType<tile::WarpScope>();
     if (scope && failed(checkTileWork(op, scope.getScopeWarps() == 1 ? sureLanes : divergence)))
       return failure();

@@ -1,26 +1,31 @@
-#include "dialect/tile/Ops.h"
+#include "dialect/tile/ops/Verifiers.h"
 
 using namespace mlir;
 
 namespace tilewright::tile {
 
-LogicalResult AtomicRmwOp::verify() {
-  Type element = getElementTypeOrSelf(getType());
+LogicalResult verifyAtomicKind(Operation *op, AtomicKind kind) {
+  Type element = getElementTypeOrSelf(op->getResult(0));
   bool takesFloats = llvm::is_contained(
-      {AtomicKind::Add, AtomicKind::Min, AtomicKind::Max, AtomicKind::Exchange}, getKind());
+      {AtomicKind::Add, AtomicKind::Min, AtomicKind::Max, AtomicKind::Exchange}, kind);
   if (element.isInteger(32) || element.isInteger(64) ||
       (takesFloats && isa<FloatType>(element) && elementBytes(element) > 1))
     return success();
-  return emitOpError() << "cannot " << stringifyEnum(getKind()) << " elements of " << element
-                       << "; use " << (takesFloats ? "f16, bf16, f32, f64, " : "") << "i32 or i64";
+  return op->emitOpError() << "cannot " << stringifyEnum(kind) << " elements of " << element
+                           << "; use " << (takesFloats ? "f16, bf16, f32, f64, " : "")
+                           << "i32 or i64";
 }
 
-LogicalResult AtomicCasOp::verify() {
-  Type element = getElementTypeOrSelf(getType());
+LogicalResult verifySwappable(Operation *op) {
+  Type element = getElementTypeOrSelf(op->getResult(0));
   if (element.isIntOrFloat() && elementBytes(element) > 1)
     return success();
-  return emitOpError() << "cannot swap elements of " << element
-                       << "; use integers or floats of 16, 32 or 64 bits";
+  return op->emitOpError() << "cannot swap elements of " << element
+                           << "; use integers or floats of 16, 32 or 64 bits";
 }
+
+LogicalResult AtomicRmwOp::verify() { return verifyAtomicKind(*this, getKind()); }
+
+LogicalResult AtomicCasOp::verify() { return verifySwappable(*this); }
 
 } // namespace tilewright::tile

@@ -19,6 +19,10 @@ mlir::LogicalResult verifyAxis(mlir::Operation *op, int64_t axis, mlir::Type typ
 mlir::LogicalResult verifyExtents(mlir::Operation *op, mlir::Type result,
                                   ArrayRef<int64_t> expected);
 
+/// Check that an atomic of this kind, or a compare-and-swap, takes the elements of the op's result.
+mlir::LogicalResult verifyAtomicKind(mlir::Operation *op, AtomicKind kind);
+mlir::LogicalResult verifySwappable(mlir::Operation *op);
+
 } // namespace tilewright::tile
 
 #endif

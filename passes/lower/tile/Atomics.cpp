@@ -1,8 +1,9 @@
-// Atomics. LLVM 19 drops the order of its own, so these are inline PTX.
+// Atomics on global and shared memory. LLVM 19 drops the order of its own, so these are inline PTX.
 #include "passes/analysis/Alignment.h"
 #include "passes/lower/Floats.h"
 #include "passes/lower/tile/Combiner.h"
 #include "passes/lower/tile/Global.h"
+#include "passes/lower/tile/Indexed.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
@@ -14,18 +15,35 @@ namespace {
 using tile::AtomicKind;
 using tile::MemoryOrder;
 
+template <typename Op>
+constexpr bool kIsOnBuffer =
+    llvm::is_one_of<Op, tile::SharedAtomicOp, tile::SharedAtomicCasOp>::value;
+
 /// The instructions of one atomic op. Their data are integers that hold the elements' bits.
 class Atomic {
 public:
   template <typename Op>
   Atomic(Op op, Lowering &b)
-      : b(b), pointers(op.getPointers()), mask(op.getMask()), type(op.getType()),
-        bits(b.getIntegerType(8 * tile::elementBytes(type))), order(op.getOrder()),
-        scope(op.getScope() == tile::MemoryScope::Block ? "cta" : stringifyEnum(op.getScope())) {}
+      : b(b), type(op.getType()), bits(b.getIntegerType(8 * tile::elementBytes(type))) {
+    Value mask = op.getMask();
+    if constexpr (kIsOnBuffer<Op>) {
+      auto registers = llvm::to_vector(llvm::seq<unsigned>(b.elements(op.getValue()).size()));
+      destinations = destinationsIn(op.getBuffer(), op.getPositions(), mask, registers, b);
+    } else {
+      order = op.getOrder();
+      scope = op.getScope() == tile::MemoryScope::Block ? "cta" : stringifyEnum(op.getScope());
+      space = "global";
+      for (auto [reg, pointer] : llvm::enumerate(b.values(op.getPointers())))
+        destinations.push_back(
+            {pointer, mask ? valueOf(b, b.elements(mask)[reg], mask.getType()) : Value()});
+    }
+  }
+
+  /// Whether `red` has the op's order.
+  bool canReduce() const { return order == MemoryOrder::Relaxed || order == MemoryOrder::Release; }
 
   Value condition(unsigned reg) {
-    return b.both(b.holdsFirstCopy(type),
-                  mask ? valueOf(b, b.elements(mask)[reg], mask.getType()) : Value());
+    return b.both(b.holdsFirstCopy(type), destinations[reg].condition);
   }
 
   Value bitsOf(Value tile, unsigned reg) {
@@ -36,8 +54,8 @@ public:
 
   /// `atom`, which gives the old contents, or zero where `predicate` is false.
   Value exchange(StringRef operation, unsigned reg, ValueRange data, Value predicate) {
-    Ptx code{llvm::formatv("atom.{0}.{1}.global.{2} $0, [$1], {3};", stringifyEnum(order), scope,
-                           operation, data.size() == 1 ? "$2" : "$2, $3"),
+    Ptx code{llvm::formatv("atom.{0}.{1}.{2}.{3} $0, [$1], {4};", stringifyEnum(order), scope,
+                           space, operation, data.size() == 1 ? "$2" : "$2, $3"),
              {bits},
              {pointer(reg)},
              {},
@@ -54,7 +72,7 @@ public:
 
   /// `red`, which gives nothing back and so need not wait.
   void reduce(const Twine &operation, unsigned reg, ValueRange data) {
-    Ptx code{llvm::formatv("red.{0}.{1}.global.{2} [$0], {3};", stringifyEnum(order), scope,
+    Ptx code{llvm::formatv("red.{0}.{1}.{2}.{3} [$0], {4};", stringifyEnum(order), scope, space,
                            operation.str(), ptxOperands(1, data.size())),
              {},
              {pointer(reg)},
@@ -67,7 +85,7 @@ public:
   /// Replaces the contents by `update` of them, retrying while other threads get in between.
   Value retry(unsigned reg, function_ref<Value(Value)> update) {
     Value active = condition(reg);
-    Ptx read{llvm::formatv("ld.relaxed.{0}.global.b{1} $0, [$1];", scope, bits.getWidth()),
+    Ptx read{llvm::formatv("ld.relaxed.{0}.{1}.b{2} $0, [$1];", scope, space, bits.getWidth()),
              {bits},
              {pointer(reg)},
              {b.zero(bits)},
@@ -89,14 +107,14 @@ public:
   }
 
 private:
-  Value pointer(unsigned reg) { return valueOf(b, b.elements(pointers)[reg], pointers.getType()); }
+  Value pointer(unsigned reg) const { return destinations[reg].pointer; }
 
   Lowering &b;
-  Value pointers, mask;
+  SmallVector<Destination> destinations;
   Type type;
   IntegerType bits;
-  MemoryOrder order;
-  StringRef scope;
+  MemoryOrder order = MemoryOrder::Relaxed;
+  StringRef scope = "cta", space = "shared";
 };
 
 } // namespace
@@ -106,8 +124,10 @@ static LogicalResult checkAtomic(Op op, Lowering &b) {
   bool hasCopies = !isa<TensorType>(op.getType()) || tile::layoutOf(op.getType()).copyBits();
   if (hasCopies && !llvm::all_of(op->getUsers(), llvm::IsaPred<tile::WindowStoreOp>))
     return refuseUnexpanded(op);
-  return op.getScope() == tile::MemoryScope::Cluster ? b.target.require(op, 90, "the cluster scope")
-                                                     : success();
+  if constexpr (!kIsOnBuffer<Op>)
+    if (op.getScope() == tile::MemoryScope::Cluster)
+      return b.target.require(op, 90, "the cluster scope");
+  return success();
 }
 
 /// The operation and type of the instruction; empty if the target has none.
@@ -143,21 +163,25 @@ static Value updatedBits(AtomicKind kind, Type type, Value old, Value given, Low
 static void remarkAtomic(Operation *op, StringRef instruction, size_t width, size_t count,
                          Lowering &b) {
   b.remark(op, "access",
-           llvm::json::Object{{"op", "atomic"},
+           llvm::json::Object{{"op", isa<tile::SharedAtomicOp, tile::SharedAtomicCasOp>(op)
+                                         ? "shared_atomic"
+                                         : "atomic"},
                               {"bytes", width * tile::elementBytes(op->getResult(0).getType())},
                               {"instruction", instruction.str()},
                               {"instructions", count}});
 }
 
-/// An atomic whose old values nothing needs. Sums of neighbouring floats share an instruction.
-static void reduceInMemory(tile::AtomicRmwOp op, const std::string &operation, Lowering &b) {
-  Atomic atomic(op, b);
+/// An atomic whose old values nothing needs. In global memory, sums of neighbouring floats share an
+/// instruction.
+template <typename Op>
+static void reduceInMemory(Op op, Atomic &atomic, const std::string &operation, Lowering &b) {
   Type type = getElementTypeOrSelf(op.getType());
   unsigned size = tile::elementBytes(type);
   Basis vector;
-  if (isa<FloatType>(type) && size < 8)
-    vector = b.alignment.vectorRegisters(op.getPointers(), op.getMask(), size,
-                                         b.target.capability >= 90 ? 16 : 4);
+  if constexpr (!kIsOnBuffer<Op>)
+    if (isa<FloatType>(type) && size < 8)
+      vector = b.alignment.vectorRegisters(op.getPointers(), op.getMask(), size,
+                                           b.target.capability >= 90 ? 16 : 4);
   auto runs = registerRuns(op.getType(), vector);
   remarkAtomic(op, "red", runs.front().size(), runs.size(), b);
   for (ArrayRef<unsigned> run : runs) {
@@ -174,17 +198,18 @@ static void reduceInMemory(tile::AtomicRmwOp op, const std::string &operation, L
   }
 }
 
-static LogicalResult lowerAtomic(tile::AtomicRmwOp op, Lowering &b) {
+template <typename Op>
+static LogicalResult lowerAtomic(Op op, Lowering &b) {
   if (failed(checkAtomic(op, b)))
     return failure();
   Type type = getElementTypeOrSelf(op.getType());
   std::string operation = atomicOperation(op.getKind(), type, b.target.capability);
+  Atomic atomic(op, b);
   if (op->use_empty() && !operation.empty() && op.getKind() != AtomicKind::Exchange &&
-      llvm::is_contained({MemoryOrder::Relaxed, MemoryOrder::Release}, op.getOrder())) {
-    reduceInMemory(op, operation, b);
+      atomic.canReduce()) {
+    reduceInMemory(op, atomic, operation, b);
     return success();
   }
-  Atomic atomic(op, b);
   Elements olds;
   for (unsigned reg = 0; reg < b.elements(op.getValue()).size(); ++reg) {
     Value given = atomic.bitsOf(op.getValue(), reg);
@@ -198,7 +223,8 @@ static LogicalResult lowerAtomic(tile::AtomicRmwOp op, Lowering &b) {
   return success();
 }
 
-static LogicalResult lowerCompareAndSwap(tile::AtomicCasOp op, Lowering &b) {
+template <typename Op>
+static LogicalResult lowerCompareAndSwap(Op op, Lowering &b) {
   if (failed(checkAtomic(op, b)))
     return failure();
   Atomic atomic(op, b);
@@ -215,8 +241,10 @@ static LogicalResult lowerCompareAndSwap(tile::AtomicCasOp op, Lowering &b) {
 }
 
 void addAtomicRules(Rules &rules) {
-  rules.add(lowerAtomic);
-  rules.add(lowerCompareAndSwap);
+  rules.add(lowerAtomic<tile::AtomicRmwOp>);
+  rules.add(lowerAtomic<tile::SharedAtomicOp>);
+  rules.add(lowerCompareAndSwap<tile::AtomicCasOp>);
+  rules.add(lowerCompareAndSwap<tile::SharedAtomicCasOp>);
 }
 
 } // namespace tilewright::lower

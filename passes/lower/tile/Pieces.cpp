@@ -3,7 +3,7 @@
 #include "dialect/tile/ops/Verifiers.h"
 #include "passes/lower/tile/Combiner.h"
 #include "passes/lower/tile/Global.h"
-#include "passes/lower/tile/Transfer.h"
+#include "passes/lower/tile/Indexed.h"
 
 using namespace mlir;
 
@@ -48,43 +48,6 @@ static SmallVector<Elements> placesOf(Type type, ArrayRef<int64_t> offsets, Lowe
       place.push_back({coordinate.value, -1, coordinate.offset + offset});
   }
   return places;
-}
-
-/// The pointer to the element of `buffer` at each of `places`.
-static SmallVector<Value> elementPointers(Value buffer, ArrayRef<Elements> places, Lowering &b) {
-  auto type = cast<tile::SharedType>(buffer.getType());
-  AddressMap map = type.getAddresses();
-  const Shape &shape = map.shape;
-  bool isRowMajor = !type.isSlice() &&
-                    type.getWholeLayout() == plainSharedLayout(shape, rowMajorOrder(shape.rank()));
-  int64_t size = tile::elementBytes(type.getElementType());
-  auto addTimes = [&](Value sum, Value count, int64_t stride) {
-    return b.binary<arith::AddIOp>(sum, b.binary<arith::MulIOp>(count, stride * size));
-  };
-
-  return llvm::map_to_vector(places, [&](const Elements &place) {
-    Value address = b.buffer(buffer).offset;
-    if (isRowMajor) { // The constant part of each coordinate goes into the instruction.
-      int64_t more = 0, stride = shape.elements();
-      for (auto [coordinate, extent] : llvm::zip(place, shape.extents())) {
-        stride /= extent;
-        address = addTimes(address, coordinate.value, stride);
-        more += coordinate.offset * stride * size;
-      }
-      return b.sharedPointer(address, more);
-    }
-    Value bits = b.buffer(buffer).swizzleXor;
-    for (unsigned dim = 0; dim < shape.rank(); ++dim) {
-      Value at = valueOf(b, place[dim], b.getI32Type());
-      ArrayRef<Bits> columns = ArrayRef(map.columns).slice(shape.shift(dim), shape.bits(dim));
-      bits = b.binary<arith::XOrIOp>(bits, b.linearMap(columns, at));
-      if (shape.odd(dim) > 1)
-        address =
-            addTimes(address, b.binary<arith::ShRUIOp>(at, shape.bits(dim)), map.oddStrides[dim]);
-    }
-    Value spread = spreadBits(b, bits, reach(map.columns) | map.swizzleXorBits, map.strides);
-    return b.sharedPointer(addTimes(address, spread, 1));
-  });
 }
 
 static void loadElements(Value result, Value buffer, ArrayRef<Elements> places, Lowering &b) {

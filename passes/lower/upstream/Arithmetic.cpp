@@ -1,6 +1,7 @@
 // The ops of arith and math: on symbolic indices or on packed words where that is possible, else
 // element by element.
 #include "passes/lower/Floats.h"
+#include "passes/lower/PossibleBits.h"
 #include "passes/lower/Nibbles.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -74,22 +75,6 @@ static bool lowerSymbolically(Operation *op, Lowering &b) {
   }
   b.define(op->getResult(0), std::move(results));
   return true;
-}
-
-/// The bits that an i32 can have set, as far as the masks and shifts of `linearMap` show.
-static Bits possibleBits(Value value, unsigned depth = 16) {
-  Operation *op = value.getDefiningOp();
-  if (std::optional<int64_t> constant = getConstantIntValue(value))
-    return *constant;
-  if (!depth || !isa_and_present<arith::AndIOp, arith::XOrIOp, arith::ShLIOp, arith::ShRUIOp>(op))
-    return ~Bits(0);
-  Bits left = possibleBits(op->getOperand(0), depth - 1);
-  Bits right = possibleBits(op->getOperand(1), depth - 1);
-  if (isa<arith::AndIOp, arith::XOrIOp>(op))
-    return isa<arith::AndIOp>(op) ? left & right : left | right;
-  if (!getConstantIntValue(op->getOperand(1)) || right > 31)
-    return ~Bits(0);
-  return isa<arith::ShLIOp>(op) ? left << right : left >> right;
 }
 
 /// Compares a range with a few limits as `constant < limit - base`. The range's elements then take
@@ -175,7 +160,7 @@ static bool lowerPacked(Operation *op, Lowering &b) {
       words.push_back(b.bitcast(gatherBytes(b, picked), wordType));
     }
     if (auto unbias = words[0].getDefiningOp<arith::SubFOp>(); unbias && isZeroPoint)
-      words = {unbias.getLhs(), b.binary<arith::AddFOp>(words[1], unbias.getRhs())};
+      words = {unbias.getLhs(), addPairs(b, words[1], unbias.getRhs())};
     Value word = isLowBit ? b.binary<arith::AndIOp>(words[0], 0x01010101)
                           : b.bitcast(b.pure(op->getName(), wordType, words), b.getI32Type());
     for (auto [byte, reg] : llvm::enumerate(group))
