@@ -44,12 +44,13 @@ _LANGUAGE = """
     SwizzledLayout Tensor Tile TunedKernel Turns arange argmax argmin argsort async_commit async_copy
     async_load async_wait atomic atomic_cas autotune barrier bfloat16 bool_ broadcast_to bulk_load bulk_store
     cast cdiv ceil clamp cluster_barrier cluster_rank cluster_size concatenate constexpr convert_layout cos
-    cumsum dependency_trigger dependency_wait descriptors dot dynamic elementwise erf exp exp2 float16 float32
-    float64 float8_e4m3fn float8_e5m2 floor fma full function gather histogram inline_ptx int16 int32 int64
-    int8 kernel lane_id libdevice load log log2 max maximum min minimum multiple_of num_programs num_warps pin
-    pointer program_id proxy_fence random_bits random_normal random_uniform range reciprocal reduce role_index
-    roles rsqrt scan shared sin sort sqrt stack static_range store store_commit store_wait sum tanh tma_load
-    tma_reduce tma_store topk uint16 uint32 uint64 uint8 unpack unstack warp_id wgmma wgmma_wait where zeros
+    cumsum dependency_trigger dependency_wait derivative descriptors dot dynamic elementwise erf exp exp2
+    float16 float32 float64 float8_e4m3fn float8_e5m2 floor fma full function gather histogram inline_ptx
+    int16 int32 int64 int8 kernel lane_id libdevice load log log2 max maximum min minimum multiple_of
+    num_programs num_warps pin pointer program_id proxy_fence random_bits random_normal random_uniform range
+    reciprocal reduce role_index roles rsqrt scan shared sin sort sqrt stack static_range store store_commit
+    store_wait sum tanh tma_load tma_reduce tma_store topk uint16 uint32 uint64 uint8 unpack unstack warp_id
+    wgmma wgmma_wait where zeros
 """
 _HOMES |= dict.fromkeys(_LANGUAGE.split(), "language")
 

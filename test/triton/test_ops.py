@@ -10,6 +10,7 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 import tilewright as tw
+from support.philox import bits as philox_bits
 
 
 def normal(*shape, dtype=np.float32, seed=0):
@@ -313,14 +314,48 @@ def test_print_and_assert(ttgir):
 
 
 @triton.jit
-def count(x, out):
-    tl.store(out + tl.arange(0, 32), tl.histogram(tl.load(x + tl.arange(0, 128)), 32))
+def count(x, out, n, MASKED: tl.constexpr):
+    i = tl.arange(0, 512)
+    tl.store(out + tl.arange(0, 32), tl.histogram(tl.load(x + i), 32, i < n if MASKED else None))
+
+
+@pytest.mark.parametrize("n", [512, 300])
+def test_histogram(n, run):
+    x, out = np.random.default_rng(0).integers(-3, 40, 512, np.int32), np.zeros(32, np.int32)
+    run(count, 1, x, out, n, MASKED=n < 512, uses=["tt.histogram"])
+    np.testing.assert_array_equal(out, np.bincount(x[:n] + 3)[3:35])
+
+
+@triton.jit
+def four_words(out, seed):
+    counter = tl.arange(0, 64)
+    words = tl.randint4x(seed, counter)
+    for word in tl.static_range(4):
+        tl.store(out + 4 * counter + word, words[word])
+
+
+def test_philox_gives_the_bits_of_our_language(run):
+    out = np.zeros(256, np.uint32)
+    run(four_words, 1, out, 12345)
+    np.testing.assert_array_equal(out, philox_bits(12345, np.arange(256)))
+
+
+@triton.jit
+def double(value):
+    return 2 * value
+
+
+@triton.jit
+def mapped(x):
+    tl.store(x + tl.arange(0, 128), tl.map_elementwise(double, tl.load(x + tl.arange(0, 128))))
 
 
 def test_other_op_is_refused_by_name_and_line(ttgir):
-    text = ttgir(count, np.zeros(128, np.int32), np.zeros(32, np.int32))
-    line = next(number for number, line in enumerate(text.splitlines(), 1) if "tt.histogram" in line)
-    with pytest.raises(tw.CompileError, match=rf"(?s):{line}:.*'tt.histogram' is not an op .*tl.atomic_add"):
+    text = ttgir(mapped, np.zeros(128, np.int32))
+    line = next(number for number, line in enumerate(text.splitlines(), 1) if "tt.map_elementwise" in line)
+    with pytest.raises(
+        tw.CompileError, match=rf"(?s):{line}:.*'tt.map_elementwise' is not an op .*triton.md"
+    ):
         tw.compile(text)
 
 
@@ -348,3 +383,29 @@ def test_loops_of_every_kind(run):
     expected = np.zeros_like(out)
     expected[3] = total / 8
     np.testing.assert_array_equal(out, expected)
+
+
+@triton.jit
+def scaled(a, a_scale, b, out, IS_LEFT: tl.constexpr):
+    rows, columns = tl.arange(0, 32)[:, None], tl.arange(0, 64)[None, :]
+    codes = tl.load(a + rows * 32 + tl.arange(0, 32)[None, :])
+    scales = tl.load(a_scale + rows * 2 + tl.arange(0, 2)[None, :])
+    dense = tl.load(b + rows * 64 + columns)
+    if IS_LEFT:
+        product = tl.dot_scaled(codes, scales, "e2m1", dense.T, None, "bf16")
+    else:
+        product = tl.dot_scaled(dense, None, "bf16", codes.T, scales, "e2m1").T
+    tl.store(out + rows * 32 + tl.arange(0, 32)[None, :], product)
+
+
+@pytest.mark.parametrize("is_left", [True, False])
+def test_a_product_with_mxfp4(run, is_left):
+    random = np.random.default_rng(0)
+    a, scales = (
+        random.integers(256, size=(32, 32), dtype=np.uint8),
+        random.integers(126, 129, (32, 2), np.uint8),
+    )
+    b, out = random.integers(-3, 4, (32, 64)).astype(ml_dtypes.bfloat16), np.zeros((32, 32), np.float32)
+    run(scaled, 1, a, scales, b, out, IS_LEFT=is_left, uses=["ttg.fp4_to_fp"])
+    codes = np.stack([a & 15, a >> 4], -1).reshape(32, 64).view(ml_dtypes.float4_e2m1fn).astype(float)
+    np.testing.assert_array_equal(out, codes * 2.0 ** (scales.repeat(32, 1) - 127.0) @ b.astype(float).T)

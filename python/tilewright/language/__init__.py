@@ -38,6 +38,7 @@ from tilewright.language._collective.roles import NamedBarrier, Role, Turns, rol
 from tilewright.language._collective.sorting import argsort, sort, topk
 from tilewright.language._collective.wgmma import wgmma, wgmma_wait
 from tilewright.language._control.calls import function
+from tilewright.language._control.derivative import derivative
 from tilewright.language._control.loops import range, static_range
 from tilewright.language._core.dtypes import (
     DType,
@@ -174,6 +175,7 @@ __all__ = [
     "cumsum",
     "dependency_trigger",
     "dependency_wait",
+    "derivative",
     "descriptors",
     "dot",
     "dynamic",

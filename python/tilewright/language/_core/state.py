@@ -140,7 +140,7 @@ def _has_effect(new: ir.Operation) -> bool:
     if new.name == ods.tile.inline_ptx:
         return "pure" not in new.attributes
     return (
-        new.name in (ods.tile.atomic, ods.tile.atomic_cas)
+        new.name in (ods.tile.atomic, ods.tile.atomic_cas, ods.tile.shared_atomic, ods.tile.shared_atomic_cas)
         or new.name.startswith("hopper.")
         or not new.results
     )

@@ -105,6 +105,15 @@ def _atomic(
     return make(name, operands, dtype, pointers.shape, **fields, **more)
 
 
+def atomic_kind(kind: str, element: DType | None) -> Any:
+    """The op's attribute, which also tells whether the elements have a sign."""
+    check_choice(
+        "the kind of atomic", kind, [name for name in ods.AtomicKind if name not in ("umin", "umax")]
+    )
+    unsigned = kind in ("min", "max") and element is not None and element.kind == "uint"
+    return choice("the kind of atomic", f"u{kind}" if unsigned else kind, ods.AtomicKind)
+
+
 def atomic(
     kind: str,
     pointers: Tile,
@@ -125,12 +134,7 @@ def atomic(
         order: "relaxed", "acquire", "release" or "acq_rel". It covers the accesses of all threads here.
         scope: Who observes the order: "block", "cluster", "gpu" or "sys".
     """
-    check_choice(
-        "the kind of atomic", kind, [name for name in ods.AtomicKind if name not in ("umin", "umax")]
-    )
-    element = getattr(getattr(pointers, "dtype", None), "element", None)
-    unsigned = kind in ("min", "max") and element is not None and element.kind == "uint"
-    which = choice("the kind of atomic", f"u{kind}" if unsigned else kind, ods.AtomicKind)
+    which = atomic_kind(kind, getattr(getattr(pointers, "dtype", None), "element", None))
     return _atomic(ods.tile.atomic, pointers, [value], mask, order, scope, kind=which)
 
 

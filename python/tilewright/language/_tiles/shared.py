@@ -8,8 +8,9 @@ from typing import Any, NoReturn
 from tilewright.language._core import answers, ir, ods
 from tilewright.language._core import dtypes as types
 from tilewright.language._core.dtypes import DType
-from tilewright.language._core.trace import KernelError, Value, op
+from tilewright.language._core.trace import KernelError, Value, current, op
 from tilewright.language._tiles.convert import as_constant, as_integer, as_shape, cast, conform, make
+from tilewright.language._tiles.elements import BufferElements
 from tilewright.language._tiles.expectations import expect
 from tilewright.language._tiles.layouts import (
     LayoutLike,
@@ -20,9 +21,12 @@ from tilewright.language._tiles.layouts import (
     resolve,
 )
 from tilewright.language._tiles.shapes import as_order, constant_range, resolve_shape, spell_out
+from tilewright.language._tiles.subscripts import Subscripted, has_tiles, positions_of
 from tilewright.language._tiles.tile import Index, Operand, Shape, Tile, swap_last
 
 _Extents = tuple[int, ...]
+_KEEP_SWIZZLE = (ods.tile.shared_index, ods.tile.shared_slice, ods.tile.shared_transpose)
+_NARROWEST_SWIZZLE = 32
 
 
 class SharedBuffer(Value):
@@ -86,8 +90,35 @@ class SharedBuffer(Value):
         """Writes the whole buffer. The value is converted and broadcast to fit."""
         op(ods.tile.shared_store, [conform(value, self.dtype, self.shape), self._one()])
 
-    def __getitem__(self, key: Any) -> "SharedBuffer":
-        """Of an array, the slot with a constant or run-time index. Of a buffer, a constant slice."""
+    @property
+    def at(self) -> Subscripted[BufferElements]:
+        """`buffer.at[i, j]` picks elements by tiles of positions, to `load`, `store` or update atomically."""
+        return Subscripted(self._one()._elements)
+
+    def _elements(self, key: Any) -> BufferElements:
+        def span(dim: int, part: slice) -> tuple[int, int]:
+            return constant_range(part, self.shape[dim])
+
+        positions, shape = positions_of(key, len(self.shape), self, span)
+        for dim, position in enumerate(positions):
+            if isinstance(position, int):
+                positions[dim] = constant_range(position, self.shape[dim])[0]
+        return BufferElements(self, self.dtype, self.shape, positions, shape)
+
+    def _picks_elements(self, key: Any) -> bool:
+        if self.slots:
+            return False
+        parts = spell_out(key, len(self.shape), self)
+        return has_tiles(key) or not any(part is None or isinstance(part, slice) for part in parts)
+
+    def __getitem__(self, key: Any) -> Any:
+        """Of an array, the slot with a constant or run-time index. Of a buffer, a constant slice.
+
+        With a tile of positions, or an index for every dimension, it reads those elements as numpy does.
+        """
+        return self._elements(key).load() if self._picks_elements(key) else self._part(key)
+
+    def _part(self, key: Any) -> "SharedBuffer":
         if self.slots:
             slot = as_integer(key, "the index of a slot")
             slot = constant_range(slot, self.slots)[0] if isinstance(slot, int) else slot
@@ -99,7 +130,7 @@ class SharedBuffer(Value):
         if not all(isinstance(p, slice) and Tile not in (type(p.start), type(p.stop)) for p in parts):
             raise KernelError(
                 "a buffer takes constant slices, as in buffer[:64]; use .slice(at, shape) for a run-time "
-                "position, or slots= for an array of buffers"
+                "position, .at[i, :].load() to read a row, or slots= for an array of buffers"
             )
         at, shape = zip(*map(constant_range, parts, self.shape), strict=True)
         return self.slice(at, shape)
@@ -109,7 +140,7 @@ class SharedBuffer(Value):
         return _view(ods.tile.shared_index, [self, index], self.shape, self.dtype, self.layout)
 
     def __setitem__(self, key: Any, value: Operand) -> None:
-        self[key].store(value)
+        (self._elements(key) if self._picks_elements(key) else self._part(key)).store(value)
 
     def __iter__(self) -> NoReturn:
         raise KernelError("a buffer is no sequence; index it, or read it with .load()")
@@ -124,12 +155,26 @@ class SharedBuffer(Value):
         if not len(starts) == len(extents) == len(self.shape):
             raise KernelError(f"{self} needs a position and an extent for each of its dimensions")
         offsets = [cast(as_integer(start, "a position"), types.int32) for start in starts]
-        view = self._slice(offsets, extents)
+        try:
+            view = self._slice(offsets, extents)
+        except KernelError:
+            self._ask_for_narrower_swizzle(extents)
+            raise
         for dim, start in enumerate(starts):
             if isinstance(start, Tile):
                 both = extents[dim] | self._whole[dim]
                 expect("slice", offsets[dim], both & -both, max(self.shape[dim] - extents[dim], 0))
         return view
+
+    def _ask_for_narrower_swizzle(self, extents: _Extents) -> None:
+        """If the layout is the default and the slice may cut through its rows, has the kernel traced again."""
+        trace, view = current(), self._ir
+        while view.owner and view.owner.name in _KEEP_SWIZZLE:
+            view = view.owner.operands[0]
+        if view in trace.default_layouts and isinstance(self.layout, MmaSharedLayout):
+            width = extents[0 if self.layout.transposed else -1] * self.dtype.itemsize
+            if _NARROWEST_SWIZZLE <= (fitting := width & -width) < self.layout.swizzle_bytes:
+                trace.swizzles[trace.default_layouts[view]] = fitting
 
     def _slice(self, at: Sequence[Index], shape: _Extents) -> "SharedBuffer":
         """For a position that the language has computed itself, which needs no check."""
@@ -254,8 +299,15 @@ def _whole_buffer(
     extents, dtype = as_shape(shape), types.as_dtype(dtype)
     if not extents:
         raise KernelError("a buffer has at least one dimension; give it the shape (1,)")
-    layout = MmaSharedLayout.widest(extents, dtype) if layout is None else layout
-    return _view(name, operands, extents, dtype, layout, as_constant(slots, "the number of slots"))
+    slots = as_constant(slots, "the number of slots")
+    if layout is not None:
+        return _view(name, operands, extents, dtype, layout, slots)
+    trace, widest = current(), MmaSharedLayout.widest(extents, dtype)
+    key = tuple(trace.places()), extents, dtype
+    layout = replace(widest, swizzle_bytes=trace.swizzles.get(key, widest.swizzle_bytes))
+    buffer = _view(name, operands, extents, dtype, layout, slots)
+    trace.default_layouts[buffer._ir] = key
+    return buffer
 
 
 def shared(shape: Shape, dtype: DType, *, layout: LayoutLike | None = None, slots: int = 0) -> SharedBuffer:
@@ -264,7 +316,7 @@ def shared(shape: Shape, dtype: DType, *, layout: LayoutLike | None = None, slot
     Args:
         shape: The extents of one buffer.
         dtype: The type of each element.
-        layout: By default `tw.MmaSharedLayout.widest(shape, dtype)`.
+        layout: By default `tw.MmaSharedLayout.widest(shape, dtype)`, or a narrower swizzle if a slice needs it.
         slots: Makes an array of this many buffers.
     """
     return _whole_buffer(ods.tile.shared_alloc, [], shape, dtype, layout, slots)

@@ -13,7 +13,7 @@ from tilewright.language._core import ods
 from tilewright.language._core.dtypes import DType
 from tilewright.language._core.trace import KernelError
 from tilewright.language._tiles import memory as _memory
-from tilewright.language._tiles.arithmetic import below, maximum, minimum
+from tilewright.language._tiles.arithmetic import below, maximum, minimum, where
 from tilewright.language._tiles.convert import (
     as_constant,
     as_integer,
@@ -25,8 +25,10 @@ from tilewright.language._tiles.convert import (
     make,
     operand,
 )
+from tilewright.language._tiles.elements import TensorElements
 from tilewright.language._tiles.layouts import LayoutLike
 from tilewright.language._tiles.shapes import along, arange, as_order, spell_out
+from tilewright.language._tiles.subscripts import Subscripted, has_tiles, positions_of
 from tilewright.language._tiles.tile import Index, Operand, Shape, Tile, swap_last
 
 Position = Index | Sequence[Index]
@@ -131,15 +133,49 @@ class Tensor:
             setattr(view, name, tuple(getattr(self, name)[dim] for dim in dims))
         return view
 
+    @property
+    def at(self) -> Subscripted[TensorElements]:
+        """`x.at[i, j]` picks elements by tiles of positions, to `load`, `store` or update atomically."""
+        return Subscripted(self._elements)
+
+    def _elements(self, key: Any) -> TensorElements:
+        positions, shape = positions_of(key, self.ndim, self, self._span)
+        pointers, inside = self.ptr, self._valid
+        # The fewer elements a term has, the earlier it is added, so that few sums have the full shape.
+        for dim, given in sorted(enumerate(positions), key=lambda each: getattr(each[1], "size", 0)):
+            position = _as_position(given) if isinstance(given, Tile) else _subscript(given)
+            pointers = _advance(pointers, [position], [self.strides[dim]])
+            inside = _both(inside, self._contains(dim, self._for_sums(dim, position)))
+        promised = functools.partial(self._promised, corner=None)
+        return TensorElements(broadcast_to(pointers, shape), broadcast_to(inside, shape), promised)
+
+    def _span(self, dim: int, part: slice) -> tuple[int, int]:
+        """The start and the length of a slice beside tiles of positions. It may reach outside."""
+        start = 0 if part.start is None else _subscript(part.start)
+        stop = self.shape[dim] if part.stop is None else _subscript(part.stop)
+        if not isinstance(start, int) or not isinstance(stop, int) or part.step is not None:
+            raise KernelError(
+                f"a tile's shape is fixed, so dimension {dim} needs a slice with constant bounds and no "
+                "step, as in x[rows, :64], or positions, as in x[rows[:, None], start + tw.arange(64)]"
+            )
+        if stop <= start:
+            raise KernelError(f"the slice {start}:{stop} is empty; a tile has at least one element")
+        return start, stop - start
+
     def __getitem__(self, key: Any) -> Any:
-        """A view; or, as in numpy, the element if every dimension has an index. Outside, that is 0."""
+        """A view; or, as in numpy, the elements at tiles of positions or at an index for every dimension.
+
+        Elements outside are 0.
+        """
+        if has_tiles(key):
+            return self._elements(key).load()
         view = self._view(key)
         return view if view.ndim else view.load()
 
     def _view(self, key: Any) -> "Tensor":
         parts = spell_out(key, self.ndim, self)
-        if any(part is None or (isinstance(part, Tile) and part.shape) for part in parts):
-            raise KernelError("a tensor takes integers and slices; read tiles with .load(at, shape)")
+        if any(part is None for part in parts):
+            raise KernelError("a view of a tensor cannot add a dimension; load a tile, and add it there")
         view, origin, shape = copy.copy(self), [*self._origin], [*self.shape]
         first: list[Index] = [*self._first]
         for dim, part in enumerate(parts):
@@ -162,7 +198,13 @@ class Tensor:
         return view._keep([dim for dim, part in enumerate(parts) if isinstance(part, slice)])
 
     def __setitem__(self, key: Any, value: Operand) -> None:
-        """`x[i, j] = scalar` and `x[i] = tile` store at the start of the view, within its bounds."""
+        """`x[i, j] = scalar` and `x[i] = tile` store at the start of the view, within its bounds.
+
+        With tiles of positions, it scatters.
+        """
+        if has_tiles(key):
+            self._elements(key).store(value)
+            return
         view, value = self._view(key), operand(value)
         if view.ndim != len(getattr(value, "shape", ())):
             raise KernelError(
@@ -210,15 +252,20 @@ class Tensor:
             pointers = pointers + (steps if _is(stride, 1) else _wide(steps) * stride)
             mask = _both(mask, self._contains(dim, _plus(scalars[dim], self._for_sums(dim, steps))))
         inside, is_rectangle = broadcast_to(mask, extents), len(extents) > 1 and not any(picked)
-        return self._promised(pointers, inside, scalars if is_rectangle and self._is_whole else None), inside
+        pointers = self._promised(pointers, inside, scalars if is_rectangle and self._is_whole else None)
+        if is_rectangle and len(extents) == 2 and not self._is_whole:
+            pointers = self._promised_rows(pointers, inside, scalars)
+        return pointers, inside
 
     @property
     def _is_whole(self) -> bool:
-        """Whether the view has the bounds of its root, which are all that TMA can check."""
-        return self._is_sliced is False and all(
-            self.shape[dim] is self._root.shape[axis] and _is(self._first[dim], 0)
-            for dim, axis in enumerate(self._axes)
-        )
+        """Whether the view has the bounds of its root."""
+        return self._is_sliced is False and all(map(self._is_whole_along, range(self.ndim)))
+
+    def _is_whole_along(self, dim: int) -> bool:
+        axis = self._axes[dim]
+        has_end = self.shape[dim] is self._root.shape[axis]
+        return has_end and _is(self._first[dim], 0) and _is(self._origin[axis], 0)
 
     def _in_root(self, starts: Sequence[Index]) -> tuple[tuple[int, ...], list[Index]]:
         """The root's dimensions, with the view's last and in its order; and a position along them."""
@@ -233,6 +280,22 @@ class Tensor:
         shape, strides = ([as_tile(part[axis]) for axis in axes] for part in (root.shape, root.strides))
         operands = [pointers, mask, root.pointer, shape, strides, [*map(as_tile, at if corner else ())]]
         return make(ods.tile.in_array, operands, pointers.dtype, pointers.shape)
+
+    def _promised_rows(self, pointers: Tile, mask: Tile, corner: Sequence[Index]) -> Tile:
+        """Adds that they are a rectangle of a smaller matrix, if the view has whole rows of its root."""
+        lead = self.ndim - 2
+        dense = [dim for dim in (lead, lead + 1) if _is(self.strides[dim], 1)]
+        if len(dense) != 1 or not self._is_whole_along(dense[0]):
+            return pointers
+        rows = 2 * lead + 1 - dense[0]
+        first, valid = self._first[rows], self._valid
+        for dim in range(lead):
+            valid = _both(valid, self._contains(dim, corner[dim]))
+        shape, at = [*self.shape], [*corner]
+        shape[rows], at[rows] = where(valid, maximum(shape[rows] - first, 0), 0), at[rows] - first
+        base = _advance(self.ptr, [*corner[:lead], first], [*self.strides[:lead], self.strides[rows]])
+        parts = ([*map(as_tile, part[lead:])] for part in (shape, self.strides, at))
+        return make(ods.tile.in_array, [pointers, mask, base, *parts], pointers.dtype, pointers.shape)
 
     def load(
         self,
@@ -321,7 +384,7 @@ def _indices(tile: Any, extent: int) -> Tile:
     if tile.shape != (extent,) or not tile.dtype._is_integer:
         raise KernelError(
             f"the positions along an extent of {extent} must be {extent} integers, but are {tile}; give a "
-            "tile of one dimension, or use raw pointers"
+            "tile of one dimension, or index as in x[rows, columns]"
         )
     return _as_position(tile)
 
