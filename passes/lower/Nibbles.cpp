@@ -205,4 +205,20 @@ bool subtractsZeroPoint(Operation *op) {
                            room - (unpack.getFormat() == PackedFormat::Int4 ? 8 : 0));
 }
 
+Value addPairs(Emitter &b, Value x, Value y) {
+  std::optional<int64_t> left = getConstantIntValue(b.bitcast(x, b.getI32Type()));
+  std::optional<int64_t> right = getConstantIntValue(b.bitcast(y, b.getI32Type()));
+  if (!left || !right)
+    return b.binary<arith::AddFOp>(x, y);
+  auto type = cast<FloatType>(getElementTypeOrSelf(x));
+  uint32_t sums = 0;
+  for (unsigned shift : {0, 16}) {
+    auto half = [&](int64_t word) {
+      return APFloat(type.getFloatSemantics(), APInt(16, uint16_t(word >> shift)));
+    };
+    sums |= (half(*left) + half(*right)).bitcastToAPInt().getZExtValue() << shift;
+  }
+  return b.bitcast(b.i32(sums), x.getType());
+}
+
 } // namespace tilewright::lower

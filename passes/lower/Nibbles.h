@@ -23,6 +23,9 @@ Elements narrowNibbles(Emitter &b, ArrayRef<Element> elements, Type type);
 /// and one subtraction can then do for both, with the same result.
 bool subtractsZeroPoint(Operation *op);
 
+/// The sum of two vectors of two 16-bit floats. Neither LLVM nor ptxas would add constant ones.
+Value addPairs(Emitter &b, Value x, Value y);
+
 } // namespace tilewright::lower
 
 #endif

@@ -53,10 +53,11 @@ tile.kernel @apart(%x: i8) attributes {num_warps = 1} {
 #one = #tile.blocked<sizePerThread = [1], threadsPerWarp = [32], warpsPerCTA = [1], order = [0]>
 #two = #tile.blocked<sizePerThread = [2], threadsPerWarp = [32], warpsPerCTA = [1], order = [0]>
 
-// The zero point is added to the bias, so the numbers pass through one subtraction.
+// One subtraction takes away the bias of 128 and the zero point: 136 is 0x4308, here twice.
+// CHECK: %[[BITS:.*]] = arith.constant 1124614920 : i32
 // CHECK: %[[BIASED:.*]] = llvm.inline_asm "lop3.b32
 // CHECK: %[[PAIR:.*]] = llvm.bitcast %[[BIASED]] : i32 to vector<2xbf16>
-// CHECK: %[[BOTH:.*]] = arith.addf
+// CHECK: %[[BOTH:.*]] = llvm.bitcast %[[BITS]]
 // CHECK: arith.subf %[[PAIR]], %[[BOTH]]
 // CHECK-NOT: arith.subf
 tile.kernel @zero_point(%x: !llvm.ptr) attributes {num_warps = 1} {
