@@ -37,8 +37,8 @@ def guarded(shape, dtype, margin=16):
     return view, contents
 
 
-def pack(bits):
-    return np.packbits(bits, axis=-1, bitorder="little")
+def pack(bits, axis=-1):
+    return np.packbits(bits, axis, bitorder="little")
 
 
 def run(device, a, b, build, *arrays, **keywords):
@@ -128,6 +128,42 @@ def test_masks(device, n, margin):
     np.testing.assert_array_equal(run(device, a, b, backward, bits, noise), np.where(x >= 0, x + 100, 0) + 5)
 
 
+@pytest.mark.parametrize(
+    "m, n, order", [(128, 64, "rows"), (67, 77, "rows"), (77, 24, "columns"), (1, 9, "rows")]
+)
+def test_masks_packed_along_m(device, m, n, order):
+    a, b, product = problem(m, n, batch=(2,))
+    noise = integers(m, n)
+    noise[::5, ::3] = np.nan
+    shape, turn = (-(-m // 8), n), (0, 1, 2) if order == "rows" else (0, 2, 1)
+    down, down_bits = guarded(
+        (2, *(shape if order == "rows" else shape[::-1])), np.uint8, 16 if n == 64 else 1
+    )
+    across, across_bits = guarded((2, m, -(-n // 8)), np.uint8)
+
+    def build(noise, down, across):
+        x = ep.acc + ep.matrix(noise)
+        return ep.relu(x, mask=down) + ep.clamp(x, -4, 6.0, mask=across)
+
+    x = product + noise
+    out = run(device, a, b, build, noise, down.transpose(turn), across)
+    np.testing.assert_array_equal(out, np.maximum(x, 0) + x.clip(-4, 6))
+    bits = down_bits().transpose(turn)
+    np.testing.assert_array_equal(bits, pack(x >= 0, -2))
+    np.testing.assert_array_equal(across_bits(), pack((x >= -4) & (x <= 6)))
+
+    out = run(device, a, b, lambda own, first: ep.drelu(ep.acc, own) + 100 * ep.mask(first), bits, bits[0])
+    np.testing.assert_array_equal(out, np.where(x >= 0, product, 0) + 100 * (x[0] >= 0))
+
+
+def test_a_mask_serves_the_transposed_product(device):
+    a, b, product = problem(70, 40)
+    bits = np.zeros((70, 5), np.uint8)
+    run(device, a, b, lambda bits: ep.relu(ep.acc, mask=bits), bits)
+    out = run(device, b.T, a.T, lambda bits: ep.drelu(ep.acc, bits), bits.T)
+    np.testing.assert_array_equal(out, np.maximum(product, 0).T)
+
+
 def test_types_and_rounding(device):
     a, b, product = problem(64, 64)
     outs = [
@@ -179,19 +215,21 @@ def test_gelu_is_as_good_as_float32(device):
     ],
     ids=["tall", "wide", "narrow chunks", "deferred", "unequal chunks", "split"],
 )
-def test_every_shape_of_tile(device, monkeypatch, config, parts):
+@pytest.mark.parametrize("axis", [1, 0], ids=["along N", "along M"])
+def test_every_shape_of_tile(device, monkeypatch, config, parts, axis):
     monkeypatch.setattr(_gemm, "choose", lambda problem: Plan.of(problem, config, parts))
     a, b, product = problem(136, 264, 136)
     c, other, bias = integers(136, 264, dtype=bf16), integers(136, 264, dtype=bf16, seed=2), integers(264)
-    gate, (bits, contents) = integers(136, 264, seed=3) > 0, guarded((136, 33), np.uint8)
+    gate = integers(136, 264, seed=3) > 0
+    bits, contents = guarded(pack(gate, axis).shape, np.uint8)
 
     def build(other, gate, bits):
         return ep.relu(ep.drelu(ep.acc, gate) + ep.matrix(other), mask=bits)
 
     x = np.where(gate, product + c.astype(float) + bias, 0) + other.astype(float)
-    out = run(device, a, b, build, other, pack(gate), bits, c=c, beta=1.0, bias=bias)
+    out = run(device, a, b, build, other, pack(gate, axis), bits, c=c, beta=1.0, bias=bias)
     np.testing.assert_array_equal(out, np.maximum(x, 0))
-    np.testing.assert_array_equal(contents(), pack(x >= 0))
+    np.testing.assert_array_equal(contents(), pack(x >= 0, axis))
 
 
 @pytest.mark.parametrize("dtype", [bf16, np.float32, ml_dtypes.float8_e4m3fn])
@@ -224,7 +262,9 @@ def test_masks_and_unaligned_matrices_rule_out_the_transposed_product(monkeypatc
     assert [problem.may_swap for problem in problems] == [False] * 3
 
 
-@pytest.mark.parametrize("case", ["residual", "layer", "gelu", "transposed", "odd rows", "odd width"])
+@pytest.mark.parametrize(
+    "case", ["residual", "layer", "mask along M", "gelu", "transposed", "odd rows", "odd width"]
+)
 def test_usual_epilogues_do_not_spill(monkeypatch, case):
     kernels = []
     monkeypatch.setattr(_arrays, "launch", lambda kernel, grid, *args: kernels.append(kernel.compile(*args)))
@@ -232,6 +272,7 @@ def test_usual_epilogues_do_not_spill(monkeypatch, case):
     keywords = {
         "residual": {"c": x, "beta": 1.0},
         "layer": {"c": x, "beta": 1.0, "bias": x[0], "epilogue": ep.relu(ep.acc, mask=bits)},
+        "mask along M": {"c": x, "beta": 1.0, "epilogue": ep.relu(ep.acc, mask=bits.reshape(512, 4096))},
         "transposed": {"c": x.T, "beta": 1.0},
         "odd rows": {"c": np.empty((4096, 4097), bf16)[:, :-1], "beta": 1.0, "bias": x[0]},
         "odd width": {"c": x[:, :-1], "beta": 1.0, "bias": x[0, :-1], "out": np.empty_like(x)[:, :-1]},
@@ -357,7 +398,11 @@ def test_bad_epilogues():
         (TypeError, "no truth value", lambda: ep.acc if ep.acc else 0),
         (TypeError, "a row is a list", lambda: ep.row([1.0] * 24)),
         (ValueError, r"a row has the shape \(16,\).*must be \(24,\)", lambda: ep.row(wide[:, 0])),
-        (ValueError, r"must be \(16, 3\)", lambda: ep.relu(ep.acc, mask=bits[:, :2])),
+        (
+            ValueError,
+            r"must be \(16, 3\).*along N, or \(2, 24\).*along M",
+            lambda: ep.relu(ep.acc, mask=bits[:, :2]),
+        ),
         (TypeError, "make it uint8", lambda: ep.mask(bits.view(np.int8))),
         (ValueError, "choose from 'nearest_even'", lambda: ep.acc.to(tw.float16, rounding="rn")),
         (ValueError, "pass dtype= too", lambda: ep.relu(ep.acc, rounding="up")),

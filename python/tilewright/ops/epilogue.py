@@ -185,8 +185,9 @@ def _masked(name: str, inputs: tuple[Any, ...], bits: Any, types: _Types) -> Exp
 def relu(x: _Input, *, mask: Any = None, **types: Unpack[_Types]) -> Expression:
     """`max(x, 0)`; NaN stays NaN.
 
-    `mask`, a uint8 array of [M, ceil(N / 8)] or with a batch, gets a bit for each element: 1 where the output
-    equals the input. It is `numpy.packbits(output == input, axis=-1, bitorder="little")`.
+    `mask`, a uint8 array, gets a bit for each element: 1 where the output equals the input. It is
+    `numpy.packbits(output == input, axis, bitorder="little")`. Its shape, which may start with a batch, tells
+    the axis: [M, ceil(N / 8)] is packed along N, and [ceil(M / 8), N] along M.
     """
     return _masked("relu", (x,), mask, types)
 

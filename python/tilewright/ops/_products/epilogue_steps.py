@@ -19,8 +19,16 @@ from tilewright.ops._products.parts import is_contiguous
 Index = Any  # A Python or a run-time integer.
 
 _READ_AHEAD = 72  # Registers of a thread that inputs may take beside the accumulator.
-_LOADS = ("scalar", "row", "column", "matrix", "mask")
+_LOADS = ("scalar", "row", "column", "matrix", "mask", "mask_down")
 _ROW_LANES, _WARPS = [[1, 0], [2, 0], [4, 0]], [[16, 0], [32, 0]]
+
+# A mask that is packed along M: its bytes as they lie in memory; the accumulator's layout, with its rows as
+# bytes and bits; and eight rows' words in each lane, by warp, row, group of columns and pair of columns.
+_BYTES_DOWN = tw.LinearLayout([[0, 1], [1, 0]], [[0, 2 << bit] for bit in range(5)], [[2, 0], [4, 0]])
+_BITS_DOWN = tw.LinearLayout(
+    [[0, 0, 1], [1, 0, 0]], [[0, 0, 2], [0, 0, 4], [0, 1, 0], [0, 2, 0], [0, 4, 0]], [[2, 0, 0], [4, 0, 0]]
+)
+_WORDS_DOWN = tw.BlockedLayout([1, 8, 1, 1], [1, 1, 8, 4], [4, 1, 1, 1])
 
 
 def _sigmoid(x: tw.Tile) -> tw.Tile:
@@ -61,7 +69,7 @@ def registers_for(step: str, itemsize: int, strides: tuple[int, ...]) -> int:
 
 
 def may_transpose(step: str, itemsize: int, strides: tuple[int, ...]) -> bool:
-    """Masks pack their columns. A matrix has to be read and written 16 bytes at a time."""
+    """Masks pack along a given axis. A matrix has to be read and written 16 bytes at a time."""
     if step in ("matrix", "store"):
         return strides[-1] == 1 and all(stride * itemsize % 16 == 0 for stride in strides[:-1])
     return not step.endswith("mask")
@@ -208,6 +216,16 @@ class Chunk:
         bits = tw.pin(packed[:, :, None].to(tw.uint32) & 1 << tw.arange(8), _bits_layout(self._shape[1]))
         return tw.convert_layout(bits.reshape(self._shape), self._layout) != 0
 
+    def _read_mask_down(self, tensor: tw.Tensor) -> tw.Tile:
+        rows, columns = self._shape
+        at = self._at(tensor, self._row // 8, self._column)
+        return tensor.load(at, (rows // 8, columns), layout=_BYTES_DOWN)
+
+    def mask_down(self, packed: tw.Tile) -> tw.Tile:
+        packed = tw.convert_layout(packed, tw.SliceLayout(1, _BITS_DOWN))
+        bits = packed[:, None, :].to(tw.uint32) & 1 << tw.arange(8)[:, None]
+        return tw.convert_layout(bits.reshape(self._shape), self._layout) != 0
+
     def call(self, function: Any, compute: str, *inputs: tw.Tile) -> tw.Tile:
         tiles = [tw.cast(tile, compute) for tile in inputs]
         if function == "drelu":
@@ -258,6 +276,23 @@ class Chunk:
         if self._is_square:
             packed = tw.pin(packed, tw.LinearLayout([[0, 1], [0, 2]], [[0, 4], [8, 0], *_ROW_LANES], _WARPS))
         tensor.store((self._batch, self._row, self._column // 8)[-tensor.ndim :], packed)
+        return value
+
+    def store_mask_down(self, tensor: tw.Tensor, value: tw.Tile, before: tw.Tile, rows: tw.Tile) -> tw.Tile:
+        """Eight lanes have a bit each of a byte. They swap words, and each makes some columns' bytes."""
+        height, width = self._shape
+        # By warp, half of the warp's rows, row, group of 8 columns, pair of columns, and column.
+        bits = self.result(value == before.to(value.dtype)).reshape(4, 2, 8, width // 8, 4, 2)
+        groups = tw.arange(width // 8)
+        places = 16 * tw.arange(2)[:, None, None, None, None] + groups[:, None, None] + 8 * tw.arange(2)
+        words = tw.reduce(tw.where(bits, 1 << places, 0), (1, 3, 5), operator.or_)
+        words = tw.convert_layout(words, tw.SliceLayout(2, _WORDS_DOWN))[:, :, None, :]
+        spread = (words >> groups[:, None] & 0x01010101) << tw.arange(8)[:, None, None]
+        packed = tw.reduce(spread, 1, operator.or_).bitcast(tw.uint8).reshape(4, width // 8, 4, 2, 2)
+        packed = tw.pin(packed.permute(0, 3, 1, 2, 4).reshape(height // 8, width), _BYTES_DOWN)
+        left = tw.clamp(rows - self._row - 8 * tw.arange(height // 8), 0, 8)
+        packed &= ((1 << left) - 1).to(tw.uint8)[:, None]
+        tensor.store((self._batch, self._row // 8, self._column)[-tensor.ndim :], packed)
         return value
 
 

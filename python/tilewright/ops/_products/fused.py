@@ -86,7 +86,7 @@ def make_epilogue(
     # These stay alive, for the walk knows nodes by their ids.
     factors = _factor("alpha", alpha, 1), _factor("beta", 0 if c is None else beta, 0)
     program = _compile(
-        tuple([walk.operand(value) for value in (out, out.shape[-1], a, b, c, bias)]),
+        tuple([walk.operand(value) for value in (out, *out.shape[-2:], a, b, c, bias)]),
         tuple([None if node is None else walk.node(node) for node in (*factors, *roots)]),
         tuple(walk.nodes),
     )
@@ -119,7 +119,7 @@ class _Program:
     """
 
     def __init__(self, fixed: tuple[Any, ...], roots: tuple[Any, ...], nodes: tuple[Any, ...]) -> None:
-        out, self._columns, a, b, c, bias = (fields and _Operand(*fields) for fields in fixed)
+        out, self._rows, self._columns, a, b, c, bias = (fields and _Operand(*fields) for fields in fixed)
         self._out, self._c = out, c
         self._steps: list[str] = []
         self.places: list[int] = []
@@ -186,10 +186,18 @@ class _Program:
                 access = step, arguments[0].dtype.itemsize, arguments[0].strides
                 self.registers += registers_for(*access)
                 self.may_transpose &= may_transpose(*access)
-            names = [self._add(x) for x in (*arguments, *[self._columns] * (step == "store_mask"))]
-            self._steps.append(" ".join([step, *names]))
+            is_down = step.endswith("mask") and arguments[0].shape[-2:] != self._mask_shapes()[0]
+            if step == "store_mask":
+                arguments = (*arguments, self._rows if is_down else self._columns)
+            names = [self._add(x) for x in arguments]
+            self._steps.append(" ".join([f"{step}_down" if is_down else step, *names]))
             self._known[id(node)] = f"%{len(self._steps) - 1}"
         return self._known[id(node)]
+
+    def _mask_shapes(self) -> list[tuple[int, ...]]:
+        """Packed along N, and along M. They are equal only where both hold the same bytes."""
+        m, n = self._out.shape[-2:]
+        return [(m, -(-n // 8)), (-(-m // 8), n)]
 
     def _check(self, step: str, array: Any, name: str) -> None:
         if not isinstance(array, _Operand) or array.kind or array.device != self._out.device:
@@ -203,11 +211,17 @@ class _Program:
         is_mask, shape = step.endswith("mask"), tuple(array.shape)
         dtype = _arrays.type_name(array.dtype, f"the dtype of {name}")
         if is_mask and dtype != "uint8":
-            raise TypeError(f"{name} has the dtype {array.dtype}; make it uint8, with a byte for 8 columns")
-        inner = {"scalar": (), "row": (n,), "column": (m,)}.get(step, (m, -(-n // 8) if is_mask else n))
-        is_shared = shape in (inner, (1, *inner))
-        if shape != (batch, *inner) and not (is_shared and (batch == 1 or step not in ep._WRITES)):
-            wanted = f"{inner} or " * (batch == 1 or step not in ep._WRITES) + f"{(batch, *inner)}"
+            raise TypeError(f"{name} has the dtype {array.dtype}; make it uint8, with a byte for 8 elements")
+        inners = (
+            self._mask_shapes()
+            if is_mask
+            else [{"scalar": (), "row": (n,), "column": (m,)}.get(step, (m, n))]
+        )
+        may_share = batch == 1 or step not in ep._WRITES
+        fronts = [(), (batch,)] if may_share else [(batch,)]
+        if not any(shape == (*front, *inner) for front in (*fronts, *[(1,)] * may_share) for inner in inners):
+            ways = [" or ".join(str((*front, *inner)) for front in fronts) for inner in inners]
+            wanted = "{} to pack along N, or {} to pack along M".format(*ways) if is_mask else ways[0]
             raise ValueError(
                 f"{name} has the shape {shape}, but for a product of {m} x {n} it must be {wanted}"
             )
