@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable
 
 # In a shorter name, one more or one other letter often makes another word: sinh and sin, sort and sqrt.
-_SHORTEST_TO_GROW = 5
-_SHORTEST_TO_CHANGE = 6
+_SHORTEST = 6
 
 
 def _letters(name: str) -> str:
@@ -20,11 +19,12 @@ def is_slip(typed: str, known: str) -> bool:
     if re.findall(r"\d+", short) != re.findall(r"\d+", long):
         return False
     at = next((i for i, letter in enumerate(short) if letter != long[i]), len(short))
+    is_telling = at > 0 and len(long) >= _SHORTEST
     if len(short) < len(long):
         is_doubled = at > 0 and long[at] == long[at - 1]
-        return short[at:] == long[at + 1 :] and (is_doubled or (at > 0 and len(long) >= _SHORTEST_TO_GROW))
+        return short[at:] == long[at + 1 :] and (is_doubled or is_telling or long == f"{short}s")
     is_swap = short[at : at + 2] == long[at : at + 2][::-1] and short[at + 2 :] == long[at + 2 :]
-    return is_swap or (at > 0 and len(long) >= _SHORTEST_TO_CHANGE and short[at + 1 :] == long[at + 1 :])
+    return is_swap or (is_telling and short[at + 1 :] == long[at + 1 :])
 
 
 def meant(typed: str, known: Iterable[str]) -> str | None:

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -188,3 +189,46 @@ def test_compiling_keeps_nothing_of_the_caller_alive():
         assert [reference() is None for reference in caller()] == [True, True]
     finally:
         gc.enable()
+
+
+@tw.kernel
+def ragged(x: tw.dynamic, rest: tw.dynamic, y, BLOCK: tw.constexpr = 64):
+    y.store(0, x.load(0, BLOCK) + rest[0].load(0, BLOCK) + rest[1])
+
+
+def test_dynamic_arguments_repeat_with_their_own_sizes(launches, monkeypatch):
+    import torch
+
+    kernel, base = tw.kernel(ragged.__wrapped__), torch.zeros(64)
+    cases = [
+        (base[start:stop], (base[stop:], stop), base) for start, stop in ((0, 16), (1, 16), (0, 7), (3, 4))
+    ]
+    for _ in range(2):
+        for args in cases:
+            kernel[1](*args)
+        monkeypatch.setattr(_kernel, "Launch", None)
+    assert len(kernel._variants) == 1
+    for call, (x, (z, n), y) in zip(launches, 2 * cases, strict=True):
+        assert call[4:] == (x.data_ptr(), len(x), z.data_ptr(), len(z), n, y.data_ptr(), len(y))
+
+
+@pytest.mark.parametrize("key, tunings", [(None, 2), (["x"], 3)])
+def test_a_dynamic_shape_is_a_new_problem_only_as_a_key(launches, monkeypatch, tmp_path, key, tunings):
+    import torch
+
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
+    cuda = SimpleNamespace(get_device_name=str, is_current_stream_capturing=bool, device=nullcontext)
+    monkeypatch.setattr(_autotune, "_torch", lambda: SimpleNamespace(cuda=cuda))
+    monkeypatch.setattr(_autotune, "gpu_array", host_array)
+    timed, base = [], torch.zeros(64)
+    monkeypatch.setattr(_autotune, "_fastest", lambda *args: timed.append(1) or 0)
+    kernel = tw.kernel(ragged.__wrapped__)
+    tuned, afresh = (tw.autotune([{"BLOCK": 64}], key=key)(kernel) for _ in range(2))
+    for one, x, y in (
+        (tuned, base, base),
+        (tuned, base[1:], base),
+        (afresh, base[2:], base),
+        (tuned, base, base[4:]),
+    ):
+        one[1](x, (x, len(x)), y)
+    assert len(timed) == len(tuned._chosen) + (key is not None) == tunings

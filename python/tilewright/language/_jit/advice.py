@@ -116,7 +116,7 @@ def message(error: Exception, trace: Trace) -> str:
     if isinstance(error, NameError) and (variable := re.search(r"variable '(\w+)'", text)):
         return trace.lost.get(variable[1], f"'{variable[1]}' has no value here; set it first")
     if isinstance(error, AttributeError) and error.obj is tilewright:
-        return _missing_name(text.split("'")[1])
+        return _missing_name(text.split("'")[3])
     if isinstance(error, AttributeError) and type(error.obj).__module__ == "contextlib":
         return f"this has no '{error.name}' until it is entered; write `with ... as name:`"
     if isinstance(error, AttributeError) and isinstance(error.obj, Tile) and error.name in _METHODS:
