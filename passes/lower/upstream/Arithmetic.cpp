@@ -1,8 +1,8 @@
 // The ops of arith and math: on symbolic indices or on packed words where that is possible, else
 // element by element.
 #include "passes/lower/Floats.h"
-#include "passes/lower/PossibleBits.h"
 #include "passes/lower/Nibbles.h"
+#include "passes/lower/PossibleBits.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
