@@ -1,6 +1,6 @@
-"""`gemm` and `attention` as torch custom ops, under `torch.ops.tilewright`.
+"""`gemm` as torch custom ops, under `torch.ops.tilewright`.
 
-`torch.compile` traces the functions `gemm` and `attention` here, and sees the ops as opaque.
+`torch.compile` traces the function `gemm` here, and sees the ops as opaque.
 """
 
 import warnings
@@ -10,11 +10,15 @@ import torch
 from torch import Tensor
 
 from tilewright.ops import _arrays
-from tilewright.ops._attention import attention as _attention
 from tilewright.ops._products import gemm as _gemm
 from tilewright.ops._torch.library import define, functional, refuse_backward
+from tilewright.ops._torch.paged import attention_paged as attention_paged
 from tilewright.ops._torch.recipes import Parts, assemble, fixed
 
+_NO_BACKWARD = (
+    "tw.ops.gemm has no backward. Call it under torch.no_grad() or on detached tensors, or give it one in a "
+    "torch.autograd.Function; tw.ops.linear_relu has autograd"
+)
 _LOST_GRADIENT = (
     "tw.ops.gemm has no backward, so a tensor that it writes through out= or ep.store would lose its "
     "gradient. Call it under torch.no_grad() or on detached tensors"
@@ -159,35 +163,6 @@ def _(*args: Any) -> NoReturn:
     )
 
 
-def attention(q: Tensor, k: Tensor, v: Tensor, *, return_lse: bool = False, **options: Any) -> Any:
-    parts, return_lse = Parts(), fixed(return_lse)
-    recipe = parts.recipe(list(options.items()))
-    q, k, v = autocast(q), autocast(k), autocast(v)
-    out, lse = _attention_op(q, k, v, return_lse, recipe, parts.reads, parts.floats, parts.integers)
-    return (out, lse) if return_lse else out
-
-
-def _fake_attention(q: Tensor, k: Tensor, v: Tensor, return_lse: bool, *others: Any) -> tuple[Tensor, Tensor]:
-    return q.new_empty(q.shape), q.new_empty(q.shape[:3] if return_lse else 0, dtype=torch.float32)
-
-
-@functional("attention", _fake_attention)
-def _attention_op(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    return_lse: bool,
-    recipe: str,
-    reads: list[Tensor],
-    floats: list[float],
-    integers: list[int],
-) -> tuple[Tensor, Tensor]:
-    options = dict(assemble(recipe, reads, (), floats, integers))
-    result = _attention.attention(q, k, v, return_lse=return_lse, **options)
-    return result if return_lse else (result, q.new_empty(0, dtype=torch.float32))
-
-
-refuse_backward(product, "gemm")
-refuse_backward(_gemm_fused, "gemm")
-refuse_backward(_blank_product, "gemm")
-refuse_backward(_attention_op, "attention")
+refuse_backward(product, _NO_BACKWARD)
+refuse_backward(_gemm_fused, _NO_BACKWARD)
+refuse_backward(_blank_product, _NO_BACKWARD)
