@@ -4,7 +4,8 @@ Our kernel and Triton's are each tried in the same configurations, and the best 
 with torch. Triton has no argsort, and its top-k gives no indices, so for those it sorts integers that hold
 both the value and the position. torch always makes indices, of 64 bits.
 
-    python benchmarks/sorting.py [--ops OP ...] [--dtypes DTYPE ...] [--widths N ...] [--sweep] [--count]
+    python benchmarks/sorting.py [--ops OP ...] [--dtypes DTYPE ...] [--widths N ...] [--elements N ...]
+                                 [--sweep] [--count]
 """
 
 import argparse
@@ -27,6 +28,7 @@ import tilewright as tw
 ELEMENTS = 1 << 25
 K = 32
 OPS = ("sort", "argsort", "topk", "topk_values")
+PER_THREAD = (8, 16, 32, 64)
 WIDTHS = (256, 1024, 4096, 8192)
 DTYPES = {"float32": (np.float32, "fp32"), "bfloat16": (ml_dtypes.bfloat16, "bf16")}
 
@@ -87,10 +89,9 @@ class Config(NamedTuple):
         return f"{self.rows} x {self.warps}"
 
 
-def configs(case: Case) -> list[Config]:
-    """Rows in a block and warps, such that a thread has from 8 to 64 elements and a row the fewest warps."""
-    shares = (32 * count for count in (8, 16, 32, 64))
-    return [Config(max(share // case.width, 1), max(case.width // share, 1)) for share in shares]
+def config_for(case: Case, per_thread: int) -> Config:
+    """The smallest block in which a thread has that many elements."""
+    return Config(max(32 * per_thread // case.width, 1), max(case.width // (32 * per_thread), 1))
 
 
 def constants(case: Case, config: Config) -> dict:
@@ -126,19 +127,19 @@ def instructions(cubin: bytes) -> int:
     return len(re.findall(r"^\s+/\*[0-9a-f]{4,}\*/\s+(?!NOP)\S", sass, re.MULTILINE))
 
 
-def count(case: Case, kernels: dict[tuple[Case, Config], tw.Kernel]) -> list:
+def count(case: Case, kernels: dict[Config, tw.Kernel]) -> list:
     def fewest(cubin_of) -> float:
         return min(
             instructions(cubin_of(config)) * 32 * config.warps / (config.rows * case.width)
-            for config in configs(case)
+            for config in kernels
         )
 
-    ours = fewest(lambda config: kernels[case, config].asm["cubin"])
+    ours = fewest(lambda config: kernels[config].asm["cubin"])
     theirs = fewest(lambda config: compile_triton(case, config).asm["cubin"])
     return [*case, round(ours), round(theirs), theirs / ours]
 
 
-def measure(case: Case, kernels: dict[tuple[Case, Config], tw.Kernel], sweep: bool) -> list:
+def measure(case: Case, kernels: dict[Config, tw.Kernel], sweep: bool) -> list:
     import torch
 
     rows = ELEMENTS // case.width
@@ -147,7 +148,7 @@ def measure(case: Case, kernels: dict[tuple[Case, Config], tw.Kernel], sweep: bo
     indices = torch.empty_like(values, dtype=torch.int32)
 
     def ours(config: Config):
-        return kernels[case, config].bind(rows // config.rows, x, values, indices)
+        return kernels[config].bind(rows // config.rows, x, values, indices)
 
     def theirs(config: Config):
         launch = compile_triton(case, config)[rows // config.rows, 1, 1]
@@ -157,7 +158,7 @@ def measure(case: Case, kernels: dict[tuple[Case, Config], tw.Kernel], sweep: bo
     expected = [part[:, : case.kept] for part in x[::97].sort(descending=case.kept == K, stable=True)]
     best, contenders = {}, {}
     for name, make in {"ours": ours, "Triton": theirs}.items():
-        calls = {config: make(config) for config in configs(case)}
+        calls = {config: make(config) for config in kernels}
         for config, call in calls.items():
             values.fill_(torch.nan)
             indices.fill_(-1)
@@ -181,21 +182,25 @@ def main() -> None:
     parser.add_argument("--ops", nargs="+", choices=OPS, default=OPS)
     parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=DTYPES)
     parser.add_argument("--widths", nargs="+", type=int, choices=[256 << i for i in range(6)], default=WIDTHS)
+    parser.add_argument(
+        "--elements", nargs="+", type=int, choices=PER_THREAD, default=PER_THREAD, help="in a thread"
+    )
     parser.add_argument("--sweep", action="store_true", help="print the microseconds of each configuration")
     parser.add_argument("--count", action="store_true", help="count SASS instructions; needs no GPU")
     options = parser.parse_args()
     cases = list(itertools.starmap(Case, itertools.product(options.ops, options.dtypes, options.widths)))
-    jobs = [(case, config) for case in cases for config in configs(case)]
-    jobs.sort(key=lambda job: job[1].warps / job[1].rows / job[0].width)  # The slowest to compile go first.
-    kernels = dict(zip(jobs, in_processes(compile_both, jobs), strict=True))
+    jobs = [(case, config_for(case, n)) for n in sorted(options.elements, reverse=True) for case in cases]
+    kernels: dict[Case, dict[Config, tw.Kernel]] = {case: {} for case in cases}
+    for (case, config), kernel in zip(jobs, in_processes(compile_both, jobs), strict=True):
+        kernels[case][config] = kernel
     if options.count:
         header = ["op", "dtype", "row", "our instructions an element", "Triton's", "ratio"]
-        return print_table(header, [count(case, kernels) for case in cases])
+        return print_table(header, [count(case, kernels[case]) for case in cases])
     print(card())
     rows, failures = [], []
     for case in cases:
         try:
-            rows.append(measure(case, kernels, options.sweep))
+            rows.append(measure(case, kernels[case], options.sweep))
         except AssertionError as error:
             failures.append(str(error))
     header = ["op", "dtype", "row", "our rows x warps", "Triton's", "ours, G elements/s", "Triton", "torch"]
