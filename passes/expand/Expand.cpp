@@ -104,8 +104,8 @@ struct ExpandPass : impl::TileExpandBase<ExpandPass> {
     for (Operation *op : ops) {
       Expander b(op);
       llvm::TypeSwitch<Operation *>(op)
-          .Case<tile::ReduceOp, tile::ScanOp, tile::SortOp, tile::ReshapeOp, tile::ExtractOp, tile::ConcatOp,
-                tile::GatherOp, tile::HistogramOp, tile::DotOp>(
+          .Case<tile::ReduceOp, tile::ScanOp, tile::SortOp, tile::ReshapeOp, tile::ExtractOp,
+                tile::ConcatOp, tile::GatherOp, tile::HistogramOp, tile::DotOp>(
               [&](auto known) { rewrite(known, b); })
           .Case<tile::SharedAtomicOp, tile::SharedAtomicCasOp>(
               [&](auto atomic) { surroundAtomic(atomic, tile::MemoryOrder::Relaxed, b); })
