@@ -467,10 +467,10 @@ void describeOp(Rule &rule) {
   llvm::TypeSwitch<Operation *>(rule.op)
       .Case<tile::PinOp, tile::ConvertLayoutOp, tile::ExpandDimsOp, tile::BroadcastOp,
             tile::TransposeOp, tile::ReshapeOp, tile::ExtractOp, tile::ConcatOp, tile::GatherOp,
-            tile::ReduceOp, tile::ScanOp, tile::SortOp, tile::LoadOp, tile::StoreOp, tile::AtomicRmwOp,
-            tile::AtomicCasOp, tile::SharedLoadOp, tile::SharedStoreOp, tile::SharedGatherOp,
-            tile::SharedScatterOp, tile::HistogramOp, tile::RandomBitsOp, tile::RandomNormalOp,
-            tile::DotOp>([&](auto op) { describe(op, rule); })
+            tile::ReduceOp, tile::ScanOp, tile::SortOp, tile::LoadOp, tile::StoreOp,
+            tile::AtomicRmwOp, tile::AtomicCasOp, tile::SharedLoadOp, tile::SharedStoreOp,
+            tile::SharedGatherOp, tile::SharedScatterOp, tile::HistogramOp, tile::RandomBitsOp,
+            tile::RandomNormalOp, tile::DotOp>([&](auto op) { describe(op, rule); })
       .Case<tile::BitcastOp, tile::UnpackOp>([&](Operation *op) { describeParts(op, rule); })
       .Default([&](Operation *op) { describeAnyOp(op, rule); });
 }
