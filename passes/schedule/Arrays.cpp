@@ -20,9 +20,14 @@ Access::Access(Operation *op) {
         writes = !isa<tile::LoadOp>(op);
         type = (op->getNumResults() ? op->getResult(0) : op->getOperand(1)).getType();
       });
-  if (auto op = pointers ? pointers.getDefiningOp<tile::InArrayOp>() : nullptr;
-      op && op.getMask() == mask)
-    promise = op;
+  auto promiseOf = [&](Value promised) {
+    auto found = promised ? promised.getDefiningOp<tile::InArrayOp>() : nullptr;
+    return found && found.getMask() == mask ? found : nullptr;
+  };
+  outermost = promise = promiseOf(pointers);
+  if (auto whole = promise ? promiseOf(promise.getPointers()) : nullptr;
+      whole && promise.getAt().size() == 2 && whole.getShape().size() >= 2)
+    outermost = whole;
 }
 
 /// A constant, or `{argument = N}`; null for anything else. A launch takes a negative extent for 0.
@@ -42,7 +47,7 @@ static Attribute fromArguments(Value value, bool isExtent = false) {
 }
 
 DictionaryAttr Access::array() const {
-  tile::InArrayOp op = promise;
+  tile::InArrayOp op = outermost;
   if (!op)
     return {};
   SmallVector<Attribute> shape, strides;
@@ -62,7 +67,7 @@ DictionaryAttr Access::array() const {
 
 std::string Access::source() const {
   auto base =
-      dyn_cast_if_present<BlockArgument>(promise ? tile::InArrayOp(promise).getBase() : Value());
+      dyn_cast_if_present<BlockArgument>(promise ? tile::InArrayOp(outermost).getBase() : Value());
   auto kernel = base ? dyn_cast<tile::KernelOp>(base.getOwner()->getParentOp()) : nullptr;
   auto name =
       kernel ? kernel.getArgAttrOfType<StringAttr>(base.getArgNumber(), kernel.kName) : nullptr;
@@ -85,7 +90,7 @@ std::string Access::whyNoTma(tile::SharedType buffer, const AlignmentAnalysis &a
   if (!op)
     return "it goes through raw pointers; TMA needs x.load or x.store on a tensor";
   if (op.getAt().empty())
-    return "it gathers, or goes through a slice; TMA needs a rectangle of a whole tensor";
+    return "it gathers, or goes through a slice of columns; TMA needs a rectangle of whole rows";
   if (!array() || op.getShape().size() > kMostDimensions)
     return "the launch cannot describe its tensor; TMA needs an argument of up to 5 dimensions";
   unsigned size = tile::elementBytes(type);
@@ -101,6 +106,13 @@ std::string Access::whyNoTma(tile::SharedType buffer, const AlignmentAnalysis &a
     isDense &= dim == inner || isAligned(stride);
   if (!isDense || alignment.of(op.getBase()).trailingZeros() < trailingZeros(16))
     return "TMA needs contiguous rows that start at multiples of 16 bytes; pad or copy the tensor";
+  if (tile::InArrayOp whole = outermost; whole != op) {
+    size_t first = whole.getShape().size() - 2;
+    if (!isEqualConstantIntOrValue(op.getShape()[inner], whole.getShape()[first + inner]) ||
+        !isEqualConstantIntOrValueArray(getAsOpFoldResult(op.getStrides()),
+                                        getAsOpFoldResult(whole.getStrides().drop_front(first))))
+      return "it goes through a slice of columns; TMA needs a rectangle of whole rows";
+  }
   if (!isAligned(op.getAt()[inner]))
     return "its column is not known to be a multiple of 16 bytes, which TMA needs; multiply the "
            "position by the tile's extent, or use tw.multiple_of";
@@ -117,20 +129,25 @@ Value addDerivedArgument(tile::KernelOp kernel, Type type, DictionaryAttr how) {
   return kernel.getArgument(index);
 }
 
-Value Access::descriptor(tile::SharedType buffer, bool stores) const {
+Value Access::descriptor(hopper::DescriptorType kind, DictionaryAttr how) const {
   tile::InArrayOp op = promise;
   auto kernel = op->getParentOfType<tile::KernelOp>();
-  auto kind = hopper::DescriptorType::get(op.getContext(), buffer, int64_t(op.getShape().size()),
-                                          /*isSigned=*/false, /*fillsNan=*/false);
-  DictionaryAttr how = array();
   for (BlockArgument argument : kernel.getArguments())
     if (argument.getType() == kind &&
         kernel.getArgAttr(argument.getArgNumber(), tile::kDerived) == how &&
-        llvm::any_of(argument.getUsers(), llvm::IsaPred<hopper::TmaStoreOp>) == stores)
+        llvm::any_of(argument.getUsers(), llvm::IsaPred<hopper::TmaStoreOp>) == writes)
       return argument;
   Value argument = addDerivedArgument(kernel, kind, how);
   OpBuilder(kernel.getBody()).create<hopper::DescriptorPrefetchOp>(op.getLoc(), argument);
   return argument;
+}
+
+Located Access::locate(ImplicitLocOpBuilder &b, tile::SharedType buffer, ArrayRef<Value> at) const {
+  if (outermost != promise)
+    return locateInWindow(b, buffer, at);
+  auto kind = hopper::DescriptorType::get(b.getContext(), buffer, int64_t(at.size()),
+                                          /*isSigned=*/false, /*fillsNan=*/false);
+  return {descriptor(kind, array()), llvm::to_vector(at)};
 }
 
 SmallVector<Value> Access::coordinates(ImplicitLocOpBuilder &b) const {

@@ -9,6 +9,12 @@
 
 namespace tilewright::schedule {
 
+/// The operands by which TMA names a tile.
+struct Located {
+  mlir::Value descriptor;
+  SmallVector<mlir::Value> coordinates;
+};
+
 /// A load, a store or an atomic.
 struct Access {
   /// All fields are null for any other op.
@@ -19,10 +25,12 @@ struct Access {
   mlir::Type type;
   /// The promise that covers it, or null.
   tile::InArrayOp promise;
+  /// The same, unless that is about a slice, and is made of a promise about its whole array.
+  tile::InArrayOp outermost;
 
   bool writes = false;
 
-  /// Whether it is promised to be a rectangle of a whole array.
+  /// Whether it is promised to be a rectangle of a whole array, or of a slice of its rows.
   bool isRectangle() const { return promise && !tile::InArrayOp(promise).getAt().empty(); }
 
   /// Its array in terms of the kernel's arguments, or null if that is not possible.
@@ -38,9 +46,16 @@ struct Access {
   std::string whyNoTma(tile::SharedType buffer, const AlignmentAnalysis &alignment,
                        bool stores) const;
 
-  /// The descriptor for that, which the launch derives; and the coordinates of the rectangle.
-  mlir::Value descriptor(tile::SharedType buffer, bool stores) const;
+  /// The position of the rectangle, in 32 bits.
   SmallVector<mlir::Value> coordinates(mlir::ImplicitLocOpBuilder &b) const;
+  /// How TMA moves such a buffer at such a position. The launch derives the descriptor.
+  Located locate(mlir::ImplicitLocOpBuilder &b, tile::SharedType buffer,
+                 ArrayRef<mlir::Value> at) const;
+
+private:
+  Located locateInWindow(mlir::ImplicitLocOpBuilder &b, tile::SharedType buffer,
+                         ArrayRef<mlir::Value> at) const;
+  mlir::Value descriptor(hopper::DescriptorType kind, mlir::DictionaryAttr how) const;
 };
 
 /// Appends an argument that the launch derives, as `how` says.

@@ -147,7 +147,6 @@ private:
     auto branch = b.create<scf::IfOp>(usual, /*withElseRegion=*/true);
     branch->setAttr(tile::kLikely, b.getUnitAttr());
     store->moveBefore(branch.elseYield());
-    sinkInputs(store, {access.pointers, access.mask});
     if (loopAround(branch))
       orderAcrossProxies(store);
 
@@ -155,7 +154,7 @@ private:
     SmallVector<Value> buffers;
     while (int64_t(buffers.size()) < std::min<int64_t>(count, 2))
       buffers.push_back(b.create<tile::SharedAllocOp>(piece));
-    Value descriptor = access.descriptor(piece, /*stores=*/true), &moving = at[at.size() - 2 + dim];
+    Value &moving = at[at.size() - 2 + dim];
     Value start = moving;
     for (int64_t index = 0; index < count; ++index) {
       // An earlier iteration may have stored to the same place.
@@ -166,12 +165,14 @@ private:
       Value part =
           b.createOrFold<tile::ExtractOp>(type.clone(piece.getShape()), store.getValue(), offsets);
       moving = b.createOrFold<arith::AddIOp>(start, number(offsets[dim]));
+      Located target = access.locate(b, piece, at);
       b.create<tile::SharedStoreOp>(part, buffers[index % 2]);
-      b.create<hopper::TmaStoreOp>(buffers[index % 2], descriptor, at, Value(), Value(),
-                                   ValueRange(), ValueRange(), hopper::ReductionAttr(),
-                                   store.getEvictAttr());
+      b.create<hopper::TmaStoreOp>(buffers[index % 2], target.descriptor, target.coordinates,
+                                   Value(), Value(), ValueRange(), ValueRange(),
+                                   hopper::ReductionAttr(), store.getEvictAttr());
       b.create<hopper::StoreCommitOp>();
     }
+    sinkInputs(store, {access.pointers, access.mask});
   }
 
   /// Puts a plain store between the TMA stores of earlier and of later iterations.

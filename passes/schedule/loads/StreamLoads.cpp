@@ -62,9 +62,9 @@ void startCopy(Stream stream, Value barriers, Value stage, Value slot, OpBuilder
   }
   Value bytes = b.create<arith::ConstantIntOp>(bytesOf(load.getType()), 32);
   b.create<hopper::BarrierExpectOp>(barriers, stage, bytes);
-  b.create<hopper::TmaLoadOp>(access.descriptor(stream.buffer, /*stores=*/false),
-                              access.coordinates(b), slot, barriers, stage, Value(), Value(),
-                              load.getEvictAttr(), IntegerAttr());
+  Located source = access.locate(b, stream.buffer, access.coordinates(b));
+  b.create<hopper::TmaLoadOp>(source.descriptor, source.coordinates, slot, barriers, stage, Value(),
+                              Value(), load.getEvictAttr(), IntegerAttr());
 }
 
 /// Moves what `load` needs in front of `first`, an earlier op of its block.

@@ -71,7 +71,8 @@ class Descriptor(NamedTuple):
     def read(cls, element: str, entry: Mapping[str, Any]) -> "Descriptor":
         """From the compiler's entry, whose "axes" may give the array's axis for each of its dimensions."""
         order = entry["order"][::-1]
-        axes, window = entry.get("axes", range(len(order))), entry.get("window", ())
+        origin = entry.get("derived", entry)
+        axes, window = origin.get("axes", range(len(order))), origin.get("window", ())
         outer = WINDOW_DIMENSIONS if window else 0
         own = [dim - outer for dim in order[outer:]]
         return cls(

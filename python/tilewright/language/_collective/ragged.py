@@ -88,7 +88,7 @@ class RaggedTile:
         self._spans = []
         for dim, extent in enumerate(shape, lead):
             axis, first, stop = view._axes[dim], view._first[dim], view.shape[dim]
-            is_whole = stop is root.shape[axis] and _is(first, 0) and _is(view._origin[axis], 0)
+            is_whole = view._is_whole_along(dim)
             self._spans.append(
                 _Span(axis, extent, starts[dim], first, stop, view._origin[axis], not is_whole)
             )
@@ -253,7 +253,10 @@ def coordinate(position: Index) -> Tile:
 
 
 def _all(flags: Iterable[Flag]) -> Flag:
-    return functools.reduce(_both, flags, True)
+    result: Flag = True
+    for flag in flags:
+        result = _both(result, flag)
+    return result
 
 
 def _narrow(numbers: Iterable[Index]) -> list[Tile]:
