@@ -12,7 +12,6 @@ from torch import Tensor
 from tilewright.ops import _arrays
 from tilewright.ops._products import gemm as _gemm
 from tilewright.ops._torch.library import define, functional, refuse_backward
-from tilewright.ops._torch.paged import attention_paged as attention_paged
 from tilewright.ops._torch.recipes import Parts, assemble, fixed
 
 _NO_BACKWARD = (
