@@ -20,6 +20,7 @@ from tilewright.ops._attention.pages import Pages
 from tilewright.ops._attention.problem import Problem
 from tilewright.ops._attention.sequences import Sequences
 
+_ARRAYS = "q", "k_pages", "v_pages", "page_table", "key_lengths"
 _LATENT = 576, 512
 _FP8 = "float8_e4m3fn", "float8_e5m2"
 
@@ -64,7 +65,7 @@ def attention_paged(
         ValueError: The shapes do not agree.
         tw.sim.LaunchError: In the simulator, a length or a page number is out of range.
     """
-    arrays = dict(q=q, k_pages=k_pages, v_pages=v_pages, page_table=page_table, key_lengths=key_lengths)
+    arrays = dict(zip(_ARRAYS, (q, k_pages, v_pages, page_table, key_lengths), strict=True))
     checks.check_places(arrays, sinks=sinks)
     page_size = _check_forms(*map(Form.of, arrays.values()))
     k_scale, v_scale = (
@@ -106,7 +107,7 @@ def _check_forms(q: Form, k: Form, v: Form, table: Form, lengths: Form) -> tw.Di
     shapes = f"q is {tuple(q.shape)}, k_pages {tuple(k.shape)} and v_pages {tuple(v.shape)}"
     if {len(x.shape) for x in (q, k, v)} != {4}:
         raise ValueError(
-            f"{shapes}; pass q as [batch, heads, length, dim], and the pages as [pages, page size, heads, dim]"
+            f"{shapes}; pass q as [batch, heads, length, dim], and pages as [pages, page size, heads, dim]"
         )
     if k.shape[:3] != v.shape[:3] or q.shape[3] != k.shape[3]:
         raise ValueError(f"{shapes}; give the pages one shape but for v's dim, and k_pages the dim of q")

@@ -96,10 +96,7 @@ class Teams:
             return self._blocks(mask_of(batch), keys) + 1
 
         is_even = is_even or batches == 1
-        if is_even:
-            total = batches * jobs * length_of(0)
-        else:
-            total = jobs * _sum(length_of, batches)
+        total = jobs * (batches * length_of(0) if is_even else _sum(length_of, batches))
         if is_split:
             share = (total - 2) // self.count + 1
         else:
