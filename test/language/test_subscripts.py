@@ -112,6 +112,27 @@ def test_views_of_a_buffer(view, device):
     np.testing.assert_array_equal(out, part[np.arange(24) ^ 5, :32])
 
 
+@pytest.mark.parametrize(
+    ("columns", "start", "width", "vec", "widest"),
+    [(64, 16, 16, 8, 16), (64, 8, 8, 2, 4), (24, 4, 12, 0, 8), (22, 6, 16, 0, 4), (21, 3, 16, 0, 2)],
+)
+def test_a_run_in_a_slice_is_as_wide_as_its_address_allows(columns, start, width, vec, widest, device):
+    @tw.kernel(num_warps=1)
+    def reverse(x, start, COLUMNS: tw.constexpr, WIDTH: tw.constexpr, LAYOUT: tw.constexpr):
+        buffer, rows = tw.shared((32, COLUMNS), tw.float16, layout=LAYOUT), tw.arange(32)
+        buffer.store(x.load((0, 0), buffer.shape))
+        part = buffer.slice((0, start), (32, WIDTH))
+        part[31 - rows] = part.at[rows].load(layout=tw.BlockedLayout([1, 16], [32, 1], [1, 1]))
+        x.store((0, 0), buffer.load())
+
+    x = np.arange(32 * columns, dtype=np.float16).reshape(32, columns)
+    expected, layout = x.copy(), tw.SwizzledLayout(vec or 1, 1, 8 if vec else 1)
+    expected[:, start : start + width] = x[::-1, start : start + width]
+    device.run(reverse, 1, x, start, columns, width, layout)
+    np.testing.assert_array_equal(x, expected)
+    assert accesses(reverse.compile(x, start, columns, width, layout), "shared_gather") == [widest]
+
+
 def test_a_score_function_reads_a_bias_by_query_and_key(device):
     @dataclasses.dataclass
     class Biased:
@@ -165,6 +186,25 @@ def test_a_hash_set_by_compare_and_swap(shared, device):
     x, out = np.random.default_rng(2).integers(0, 40, 96, np.int32) * 24, np.full(64, -1, np.int32)
     device.run(distinct, 1, x, out, shared)
     np.testing.assert_array_equal(np.sort(out[out >= 0]), np.unique(x))
+
+
+def test_a_selection_lasts_through_run_time_control_flow(device):
+    @tw.kernel
+    def repeat(x, count):
+        i, buffer = tw.arange(8), tw.shared(16, tw.int32)
+        buffer.store(0)
+        places, moving = buffer.at[2 * i], x.at[i]
+        for step in range(count):
+            places.atomic("add", step)
+            moving.atomic("add", 100)
+            if step == 1:
+                moving = x.at[i + 8]
+        buffer[i] += 1
+        x.at[:16].atomic("add", buffer.load())
+
+    x = np.zeros(16, np.int32)
+    device.run(repeat, 1, x, 5)
+    np.testing.assert_array_equal(x, np.repeat([201, 300], 8) + np.tile([10, 0], 8))
 
 
 def test_sums_in_a_loop_need_no_barrier_between_them(device):
@@ -250,7 +290,8 @@ def mixed(function, tile):
         (lambda x, b, i: b[3], r"\.at\[i, :\]\.load\(\) to read a row"),
         (lambda x, b, i: b.at[i, 0].store(tw.zeros(16)), r"does not broadcast to the shape \[8\]"),
         (lambda x, b, i: x.at[i, 0].load(i), "a mask must be bool"),
-        (lambda x, b, i: tw.exp(b.at[i, 0]), r"read them with \.load\(\)"),
+        (lambda x, b, i: tw.exp(b.at[i, 0]), r"read it with \.load\(\)"),
+        (lambda x, b, i: i + x.at[i, 0], r"in memory, not a value; read it with \.load\(\)"),
         (lambda x, b, i: b.at[i, 0].atomic("sub", 1), "the kind of atomic"),
         (lambda x, b, i: b.at[i, 0].atomic("xor", 1), "cannot xor elements of 'f32'"),
         (lambda x, b, i: tw.shared(8, tw.int32, slots=2).at[i], "pick one"),

@@ -352,9 +352,9 @@ def mapped(x):
 
 def test_other_op_is_refused_by_name_and_line(ttgir):
     text = ttgir(mapped, np.zeros(128, np.int32))
-    line = next(number for number, line in enumerate(text.splitlines(), 1) if "tt.map_elementwise" in line)
+    line = next(number for number, line in enumerate(text.splitlines(), 1) if "tt.map_elementwise." in line)
     with pytest.raises(
-        tw.CompileError, match=rf"(?s):{line}:.*'tt.map_elementwise' is not an op .*triton.md"
+        tw.CompileError, match=rf"(?s):{line}:.*'tt.map_elementwise.*' is not an op .*triton.md"
     ):
         tw.compile(text)
 

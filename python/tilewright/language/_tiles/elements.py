@@ -1,12 +1,12 @@
 """The elements of a tensor or a buffer that `x.at[...]` picks, and what can be done to them."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NoReturn, Protocol
 
 from tilewright.language._core import dtypes as types
 from tilewright.language._core import ir, ods
 from tilewright.language._core.dtypes import DType
-from tilewright.language._core.trace import Value, op
+from tilewright.language._core.trace import KernelError, Value, op
 from tilewright.language._tiles import memory
 from tilewright.language._tiles.arithmetic import below
 from tilewright.language._tiles.convert import as_mask, as_tile, broadcast_to, cast, conform, make
@@ -15,13 +15,20 @@ from tilewright.language._tiles.tile import Index, Operand, Tile
 
 
 class _Elements:
-    _remedy = "read them with .load()"
+    _remedy = "read it with .load()"
 
     def __init__(self, dtype: DType, shape: tuple[int, ...], inside: Tile | None) -> None:
         self.dtype, self.shape, self._inside = dtype, shape, inside
 
     def __repr__(self) -> str:
-        return f"the elements {self.dtype}{list(self.shape)} in memory"
+        return f"a selection of {self.dtype}{list(self.shape)}"
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise KernelError(f"this is {self} in memory, not a value; {self._remedy}")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = __bool__ = _refuse
+    __hash__ = object.__hash__
 
     def _mask(self, mask: Operand | None) -> Tile | None:
         if mask is None or mask is True:
@@ -30,17 +37,21 @@ class _Elements:
         return given if self._inside is None else self._inside & given
 
 
+class _Array(Protocol):
+    def _promised(self, pointers: Tile, mask: Tile, corner: None) -> Tile: ...
+
+
 class TensorElements(_Elements):
     """Elements of a tensor. The methods are `tw.load`, `tw.store` and the atomics, within its bounds."""
 
-    def __init__(self, pointers: Tile, inside: Tile, promised: Callable[[Tile, Tile], Tile]) -> None:
+    def __init__(self, tensor: _Array, pointers: Tile, inside: Tile) -> None:
         assert pointers.dtype.element
         super().__init__(pointers.dtype.element, pointers.shape, inside)
-        self._pointers, self._promised = pointers, promised
+        self._tensor, self._pointers = tensor, pointers
 
     def _access(self, mask: Operand | None) -> tuple[Tile, Tile]:
         both = as_tile(self._mask(mask))
-        return self._promised(self._pointers, both), both
+        return self._tensor._promised(self._pointers, both, None), both
 
     def load(self, mask: Operand | None = None, other: Operand = 0, **options: Any) -> Tile:
         """Reads them. Those that are outside or masked are `other`."""

@@ -146,8 +146,7 @@ class Tensor:
             position = _as_position(given) if isinstance(given, Tile) else _subscript(given)
             pointers = _advance(pointers, [position], [self.strides[dim]])
             inside = _both(inside, self._contains(dim, self._for_sums(dim, position)))
-        promised = functools.partial(self._promised, corner=None)
-        return TensorElements(broadcast_to(pointers, shape), broadcast_to(inside, shape), promised)
+        return TensorElements(self, broadcast_to(pointers, shape), broadcast_to(inside, shape))
 
     def _span(self, dim: int, part: slice) -> tuple[int, int]:
         """The start and the length of a slice beside tiles of positions. It may reach outside."""
