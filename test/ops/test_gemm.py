@@ -12,7 +12,7 @@ from tilewright.ops._products import gemm as _gemm
 from tilewright.ops._products.choice import candidates, choose, usual_candidates
 from tilewright.ops._products.config import Config
 from tilewright.ops._products.kernel import kernel_for
-from tilewright.ops._products.parts import Operand
+from tilewright.ops._products.operands import Operand
 from tilewright.ops._products.plan import Loading, Plan, Problem
 from tilewright.testing import Device
 

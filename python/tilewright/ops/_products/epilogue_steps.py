@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tilewright as tw
-from tilewright.ops._products.parts import is_contiguous
+from tilewright.ops._products.tensors import is_contiguous
 
 Index = Any  # A Python or a run-time integer.
 

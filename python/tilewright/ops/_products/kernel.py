@@ -5,7 +5,10 @@ from typing import Any
 
 import tilewright as tw
 from tilewright.ops._products.config import CHUNK, Config
-from tilewright.ops._products.parts import Operand, Output, TileOrder, batch_of
+from tilewright.ops._products.operands import Operand
+from tilewright.ops._products.order import TileOrder
+from tilewright.ops._products.output import Output
+from tilewright.ops._products.tensors import batch_of
 
 
 @functools.cache
