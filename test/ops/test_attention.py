@@ -4,51 +4,15 @@ import dataclasses
 import math
 import random
 
-import ml_dtypes
 import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.ops._attention.attention import launch_arguments
+from support.attention import DTYPES, arrays, assert_as_good, assert_close, by_torch, reference, visible
+from tilewright.ops._attention import checks
 from tilewright.ops._attention.config import _LARGER, HEAD_DIMENSIONS, Config
+from tilewright.ops._attention.forward import launch_arguments
 from tilewright.ops._attention.kernel import kernel_for
-
-DTYPES = [np.float16, ml_dtypes.bfloat16]
-
-
-def arrays(seed, dtype, batch, heads, key_heads, queries, keys, dim, size=1.0):
-    normal = np.random.default_rng(seed).standard_normal
-    q, k = (size * normal((batch, h, n, dim)) for h, n in ((heads, queries), (key_heads, keys)))
-    return q.astype(dtype), k.astype(dtype), normal(k.shape).astype(dtype)
-
-
-def causal_mask(q, k, diagonal):
-    return np.arange(k.shape[2]) <= np.arange(q.shape[2])[:, None] + diagonal
-
-
-def reference(q, k, v, visible=True, scale=None, change=lambda scores: scores):
-    """The output and the log-sum-exp."""
-    k, v = (np.repeat(x.astype(np.float64), q.shape[1] // k.shape[1], axis=1) for x in (k, v))
-    scores = q.astype(np.float64) @ k.swapaxes(2, 3) * (q.shape[3] ** -0.5 if scale is None else scale)
-    scores = np.where(visible, change(scores), -np.inf)
-    lse = np.logaddexp.reduce(scores, axis=3)
-    return np.exp(scores - np.where(np.isinf(lse), 0, lse)[..., None]) @ v, lse
-
-
-def by_torch(device, q, k, v, visible):
-    import torch
-
-    place, dtype = "cuda" if device.is_gpu else "cpu", getattr(torch, q.dtype.name)
-    k, v = (np.repeat(x, q.shape[1] // k.shape[1], axis=1) for x in (k, v))
-    tensors = (torch.from_numpy(x.astype(np.float32)).to(place, dtype) for x in (q, k, v))
-    mask = None if visible is True else torch.from_numpy(visible).to(place)
-    result = torch.nn.functional.scaled_dot_product_attention(*tensors, attn_mask=mask)
-    return result.nan_to_num().double().cpu().numpy()
-
-
-def assert_close(out, expected):
-    tolerance = 4 * float(ml_dtypes.finfo(out.dtype).eps)
-    np.testing.assert_allclose(out.astype(np.float64), expected, rtol=tolerance, atol=tolerance)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -58,14 +22,13 @@ def test_error_is_at_most_twice_torchs(seed, device):
     lengths = rng.randint(20, longest), rng.randint(20, longest)
     shape = rng.choice([1, 3]) if device.is_gpu else 1, key_heads * rng.choice([1, 2]), key_heads, *lengths
     q, k, v = arrays(seed, DTYPES[seed % 2], *shape, HEAD_DIMENSIONS[seed % 5], size=[1, 1, 8][seed % 3])
-    visible = causal_mask(q, k, lengths[1] - lengths[0] if bottom_right else 0) if causal else True
+    seen = visible(q, k, causal, bottom_right=bottom_right)
     out, lse = device.call(
         tw.ops.attention, q, k, v, causal=causal, bottom_right=bottom_right, return_lse=True
     )
 
-    expected, expected_lse = reference(q, k, v, visible)
-    ours, theirs = (abs(x.astype(np.float64) - expected) for x in (out, by_torch(device, q, k, v, visible)))
-    assert ours.max() <= 2 * theirs.max() and ours.mean() <= 2 * theirs.mean()
+    expected, expected_lse = reference(q, k, v, seen)
+    assert_as_good(out, by_torch(device, q, k, v, seen), expected)
     np.testing.assert_allclose(lse, expected_lse, rtol=1e-5, atol=1e-4)
 
 
@@ -74,7 +37,7 @@ def test_shortest_lengths(queries, keys, device):
     q, k, v = arrays(0, np.float16, 2, 1, 1, queries, keys, 64)
     out = device.call(tw.ops.attention, q, k, v, causal=True, bottom_right=True)
     assert out.shape == q.shape
-    assert_close(out, reference(q, k, v, causal_mask(q, k, keys - queries))[0])
+    assert_close(out, reference(q, k, v, visible(q, k, True, bottom_right=True))[0])
 
 
 @pytest.mark.parametrize(("dim", "causal"), _LARGER)
@@ -82,20 +45,53 @@ def test_the_tiles_for_long_sequences(dim, causal, device, monkeypatch):
     monkeypatch.setitem(_LARGER, (dim, causal), (0, _LARGER[dim, causal][1]))
     q, k, v = arrays(2, np.float16, 1, 2, 1, *((3000, 3333) if device.is_gpu else (200, 333)), dim)
     out = device.call(tw.ops.attention, q, k, v, causal=causal)
-    assert_close(out, reference(q, k, v, causal_mask(q, k, 0) if causal else True)[0])
+    assert_close(out, reference(q, k, v, visible(q, k, causal))[0])
 
 
 def test_a_query_that_sees_no_key_gives_zeros(device):
     q, k, v = arrays(1, np.float16, 1, 1, 1, 450, 40, 64)
     out, lse = device.call(tw.ops.attention, q, k, v, causal=True, bottom_right=True, return_lse=True)
     assert not out[:, :, :410].any() and (lse[:, :, :410] == -np.inf).all()
-    assert_close(out, reference(q, k, v, causal_mask(q, k, -410))[0])
+    assert_close(out, reference(q, k, v, visible(q, k, True, bottom_right=True))[0])
 
 
 @pytest.mark.parametrize("scale", [-0.3, 0.0])
 def test_any_scale(scale, device):
     q, k, v = arrays(2, np.float16, 1, 1, 1, 70, 150, 64)
     assert_close(device.call(tw.ops.attention, q, k, v, scale=scale), reference(q, k, v, scale=scale)[0])
+
+
+@pytest.mark.parametrize(("dim", "value_dim"), [(8, 8), (80, 80), (192, 128), (40, 200), (248, 72)])
+def test_any_head_dimensions(dim, value_dim, device):
+    q, k, v = arrays(9, DTYPES[dim // 8 % 2], 2, 2, 1, 150, 210, dim, value_dim)
+    out = device.call(tw.ops.attention, q, k, v, causal=True)
+    seen = visible(q, k, True)
+    assert out.flags.c_contiguous
+    assert_as_good(out, by_torch(device, q, k, v, seen), reference(q, k, v, seen)[0])
+
+
+@pytest.mark.parametrize("columns", [slice(8, 48), slice(1, 41), slice(0, 80, 2)], ids=["tma", "odd", "step"])
+def test_out_may_have_any_strides(columns, device):
+    q, k, v = arrays(10, np.float16, 2, 2, 1, 150, 70, 40)
+    whole = np.full((2, 152, 2, 80), 7, np.float16)
+    out = whole[:, 1:-1, :, columns].swapaxes(1, 2)
+    assert device.call(lambda *x: tw.ops.attention(*x[:3], out=x[3]) is x[3], q, k, v, out)
+    assert_close(out, reference(q, k, v)[0])
+    out[...] = 7
+    assert (whole == 7).all()
+
+
+def test_out_is_checked():
+    q, k, v = arrays(10, np.float16, 1, 2, 2, 8, 8, 64)
+    for out, error, words in [
+        (k, ValueError, "out overlaps k"),
+        (q[:, :1].copy(), ValueError, r"the result has \(1, 2, 8, 64\)"),
+        (q.astype(np.float32), TypeError, "out is float32, but the result is float16"),
+        (np.broadcast_to(q[:, :1].copy(), q.shape), ValueError, "let its elements overlap"),
+        ([], TypeError, "out is a list"),
+    ]:
+        with pytest.raises(error, match=words):
+            tw.ops.attention(q, k, v, out=out)
 
 
 def test_strided_views(device):
@@ -147,7 +143,7 @@ def test_a_large_finite_score_hides_a_key(hidden, device):
 
     q, k, v = arrays(6, np.float16, 1, 1, 1, 70, 300, 64)
     out = device.call(tw.ops.attention, q, k, v, score=mask)
-    assert_close(out, reference(q, k, v, causal_mask(q, k, 0))[0])
+    assert_close(out, reference(q, k, v, visible(q, k, True))[0])
 
 
 @pytest.mark.parametrize(
@@ -181,19 +177,20 @@ def test_a_score_function_may_reduce_the_positions():
         return scores
 
     q, k, v = arrays(7, np.float16, 1, 1, 1, 200, 200, 64)
-    assert_close(tw.ops.attention(q, k, v, score=mask), reference(q, k, v, causal_mask(q, k, 0))[0])
+    assert_close(tw.ops.attention(q, k, v, score=mask), reference(q, k, v, visible(q, k, True))[0])
 
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(("consumers", "turns"), [(2, True), (3, True), (2, False)])
 def test_order_of_turns(consumers, turns, seed):
     """Six tiles or more go to four blocks, and the first tiles' queries see no key at all."""
-    config = Config(64, 64, consumers, turns)
+    config = Config(64, 64, 64, consumers, turns)
     q, k, v = arrays(seed, np.float16, 1, 3, 3, 330, 130, 64)
     out = np.empty_like(q)
-    grid, problem = launch_arguments(config, q, k, v, out, None, 0.125, -200, None)
-    report = kernel_for(config).simulate(seed=seed, timeline=True)[grid](problem)
-    assert_close(out, reference(q, k, v, causal_mask(q, k, -200))[0])
+    problem = checks.dense(q, k, v, causal=True, bottom_right=True)
+    grid, arguments = launch_arguments(config, problem, out, None)
+    report = kernel_for(config).simulate(seed=seed, timeline=True)[grid](*arguments)
+    assert_close(out, reference(q, k, v, visible(q, k, True, bottom_right=True))[0])
     assert not report.unbalanced_barriers
 
     for block in range(grid):
@@ -212,7 +209,9 @@ def test_order_of_turns(consumers, turns, seed):
     [
         ([(1, 1, 8, 64)] * 3, np.float32, {}, TypeError, "make all of them float16"),
         ([(1, 8, 64)] * 3, np.float16, {}, ValueError, r"\[batch, heads, length, dim\]"),
-        ([(1, 1, 8, 80)] * 3, np.float16, {}, ValueError, "dimension is 80; pad it"),
+        ([(1, 1, 8, 84)] * 3, np.float16, {}, ValueError, "dimension is 84; pad it"),
+        ([(1, 1, 8, 264)] * 3, np.float16, {}, ValueError, "dimension is 264; use a multiple of 8"),
+        ([*[(1, 1, 8, 64)] * 2, (1, 1, 8, 4)], np.float16, {}, ValueError, "v's head dimension is 4"),
         ([(1, 3, 8, 64), *[(1, 2, 8, 64)] * 2], np.float16, {}, ValueError, "a multiple of those of k"),
         ([*[(1, 1, 8, 64)] * 2, (1, 1, 9, 64)], np.float16, {}, ValueError, "give k and v one shape"),
         ([(1, 1, 8, 64)] * 3, np.float16, {"bottom_right": True}, ValueError, "pass causal=True"),

@@ -22,6 +22,7 @@ class Block(NamedTuple):
     sequence: Sequence
     head: Any
     column: Any
+    end: Any  # Pages that the tile does not need may hold anything.
 
 
 class Producer:
@@ -32,11 +33,12 @@ class Producer:
         self.multicast = self.config.cluster > 1 or None
 
     def run(self) -> None:
-        behind = Block(self.tiles.sequence(0), 0, 0)  # The first turn takes any values.
+        behind = Block(self.tiles.sequence(0), 0, 0, 0)  # The first turn takes any values.
         for work in self.tiles.each():
             head = self.tiles.key_head(work.head)
             for done in range(work.blocks):
-                block = Block(work.sequence, head, work.column + (work.blocks - 1 - done) * self.config.keys)
+                column = work.column + (work.blocks - 1 - done) * self.config.keys
+                block = Block(work.sequence, head, column, work.end)
                 self.load_keys(block)
                 self.load_values(behind)
                 behind = block
@@ -82,7 +84,7 @@ def _gather(pages: Pages, cache: tw.Tensor, block: Block, buffer: tw.SharedBuffe
     keys, dim = buffer.shape
     for row in tw.range(0, keys, _ROWS_AT_ONCE):
         positions = block.column + row + row_numbers(_ROWS_AT_ONCE, cache.dtype)
-        page, slot = pages.find(block.sequence.index, positions, block.sequence.keys)
+        page, slot = pages.find(block.sequence.index, positions, block.end)
         part = buffer.slice((row, 0), (_ROWS_AT_ONCE, dim))
         gather_rows(cache, (page, slot, tw.cast(block.head, tw.int32)), 0, part)
 

@@ -20,6 +20,7 @@ class Work(NamedTuple):
     head: Any
     row: Any  # It may be negative.
     column: Any  # Of the first block of keys, which starts at the first key that is seen.
+    end: Any  # Of the keys that are seen.
     blocks: Any  # At least 1, even if all of it is masked.
 
     def own_row(self, consumer: Any) -> Any:
@@ -54,11 +55,10 @@ class Tiles:
         else:
             turns = self.walk.tiles(batches, heads, tw.cdiv(tw.cast(queries, tw.uint32), size), cluster)
         for turn in turns:
-            sequence, tiles = self.sequence(turn.sequence), turn.depth
-            if self.problem.window.right is None:
-                end = tiles * size
-            else:  # The tile that is not full should be the first, which sees the fewest keys.
-                end = sequence.queries + ROWS - 1 & -ROWS
+            sequence, end = self.sequence(turn.sequence), turn.depth * size
+            if self.problem.window.right is not None:
+                # The tile that is not full should be the first, which sees the fewest keys.
+                end = (sequence.queries + ROWS - 1) & -ROWS
             yield self.at(sequence, turn.head, end - (turn.down + 1) * size)
 
     def at(self, sequence: Sequence, head: Any, row: Any) -> Work:
@@ -67,7 +67,7 @@ class Tiles:
         seen = mask.keys_seen(start, row - start + config.tile_rows * config.cluster)
         if config.cluster > 1:
             row += tw.cluster_rank() * config.tile_rows
-        return Work(sequence, mask, head, row, seen.begin, self.blocks_for(seen.end - seen.begin))
+        return Work(sequence, mask, head, row, seen.begin, seen.end, self.blocks_for(seen.end - seen.begin))
 
     def blocks_for(self, keys: Any) -> Any:
         return (tw.cast(tw.maximum(keys, 1) - 1, tw.uint32) // self.config.keys).to(tw.int32) + 1
