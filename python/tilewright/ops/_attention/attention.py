@@ -96,7 +96,7 @@ def attention_varlen(
         q: [tokens, heads, dim].
         k: [key tokens, key heads, dim].
         v: Like `k`, but its dim may differ.
-        query_starts: int32 [sequences + 1]. Sequence i has the rows of `q` from element i up to element i + 1.
+        query_starts: int32 [sequences + 1]. The row of `q` at which each starts, and the end of the last.
         key_starts: The same for `k` and `v`.
 
     Raises:
