@@ -94,14 +94,26 @@ static void fenceReleases(tile::KernelOp kernel, const BufferAnalysis &buffers) 
         }
       }
   });
+  DenseSet<Value> rings;
+  kernel.walk([&](hopper::BarrierWaitOp wait) {
+    if (!wait.getGuards().empty())
+      rings.insert(wait.getBarriers());
+  });
+  DenseSet<unsigned> outsideRings;
+  for (auto &[barriers, roots] : filledFor)
+    if (!rings.contains(barriers))
+      outsideRings.insert(roots.begin(), roots.end());
   kernel.walk([&](hopper::BarrierArriveOp arrive) {
     if (arrive.getBy() == hopper::Party::Leader) // It speaks for no other thread's loads.
       return;
-    // A ring's barriers free the ring's own buffers. Any others might free anything.
+    // A ring's barriers free the ring's own buffers, and never another ring's. Any others might
+    // free anything.
     auto own = filledFor.find(arrive.getBarriers());
     const DenseSet<unsigned> &read = readBy[arrive->getParentOfType<tile::WarpScope>()];
-    if (llvm::any_of(own == filledFor.end() ? filled : own->second,
-                     [&](unsigned root) { return read.contains(root); }))
+    const DenseSet<unsigned> &freed = own != filledFor.end()                 ? own->second
+                                      : rings.contains(arrive.getBarriers()) ? outsideRings
+                                                                             : filled;
+    if (llvm::any_of(freed, [&](unsigned root) { return read.contains(root); }))
       OpBuilder(arrive).create<hopper::FenceOp>(arrive.getLoc(), hopper::Fence::Shared);
   });
 }

@@ -44,14 +44,14 @@ public:
     if (step.queue == hopper::Queue::Barrier) // Every thread that waits sees it land.
       return;
     for (const MemoryAccess &access : accesses)
-      start({access, step.queue, false});
+      start({access, step.queue, 0});
     for (InFlight flight : std::exchange(inFlight, {})) {
       bool isOwn = flight.queue == step.queue;
-      flight.committed |= isOwn && step.commits;
-      bool mayEnd = isOwn && flight.committed && step.leaves;
+      flight.groups += isOwn && step.commits;
+      bool mayEnd = isOwn && flight.groups && step.leaves;
       if (mayEnd)
         add(flight.access);
-      if (!mayEnd || *step.leaves > 0)
+      if (!mayEnd || *step.leaves >= flight.groups)
         start(flight);
     }
   }
@@ -111,10 +111,11 @@ private:
   struct InFlight {
     MemoryAccess access;
     hopper::Queue queue;
-    bool committed;
+    /// The groups closed since it started, its own among them, on the path that has the fewest.
+    int64_t groups;
 
-    bool operator==(const InFlight &other) const {
-      return access == other.access && queue == other.queue && committed == other.committed;
+    bool isLike(const InFlight &other) const {
+      return access == other.access && queue == other.queue && !groups == !other.groups;
     }
   };
 
@@ -136,10 +137,13 @@ private:
   }
 
   bool start(const InFlight &flight) {
-    if (llvm::is_contained(inFlight, flight))
-      return false;
-    inFlight.push_back(flight);
-    return true;
+    auto *known =
+        llvm::find_if(inFlight, [&](const InFlight &each) { return each.isLike(flight); });
+    if (known == inFlight.end()) {
+      inFlight.push_back(flight);
+      return true;
+    }
+    return std::exchange(known->groups, std::min(known->groups, flight.groups)) > flight.groups;
   }
 
   SmallVector<Entry> entries;
