@@ -108,6 +108,8 @@ class Trace:
         self.acquired: dict[
             ir.Value, ir.Operation
         ] = {}  # For a pipeline's buffer, the op that took its stage.
+        self.swizzles: dict[Hashable, int] = {}  # The bytes, for buffers whose slices need a narrower one.
+        self.default_layouts: dict[ir.Value, Hashable] = {}  # For a buffer that has one, its key above.
         self.op_count = 0
         self.discarded_ops = 0  # Those of the bodies of loops that had to be traced again.
         self._root = id(root)  # The frame itself would keep its callers' variables alive.

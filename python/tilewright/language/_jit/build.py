@@ -5,7 +5,7 @@ import linecache
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from tilewright._errors import CompileError, Diagnostic, render
@@ -14,7 +14,7 @@ from tilewright.compiler._source import Source
 from tilewright.language._control.calls import rewrite
 from tilewright.language._core import answers, ir, ods
 from tilewright.language._core import cache as _cache
-from tilewright.language._core.state import check_aliases
+from tilewright.language._core.state import Snapshot, check_aliases
 from tilewright.language._core.trace import KernelError, Trace, attributes_of, is_users, position
 from tilewright.language._jit.advice import message
 from tilewright.language._tiles.convert import describe
@@ -53,21 +53,25 @@ class Traced:
         code, self._parameters = function.__code__, parameters
         self._file = code.co_filename
         definition = self._file, code.co_firstlineno, 0
-        kernel = _kernel_op(function.__name__, options, definition)
-        self._trace = trace = Trace(kernel, target, options, sys._getframe())
-        trace.roots = roots
-        with trace.building():
-            args, keywords = declare()
-            trace.start_body()
-            try:
-                result = rewrite(function)(*args, **keywords)
-                check_aliases()
-                if result is not None:
-                    raise KernelError(f"a kernel cannot return {describe(result)}; store it in a tensor")
-                trace.end_body()
-            except Exception as error:
-                problem = _explain(error, trace, definition)
-                raise problem from (error if os.environ.get("TILEWRIGHT_TRACEBACK") else None)
+        before, swizzles = Snapshot(roots), dict[Hashable, int]()
+        while True:
+            kernel = _kernel_op(function.__name__, options, definition)
+            self._trace = trace = Trace(kernel, target, options, sys._getframe())
+            trace.roots, trace.swizzles = roots, dict(swizzles)
+            with trace.building():
+                args, keywords = declare()
+                trace.start_body()
+                try:
+                    _run(function, args, keywords)
+                    trace.end_body()
+                    break
+                except Exception as error:
+                    if trace.swizzles == swizzles or before.advanced():
+                        problem = _explain(error, trace, definition)
+                        raise problem from (error if os.environ.get("TILEWRIGHT_TRACEBACK") else None)
+            # A slice has failed, and asks for another layout of a buffer that the kernel made before it.
+            swizzles = trace.swizzles
+            before.restore()
         text = ir.module_text(kernel)
         self.source = Source.generated(text)
         ptxas = _assemblers.choose(target)
@@ -100,6 +104,13 @@ class Traced:
         kernel = Kernel(ptx, {**info, "parameters": self._parameters})
         remember(self.key, kernel)
         return kernel
+
+
+def _run(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+    result = rewrite(function)(*args, **keywords)
+    check_aliases()
+    if result is not None:
+        raise KernelError(f"a kernel cannot return {describe(result)}; store it in a tensor")
 
 
 def remember(key: str, kernel: Kernel) -> None:
