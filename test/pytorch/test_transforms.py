@@ -174,7 +174,7 @@ def test_an_exported_program_runs_in_another_process(x, w, tmp_path):
         assert_near(result, torchs(w.float(), x.float()))
 
 
-@pytest.mark.parametrize("name", ["gemm", "epilogue", "mask", "attention"])
+@pytest.mark.parametrize("name", ["gemm", "epilogue", "mask"])
 @pytest.mark.parametrize("is_foreseen", [False, True])
 def test_an_exported_program_does_not_lose_a_gradient(x, w, name, is_foreseen):
     program = torch.export.export(Module(CALLS[name][0]), (x.requires_grad_(is_foreseen), w)).module()

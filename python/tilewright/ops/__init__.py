@@ -3,17 +3,20 @@
 from tilewright.ops import epilogue
 from tilewright.ops._attention import attention as _attention_op
 from tilewright.ops._attention import paged as _paged
+from tilewright.ops._attention.backward import backward as _backward
 from tilewright.ops._frameworks import adapted as _adapted
 from tilewright.ops._frameworks import custom_op, linear_relu, register_with_torch
 from tilewright.ops._products import gemm as _gemm
 
 attention = _adapted(_attention_op.attention)
+attention_backward = _adapted(_backward.attention_backward)
 attention_paged = _adapted(_paged.attention_paged)
 attention_varlen = _adapted(_attention_op.attention_varlen)
 gemm = _adapted(_gemm.gemm)
 
 __all__ = [
     "attention",
+    "attention_backward",
     "attention_paged",
     "attention_varlen",
     "custom_op",

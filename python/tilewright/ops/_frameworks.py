@@ -18,7 +18,7 @@ from tilewright.runtime._arrays import note_write
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 _SIMPLE = frozenset([type(None), bool, int, float, str])
-_OPERANDS = ("a", "b", "q", "k", "v")
+_OPERANDS = ("a", "b", "q", "k", "v", "gradient")
 _UNUSED_C = (
     "tw.ops.gemm does not add c, because beta is 0 by default; pass beta=1.0 to add it, or beta=0.0 to "
     "leave it out"
@@ -26,11 +26,12 @@ _UNUSED_C = (
 
 
 def adapted(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """Sends a call through the function of the same name in `_torch/operators.py` if torch must see it.
+    """Sends a call through the function of the same name in `_torch/` if torch must see it.
 
     Other calls skip torch's dispatcher, which costs more than a launch.
     """
     name = function.__name__
+    output = "into" if name == "attention_backward" else "out"
 
     @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
@@ -42,12 +43,14 @@ def adapted(function: Callable[_P, _R]) -> Callable[_P, _R]:
         drops_c = drops_c and not _has_source(keywords.get("epilogue"))
         if drops_c and not is_compiling:
             warnings.warn(_UNUSED_C, stacklevel=2)
-        if is_compiling or (torch is not None and not _may_bypass(torch, args, keywords)):
-            from tilewright.ops._torch import operators
+        if is_compiling or (
+            torch is not None and not _may_bypass(torch, args, keywords, keywords.get(output))
+        ):
+            from tilewright.ops._torch import attention, operators
 
             if drops_c and is_compiling:
                 operators.warn_while_compiling(_UNUSED_C)
-            return getattr(operators, name)(*args, **keywords)
+            return getattr(operators if name == "gemm" else attention, name)(*args, **keywords)
         return function(*map(known, args), **{key: known(value) for key, value in keywords.items()})
 
     return call
@@ -90,7 +93,7 @@ def _is_watching(torch: Any) -> bool:
     )
 
 
-def _may_bypass(torch: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+def _may_bypass(torch: Any, args: Sequence[Any], keywords: Mapping[str, Any], written: Any) -> bool:
     """False if some tensor needs a gradient or a cast, or is not what its memory holds, or torch is watching.
 
     Otherwise it does the one thing that the dispatcher would: it tells autograd which tensors will change.
@@ -99,7 +102,8 @@ def _may_bypass(torch: Any, args: Sequence[Any], keywords: Mapping[str, Any]) ->
         autocast_type(torch, operand) for operand in (*args, *map(keywords.get, _OPERANDS))
     ):
         return False
-    pending, outputs, seen = [*args, *keywords.values()], [keywords.get("out")], set()
+    pending, seen = [*args, *keywords.values()], set()
+    outputs = list(written) if isinstance(written, (tuple, list)) else [written]
     wants_gradients, is_watching, tensor = torch.is_grad_enabled(), _is_watching(torch), torch.Tensor
     for value in pending:
         kind = type(value)
@@ -161,4 +165,4 @@ def custom_op(name: str, *, mutates_args: Sequence[str] = ()) -> Callable[[Calla
 
 def register_with_torch() -> None:
     """Defines the ops of `torch.ops.tilewright`. Call it before loading an exported or traced program."""
-    from tilewright.ops._torch import linear, operators  # noqa: F401
+    from tilewright.ops._torch import attention, linear, operators  # noqa: F401

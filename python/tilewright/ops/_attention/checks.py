@@ -254,23 +254,23 @@ def _check_rising(name: str, starts: Any) -> None:
         )
 
 
-def output(out: Any, shape: tuple[int, ...], like: Any, /, **inputs: Any) -> Any:
+def output(out: Any, shape: tuple[int, ...], like: Any, name: str = "out", /, **inputs: Any) -> Any:
     """`out` once it is checked, or a new array. It has the type of `like`, and must not overlap `inputs`."""
     if out is None:
         return np.empty(shape, like.dtype) if isinstance(like, np.ndarray) else like.new_empty(shape)
-    _arrays.check_places(q=like, out=out)
+    _arrays.check_places(q=like, **{name: out})
     if out.dtype != like.dtype:
         kinds = [_arrays.dtype_name(x.dtype) for x in (out, like)]
-        raise TypeError(f"out is {kinds[0]}, but the result is {kinds[1]}; make them equal")
+        raise TypeError(f"{name} is {kinds[0]}, but the result is {kinds[1]}; make them equal")
     if tuple(out.shape) != shape:
-        raise ValueError(f"out has the shape {tuple(out.shape)}, but the result has {shape}; make them equal")
+        raise ValueError(f"{name} has the shape {tuple(out.shape)}, but the result has {shape}; make them equal")
     if 0 not in shape:
-        own = _region("out", Form.of(out))
+        own = _region(name, Form.of(out))
         own.check_output()
-        for name, array in inputs.items():
+        for other, array in inputs.items():
             if array is not None and 0 not in array.shape:
                 gap = _arrays.address_of(array) - _arrays.address_of(out)
-                own.check_apart(_region(name, Form.of(array)), gap)
+                own.check_apart(_region(other, Form.of(array)), gap)
     return out
 
 

@@ -33,7 +33,18 @@ class Region:
             return
         if may_be_same and not gap and (self._shape, self._steps) == (other._shape, other._steps):
             return
-        pitch = math.gcd(*self._steps[:-1], *other._steps[:-1])
-        own, others = ((r._shape[-1] - 1) * r._steps[-1] + r._size for r in (self, other))
-        if not pitch or min(own, others) <= 0 or not own <= gap % pitch <= pitch - others:
+        if not any(self._is_beside(other, gap, step) for step in {*self._steps, *other._steps} - {0}):
             raise ValueError(f"{self.name} overlaps {other.name}; pass separate arrays")
+
+    def _is_beside(self, other: "Region", gap: int, least: int) -> bool:
+        """Whether they take different parts of each row, if steps of `least` bytes or more go between rows."""
+        pitch = math.gcd(*(step for step in (*self._steps, *other._steps) if abs(step) >= abs(least)))
+        widths = []
+        for region in (self, other):
+            within = [
+                (n - 1) * s for n, s in zip(region._shape, region._steps, strict=True) if abs(s) < abs(least)
+            ]
+            if any(reach < 0 for reach in within):
+                return False
+            widths.append(sum(within) + region._size)
+        return widths[0] <= gap % pitch <= pitch - widths[1]

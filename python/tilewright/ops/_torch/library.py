@@ -80,8 +80,8 @@ def functional(name: str, fake: Callable[..., Any]) -> Callable[[Callable[..., A
     return decorate
 
 
-def refuse_backward(op: Any, name: str) -> None:
-    """Makes a backward pass that reaches the op fail. `name` is the function of `tw.ops` that calls it."""
+def refuse_backward(op: Any, reason: str) -> None:
+    """Makes a backward pass that reaches the op fail."""
 
     def remember(ctx: Any, inputs: Any, output: Any) -> None:
         def form(value: Any) -> Any:
@@ -90,25 +90,22 @@ def refuse_backward(op: Any, name: str) -> None:
         ctx.forms = [[*map(form, value)] if isinstance(value, list) else form(value) for value in inputs]
 
     def backward(context: Any, gradient: Tensor, *others: Tensor) -> tuple[Any, ...]:
-        def refuse(is_needed: Any, form: Any) -> Any:
+        def refuse_each(is_needed: Any, form: Any) -> Any:
             if isinstance(is_needed, list):
-                return [*map(refuse, is_needed, form)]
-            return _refuse(gradient, name, *form) if is_needed else None
+                return [*map(refuse_each, is_needed, form)]
+            return refuse(gradient, reason, *form) if is_needed else None
 
-        return tuple(map(refuse, context.needs_input_grad, context.forms))
+        return tuple(map(refuse_each, context.needs_input_grad, context.forms))
 
     op.register_autograd(backward, setup_context=remember)
 
 
 @torch.library.custom_op("tilewright::no_backward", mutates_args=())
-def _refuse(gradient: Tensor, name: str, shape: list[int], dtype: torch.dtype) -> Tensor:
+def refuse(gradient: Tensor, reason: str, shape: list[int], dtype: torch.dtype) -> Tensor:
     """The refusal is an op, so that it comes when the backward pass runs, and not when it is compiled."""
-    raise NotImplementedError(
-        f"tw.ops.{name} has no backward. Call it under torch.no_grad() or on detached tensors, or give it "
-        "one in a torch.autograd.Function; tw.ops.linear_relu has autograd"
-    )
+    raise NotImplementedError(reason)
 
 
-@_refuse.register_fake
-def _(gradient: Tensor, name: str, shape: list[int], dtype: torch.dtype) -> Tensor:
+@refuse.register_fake
+def _(gradient: Tensor, reason: str, shape: list[int], dtype: torch.dtype) -> Tensor:
     return gradient.new_empty(shape, dtype=dtype)
