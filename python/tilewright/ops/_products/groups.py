@@ -1,0 +1,123 @@
+"""The order of tiles in a grouped product, where only the device knows the sizes of the groups."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import tilewright as tw
+from tilewright.ops._products.config import Config
+from tilewright.ops._products.tensors import Index
+
+_LANES = 32  # The groups that a warp looks at together.
+
+
+class Place(NamedTuple):
+    """A block's tile.
+
+    Attributes:
+        group: Which group it belongs to.
+        start, end: The group's bounds, which lie inside the arrays. Among ragged rows, `end` may come earlier:
+            the block stores the rows from `row` up to it, which may be none.
+        row, column: Where the tile starts.
+    """
+
+    group: Index
+    start: Index
+    end: Index
+    row: Index
+    column: Index
+
+
+class GroupOrder:
+    """Deals the tiles of all groups to the clusters: group after group, and each in bands, as `TileOrder` does.
+
+    The producer finds each tile with `lead`, and the consumers learn of it with `follow`. An end is raised to
+    the largest before it and to 0, and lowered to `total`. So the groups are apart whatever `ends` holds.
+
+    Args:
+        ends: The running totals of the groups' sizes.
+        total: The extent that the groups divide.
+        columns: Those of the result.
+        config: The tile, the cluster and the band.
+        rows: Those of each group's result, if the groups divide K. By default they divide the rows.
+
+    Attributes:
+        same_rows, same_columns: The groups of the cluster's blocks that share a tile of A, and one of B.
+    """
+
+    def __init__(
+        self, ends: tw.Tensor, total: Index, columns: Index, config: Config, rows: Index = None
+    ) -> None:
+        down, across = config.cluster
+        self._ends, self._total, self._config = ends, tw.cast(total, tw.int32), config
+        self._columns = tw.cdiv(tw.cast(columns, tw.int32), across * config.columns)
+        self._rows = None if rows is None else tw.cast(rows, tw.int32)
+        self._places = tw.Pipeline(2, **dict.fromkeys(Place._fields, tw.int32))
+        self.same_rows = [[i + down * j for j in range(across)] for i in range(down)]
+        self.same_columns = [[i + down * j for i in range(down)] for j in range(across)]
+
+    def lead(self) -> Iterator[Place]:
+        """The block's tiles, for the producer. It reads `ends`, so call `tw.dependency_wait` first."""
+        for place in self._search():
+            with self._places.produce() as stage:
+                stage.group, stage.start, stage.end, stage.row, stage.column = place
+            yield place
+        with self._places.produce() as stage:
+            stage.group, stage.start, stage.end, stage.row, stage.column = -1, 0, 0, 0, 0
+
+    def follow(self) -> Iterator[Place]:
+        """The same tiles, for all the other roles."""
+        place = self._next()
+        while place.group >= 0:
+            yield place
+            place = self._next()
+
+    def _next(self) -> Place:
+        with self._places.consume() as stage:
+            place = Place(stage.group, stage.start, stage.end, stage.row, stage.column)
+        return place
+
+    def _tiles_down(self, size: Index) -> Index:
+        rows = size if self._rows is None else self._rows
+        return tw.cdiv(rows, self._config.cluster[0] * self._config.tile_rows)
+
+    def _search(self) -> Iterator[Place]:
+        """Each warp holds a group in each lane, with the running totals of their sizes and of their tiles."""
+        size, layout = self._config.cluster_size, tw.BlockedLayout([1], [_LANES], [tw.num_warps()])
+        tile, stride = (tw.cast(n, tw.int32) // size for n in (tw.program_id(), tw.num_programs()))
+        groups, lane = tw.cast(self._ends.shape[0], tw.int32), tw.arange(_LANES, layout=layout)
+        floor, first = 0, 0  # The rows and the tiles of the groups before these.
+        for base in range(0, groups, _LANES):
+            ends = tw.clamp(self._ends.load(base, _LANES, layout=layout), floor, self._total)
+            ends = tw.scan(ends.to(tw.int32), 0, tw.maximum)
+            sizes = ends - tw.where(lane == 0, floor, tw.gather(ends, lane - 1))
+            counts = tw.where(base + lane < groups, self._tiles_down(sizes) * self._columns, 0)
+            totals = first + tw.cumsum(counts)
+            last = tw.max(totals)
+            while tile < last:
+                is_past = totals <= tile
+                start, end = tw.max(tw.where(is_past, ends, floor)), tw.min(tw.where(is_past, self._total, ends))
+                number = tile - tw.max(tw.where(is_past, totals, first))
+                yield self._place(base + tw.sum(is_past), start, end, number)
+                tile += stride
+            floor, first = tw.max(ends), last
+
+    def _place(self, group: Index, start: Index, end: Index, number: Index) -> Place:
+        """This block's part of the tile that has a number within its group."""
+        config, (down, across) = self._config, self._config.cluster
+        extents = self._tiles_down(end - start), self._columns, number
+        rows, columns, number = (tw.cast(x, tw.uint32) for x in extents)
+        band, number = divmod(number, config.band * columns)
+        column, row = divmod(number, tw.minimum(rows - band * config.band, config.band))
+        column = tw.where(band % 2 == 0, column, columns - 1 - column)
+        rank = tw.cast(tw.program_id(), tw.uint32) % config.cluster_size
+        column = tw.cast((column * across + rank // down) * config.columns, tw.int32)
+        row = tw.cast((row + band * config.band) * down * config.tile_rows, tw.int32)
+        own = tw.cast(rank % down, tw.int32)
+        if self._rows is not None:
+            return Place(group, start, end, row + own * config.tile_rows, column)
+        # The blocks of a cluster keep in step, so they share a group's last rows evenly.
+        share = config.tile_rows
+        if down > 1:
+            share = tw.minimum(tw.cdiv(end - start - row, down * config.rows) * config.rows, share)
+        row += start + own * share
+        return Place(group, start, tw.minimum(end, row + share), row, column)
