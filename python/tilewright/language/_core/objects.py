@@ -67,6 +67,11 @@ def is_record(value: Any) -> bool:
     return not getattr(kind, "_is_opaque", False) and value is not MISSING
 
 
+def is_plain_record(kind: type) -> bool:
+    """For a class whose instances have fields: whether those are the items of each one's `__dict__`."""
+    return bool(kind.__dictoffset__) and not issubclass(kind, _CONTAINERS) and not _slot_names(kind)
+
+
 def fields_of(value: Any) -> dict[Any, Any] | None:
     """The parts of a container or an instance, by index, key or name. None for anything else."""
     if isinstance(value, _OPAQUE):

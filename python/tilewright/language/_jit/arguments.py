@@ -6,7 +6,8 @@ import math
 import re
 import sys
 import types as python
-from collections.abc import Callable, Hashable
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from tilewright.language._core.objects import (
     field_name,
     fields_of,
     is_foreign,
+    is_plain_record,
     links_of,
     rebuilt,
 )
@@ -221,6 +223,17 @@ def parts_of(value: Any, annotation: Annotation) -> list[tuple[Any, Any, Annotat
         for k, field in (fields_of(value) or {}).items()
     ]
     return parts if annotation is None else [(k, field, within(annotation, own)) for k, field, own in parts]
+
+
+def record_marks(kind: type, annotation: Annotation) -> Mapping[Any, Annotation] | None:
+    """What `parts_of` gives each field of a class whose state is just its `__dict__`, or its named items."""
+    marks: Mapping[Any, Annotation] = _field_annotations(kind)
+    if issubclass(kind, tuple) and hasattr(kind, "_fields") and not kind.__dictoffset__:
+        marks = {index: marks.get(name) for index, name in enumerate(kind._fields)}
+    elif not is_plain_record(kind):
+        return None
+    unmarked = within(annotation, None)
+    return defaultdict(lambda: unmarked, {key: within(annotation, mark) for key, mark in marks.items()})
 
 
 class Binding:

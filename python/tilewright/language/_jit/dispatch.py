@@ -12,7 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.language._jit.arguments import Annotation, Binding, freeze, parts_of, stated_type
+from tilewright.language._jit.arguments import (
+    Annotation,
+    Binding,
+    freeze,
+    parts_of,
+    record_marks,
+    stated_type,
+)
 from tilewright.language._tiles.memory import WIDEST
 from tilewright.runtime._arrays import gpu_array
 from tilewright.runtime._checks import check_grid
@@ -39,12 +46,15 @@ class _Flattener:
 
     def __init__(self, torch: Any) -> None:
         self._tensor = torch.Tensor
+        self._records: dict[tuple[type, Annotation], Mapping[Any, Annotation] | None] = {}
 
     def flatten(self, value: Any, annotation: Annotation, encoded: list[Any]) -> Any:
         kind = type(value)
         if annotation is ...:
-            return value if kind is int else freeze(value)
+            return value if kind is int else (kind, value) if kind is bool else freeze(value)
         dtype = annotation and stated_type(annotation)
+        if value is None and dtype is None:
+            return None
         if isinstance(value, self._tensor) and (dtype is None or dtype.element):
             encoded.append(address := value.data_ptr())
             return (
@@ -56,17 +66,22 @@ class _Flattener:
                 value.is_neg(),
             )
         if dtype is None:
-            if value is None or kind is str:
+            if kind is str:
                 return value
             if kind is float or kind is bool or (kind is int and -_INT32 <= value < _INT32):
                 encoded.append(value)
                 return not value % WIDEST if kind is int else kind
             if kind in (np.float32, np.int32, np.uint32, np.int64):
-                encoded.append(value.item())
+                encoded.append(float(value) if kind is np.float32 else int(value))
                 return kind
+            if (marks := self._records.get((kind, annotation))) is not None:
+                fields = enumerate(value) if isinstance(value, tuple) else value.__dict__.items()
+                return kind, *[(key, self.flatten(part, marks[key], encoded)) for key, part in fields]
             if kind is tuple:
                 return tuple([self.flatten(part, annotation, encoded) for part in value])
             if (parts := parts_of(value, annotation)) is not None:
+                if (kind, annotation) not in self._records:
+                    self._records[kind, annotation] = record_marks(kind, annotation)
                 return kind, *[(key, self.flatten(part, mark, encoded)) for key, part, mark in parts]
         elif (kind is float and dtype.kind == "float" and dtype.bits >= 32) or (
             kind is int and dtype._is_integer and dtype.min <= value <= min(dtype.max, 2**63 - 1)
