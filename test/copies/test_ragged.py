@@ -286,6 +286,32 @@ def test_groups_in_a_pipeline_with_roles(device, through_pointers):
     np.testing.assert_array_equal(arguments[-1], expected)
 
 
+@tw.kernel
+def copy_from(x, out, start, row, bound):
+    ring = tw.Pipeline(1, tile=((8, 32), x.dtype))
+    with ring.produce() as stage:
+        tw.tma_load(x[bound(start) : 12], (bound(row), 0), stage.tile)
+    out.store((0, 0), ring.wait().tile.load())
+
+
+@pytest.mark.parametrize(
+    ("bound", "on_host", "may_be_negative"),
+    [
+        (lambda n: tw.maximum(n, 0), lambda n: max(n, 0), False),
+        (lambda n: tw.clamp(n, 0, 6).to(tw.int64), lambda n: min(max(n, 0), 6), False),
+        (lambda n: tw.maximum(n, -1), lambda n: max(n, -1), True),
+        (lambda n: tw.minimum(n, 6), lambda n: min(n, 6), True),
+    ],
+)
+def test_a_load_that_cannot_start_early_has_no_code_for_it(device, bound, on_host, may_be_negative):
+    x, out = np.arange(1, 641, dtype=np.float32).reshape(20, 32), np.zeros((8, 32), np.float32)
+    for start, row in [(3, 4), (-2, 1), (2, -3)]:
+        device.run(copy_from, 1, x, out, start, row, bound)
+        rows = on_host(start) + on_host(row) + np.arange(8)[:, None]
+        assert (out == np.where((rows >= max(on_host(start), 0)) & (rows < 12), x[rows[:, 0]], 0)).all()
+    assert ("tensormap.replace" in copy_from.compile(x, out, 1, 1, bound).asm["ptx"]) == may_be_negative
+
+
 def test_a_slice_of_rows_makes_no_descriptor():
     arguments, _ = grouped(SIZES)
     for through_pointers in (False, True):

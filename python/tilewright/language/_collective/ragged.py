@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from tilewright.language._core import dtypes as types
 from tilewright.language._core import ir, ods
 from tilewright.language._core.trace import KernelError, current, inside, new_scope, op
-from tilewright.language._tiles.arithmetic import invert, maximum, minimum, where
+from tilewright.language._tiles.arithmetic import invert, is_never_negative, maximum, minimum, where
 from tilewright.language._tiles.convert import as_tile, cast
 from tilewright.language._tiles.tensor import Tensor, _advance, _both, _is, _plus, _wide
 from tilewright.language._tiles.tile import Index, Tile
@@ -46,7 +46,7 @@ class _Span(NamedTuple):
     @property
     def begin(self) -> Index:
         """How many of the tile's elements lie before the view."""
-        return self._before(self.first)
+        return 0 if _is(self.first, 0) and is_never_negative(self.start) else self._before(self.first)
 
     @property
     def end(self) -> Index:

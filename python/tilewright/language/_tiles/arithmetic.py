@@ -233,6 +233,22 @@ def clamp(x: Operand, low: Operand, high: Operand) -> Tile:
     return binary("minimum", binary("maximum", x, low), high)
 
 
+def is_never_negative(number: Tile | int) -> bool:
+    """Whether the last few ops that made a signed integer show it, as `maximum(x, 0)` does."""
+    return _has_no_sign(number._ir, 4) if isinstance(number, Tile) else number >= 0
+
+
+def _has_no_sign(value: ir.Value, depth: int) -> bool:
+    if value.owner is None or not depth:
+        return False
+    name, operands = value.owner.name, (_has_no_sign(x, depth - 1) for x in value.owner.operands)
+    if name == ods.arith.constant:
+        return value.owner.attributes["value"][0].isdigit()
+    if name in (ods.arith.maxsi, ods.arith.extsi):
+        return any(operands)
+    return name == ods.arith.extui or (name == ods.arith.minsi and all(operands))
+
+
 def below(position: Tile, count: Tile | int) -> Tile:
     """`0 <= position < count` in one comparison, for signed integers and a count that is not negative."""
     dtype = common_type(position, count)

@@ -13,7 +13,7 @@ from tilewright.language._core import ods
 from tilewright.language._core.dtypes import DType
 from tilewright.language._core.trace import KernelError
 from tilewright.language._tiles import memory as _memory
-from tilewright.language._tiles.arithmetic import below, maximum, minimum, where
+from tilewright.language._tiles.arithmetic import below, is_never_negative, maximum, minimum, where
 from tilewright.language._tiles.convert import (
     as_constant,
     as_integer,
@@ -191,7 +191,9 @@ class Tensor:
                 if not _is(start, 0):
                     if not _is(first[dim], 0):  # So that an empty view stays empty if the differences wrap.
                         first[dim] = minimum(first[dim], shape[dim])
-                    shape[dim], first[dim] = (maximum(n - start, 0) for n in (shape[dim], first[dim]))
+                    shape[dim] = maximum(shape[dim] - start, 0)
+                    if not (_is(first[dim], 0) and is_never_negative(start)):
+                        first[dim] = maximum(first[dim] - start, 0)
             origin[self._axes[dim]] = _plus(origin[self._axes[dim]], start)
         view._origin, view._first, view.shape = tuple(origin), tuple(first), tuple(shape)
         return view._keep([dim for dim, part in enumerate(parts) if isinstance(part, slice)])

@@ -62,15 +62,20 @@ class Sequences:
         """The view of one head of a tensor like q or lse, which ends where the sequence does."""
         if not self.is_packed:
             return tensor[sequence.batch, head]
-        return tensor[0, head, sequence.query_start : sequence.query_start + sequence.queries]
+        return _run_of(tensor[0, head], sequence.query_start, sequence.queries)
 
     def keys_of(self, tensor: tw.Tensor, sequence: Sequence, head: Any) -> tw.Tensor:
         """The same for a tensor like k. The keys before `first_key` are part of the view."""
         if self.is_packed:
-            return tensor[0, head, sequence.key_start : sequence.key_start + sequence.keys]
+            return _run_of(tensor[0, head], sequence.key_start, sequence.keys)
         if self.key_lengths is not None:
             return tensor[sequence.batch, head, : sequence.keys]
         return tensor[sequence.batch, head]
+
+
+def _run_of(tokens: tw.Tensor, start: Any, length: Any) -> tw.Tensor:
+    """The maximum changes nothing, but tells the compiler that TMA needs no descriptor from the kernel."""
+    return tokens[tw.maximum(start, 0) : start + length]
 
 
 def _packed(starts: tw.Tensor, index: Any, tokens: Any, strays_before: int) -> tuple[Any, Any]:
