@@ -9,6 +9,8 @@ class Operand:
 
     TMA is slow when all blocks fill in zeros. So of a matrix with at most `loaded` rows it loads no more.
     The rest of the buffer keeps whatever it held.
+
+    With `gathered`, row i of the operand is row `gathered[i]` of the tensor, or zeros if there is no such row.
     """
 
     def __init__(
@@ -18,18 +20,39 @@ class Operand:
         step_bytes: int,
         sharers: list[list[int]],
         loaded: int | None = None,
+        gathered: tw.Tensor | None = None,
     ) -> None:
-        self._tensor, self._sharers, self._loaded = tensor, sharers, loaded
+        self._tensor, self._sharers, self._loaded, self._gathered = tensor, sharers, loaded, gathered
         self.depth = step_bytes // tensor.dtype.itemsize
         # Only 16-bit operands may keep an order in which K is not contiguous.
-        self._is_flipped = is_contiguous(tensor, -2) and tensor.dtype.itemsize == 2
-        self.by_tma = tensor.alignment == 16 and (self._is_flipped or is_contiguous(tensor, -1))
+        self._is_flipped = is_contiguous(tensor, -2) and tensor.dtype.itemsize == 2 and gathered is None
+        is_aligned = tensor.alignment == 16 and (self._is_flipped or is_contiguous(tensor, -1))
+        self.by_tma = is_aligned and gathered is None
         shape = rows, self.depth
         layout = tw.MmaSharedLayout.widest(shape, tensor.dtype, transposed=self._is_flipped)
         self.buffer = shape, tensor.dtype, layout
 
-    def load(self, batch: Index, row: Index, step: Index, buffer: tw.SharedBuffer) -> None:
+    def rows_from(self, row: Index, end: Index) -> Index:
+        """What `load` takes for the tile at a row. Those from `end` on are not needed."""
+        if self._gathered is None:
+            return row
+        return self._gathered[:end].load(row, self.buffer[0][0], other=-1)
+
+    def load(
+        self,
+        batch: Index,
+        row: Index,
+        step: Index,
+        buffer: tw.SharedBuffer,
+        within: tuple[Index, Index] | None = None,
+    ) -> None:
+        """`within` has the bounds along K between which the steps go. By default they are the tensor's."""
         source, at = self._tensor, (row, step * self.depth)
+        if within is not None:
+            source = source[..., within[0] : within[1]]
+        if self._gathered is not None:
+            tw.async_load(source, at, buffer, cache="global")
+            return
         # One matrix may serve the whole batch.
         matrix = (min(batch, source.shape[0] - 1),) if source.ndim == 3 else ()
         if self.by_tma:
