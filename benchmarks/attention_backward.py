@@ -1,8 +1,8 @@
 """Times attention's backward pass beside FlashAttention-4 and cuDNN, in bfloat16 on random data.
 
-Every case has 16,384 tokens and a hidden size of 2048, and each contender gets the layout that it documents. A
-case counts 10 x heads x dim operations for each key that a query sees, and a time covers all of a call's kernels.
-FlashAttention-4 is the package flash-attn-4.
+Every case has 16,384 tokens and a hidden size of 2048, and each contender gets the layout that it documents.
+A case counts 10 x heads x dim operations for each key that a query sees, and a time covers all of a call's
+kernels. FlashAttention-4 is the package flash-attn-4.
 
     python benchmarks/attention_backward.py [--dims 64 128] [--lengths 4096] [--kinds dense packed window]
 """

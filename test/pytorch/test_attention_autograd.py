@@ -202,21 +202,18 @@ def test_gradients_that_we_cannot_give(where):
 
 def test_torch_accepts_the_ops_declarations(where):
     tw.ops.register_with_torch()
-    q = randn(where, 1, 16, 2, 64, grad=True).transpose(1, 2).detach().requires_grad_()
+    leaves = [randn(where, 1, 16, 2, 64).transpose(1, 2).requires_grad_() for _ in range(3)]
     op, no_options = torch.ops.tilewright.attention.default, ('["tuple",null]', [], [], [])
-    assert [
-        argument.name for argument in op._schema.arguments
-    ] == "q k v return_lse recipe reads floats integers".split()
-    torch.library.opcheck(op, (q, q, q, True, *no_options))
-    out, lse = (x.detach() for x in op(q, q, q, True, *no_options))
-    arguments = out, *[q.detach()] * 3, out, lse, None, None, True, *no_options
+    names = " ".join(argument.name for argument in op._schema.arguments)
+    assert names == "q k v return_lse recipe reads floats integers"  # Saved programs rely on them.
+    torch.library.opcheck(op, (*leaves, True, *no_options))
+    out, lse = (x.detach() for x in op(*leaves, True, *no_options))
+    arguments = out, *(x.detach() for x in leaves), out, lse, None, None, True, *no_options
     torch.library.opcheck(torch.ops.tilewright.attention_backward, arguments)
 
 
 @pytest.mark.gpu
-def test_a_graph_of_both_passes_follows_the_starts(device):
-    if not device.is_gpu:
-        pytest.skip("CUDA graphs need a GPU")
+def test_a_graph_of_both_passes_follows_the_starts():
     gradient, q, k, v = (randn("cuda", 900, 2, 64) for _ in range(4))
     starts = torch.tensor([0, 100, 500, 900], device="cuda").int()
 

@@ -24,7 +24,7 @@ def _seen(q, k, options, place):
 
 
 def exact(device, gradient, q, k, v, change=None, lse_gradient=None, sinks=None, **options):
-    """Returns `out`, `lse`, and the gradients of q, k, v and any sinks. `change` takes torch's scaled scores."""
+    """Returns `out`, `lse`, and the gradients of q, k, v and any sinks. `change` takes the scaled scores."""
     place = "cuda" if device.is_gpu else "cpu"
     seen, scale = _seen(q, k, options, place), options.get("scale", q.shape[3] ** -0.5)
     leaves = _leaves([q, k, v, *([] if sinks is None else [sinks])], place, torch.float64)

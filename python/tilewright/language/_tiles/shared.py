@@ -167,7 +167,7 @@ class SharedBuffer(Value):
         return view
 
     def _ask_for_narrower_swizzle(self, extents: _Extents) -> None:
-        """If the layout is the default and the slice may cut through its rows, has the kernel traced again."""
+        """If the slice cuts through the rows of a default layout, has the kernel traced again."""
         trace, view = current(), self._ir
         while view.owner and view.owner.name in _KEEP_SWIZZLE:
             view = view.owner.operands[0]
@@ -316,7 +316,7 @@ def shared(shape: Shape, dtype: DType, *, layout: LayoutLike | None = None, slot
     Args:
         shape: The extents of one buffer.
         dtype: The type of each element.
-        layout: By default `tw.MmaSharedLayout.widest(shape, dtype)`, or a narrower swizzle if a slice needs it.
+        layout: By default `tw.MmaSharedLayout.widest(shape, dtype)`, or a narrower one if a slice needs it.
         slots: Makes an array of this many buffers.
     """
     return _whole_buffer(ods.tile.shared_alloc, [], shape, dtype, layout, slots)

@@ -37,7 +37,7 @@ class Region:
             raise ValueError(f"{self.name} overlaps {other.name}; pass separate arrays")
 
     def _is_beside(self, other: "Region", gap: int, least: int) -> bool:
-        """Whether they take different parts of each row, if steps of `least` bytes or more go between rows."""
+        """Whether they take different parts of each row, where steps from `least` bytes on leave a row."""
         pitch = math.gcd(*(step for step in (*self._steps, *other._steps) if abs(step) >= abs(least)))
         widths = []
         for region in (self, other):

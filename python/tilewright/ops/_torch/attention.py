@@ -1,7 +1,7 @@
 """Attention's four functions as torch custom ops, with autograd.
 
-`torch.compile` traces the functions of those names here, and sees the ops as opaque. All arguments but q, k and
-v travel in a recipe, by name. So the backward pass can hand the forward call's recipe on as it is.
+`torch.compile` traces the functions of those names here, and sees the ops as opaque. All arguments but q, k
+and v travel in a recipe, by name. So the backward pass can hand on the forward call's recipe as it is.
 """
 
 import functools

@@ -27,8 +27,8 @@ def prepare(
 ) -> None:
     """Notes two numbers for each query, and clears the sums of dq.
 
-    The first is the log-sum-exp in powers of 2. The second is the *mean*: that of the gradients of the query's
-    weights, by those weights. Each score's gradient is its weight times the distance from that mean.
+    The first is the log-sum-exp in powers of 2. The second is the *mean*: that of the gradients of the
+    query's weights, by those weights. A score's gradient is its weight times the distance from that mean.
     """
     tw.dependency_wait()
     tw.dependency_trigger()
