@@ -20,22 +20,26 @@ __all__ = [
     "clamp",
     "column",
     "drelu",
+    "geglu",
     "gelu",
     "leaky_relu",
     "mask",
     "matrix",
     "multiply_add",
+    "pair",
     "relu",
     "row",
     "scalar",
     "silu",
     "source",
     "store",
+    "swiglu",
 ]
 
 _Input: TypeAlias = "Expression | float"
 
 _ROUNDINGS = ("nearest_even", "toward_zero", "down", "up")
+_MOST_NODES = 256
 _WRITES = ("store", "store_mask")  # The steps whose first argument is an output.
 
 
@@ -92,6 +96,20 @@ acc = Expression("acc")
 
 source = Expression("source")
 """The matrix `c` of `gemm`, or zeros without one. In `beta * source`, it is not read where beta is 0."""
+
+
+def _has_step(epilogue: Any, step: str) -> bool:
+    """Whether a tree, or a sequence of them, has such a node. `torch.compile` traces this."""
+    pending = list(epilogue) if isinstance(epilogue, (tuple, list)) else [epilogue]
+    seen: list[Expression] = []
+    while pending and len(seen) <= 2 * _MOST_NODES:
+        node = pending.pop()
+        if isinstance(node, Expression) and not any(node is other for other in seen):
+            if node._step == step:
+                return True
+            seen.append(node)
+            pending.extend(node._arguments)
+    return False
 
 
 def _input(value: Any) -> Expression:
@@ -217,6 +235,27 @@ def gelu(x: _Input, approximate: str = "none", **types: Unpack[_Types]) -> Expre
 def silu(x: _Input, **types: Unpack[_Types]) -> Expression:
     """`x * sigmoid(x)`."""
     return _node("silu", (x,), **types)
+
+
+def pair(x: _Input) -> tuple[Expression, Expression]:
+    """The left and the right half of the columns of `x`, as `x.chunk(2, -1)` in torch.
+
+    All that follows, the product's result included, is [M, N / 2].
+    """
+    x = _input(x)
+    return Expression("half", "left", x), Expression("half", "right", x)
+
+
+def swiglu(x: _Input) -> Expression:
+    """`silu(gate) * up`, where `gate, up = pair(x)`."""
+    gate, up = pair(x)
+    return silu(gate) * up
+
+
+def geglu(x: _Input, approximate: str = "none") -> Expression:
+    """`gelu(gate, approximate) * up`, where `gate, up = pair(x)`."""
+    gate, up = pair(x)
+    return gelu(gate, approximate) * up
 
 
 def multiply_add(a: _Input, b: _Input, c: _Input, **types: Unpack[_Types]) -> Expression:

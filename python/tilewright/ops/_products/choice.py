@@ -37,6 +37,15 @@ def candidates(problem: Problem) -> Iterator[Config]:
         yield from _fitted(problem.seen_by(tile), tile)
 
 
+def _suits_epilogue(problem: Problem, config: Config) -> bool:
+    """A pair's halves are loaded apart, each in whole swizzles."""
+    if not problem.is_paired:
+        return True
+    if config.swap:
+        return not problem.b.is_flipped
+    return config.columns % (2 * CHUNK if problem.b.is_flipped else 16) == 0
+
+
 def usual_candidates(problem: Problem) -> Iterator[Config]:
     """Those whose tiles do not follow from the shape."""
     is_light, tiles = problem.is_light, [Config(64, 128), Config(64, 64)]
@@ -84,6 +93,6 @@ def choose(problem: Problem) -> Plan:
         seen = problem.seen_by(config)
         blocks = config.cluster_size * config.cluster_tiles(seen.batch, seen.m, seen.n)
         most = max(2 * problem.multiprocessors // blocks, 1)
-        if config.cluster_size <= problem.multiprocessors:
+        if config.cluster_size <= problem.multiprocessors and _suits_epilogue(problem, config):
             plans += [Plan.of(problem, config, parts) for parts in _PARTS if parts <= most]
     return min(plans, key=functools.partial(cycles, problem))

@@ -29,6 +29,8 @@ class Config:
         evict: The L2 policy of the stores.
         swap: Whether the kernel makes the transposed product, `b.T @ a.T`, which all the above then describe.
             A tile's rows come in steps of 64 and its columns in steps of 8, so this fits M more closely.
+        paired: Whether the epilogue has a gated pair. Each accumulator then takes half of its columns of b from
+            the left half of b, and the others from the same place in the right half.
     """
 
     rows: int
@@ -45,6 +47,12 @@ class Config:
     loaded_rows: int | None = None
     evict: str | None = None
     swap: bool = False
+    paired: bool = False
+
+    @property
+    def pairing(self) -> tuple[int, int]:
+        """The rows, and the columns, of an accumulator that make one of the result."""
+        return (1, 1) if not self.paired else (2, 1) if self.swap else (1, 2)
 
     @property
     def tile_rows(self) -> int:

@@ -81,15 +81,18 @@ class Fused(NamedTuple):
     Attributes:
         steps: Each line names a method of `Chunk` and its arguments: `acc`, `%i` for the value of step i,
             `$i` for operand i, and `=word` for a word. With none, the result is the accumulator.
+            A pair has the accumulators `left` and `right` in place of `acc`.
         operands: Arrays, numbers and functions.
         registers: About how many registers of a thread the inputs and the working of one chunk take.
         may_transpose: Whether `transposed` works, and is about as fast.
+        is_paired: Whether each column of the result comes from two of the product, half its width apart.
     """
 
     steps: str
     operands: tuple[Any, ...]
     registers: tw.constexpr[int] = 0
     may_transpose: tw.constexpr[bool] = True
+    is_paired: tw.constexpr[bool] = False
 
     def begin(self) -> "Run":
         return Run(self)
@@ -118,10 +121,10 @@ class Run:
         for chunk in self._chunks[: self._ahead]:
             chunk.read()
 
-    def apply(self, acc: tw.Tile, store: Callable[..., None]) -> tw.Tile:
+    def apply(self, accumulators: dict[str, tw.Tile], store: Callable[..., None]) -> tw.Tile:
         """Returns the result for the next chunk. `store(tensor, at, tile)` writes any other output."""
         chunk = self._chunks.pop(0)
-        result = chunk.compute(acc, store)
+        result = chunk.compute(accumulators, store)
         if 0 < self._ahead <= len(self._chunks):
             self._chunks[self._ahead - 1].read()
         return result
@@ -148,8 +151,9 @@ class Chunk:
         name, *arguments = self._steps[number]
         self._values[f"%{number}"] = getattr(self, f"_read_{name}")(*(self._values[a] for a in arguments))
 
-    def compute(self, acc: tw.Tile, store: Callable[..., None]) -> tw.Tile:
-        self._values["acc"], self._write, value = acc, store, acc
+    def compute(self, accumulators: dict[str, tw.Tile], store: Callable[..., None]) -> tw.Tile:
+        self._values |= accumulators
+        self._write, (value, *_) = store, accumulators.values()
         for number, (name, *arguments) in enumerate(self._steps):
             if name == "number" or name in _LOADS:
                 if f"%{number}" not in self._values:

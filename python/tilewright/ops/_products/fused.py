@@ -13,9 +13,11 @@ from tilewright.ops import _arrays
 from tilewright.ops import epilogue as ep
 from tilewright.ops._products.epilogue_steps import Fused, may_transpose, registers_for
 from tilewright.ops._products.regions import Region
-from tilewright.ops.epilogue import Expression
+from tilewright.ops.epilogue import _MOST_NODES, Expression
 
-_MOST_NODES = 256
+_SIDES = ("left", "right")
+_WHOLE = ("acc", "source")  # These have all the product's columns.
+_SHARED_BY_SIDES = ("number", "scalar", "column")
 _LONG_STEPS = ("call $", "call =gelu", "call =silu", "store ")  # These need room for their working.
 _WORKING_REGISTERS = 12
 _NAMES = {"store": "a stored output", "store_mask": "a stored mask"}
@@ -67,10 +69,24 @@ class _Walk:
         return number
 
 
+def result_shape(product: tuple[int, ...], epilogue: Any) -> tuple[int, ...]:
+    """The shape of what an epilogue makes of a product: a pair halves its columns."""
+    if not ep._has_step(epilogue, "half"):
+        return product
+    if product[-1] % 2:
+        raise ValueError(
+            f"a gated pair splits the product's columns in two, but there are {product[-1]}; give b the "
+            "gate's columns and then as many of the up projection"
+        )
+    return (*product[:-1], product[-1] // 2)
+
+
 def make_epilogue(
     out: Any, *, c: Any, alpha: Any, beta: Any, bias: Any, epilogue: Any, a: Any, b: Any
 ) -> Fused:
     """The arguments are those of `gemm`, with an epilogue's function already called.
+
+    `out` has the `result_shape`.
 
     Raises:
         TypeError: Something is no array of the right kind, or no expression.
@@ -95,8 +111,15 @@ def make_epilogue(
     for first, second, may_be_same in program.pairs:
         gap = addresses[second] - addresses[first]
         program.regions[first].check_apart(program.regions[second], gap, may_be_same)
-    taken = tuple([operands[place] for place in program.places])
-    return Fused(program.steps, taken, program.registers, program.may_transpose)
+    taken = tuple([_half_of(operands[place], side) for place, side in program.places])
+    return Fused(program.steps, taken, program.registers, program.may_transpose, program.is_paired)
+
+
+def _half_of(value: Any, side: str | None) -> Any:
+    if side is None:
+        return value
+    half = value.shape[-1] // 2
+    return value[..., :half] if side == "left" else value[..., half:]
 
 
 def _factor(name: str, value: Any, idle: int) -> Expression | None:
@@ -111,9 +134,11 @@ def _factor(name: str, value: Any, idle: int) -> Expression | None:
 class _Program:
     """A tree as a list of steps, in which shared nodes come once; see `Fused`.
 
+    What comes before a pair is listed twice: for each side, on that half of its arrays.
+
     Attributes:
-        steps, registers, may_transpose: Those of the `Fused`.
-        places: Which of the walk's operands it takes.
+        steps, registers, may_transpose, is_paired: Those of the `Fused`.
+        places: Which of the walk's operands it takes, each with the side if it takes only half.
         regions: The arrays that are read or written, by their places.
         pairs: Two of those that must not overlap, and whether they may be the same view.
     """
@@ -122,15 +147,17 @@ class _Program:
         out, self._rows, self._columns, a, b, c, bias = (fields and _Operand(*fields) for fields in fixed)
         self._out, self._c = out, c
         self._steps: list[str] = []
-        self.places: list[int] = []
+        self.places: list[tuple[int, str | None]] = []
+        self.is_paired = any(step == "half" for step, *_ in nodes)
         self.registers, self.may_transpose = 0, True
         self.regions = {out.place: Region("the result", out)}
         self._reads: list[int] = []
         self._writes = [out.place]
-        self._known = {id(ep.acc): "acc"}
+        sides = _SIDES if self.is_paired else (None,)
+        self._known = {(id(ep.acc), side): side or "acc" for side in sides}
         for step, array, name in (("matrix", c, "c"), ("row", bias, "bias")):
             if array is not None:
-                self._check(step, array, name)
+                self._check(step, array, name, sides[0])
         trees: list[Expression] = []
         for step, *parts in nodes:
             arguments = [
@@ -146,11 +173,16 @@ class _Program:
         linear = ep.acc if alpha is None else alpha * ep.acc
         linear = linear if beta is None else ep.multiply_add(beta, ep.source, linear)
         linear = linear if bias is None else linear + Expression("row", bias)
-        self._known[id(ep.acc)] = self._add(linear)
-        result, *_ = map(self._add, results)
-        if any(text.startswith(_LONG_STEPS) for text in self._steps):
+        self._known |= {(id(ep.acc), side): self._add(linear, side) for side in sides}
+        result = self._add(results[0])
+        for other in results[1:]:
+            is_whole = not ep._has_step(other, "half") and any(ep._has_step(other, s) for s in _WHOLE)
+            for side in sides if is_whole else (None,):
+                self._add(other, side)
+        # A pair's result takes half the registers, which leaves room for the working of its gate.
+        if any(text.startswith("store " if self.is_paired else _LONG_STEPS) for text in self._steps):
             self.registers += _WORKING_REGISTERS
-        self.steps = "\n".join([*self._steps, f"result {result}"]) if self._steps else ""
+        self.steps = "\n".join([*self._steps, f"result {result}"]) if self._steps or self.is_paired else ""
 
         if 0 in out.shape:
             self.regions, self._writes = {}, []
@@ -166,40 +198,62 @@ class _Program:
             for other in (*self._writes[:at], *self._reads, *(operands if at else ()))
         ]
 
-    def _add(self, node: Any) -> str:
-        """Returns the name of the node's value."""
+    def _add(self, node: Any, side: str | None = None) -> str:
+        """Returns the name of the node's value: before a pair, on one side."""
         if isinstance(node, _Operand):
-            self.places.append(node.place)
+            self.places.append((node.place, side if node.dtype is not None else None))
             return f"${len(self.places) - 1}"
         if not isinstance(node, Expression):
             return f"={node or ''}"
-        if id(node) not in self._known:
-            step, arguments, name = node._step, node._arguments, _NAMES.get(node._step, f"a {node._step}")
-            if step == "source":
-                step, arguments, name = (
-                    ("zero", (), "") if self._c is None else ("matrix", (self._c, *arguments), "c")
-                )
-            if step not in ("number", "call", "convert", "zero"):
-                self._check(step, arguments[0], name)
-                (self._writes if step in ep._WRITES else self._reads).append(arguments[0].place)
-                self.regions[arguments[0].place] = Region(name, arguments[0])
-                access = step, arguments[0].dtype.itemsize, arguments[0].strides
-                self.registers += registers_for(*access)
-                self.may_transpose &= may_transpose(*access)
-            is_down = step.endswith("mask") and arguments[0].shape[-2:] != self._mask_shapes()[0]
-            if step == "store_mask":
-                arguments = (*arguments, self._rows if is_down else self._columns)
-            names = [self._add(x) for x in arguments]
-            self._steps.append(" ".join([f"{step}_down" if is_down else step, *names]))
-            self._known[id(node)] = f"%{len(self._steps) - 1}"
-        return self._known[id(node)]
+        if node._step in _SHARED_BY_SIDES:
+            side = None
+        if (id(node), side) not in self._known:
+            self._check_side(node._step, side)
+            if node._step == "half":  # Both sides, for what the other one stores.
+                halves = {one: self._add(node._arguments[1], one) for one in _SIDES}
+                return halves[node._arguments[0]]
+            self._steps.append(self._step_for(node, side))
+            self._known[id(node), side] = f"%{len(self._steps) - 1}"
+        return self._known[id(node), side]
+
+    def _step_for(self, node: Expression, side: str | None) -> str:
+        step, arguments, name = node._step, node._arguments, _NAMES.get(node._step, f"a {node._step}")
+        if step == "source":
+            step, arguments, name = (
+                ("zero", (), "") if self._c is None else ("matrix", (self._c, *arguments), "c")
+            )
+        if step not in ("number", "call", "convert", "zero"):
+            array = arguments[0]
+            self._check(step, array, name, side)
+            if side != _SIDES[1]:
+                (self._writes if step in ep._WRITES else self._reads).append(array.place)
+                self.regions[array.place] = Region(name, array)
+            access = step, array.dtype.itemsize, array.strides
+            self.registers += registers_for(*access)
+            self.may_transpose &= may_transpose(*access)
+        is_down = step.endswith("mask") and arguments[0].shape[-2:] != self._mask_shapes()[0]
+        if step == "store_mask":
+            arguments = (*arguments, self._rows if is_down else self._columns)
+        return " ".join([f"{step}_down" if is_down else step, *[self._add(x, side) for x in arguments]])
+
+    def _check_side(self, step: str, side: str | None) -> None:
+        if side and step == "half":
+            raise ValueError("the epilogue has a pair of what follows a pair; split the columns only once")
+        if side and step.endswith("mask"):
+            raise ValueError("a mask cannot come before a pair; give each half of the pair its own")
+        if not side and step in _WHOLE and self.is_paired:
+            n = self._out.shape[-1]
+            raise ValueError(
+                f"a pair leaves the epilogue {n} columns, but it also uses ep.{step}, which has {2 * n}; "
+                "take that through ep.pair too"
+            )
 
     def _mask_shapes(self) -> list[tuple[int, ...]]:
         """Packed along N, and along M. They are equal only where both hold the same bytes."""
         m, n = self._out.shape[-2:]
         return [(m, -(-n // 8)), (-(-m // 8), n)]
 
-    def _check(self, step: str, array: Any, name: str) -> None:
+    def _check(self, step: str, array: Any, name: str, side: str | None = None) -> None:
         if not isinstance(array, _Operand) or array.kind or array.device != self._out.device:
             kind = getattr(array, "kind", type(array).__name__)
             device = self._out.device
@@ -208,6 +262,7 @@ class _Program:
                 f"{name} {f'is a {kind}' if kind else 'lies elsewhere'}; pass {wanted}, like a and b"
             )
         batch, m, n = (1, *self._out.shape)[-3:]
+        n, what = (2 * n, "product") if side else (n, "result" if self.is_paired else "product")
         is_mask, shape = step.endswith("mask"), tuple(array.shape)
         dtype = _arrays.type_name(array.dtype, f"the dtype of {name}")
         if is_mask and dtype != "uint8":
@@ -223,7 +278,7 @@ class _Program:
             ways = [" or ".join(str((*front, *inner)) for front in fronts) for inner in inners]
             wanted = "{} to pack along N, or {} to pack along M".format(*ways) if is_mask else ways[0]
             raise ValueError(
-                f"{name} has the shape {shape}, but for a product of {m} x {n} it must be {wanted}"
+                f"{name} has the shape {shape}, but for a {what} of {m} x {n} it must be {wanted}"
             )
 
 

@@ -10,7 +10,7 @@ from tilewright.ops import _arrays
 from tilewright.ops._products.choice import choose
 from tilewright.ops._products.config import CHUNK, ROW_BYTES
 from tilewright.ops._products.epilogue_steps import Fused
-from tilewright.ops._products.fused import make_epilogue
+from tilewright.ops._products.fused import make_epilogue, result_shape
 from tilewright.ops._products.kernel import copy_matrices, kernel_for, sum_parts
 from tilewright.ops._products.plan import Loading, Plan, Problem, summed_width
 from tilewright.ops._products.regions import Region
@@ -69,8 +69,9 @@ def gemm(
         raise
     if out_dtype is not None:
         out_dtype = _arrays.type_name(out_dtype, "out_dtype")
-    shape, result_type, problem, copies, regions = _examine(
-        left, right, given, out_dtype, bool(fast_accumulation)
+    shape = result_shape(_product_shape(tuple(left.shape), tuple(right.shape)), epilogue)
+    result_type, problem, copies, regions = _examine(
+        left, right, given, shape, out_dtype, bool(fast_accumulation)
     )
     if out is None:
         out = _arrays.empty(shape, result_type, a)
@@ -109,7 +110,7 @@ def _run(a: Any, b: Any, out: Any, fused: Fused, plan: Plan) -> None:
         _arrays.launch(kernel_for(plan.config), plan.blocks, a, b, out, fused)
         return
     batch, m, n = (1, *out.shape)[-3:]
-    sums = _arrays.empty((batch * plan.parts, m, n + -n % 4), "float32", out)
+    sums = _arrays.empty((batch * plan.parts, m, b.shape[-1] + -b.shape[-1] % 4), "float32", out)
     _arrays.launch(kernel_for(plan.config), plan.blocks, a, b, sums, _PLAIN)
     width = summed_width(batch, m, n)
     _arrays.launch(sum_parts, batch * -(-m // CHUNK) * -(-n // width), sums, out, fused, width)
@@ -151,19 +152,24 @@ class _Array(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def _examine(
-    a: _Array, b: _Array, out: _Array | None, out_dtype: str | None, fast_accumulation: bool
-) -> tuple[tuple[int, ...], str, Problem, list[bool], list[Region]]:
-    """Checks a call, as far as that needs no address.
+    a: _Array,
+    b: _Array,
+    out: _Array | None,
+    shape: tuple[int, ...],
+    out_dtype: str | None,
+    fast_accumulation: bool,
+) -> tuple[str, Problem, list[bool], list[Region]]:
+    """Checks a call whose result has that shape, as far as that needs no address.
 
     Returns:
-        The result's shape and type; the problem; which operands to copy; and the regions of `out`, `a` and
+        The result's type; the problem; which operands to copy; and the regions of `out`, `a` and
         `b`, if they could overlap.
     """
     arrays = {"a": a, "b": b} | ({} if out is None else {"out": out})
     if len({x.device for x in arrays.values()}) > 1 or (isinstance(a.device, str) and a.device != "numpy"):
         places = {name: _arrays.place_name(x.device) for name, x in arrays.items()}
         raise TypeError(f"the arrays lie in {places}; {_arrays.WHERE_TO_RUN}")
-    result_type, shape = _result_type(a, b, out, out_dtype), _result_shape(tuple(a.shape), tuple(b.shape))
+    result_type = _result_type(a, b, out, out_dtype)
     if out is not None and tuple(out.shape) != shape:
         raise ValueError(
             f"out has the shape {tuple(out.shape)}, but the product has {shape}; make them equal"
@@ -172,11 +178,13 @@ def _examine(
     if out is not None and 0 not in shape:
         regions = [Region("out", out), *([Region("a", a), Region("b", b)] if a.shape[-1] else [])]
         regions[0].check_output()
-    batch, m, n = (1, *shape)[-3:]
+    (batch, m, width), n = (1, *shape)[-3:], b.shape[-1]
     left, right = a.loading(-1), b.loading(-2)
     is_large = batch * m * n * a.shape[-1] >= _WORK_FOR_A_COPY
     copies = [is_large and not x.by_tma and uses >= _REUSE_FOR_A_COPY for x, uses in ((left, n), (right, m))]
-    result = out.loading(-1) if out else Loading(n * _OUTPUT_BYTES[result_type] % 16 == 0)
+    # TMA cannot start the right half of a pair within 16 bytes.
+    copies[1] |= right.is_flipped and width != n and width * b.dtype.itemsize % 16 > 0
+    result = out.loading(-1) if out else Loading(width * _OUTPUT_BYTES[result_type] % 16 == 0)
     problem = Problem(
         batch,
         m,
@@ -191,8 +199,9 @@ def _examine(
             a.device if isinstance(a.device, int) else _arrays.SIMULATED
         ),
         stores_by_tma=result.by_tma,
+        is_paired=width != n,
     )
-    return shape, result_type, problem, copies, regions
+    return result_type, problem, copies, regions
 
 
 def _result_type(a: _Array, b: _Array, out: _Array | None, given: str | None) -> str:
@@ -208,7 +217,7 @@ def _result_type(a: _Array, b: _Array, out: _Array | None, given: str | None) ->
     return given or ("bfloat16" if left in _FP8 else left)
 
 
-def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+def _product_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     if len(a) not in (2, 3) or len(b) not in (2, 3) or a[-1] != b[-2]:
         raise ValueError(f"gemm cannot multiply {a} by {b}; pass [M, K] and [K, N], each with a batch or not")
     batches = {*a[:-2], *b[:-2]}

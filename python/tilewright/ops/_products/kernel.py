@@ -25,8 +25,9 @@ def multiply_tiles(a: tw.Tensor, b: tw.Tensor, out: tw.Tensor, epilogue: Any, co
     if config.swap:
         a, b, out, epilogue = b.T, a.T, out.T, epilogue.transposed()
     order = TileOrder(out, config)
-    left = Operand(a, config.tile_rows, config.step_bytes, order.same_rows, config.loaded_rows)
-    right = Operand(b.T, config.columns, config.step_bytes, order.same_columns)
+    down, across = config.rows * (config.pairing[0] > 1), config.columns * (config.pairing[1] > 1)
+    left = Operand(a, config.tile_rows, config.step_bytes, order.same_rows, config.loaded_rows, paired=down)
+    right = Operand(b.T, config.columns, config.step_bytes, order.same_columns, paired=across)
     parts = out.shape[0] // max(batch_of(a), batch_of(b)) if config.split else 1
     steps = tw.maximum(tw.cdiv(a.shape[-1], left.depth * parts), 1)  # K = 0 takes one step, of zeros.
     ring = tw.Pipeline(
@@ -104,7 +105,8 @@ def multiply_tiles(a: tw.Tensor, b: tw.Tensor, out: tw.Tensor, epilogue: Any, co
 @tw.kernel(dependent_launch=True)
 def sum_parts(sums: tw.Tensor, out: tw.Tensor, epilogue: Any, width: tw.constexpr[int]) -> None:
     """Finishes a product whose K was split. Each block adds up one chunk, and applies the epilogue."""
-    config = Config(CHUNK, width, consumers=1)
+    sides = 1 + epilogue.is_paired
+    config = Config(CHUNK, sides * width, consumers=1, paired=epilogue.is_paired)
     batch, row, column = TileOrder(out, config).locate(tw.program_id())
     parts = sums.shape[0] // batch_of(out)
     output = Output(out, epilogue, config)
@@ -112,12 +114,15 @@ def sum_parts(sums: tw.Tensor, out: tw.Tensor, epilogue: Any, width: tw.constexp
     tw.dependency_trigger()
     output.start_tile(batch, row, column)
     layout = tw.MmaLayout((4, 1), 3, (16, width, 16))
-    acc, together = tw.zeros((CHUNK, width), tw.float32, layout=layout), 128 // width
-    own = sums[batch * parts : (batch + 1) * parts]  # Past its end, loads give zeros.
-    for first in range(0, parts, together):
-        for tile in [own.load((first + i, row, column), acc.shape, layout=layout) for i in range(together)]:
-            acc += tile
-    output.finish_tile(acc, batch, row, column)
+    own, together = sums[batch * parts : (batch + 1) * parts], 128 // width  # Past its end, loads give zeros.
+    halves = []
+    for side in tw.static_range(sides):
+        acc, at = tw.zeros((CHUNK, width), tw.float32, layout=layout), column // sides + side * out.shape[-1]
+        for first in range(0, parts, together):
+            for tile in [own.load((first + i, row, at), acc.shape, layout=layout) for i in range(together)]:
+                acc += tile
+        halves.append(acc)
+    output.finish_tile(tw.concatenate(halves, 1), batch, row, column)
 
 
 @tw.kernel

@@ -11,6 +11,9 @@ class Operand:
     The rest of the buffer keeps whatever it held.
 
     With `gathered`, row i of the operand is row `gathered[i]` of the tensor, or zeros if there is no such row.
+
+    For a gated pair, `paired` is the rows that one accumulator takes. Half of them come from each half of the
+    matrix; see `Config.paired`.
     """
 
     def __init__(
@@ -21,7 +24,9 @@ class Operand:
         sharers: list[list[int]],
         loaded: int | None = None,
         gathered: tw.Tensor | None = None,
+        paired: int = 0,
     ) -> None:
+        self._run = paired // 2
         self._tensor, self._sharers, self._loaded, self._gathered = tensor, sharers, loaded, gathered
         self.depth = step_bytes // tensor.dtype.itemsize
         # Only 16-bit operands may keep an order in which K is not contiguous.
@@ -29,7 +34,9 @@ class Operand:
         is_aligned = tensor.alignment == 16 and (self._is_flipped or is_contiguous(tensor, -1))
         self.by_tma = is_aligned and gathered is None
         shape = rows, self.depth
-        layout = tw.MmaSharedLayout.widest(shape, tensor.dtype, transposed=self._is_flipped)
+        layout = tw.MmaSharedLayout.widest(
+            (self._run or rows, self.depth), tensor.dtype, transposed=self._is_flipped
+        )
         self.buffer = shape, tensor.dtype, layout
 
     def rows_from(self, row: Index, end: Index) -> Index:
@@ -47,6 +54,22 @@ class Operand:
         within: tuple[Index, Index] | None = None,
     ) -> None:
         """`within` has the bounds along K between which the steps go. By default they are the tensor's."""
+        if not self._run:
+            self._load_rows(batch, row, step, buffer, within)
+            return
+        run, half = self._run, self._tensor.shape[-2] // 2
+        for piece in tw.static_range(buffer.shape[0] // run):
+            first = piece % 2 * half + row // 2 + piece // 2 * run
+            self._load_rows(batch, first, step, buffer[piece * run : (piece + 1) * run], within)
+
+    def _load_rows(
+        self,
+        batch: Index,
+        row: Index,
+        step: Index,
+        buffer: tw.SharedBuffer,
+        within: tuple[Index, Index] | None,
+    ) -> None:
         source, at = self._tensor, (row, step * self.depth)
         if within is not None:
             source = source[..., within[0] : within[1]]

@@ -20,6 +20,7 @@ class TileOrder:
     def __init__(self, out: tw.Tensor, config: Config) -> None:
         down, across = config.cluster
         batches, m, n = (tw.cast(extent, tw.int32) for extent in (batch_of(out), *out.shape[-2:]))
+        m, n = m * config.pairing[0], n * config.pairing[1]
         self._config, self._is_batched = config, out.ndim == 3
         self._rows = tw.cdiv(m, down * config.tile_rows)
         self._columns = tw.cdiv(n, across * config.columns)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 from typing import Any
 
 import tilewright as tw
@@ -14,25 +15,41 @@ class Stager:
 
     def __init__(self, config: Config) -> None:
         self._evict = config.evict
-        self._column_step = math.gcd(config.columns, CHUNK)  # All tiles start and end at its multiples.
+        # All tiles start and end at multiples of these.
+        self._row_step, self._column_step = math.gcd(config.rows, CHUNK), math.gcd(config.columns, CHUNK)
         self._buffers = tw.shared((CHUNK, ROW_BYTES), tw.uint8, slots=STAGING_SLOTS)
         self._next = tw.cast(0, tw.int32)
 
     def store(self, tensor: tw.Tensor, at: tuple[Index, Index, Index], tile: tw.Tile) -> None:
         step = self._column_step
         if is_contiguous(tensor, -2) and not is_contiguous(tensor, -1):
-            tensor, at, tile, step = tensor.T, (at[0], at[2], at[1]), tile.T, CHUNK
+            tensor, at, tile, step = tensor.T, (at[0], at[2], at[1]), tile.T, self._row_step
         (batch, row, column), (rows, columns) = at, tile.shape
         if tensor.alignment < 16 or not is_contiguous(tensor, -1) or step * tensor.dtype.itemsize % 16:
             tensor.store(at[-tensor.ndim :], tile)
             return
         width = min(columns, ROW_BYTES // tensor.dtype.itemsize)
         for first in tw.static_range(0, columns, width):
-            buffer = self._buffers[self._next].reinterpret((rows, width), tensor.dtype)
+            buffer = self._free_buffer((rows, width), tensor.dtype)
             self._next = (self._next + 1) & (self._buffers.slots - 1)
-            tw.store_wait(pending=self._buffers.slots - 1)
             buffer.store(tile[:, first : first + width])
             tw.tma_store(tensor, (batch, row, column + first)[-tensor.ndim :], buffer, evict=self._evict)
+
+    def halves(self, chunk: tw.Tile) -> tuple[tw.Tile, tw.Tile]:
+        """The upper and the lower rows of a chunk, which different warps hold, both in the same threads."""
+        rows, columns = chunk.shape
+        width = min(columns, ROW_BYTES // chunk.dtype.itemsize)
+        layout, upper, lower = tw.MmaLayout((4, 1), 3, (16, width, 16)), [], []
+        for first in tw.static_range(0, columns, width):
+            buffer = self._free_buffer((rows, width), chunk.dtype)
+            buffer.store(chunk[:, first : first + width])
+            upper.append(buffer[: rows // 2].load(layout=layout))
+            lower.append(buffer[rows // 2 :].load(layout=layout))
+        return tw.concatenate(upper, 1), tw.concatenate(lower, 1)
+
+    def _free_buffer(self, shape: tuple[int, int], dtype: tw.DType) -> tw.SharedBuffer:
+        tw.store_wait(pending=self._buffers.slots - 1)
+        return self._buffers[self._next].reinterpret(shape, dtype)
 
 
 class Output:
@@ -40,34 +57,56 @@ class Output:
 
     With `config.defer`, a finished tile waits in registers, already rounded, and leaves a chunk at a time
     while the next tile is being multiplied.
+
+    With `config.paired`, positions are those of `TileOrder`, and so count both halves. The first half of the
+    accumulator's columns, or with `config.swap` of its rows, is the left of the pair.
     """
 
     def __init__(self, out: tw.Tensor, epilogue: Any, config: Config) -> None:
-        self._out, self._config = out, config
+        assert config.paired == epilogue.is_paired, "a gated pair needs a kernel that loads both halves"
+        self._down, self._across = config.pairing
+        config = replace(config, rows=config.rows // self._down, columns=config.columns // self._across)
+        self._out, self._config, self._height = out, config, min(config.rows, CHUNK)
         columns = list(zip(itertools.accumulate(config.widths, initial=0), config.widths, strict=False))
         self._chunks = [(down, *column) for down in range(0, config.rows, CHUNK) for column in columns]
         self._epilogue = epilogue.begin()
         self._stager = Stager(config)
         if config.defer:
-            self._held = [tw.zeros((CHUNK, width), out.dtype) for *_, width in self._chunks]
+            self._held = [tw.zeros((self._height, width), out.dtype) for *_, width in self._chunks]
             self._stored: Index = len(self._held)
             self._at: tuple[Index, Index, Index] = 0, 0, 0
 
     def start_tile(self, batch: Index, row: Index, column: Index) -> None:
-        self._epilogue.start_tile(batch, [(row + i, column + j, (CHUNK, n)) for i, j, n in self._chunks])
+        row, column = self._in_result(row, column)
+        places = [(row + i, column + j, (self._height, n)) for i, j, n in self._chunks]
+        self._epilogue.start_tile(batch, places)
 
     def finish_tile(self, acc: tw.Tile, batch: Index, row: Index, column: Index) -> None:
         if self._config.loaded_rows:  # The other rows are never stored, but the epilogue sees them.
             acc = tw.where(row + tw.arange(acc.shape[0])[:, None] < self._config.loaded_rows, acc, 0.0)
+        row, column = self._in_result(row, column)
         for index, (down, across, width) in enumerate(self._chunks):
-            chunk, at = acc[down : down + CHUNK, across : across + width], (row + down, column + across)
-            value = self._epilogue.apply(chunk, self._stager.store).to(self._out.dtype)
+            chunks, at = self._chunks_of(acc, down, across, width), (row + down, column + across)
+            value = self._epilogue.apply(chunks, self._stager.store).to(self._out.dtype)
             if self._config.defer:
                 self._held[index] = value
             else:
                 self._stager.store(self._out, (batch, *at), value)
         if self._config.defer:
             self._stored, self._at = 0, (batch, row, column)
+
+    def _in_result(self, row: Index, column: Index) -> tuple[Index, Index]:
+        return row // 2 if self._down > 1 else row, column // 2 if self._across > 1 else column
+
+    def _chunks_of(self, acc: tw.Tile, down: int, across: int, width: int) -> dict[str, tw.Tile]:
+        """What one chunk of the result is made of, under the names that the epilogue's steps use."""
+        config, chunk = self._config, acc[down : down + CHUNK, across : across + width]
+        if not config.paired:
+            return {"acc": chunk}
+        if self._height < CHUNK:
+            return dict(zip(("left", "right"), self._stager.halves(chunk), strict=True))
+        down, across = (down + config.rows, across) if config.swap else (down, across + config.columns)
+        return {"left": chunk, "right": acc[down : down + CHUNK, across : across + width]}
 
     def store_held(self, most: int | None = None) -> None:
         """Stores what is left of the previous tile, or at most so many chunks of it."""

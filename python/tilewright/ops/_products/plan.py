@@ -34,6 +34,7 @@ class Problem(NamedTuple):
     epilogue_registers: int = 0  # Those that its inputs take for each chunk.
     stores_by_tma: bool = True
     may_swap: bool = True  # Whether the epilogue suits the transposed product.
+    is_paired: bool = False  # Whether it has a gated pair. `n` counts both halves.
 
     @property
     def is_light(self) -> bool:
@@ -56,10 +57,12 @@ class Plan(NamedTuple):
     def of(cls, problem: Problem, config: Config, parts: int = 1) -> "Plan":
         problem = problem.seen_by(config)
         may_trim = problem.a.by_tma and not problem.a.is_flipped and config.cluster_size == 1
+        may_trim = may_trim and not (problem.is_paired and config.swap)
         config = replace(
             config,
             promote=problem.promote,
             split=parts > 1,
+            paired=problem.is_paired and parts == 1,
             defer=config.defer and parts == 1,  # Parts are float32, for which the registers have no room.
             loaded_rows=next(
                 (n for n in _LOADED_ROWS if may_trim and problem.m <= n < config.tile_rows), None
