@@ -97,6 +97,14 @@ class Fused(NamedTuple):
     def begin(self) -> "Run":
         return Run(self)
 
+    def above(self, end: Index) -> "Fused":
+        """The same epilogue, which stores no rows from `end` on."""
+        operands = list(self.operands)
+        for name, *arguments in map(str.split, self.steps.splitlines()):
+            if name in ("store", "store_mask"):
+                operands[int(arguments[0][1:])] = operands[int(arguments[0][1:])][:end]
+        return self._replace(operands=tuple(operands))
+
     def transposed(self) -> "Fused":
         """The same epilogue for the transposed product."""
         lines, operands = [], list(self.operands)
@@ -115,9 +123,12 @@ class Run:
         self._chunks: list[Chunk] = []  # What is left of the tile. It is empty between tiles.
         self._ahead = _READ_AHEAD // max(fused.registers, 1)
 
-    def start_tile(self, batch: Index, places: list[tuple[Index, Index, tuple[int, int]]]) -> None:
-        """`places` has the row, column and shape of each chunk."""
-        self._chunks += [Chunk(self._fused, batch, *place) for place in places]
+    def start_tile(
+        self, batch: Index, places: list[tuple[Index, Index, tuple[int, int]]], end: Index = None
+    ) -> None:
+        """`places` has the row, column and shape of each chunk. `end` is that of a group's rows."""
+        fused = self._fused if end is None else self._fused.above(end)
+        self._chunks += [Chunk(fused, batch, *place) for place in places]
         for chunk in self._chunks[: self._ahead]:
             chunk.read()
 

@@ -34,6 +34,14 @@ class _Operand(NamedTuple):
     kind: str = ""  # Otherwise, the name of its class.
 
 
+class Grouping(NamedTuple):
+    """What an epilogue needs to know if groups divide the rows. The groups then stand for the batch."""
+
+    groups: int
+    rows: int
+    is_scattered: bool
+
+
 class _Walk:
     """Lists the nodes of trees, each after its inputs, to which it refers by their numbers."""
 
@@ -82,7 +90,16 @@ def result_shape(product: tuple[int, ...], epilogue: Any) -> tuple[int, ...]:
 
 
 def make_epilogue(
-    out: Any, *, c: Any, alpha: Any, beta: Any, bias: Any, epilogue: Any, a: Any, b: Any
+    out: Any,
+    *,
+    c: Any,
+    alpha: Any,
+    beta: Any,
+    bias: Any,
+    epilogue: Any,
+    a: Any,
+    b: Any,
+    grouping: Grouping | None = None,
 ) -> Fused:
     """The arguments are those of `gemm`, with an epilogue's function already called.
 
@@ -102,9 +119,15 @@ def make_epilogue(
     # These stay alive, for the walk knows nodes by their ids.
     factors = _factor("alpha", alpha, 1), _factor("beta", 0 if c is None else beta, 0)
     program = _compile(
-        tuple([walk.operand(value) for value in (out, *out.shape[-2:], a, b, c, bias)]),
+        tuple(
+            [
+                walk.operand(value)
+                for value in (out, grouping.rows if grouping else out.shape[-2], out.shape[-1], a, b, c, bias)
+            ]
+        ),
         tuple([None if node is None else walk.node(node) for node in (*factors, *roots)]),
         tuple(walk.nodes),
+        grouping,
     )
     operands = walk.operands
     addresses = {place: _arrays.address_of(operands[place]) for place in program.regions}
@@ -143,9 +166,16 @@ class _Program:
         pairs: Two of those that must not overlap, and whether they may be the same view.
     """
 
-    def __init__(self, fixed: tuple[Any, ...], roots: tuple[Any, ...], nodes: tuple[Any, ...]) -> None:
+    def __init__(
+        self,
+        fixed: tuple[Any, ...],
+        roots: tuple[Any, ...],
+        nodes: tuple[Any, ...],
+        grouping: Grouping | None,
+    ) -> None:
         out, self._rows, self._columns, a, b, c, bias = (fields and _Operand(*fields) for fields in fixed)
-        self._out, self._c = out, c
+        self._out, self._c, self._grouping = out, c, grouping
+        self._extents = (grouping.groups, grouping.rows, out.shape[-1]) if grouping else (1, *out.shape)[-3:]
         self._steps: list[str] = []
         self.places: list[tuple[int, str | None]] = []
         self.is_paired = any(step == "half" for step, *_ in nodes)
@@ -193,7 +223,7 @@ class _Program:
             self.regions[place].check_output()
         # A chunk of the result is stored last, so it may replace the same chunk of an input.
         self.pairs = [
-            (place, other, at == 0)
+            (place, other, at == 0 and not (grouping and grouping.is_scattered))
             for at, place in enumerate(self._writes)
             for other in (*self._writes[:at], *self._reads, *(operands if at else ()))
         ]
@@ -250,8 +280,8 @@ class _Program:
 
     def _mask_shapes(self) -> list[tuple[int, ...]]:
         """Packed along N, and along M. They are equal only where both hold the same bytes."""
-        m, n = self._out.shape[-2:]
-        return [(m, -(-n // 8)), (-(-m // 8), n)]
+        _, m, n = self._extents
+        return [(m, -(-n // 8)), (-(-m // 8), n)][: 1 if self._grouping else 2]  # Groups start at any row.
 
     def _check(self, step: str, array: Any, name: str, side: str | None = None) -> None:
         if not isinstance(array, _Operand) or array.kind or array.device != self._out.device:
@@ -261,7 +291,7 @@ class _Program:
             raise TypeError(
                 f"{name} {f'is a {kind}' if kind else 'lies elsewhere'}; pass {wanted}, like a and b"
             )
-        batch, m, n = (1, *self._out.shape)[-3:]
+        batch, m, n = self._extents
         n, what = (2 * n, "product") if side else (n, "result" if self.is_paired else "product")
         is_mask, shape = step.endswith("mask"), tuple(array.shape)
         dtype = _arrays.type_name(array.dtype, f"the dtype of {name}")
@@ -274,9 +304,11 @@ class _Program:
         )
         may_share = batch == 1 or step not in ep._WRITES
         fronts = [(), (batch,)] if may_share else [(batch,)]
+        if self._grouping and (is_mask or step in ("column", "matrix", "store")):  # These span all groups.
+            fronts, may_share = [()], False
         if not any(shape == (*front, *inner) for front in (*fronts, *[(1,)] * may_share) for inner in inners):
             ways = [" or ".join(str((*front, *inner)) for front in fronts) for inner in inners]
-            wanted = "{} to pack along N, or {} to pack along M".format(*ways) if is_mask else ways[0]
+            wanted = "{} to pack along N, or {} to pack along M".format(*ways) if ways[1:] else ways[0]
             raise ValueError(
                 f"{name} has the shape {shape}, but for a {what} of {m} x {n} it must be {wanted}"
             )

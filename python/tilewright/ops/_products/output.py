@@ -13,10 +13,12 @@ from tilewright.ops._products.tensors import Index, is_contiguous
 class Stager:
     """Writes a warpgroup's tiles to global memory: through shared memory and TMA, if the strides allow."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, is_grouped: bool = False) -> None:
         self._evict = config.evict
         # All tiles start and end at multiples of these.
         self._row_step, self._column_step = math.gcd(config.rows, CHUNK), math.gcd(config.columns, CHUNK)
+        if is_grouped:
+            self._row_step = 1
         self._buffers = tw.shared((CHUNK, ROW_BYTES), tw.uint8, slots=STAGING_SLOTS)
         self._next = tw.cast(0, tw.int32)
 
@@ -34,6 +36,21 @@ class Stager:
             self._next = (self._next + 1) & (self._buffers.slots - 1)
             buffer.store(tile[:, first : first + width])
             tw.tma_store(tensor, (batch, row, column + first)[-tensor.ndim :], buffer, evict=self._evict)
+
+    def scatter(self, tensor: tw.Tensor, rows: tw.Tensor, at: tuple[Index, Index], tile: tw.Tile) -> None:
+        """Row i goes to row `rows[i]` of the tensor. Shared memory turns it into runs of 16 bytes."""
+        (row, column), (height, columns), size = at, tile.shape, tensor.dtype.itemsize
+        width = min(columns, ROW_BYTES // size)
+        lanes = max(width * size // 16, 1)
+        layout = tw.BlockedLayout([1, width // lanes], [32 // lanes, lanes], [4, 1])
+        targets = rows.load(row, height, other=-1, layout=tw.SliceLayout(1, layout))
+        for first in tw.static_range(0, columns, width):
+            buffer = self._free_buffer((height, width), tensor.dtype)
+            self._next = (self._next + 1) & (self._buffers.slots - 1)
+            tw.store_commit()  # An empty group, so that each use of a buffer counts as one.
+            buffer.store(tile[:, first : first + width])
+            start = tw.multiple_of(column, self._column_step) + first
+            tensor.store((targets, start), buffer.load(layout=layout), evict=self._evict)
 
     def halves(self, chunk: tw.Tile) -> tuple[tw.Tile, tw.Tile]:
         """The upper and the lower rows of a chunk, which different warps hold, both in the same threads."""
@@ -60,9 +77,19 @@ class Output:
 
     With `config.paired`, positions are those of `TileOrder`, and so count both halves. The first half of the
     accumulator's columns, or with `config.swap` of its rows, is the left of the pair.
+
+    Where groups divide the rows, `is_grouped` is set, the batch is the group, and each tile comes with the `end`
+    of its rows. `out_rows` then may say to which row of `out` each row of the result goes.
     """
 
-    def __init__(self, out: tw.Tensor, epilogue: Any, config: Config) -> None:
+    def __init__(
+        self,
+        out: tw.Tensor,
+        epilogue: Any,
+        config: Config,
+        is_grouped: bool = False,
+        out_rows: tw.Tensor | None = None,
+    ) -> None:
         assert config.paired == epilogue.is_paired, "a gated pair needs a kernel that loads both halves"
         self._down, self._across = config.pairing
         config = replace(config, rows=config.rows // self._down, columns=config.columns // self._across)
@@ -70,18 +97,19 @@ class Output:
         columns = list(zip(itertools.accumulate(config.widths, initial=0), config.widths, strict=False))
         self._chunks = [(down, *column) for down in range(0, config.rows, CHUNK) for column in columns]
         self._epilogue = epilogue.begin()
-        self._stager = Stager(config)
+        self._stager, self._out_rows = Stager(config, is_grouped), out_rows
         if config.defer:
             self._held = [tw.zeros((self._height, width), out.dtype) for *_, width in self._chunks]
             self._stored: Index = len(self._held)
             self._at: tuple[Index, Index, Index] = 0, 0, 0
+            self._end = 0 if is_grouped else None
 
-    def start_tile(self, batch: Index, row: Index, column: Index) -> None:
+    def start_tile(self, batch: Index, row: Index, column: Index, end: Index = None) -> None:
         row, column = self._in_result(row, column)
         places = [(row + i, column + j, (self._height, n)) for i, j, n in self._chunks]
-        self._epilogue.start_tile(batch, places)
+        self._epilogue.start_tile(batch, places, end)
 
-    def finish_tile(self, acc: tw.Tile, batch: Index, row: Index, column: Index) -> None:
+    def finish_tile(self, acc: tw.Tile, batch: Index, row: Index, column: Index, end: Index = None) -> None:
         if self._config.loaded_rows:  # The other rows are never stored, but the epilogue sees them.
             acc = tw.where(row + tw.arange(acc.shape[0])[:, None] < self._config.loaded_rows, acc, 0.0)
         row, column = self._in_result(row, column)
@@ -91,9 +119,15 @@ class Output:
             if self._config.defer:
                 self._held[index] = value
             else:
-                self._stager.store(self._out, (batch, *at), value)
+                self._store((batch, *at), end, value)
         if self._config.defer:
-            self._stored, self._at = 0, (batch, row, column)
+            self._stored, self._at, self._end = 0, (batch, row, column), end
+
+    def _store(self, at: tuple[Index, Index, Index], end: Index, value: tw.Tile) -> None:
+        if self._out_rows is not None:
+            self._stager.scatter(self._out, self._out_rows[:end], at[1:], value)
+        else:
+            self._stager.store(self._out if end is None else self._out[:end], at, value)
 
     def _in_result(self, row: Index, column: Index) -> tuple[Index, Index]:
         return row // 2 if self._down > 1 else row, column // 2 if self._across > 1 else column
@@ -117,7 +151,7 @@ class Output:
         for index in range(self._stored, stop):
             down, across = divmod(index, len(widths))
             at = batch, row + down * CHUNK, column + across * widths[0]
-            self._stager.store(self._out, at, self._held[0])
+            self._store(at, self._end, self._held[0])
             # Registers cannot be indexed at run time, so the chunks move up.
             self._held = [*self._held[1:], self._held[-1]]
         self._stored = stop
