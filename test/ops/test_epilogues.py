@@ -9,7 +9,7 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import tilewright as tw
-from support.epilogues import bf16, guarded, integers, pack, problem, run
+from support.epilogues import GUARD, bf16, guarded, integers, pack, problem, run
 from tilewright.ops import _arrays
 from tilewright.ops import epilogue as ep
 from tilewright.ops._products import gemm as _gemm
