@@ -44,8 +44,8 @@ def check(device, a, b, out_dtype=None, padding=None, **keywords):
     assert (whole == GUARD).all()
 
 
-def force(monkeypatch, config, parts=1):
-    monkeypatch.setattr(_gemm, "choose", lambda problem: Plan.of(problem, config, parts))
+def force(monkeypatch, config, **division):
+    monkeypatch.setattr(_gemm, "choose", lambda problem: Plan.of(problem, config, **division))
 
 
 @pytest.mark.parametrize(
@@ -171,7 +171,8 @@ def test_no_configuration_spills(by_tma, promote):
     for config in candidates(case):
         if config.cluster == ((1, 2) if by_tma else (1, 1)):
             with warnings.catch_warnings(action="error"):
-                kernel = kernel_for(Plan.of(case, config).config).compile(x, x.T, out, _gemm._PLAIN)
+                plan = Plan.of(case, config)
+                kernel = kernel_for(plan.config).compile(x, x.T, out, _gemm._PLAIN, None, plan.division)
                 assert kernel.spill_bytes == 0
 
 
@@ -199,16 +200,8 @@ def test_every_fitted_width(monkeypatch, width, swap):
 @pytest.mark.parametrize(("m", "consumers"), [(1, 1), (9, 1), (32, 2), (90, 2)])
 def test_a_short_a_is_loaded_only_as_far_as_it_goes(device, monkeypatch, m, consumers):
     config = Config(64, 64, consumers, step_bytes=256)
-    assert m <= Plan.of(problem(m, 72, 200), config).config.loaded_rows < config.tile_rows
     force(monkeypatch, config)
     check(device, matrix((2, m, 200), BF16, 1), matrix((200, 72), BF16, 2))
-
-
-@pytest.mark.parametrize(("width", "swap"), [(8, False), (32, True), (64, False)])
-def test_split_k(device, monkeypatch, width, swap):
-    force(monkeypatch, Config(64, 64, consumers=1, swap=swap), parts=3)
-    monkeypatch.setattr(_gemm, "summed_width", lambda *shape: width)
-    check(device, matrix((2, 9, 264), BF16, 1), matrix((264, 70), BF16, 2))
 
 
 def test_random_shapes(device):
@@ -240,14 +233,6 @@ def test_out_may_be_other_columns_of_an_operands_matrix():
     np.testing.assert_allclose(whole[:, 32:], whole[:, :32].astype(np.float64) @ b, rtol=1e-3, atol=1e-4)
     with pytest.raises(ValueError, match="out overlaps a"):
         tw.ops.gemm(whole[:, :32], b, out=whole[:, 31:55])
-
-
-def test_few_tiles_with_a_long_k_are_split():
-    def parts(m, n, k):
-        return choose(problem(m, n, k)).parts
-
-    assert parts(16, 512, 16384) > 1
-    assert parts(4096, 4096, 4096) == 1
 
 
 @pytest.mark.parametrize("dtype", [BF16, E4M3])

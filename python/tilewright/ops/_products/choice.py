@@ -11,7 +11,7 @@ from tilewright.ops._products.plan import Plan, Problem
 
 _MANY_REGISTERS = 64  # For an epilogue's inputs.
 _BAND_ROWS = 2048  # The tiles that 132 multiprocessors have in flight then form about a square.
-_PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)  # Into which K may be split.
+_PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 32)  # Into which K may be split.
 _CLUSTERS = ((1, 1), (2, 1), (1, 2))
 _MOST_FITTED_WAVES = 8  # Past these, the last wave and the edge matter less than deferred stores.
 
@@ -92,7 +92,7 @@ def choose(problem: Problem) -> Plan:
     for config in candidates(problem):
         seen = problem.seen_by(config)
         blocks = config.cluster_size * config.cluster_tiles(seen.batch, seen.m, seen.n)
-        most = max(2 * problem.multiprocessors // blocks, 1)
+        most = 1 if config.ping_pong else max(problem.multiprocessors // blocks, 1)
         if config.cluster_size <= problem.multiprocessors and _suits_epilogue(problem, config):
             plans += [Plan.of(problem, config, parts) for parts in _PARTS if parts <= most]
     return min(plans, key=functools.partial(cycles, problem))

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 CHUNK = 64  # The rows, and the most columns, that the epilogue takes at a time.
 ROW_BYTES = 128  # One row of the widest swizzle.
 STAGING_SLOTS = 2  # The buffers through which each consumer stores: a power of two.
-_SHARED_BYTES = 227 * 1024 - 1024  # What a block may use, less room for the barriers.
+_SHARED_BYTES = 228 * 1024  # Of a multiprocessor.
+_RESERVED_BYTES = 2048  # In each block, for the driver and the barriers.
 _MOST_STAGES = 8
 
 
@@ -22,10 +23,9 @@ class Config:
         band: The rows of clusters' tiles that the tile order keeps together.
         defer: Whether a tile's stores wait in registers until the next tile is under way.
         promote: Whether each step's product is added to the accumulator by ordinary float32 additions.
-        split: Whether K is split, so that the output has several matrices for each of the batch.
         stages: The stages of the pipeline.
         step_bytes: The bytes along K in one stage.
-        loaded_rows: The rows of a tile of A that are loaded, if M is less than the tile has.
+        resident: The blocks that fit on a multiprocessor. With two, the next kernel starts beside this one.
         evict: The L2 policy of the stores.
         swap: Whether the kernel makes the transposed product, `b.T @ a.T`, which all the above then describe.
             A tile's rows come in steps of 64 and its columns in steps of 8, so this fits M more closely.
@@ -41,10 +41,10 @@ class Config:
     band: int = 8
     defer: bool = False
     promote: bool = False
-    split: bool = False
     stages: int = 2
     step_bytes: int = ROW_BYTES
-    loaded_rows: int | None = None
+    resident: int = 1
+    trim: bool = True
     evict: str | None = None
     swap: bool = False
     paired: bool = False
@@ -82,7 +82,11 @@ class Config:
 
     def with_stages(self) -> "Config":
         """Gives the pipeline all the shared memory that the consumers leave."""
-        left = _SHARED_BYTES - self.consumers * STAGING_SLOTS * CHUNK * ROW_BYTES
+        left = (
+            _SHARED_BYTES // self.resident
+            - _RESERVED_BYTES
+            - self.consumers * STAGING_SLOTS * CHUNK * ROW_BYTES
+        )
         stage = (self.tile_rows + self.columns) * self.step_bytes
         return replace(self, stages=min(left // stage, _MOST_STAGES))
 

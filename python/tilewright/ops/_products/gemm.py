@@ -11,9 +11,10 @@ from tilewright.ops._products.choice import choose
 from tilewright.ops._products.config import CHUNK, ROW_BYTES
 from tilewright.ops._products.epilogue_steps import Fused
 from tilewright.ops._products.fused import make_epilogue, result_shape
-from tilewright.ops._products.kernel import copy_matrices, kernel_for, sum_parts
-from tilewright.ops._products.plan import Loading, Plan, Problem, summed_width
+from tilewright.ops._products.kernel import copy_matrices, kernel_for
+from tilewright.ops._products.plan import Loading, Plan, Problem
 from tilewright.ops._products.regions import Region
+from tilewright.ops._products.shares import workspace_floats
 from tilewright.runtime._arrays import contiguous_axis
 
 _FP8 = ("float8_e4m3fn", "float8_e5m2")
@@ -106,14 +107,9 @@ def _aligned_copy(x: Any) -> Any:
 
 
 def _run(a: Any, b: Any, out: Any, fused: Fused, plan: Plan) -> None:
-    if plan.parts == 1:
-        _arrays.launch(kernel_for(plan.config), plan.blocks, a, b, out, fused)
-        return
-    batch, m, n = (1, *out.shape)[-3:]
-    sums = _arrays.empty((batch * plan.parts, m, b.shape[-1] + -b.shape[-1] % 4), "float32", out)
-    _arrays.launch(kernel_for(plan.config), plan.blocks, a, b, sums, _PLAIN)
-    width = summed_width(batch, m, n)
-    _arrays.launch(sum_parts, batch * -(-m // CHUNK) * -(-n // width), sums, out, fused, width)
+    config, blocks, division = plan
+    workspace = _arrays.empty((workspace_floats(config, blocks),), "float32", out) if division.tiles else None
+    _arrays.launch(kernel_for(config), blocks, a, b, out, fused, workspace, division)
 
 
 class _Array(NamedTuple):

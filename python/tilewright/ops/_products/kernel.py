@@ -1,6 +1,7 @@
 """The persistent, warp-specialised matrix product."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import tilewright as tw
@@ -8,28 +9,55 @@ from tilewright.ops._products.config import CHUNK, Config
 from tilewright.ops._products.operands import Operand
 from tilewright.ops._products.order import TileOrder
 from tilewright.ops._products.output import Output
-from tilewright.ops._products.tensors import batch_of
+from tilewright.ops._products.shares import Division, Exchange, Piece, Share
+from tilewright.ops._products.tensors import Index
 
 
 @functools.cache
 def kernel_for(config: Config) -> tw.KernelFunction:
-    @tw.kernel(num_warps=config.num_warps, cluster_size=config.cluster_size, dependent_launch=True)
-    def gemm(a: tw.Tensor, b: tw.Tensor, out: tw.Tensor, epilogue: Any) -> None:
-        multiply_tiles(a, b, out, epilogue, config)
+    @tw.kernel(
+        num_warps=config.num_warps,
+        cluster_size=config.cluster_size,
+        max_registers=65536 // (32 * config.num_warps * config.resident) // 8 * 8
+        if config.resident > 1
+        else None,
+        dependent_launch=True,
+    )
+    def gemm(
+        a: tw.Tensor,
+        b: tw.Tensor,
+        out: tw.Tensor,
+        epilogue: Any,
+        workspace: tw.pointer(tw.float32),
+        division: Division,
+    ) -> None:
+        multiply_tiles(a, b, out, epilogue, workspace, division, config)
 
     return gemm
 
 
-def multiply_tiles(a: tw.Tensor, b: tw.Tensor, out: tw.Tensor, epilogue: Any, config: Config) -> None:
+def multiply_tiles(
+    a: tw.Tensor,
+    b: tw.Tensor,
+    out: tw.Tensor,
+    epilogue: Any,
+    workspace: tw.Tile,
+    division: Division,
+    config: Config,
+) -> None:
     """`out = epilogue(a @ b)`, on tensors of [M, K], [K, N] and [M, N], each with a batch or not."""
     if config.swap:
         a, b, out, epilogue = b.T, a.T, out.T, epilogue.transposed()
     order = TileOrder(out, config)
     down, across = config.rows * (config.pairing[0] > 1), config.columns * (config.pairing[1] > 1)
-    left = Operand(a, config.tile_rows, config.step_bytes, order.same_rows, config.loaded_rows, paired=down)
-    right = Operand(b.T, config.columns, config.step_bytes, order.same_columns, paired=across)
-    parts = out.shape[0] // max(batch_of(a), batch_of(b)) if config.split else 1
-    steps = tw.maximum(tw.cdiv(a.shape[-1], left.depth * parts), 1)  # K = 0 takes one step, of zeros.
+    left = Operand(a, config.tile_rows, config.step_bytes, order.same_rows, trim=config.trim, paired=down)
+    right = Operand(
+        b.T, config.columns, config.step_bytes, order.same_columns, trim=config.trim, paired=across
+    )
+    steps = tw.maximum(
+        tw.cdiv(tw.cast(a.shape[-1], tw.int32), left.depth), 1
+    )  # K = 0 takes one step, of zeros.
+    share = Share(division, order.first, order.stride, order.count, steps, in_order=config.promote)
     ring = tw.Pipeline(
         config.stages,
         a=left.buffer,
@@ -38,13 +66,13 @@ def multiply_tiles(a: tw.Tensor, b: tw.Tensor, out: tw.Tensor, epilogue: Any, co
         multicast=config.cluster_size > 1,
     )
     turns = tw.Turns(config.ping_pong)
+    by_tma = left.by_tma and right.by_tma
 
     def produce() -> None:
-        for tile in range(order.first, order.count, order.stride):
-            batch, row, column = order.locate(tile)
-            batch, part = divmod(batch, parts)
+        for piece in share.pieces():
+            batch, row, column = order.locate(piece.tile)
             tw.dependency_wait()  # All that comes before overlaps the end of the previous kernel.
-            for step in range(part * steps, (part + 1) * steps):
+            for step in piece.steps():
                 with ring.produce() as stage:
                     left.load(batch, row, step, stage.a)
                     right.load(batch, column, step, stage.b)
@@ -60,69 +88,80 @@ def multiply_tiles(a: tw.Tensor, b: tw.Tensor, out: tw.Tensor, epilogue: Any, co
             stage = ring.wait()
             return tw.wgmma(stage.a.slice((own_rows, 0), (config.rows, left.depth)), stage.b.T, acc)
 
-        if config.ping_pong:
-            ring.skip(turn * steps)
-        tw.dependency_wait()
-        for tile in range(order.first + turn * order.stride, order.count, players * order.stride):
-            turns.wait()
-            acc = multiply(None)
-            # From here on the tensor cores are busy, so other work is free.
-            batch, row, column = order.locate(tile)
-            output.start_tile(batch, row + own_rows, column)
+        def add_steps(acc: tw.Tile, piece: Piece, meanwhile: Callable[[], None]) -> tw.Tile:
+            """Adds a piece's later steps to its first. The last one may still be in flight."""
             if config.promote:
                 # The tensor cores keep only some 14 bits of a sum of fp8 products.
                 acc = tw.wgmma_wait(acc)
-                for _ in range(1, steps):
+                for _ in range(piece.first + 1, piece.stop):
                     ring.release()
                     acc += tw.wgmma_wait(multiply(None))
             else:
-                for _ in range(1, steps):
+                for _ in range(piece.first + 1, piece.stop):
                     acc = multiply(acc)
                     tw.wgmma_wait(pending=1)
                     ring.release()
-                    output.store_held(1)
-            turns.pass_on()
-            output.store_held()
+                    meanwhile()
+            return acc
+
+        def end_steps(acc: tw.Tile, row: Index, column: Index) -> tw.Tile:
+            """Waits for the sum, and clears what came from the rows that were not loaded."""
             acc = tw.wgmma_wait(acc)
             ring.release()
+            rows, columns = left.loaded_from(row + own_rows), right.loaded_from(column)
+            if rows < config.rows or columns < config.columns:
+                is_inside = (tw.arange(config.rows)[:, None] < rows) & (tw.arange(config.columns) < columns)
+                acc = tw.where(is_inside, acc, 0.0)
+            return acc
+
+        def finish(piece: Piece, givers: Index) -> None:
+            turns.wait()
+            acc = multiply(None)
+            # From here on the tensor cores are busy, so other work is free.
+            batch, row, column = order.locate(piece.tile)
+            output.start_tile(batch, row + own_rows, column)
+            acc = add_steps(acc, piece, lambda: output.store_held(1))
+            turns.pass_on()
+            output.store_held()
+            if not config.ping_pong:
+                exchange.wait(givers)
+            acc = end_steps(acc, row, column)
+            if not config.ping_pong:
+                acc = exchange.add(acc, givers)
             output.finish_tile(acc, batch, row + own_rows, column)
-            if config.ping_pong:
+
+        exchange = Exchange(workspace, division, config)
+        if by_tma and division.ahead > 0 and tw.role_index() == 0:
+            piece = share.first_piece()
+            batch, row, column = order.locate(piece.tile)
+            weights, own, other = (left, row, column) if config.swap else (right, column, row)
+            if other == 0:
+                size = tw.minimum(division.ahead, (piece.stop - piece.start) * config.step_bytes)
+                weights.prefetch(batch, own, piece.start, size)
+        tw.dependency_wait()
+        if config.ping_pong:
+            ring.skip(turn * steps)
+            for tile in range(order.first + turn * order.stride, order.count, players * order.stride):
+                finish(Piece(tile, 0, steps, 0), 0)
                 ring.skip((players - 1) * steps)
+            if 0 < order.own_count % players <= turn:
+                with turns:  # The last round has no tile for this consumer.
+                    pass
+        else:
+            if share.gives:
+                acc, piece = multiply(None), share.first_piece()
+                _, row, column = order.locate(piece.tile)
+                exchange.give(end_steps(add_steps(acc, piece, lambda: None), row, column))
+            for piece, givers in share.finished():
+                finish(piece, givers)
         output.store_held()
-        if config.ping_pong and 0 < order.own_count % players <= turn:
-            with turns:  # The last round has no tile for this consumer.
-                pass
 
     tw.dependency_trigger()
-    by_tma = left.by_tma and right.by_tma
     consumer_budget, producer_budget = config.budgets(by_tma)
     tw.roles(
         tw.Role(consume, copies=config.consumers, registers=consumer_budget),
         tw.Role(produce, warps=1 if by_tma else 4, registers=producer_budget),
     )
-
-
-@tw.kernel(dependent_launch=True)
-def sum_parts(sums: tw.Tensor, out: tw.Tensor, epilogue: Any, width: tw.constexpr[int]) -> None:
-    """Finishes a product whose K was split. Each block adds up one chunk, and applies the epilogue."""
-    sides = 1 + epilogue.is_paired
-    config = Config(CHUNK, sides * width, consumers=1, paired=epilogue.is_paired)
-    batch, row, column = TileOrder(out, config).locate(tw.program_id())
-    parts = sums.shape[0] // batch_of(out)
-    output = Output(out, epilogue, config)
-    tw.dependency_wait()
-    tw.dependency_trigger()
-    output.start_tile(batch, row, column)
-    layout = tw.MmaLayout((4, 1), 3, (16, width, 16))
-    own, together = sums[batch * parts : (batch + 1) * parts], 128 // width  # Past its end, loads give zeros.
-    halves = []
-    for side in tw.static_range(sides):
-        acc, at = tw.zeros((CHUNK, width), tw.float32, layout=layout), column // sides + side * out.shape[-1]
-        for first in range(0, parts, together):
-            for tile in [own.load((first + i, row, at), acc.shape, layout=layout) for i in range(together)]:
-                acc += tile
-        halves.append(acc)
-    output.finish_tile(tw.concatenate(halves, 1), batch, row, column)
 
 
 @tw.kernel

@@ -15,9 +15,9 @@ def _soft_maximum(power: float, *times: float) -> float:
     return float(sum(time**power for time in times) ** (1 / power))
 
 
-def _working(problem: Problem, plan: Plan, rows: int, columns: int, waves: int) -> float:
+def _working(problem: Problem, plan: Plan, rows: int, columns: int, waves: float) -> float:
     """The time of a block's steps, each over 128 bytes of K. `rows` and `columns` count clusters' tiles."""
-    config, parts, blocks = plan
+    config, blocks, _ = plan
     (down, across), is_alone = config.cluster, config.consumers == 1
     overhead = 6 if config.ping_pong else 16.9 if is_alone else 11.7  # In columns. Each product reads its A.
     multiplying = config.tile_rows * (config.columns + overhead) / 32
@@ -25,30 +25,16 @@ def _working(problem: Problem, plan: Plan, rows: int, columns: int, waves: int) 
         multiplying += 220 if is_alone else 110
 
     # TMA's time goes by its requests: one for each aligned row of 128 bytes, and more for any other.
-    left = (config.loaded_rows or config.tile_rows) / across * (2.2 if problem.a.is_staggered else 1)
+    left = config.tile_rows / across * (2.2 if problem.a.is_staggered else 1)
     right = config.columns / down * (2.2 if problem.b.is_staggered else 1)
     if problem.b.is_flipped and config.columns % CHUNK:
         right *= 1.9
     loading = (left + right) * (1.24 if is_alone else 2.05)
     serving = 1.7 * (left + right) * blocks / problem.multiprocessors  # L2 answers all of them.
 
-    # Rows past the edge are slow to fill with zeros: for their own block, and for all if there are many.
-    spare_rows = (config.loaded_rows or rows * down * config.tile_rows) - problem.m
-    spare_columns = columns * across * config.columns - problem.n
-    own_zeros = max(
-        0 if operand.is_flipped else min(spare, extent / sharers) * (4.8 if sharers > 1 else 1)
-        for operand, spare, extent, sharers in (
-            (problem.a, spare_rows, config.tile_rows, across),
-            (problem.b, spare_columns, config.columns, down),
-        )
-    )
-    all_zeros = (spare_rows * columns + spare_columns * rows) * problem.batch * parts / waves
     barriers = ROW_BYTES / config.step_bytes
-    others = multiplying, serving, 0.18 * all_zeros, 140 * barriers
-    inside, at_edge = _soft_maximum(6, loading, *others), _soft_maximum(6, loading + 4.8 * own_zeros, *others)
-    edges = max(1, waves * max((spare_rows > 0) / rows, (spare_columns > 0) / columns))
-    steps = -(-problem.k * problem.input_bytes // (ROW_BYTES * parts))
-    total = steps * ((waves - edges) * inside + edges * at_edge + waves * 64 * barriers)
+    step = _soft_maximum(6, loading, multiplying, serving, 140 * barriers) + 64 * barriers
+    total = waves * problem.steps(config) / barriers * step
     return total * (1.04 if total > _LONG_CYCLES and config.cluster_size == 1 else 1)
 
 
@@ -66,18 +52,19 @@ def _reading(problem: Problem, config: Config, rows: int, columns: int) -> float
 
 def cycles(problem: Problem, plan: Plan) -> float:
     """The estimate, but for the launch, which all plans share."""
-    config, parts, blocks = plan
+    config, blocks, division = plan
     problem = problem.seen_by(config)
     rows, columns = config.cluster_tiles(1, problem.m, 1), config.cluster_tiles(1, 1, problem.n)
-    waves = -(-problem.batch * parts * rows * columns * config.cluster_size // blocks)
+    waves = -(-(problem.batch * rows * columns - division.tiles) * config.cluster_size // blocks)
+    waves += division.share / problem.steps(config) * (division.tiles > 0)
     working, reading = _working(problem, plan, rows, columns, waves), _reading(problem, config, rows, columns)
     area = config.tile_rows * config.columns
     epilogue = (0.048 * area + 0.02 * config.rows * config.columns) * (1 if problem.is_light else 8.4)
     between_tiles = 0 if config.ping_pong else 0.011 * area if config.defer else epilogue
     return (
         _soft_maximum(2.4, working, reading)
-        + (waves - 1) * between_tiles
+        + max(waves - 1, 0) * between_tiles
         + epilogue
         + 2000 * (config.cluster_size > 1)
-        + (5000 + parts * (180 + 0.0043 * problem.batch * problem.m * problem.n)) * (parts > 1)
+        + (3000 + area / 16 * -(-division.span // division.share)) * (division.tiles > 0)
     )

@@ -110,8 +110,6 @@ class Output:
         self._epilogue.start_tile(batch, places, end)
 
     def finish_tile(self, acc: tw.Tile, batch: Index, row: Index, column: Index, end: Index = None) -> None:
-        if self._config.loaded_rows:  # The other rows are never stored, but the epilogue sees them.
-            acc = tw.where(row + tw.arange(acc.shape[0])[:, None] < self._config.loaded_rows, acc, 0.0)
         row, column = self._in_result(row, column)
         for index, (down, across, width) in enumerate(self._chunks):
             chunks, at = self._chunks_of(acc, down, across, width), (row + down, column + across)

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from tilewright.ops._products.config import CHUNK, Config
+from tilewright.ops._products.config import Config
+from tilewright.ops._products.shares import Division
 
 _FEW_REGISTERS = 8  # For an epilogue's inputs.
 _L2_BYTES = 50 * 2**20
-_LOADED_ROWS = (8, 16, 32, 96)  # Few, because each is compiled.
 
 
 class Loading(NamedTuple):
@@ -35,11 +35,16 @@ class Problem(NamedTuple):
     stores_by_tma: bool = True
     may_swap: bool = True  # Whether the epilogue suits the transposed product.
     is_paired: bool = False  # Whether it has a gated pair. `n` counts both halves.
+    batch_invariant: bool = False  # Whether every sum must take its steps in order.
 
     @property
     def is_light(self) -> bool:
         """Whether the epilogue leaves the registers for a deferred or larger tile."""
         return self.epilogue_registers <= _FEW_REGISTERS
+
+    def steps(self, config: Config) -> int:
+        """Those of a tile along K."""
+        return max(-(-self.k * self.input_bytes // config.step_bytes), 1)
 
     def seen_by(self, config: Config) -> "Problem":
         """The product that the kernel makes."""
@@ -47,36 +52,36 @@ class Problem(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """A configuration, the parts into which K is split, and the size of the grid."""
+    """A configuration, the size of the grid, and the way that the work is divided."""
 
     config: Config
-    parts: int
     blocks: int
+    division: Division
 
     @classmethod
-    def of(cls, problem: Problem, config: Config, parts: int = 1) -> "Plan":
+    def of(cls, problem: Problem, config: Config, parts: int = 1, streamed_waves: int = 0) -> "Plan":
+        """By default all tiles are dealt whole.
+
+        Args:
+            problem, config: What to plan.
+            parts: Into how many equal parts to cut each tile of the last wave.
+            streamed_waves: How many of the last waves have their steps shared evenly among all clusters.
+        """
         problem = problem.seen_by(config)
-        may_trim = problem.a.by_tma and not problem.a.is_flipped and config.cluster_size == 1
-        may_trim = may_trim and not (problem.is_paired and config.swap)
-        config = replace(
-            config,
-            promote=problem.promote,
-            split=parts > 1,
-            paired=problem.is_paired and parts == 1,
-            defer=config.defer and parts == 1,  # Parts are float32, for which the registers have no room.
-            loaded_rows=next(
-                (n for n in _LOADED_ROWS if may_trim and problem.m <= n < config.tile_rows), None
-            ),
-            # A result that L2 cannot keep should not push the operands out.
-            evict="first"
-            if problem.batch * problem.m * problem.n * problem.output_bytes > _L2_BYTES
-            else None,
-        )
-        blocks = config.blocks(problem.batch * parts, problem.m, problem.n, problem.multiprocessors)
-        return cls(config.with_stages(), parts, blocks)
-
-
-def summed_width(batch: int, m: int, n: int) -> int:
-    """The columns whose parts one block adds up. A small result needs few, to occupy enough blocks."""
-    columns = batch * -(-m // CHUNK) * n
-    return 8 if columns <= 2048 else 32 if columns <= 16384 else CHUNK
+        is_large = problem.batch * problem.m * problem.n * problem.output_bytes > _L2_BYTES
+        # A result that L2 cannot keep should not push the operands out.
+        evict = "first" if is_large else None
+        config = replace(config, promote=problem.promote, paired=problem.is_paired, evict=evict).with_stages()
+        tiles, steps = config.cluster_tiles(problem.batch, problem.m, problem.n), problem.steps(config)
+        slots = problem.multiprocessors // config.cluster_size
+        shared = span = share = 0
+        if streamed_waves:
+            shared = tiles - max(-(-tiles // slots) - streamed_waves, 0) * slots
+            span, share = steps, -(-shared * steps // slots)
+        elif parts > 1:
+            shared, share = tiles % slots, -(-steps // min(parts, slots // (tiles % slots or slots)))
+            span = steps + -steps % share
+        if not shared or share == steps:
+            return cls(config, config.cluster_size * min(tiles, slots), Division())
+        clusters = slots if shared < tiles else -(-shared * span // share)
+        return cls(config, config.cluster_size * clusters, Division(shared, span, share))
