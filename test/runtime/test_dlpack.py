@@ -5,6 +5,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.runtime import _dlpack
+from support.copies import fetch
 from tilewright.runtime._writes import written_arguments
 
 
@@ -79,8 +80,8 @@ def by_tma(x, out):
 
 
 def written(kernel):
-    arguments = kernel._signature.arguments
-    found = (arguments[index] for index in written_arguments(kernel.asm["ptx"]))
+    indices = written_arguments(kernel.asm["ptx"])
+    found = (one for index, one in enumerate(kernel._signature.arguments) if index in indices)
     return {one.details.get("tensor", one.name) for one in found if one.takes_array}
 
 
@@ -89,6 +90,29 @@ def test_inputs_are_told_from_outputs():
     assert written(copy.compile(x[0], x[0])) == {"out"}
     assert written(scatter.compile(x, x, x, x)) == {"out", "counts"}
     assert written(by_tma.compile(x, x)) == {"out"}
+
+
+@tw.kernel
+def by_views(x, out, start, to_pointer: tw.constexpr):
+    buffer = tw.shared((32, 32), x.dtype)
+    fetch(x[start:], (start - 5, 0), buffer)
+    tw.tma_store(tw.Tensor(out.ptr, (32, 32)) if to_pointer else out[start:], (0, 0), buffer)
+
+
+@tw.kernel
+def product_of_slices(a, b, out, start, row):
+    total = tw.zeros((64, 64), tw.float32)
+    for k in range(0, a.shape[1], 64):
+        total += a[start:].load((row, k), (64, 64)) @ b.load((k, 0), (64, 64))
+    out[start:].store((row, 0), total)
+
+
+def test_a_descriptor_that_the_kernel_makes_counts_only_if_it_stores():
+    x = np.zeros((64, 64), np.float16)
+    for kernel in (by_views.compile(x, x, 3, False), product_of_slices.compile(x, x, x, 3, 3)):
+        assert "tensormap.replace" in kernel.asm["ptx"]
+        assert written(kernel) == {"out"}
+    assert "out" in written(by_views.compile(x, x, 3, True))
 
 
 @pytest.mark.gpu
