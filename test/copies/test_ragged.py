@@ -172,6 +172,19 @@ def test_store_from_any_column(device, kind):
     check_stores(device, kind, step=1)
 
 
+@pytest.mark.parametrize("through_pointer", [False, True])
+def test_store_from_a_constant_column(device, through_pointer):
+    @tw.kernel
+    def store_shifted(x, out):
+        buffer = tw.shared((8, 32), x.dtype)
+        buffer.store(x.load((0, 0), (8, 32)))
+        tw.tma_store((pointed(out) if through_pointer else out)[:, 1:30], (0, 2), buffer)
+
+    x, out = distinct((8, 32), np.float32), np.zeros((8, 32), np.float32)
+    device.run(store_shifted, 1, x, out)
+    np.testing.assert_array_equal(out, np.pad(x[:, :27], ((0, 0), (3, 2))))
+
+
 @pytest.mark.parametrize(
     ("kind", "dtype", "reduce"),
     [
@@ -396,10 +409,18 @@ def test_load_off_a_unit_is_reported(kind, column):
         load_views.simulate[1](numbers((ROWS, 64), np.float16), table, out, kind)
 
 
-def test_launch_checks_every_stride_of_a_sliced_argument():
+@pytest.mark.parametrize("shape", [(16, 32), (1, 1, 16, 32)])
+def test_launch_checks_every_stride_of_a_sliced_argument(shape):
     x = np.lib.stride_tricks.as_strided(numbers(4096), (2, 2, 12, 32), (4100, 2048, 128, 4))
     with pytest.raises(ValueError, match="stride of 4100 bytes along axis 0"):
-        copy_heads.simulate[1](x, np.ones(2, np.int32), np.zeros(x.shape, x.dtype), (16, 32))
+        copy_heads.simulate[1](x, np.ones(2, np.int32), np.zeros(x.shape, x.dtype), shape)
+
+
+@pytest.mark.parametrize("shape", [(16, 32), (1, 1, 16, 32)])
+def test_rows_of_one_element(device, shape):
+    x, out = distinct((2, 2, 12, 4), np.float32), np.zeros((2, 2, 12, 4), np.float32)
+    device.run(copy_heads, (2, 2), x[..., :1], np.full(2, 12, np.int32), out[..., :1], shape)
+    np.testing.assert_array_equal(out, x * (np.arange(4) == 0))
 
 
 def test_the_wait_for_scratch_is_not_the_kernels_own():

@@ -98,14 +98,17 @@ class RaggedTile:
         self._is_indexed = _all([view._valid, *(view._contains(dim, starts[dim]) for dim in range(lead))])
         self._has_window = root.parameter is not None and len(shape) + WINDOW_DIMENSIONS <= MOST_DIMENSIONS
         self.rank = len(shape) + WINDOW_DIMENSIONS if self._has_window else min(len(axes), MOST_DIMENSIONS)
-        self._check()
 
-    def _check(self) -> None:
+    def _check(self, kind: ir.Type) -> None:
         root, row = self._root, self._spans[self._inner]
-        if isinstance(row.origin, int) and isinstance(row.start, int):
-            check_start(root.parameter, row.origin + row.start, self._size)
         if self._has_window:
             return  # The launch checks the argument.
+        if root.parameter is not None and len(root.shape) == self.rank:
+            # So it does here, for a descriptor of the whole argument that no copy uses.
+            axes = (*(axis for axis, _ in self._indices), *(span.axis for span in self._spans))
+            declare = functools.partial(_descriptor_argument, root.parameter, kind, axes)
+            current().once(("checked", root.parameter, axes, row.axis), declare)
+            return
         if not _is(root.strides[row.axis], 1):
             raise KernelError(
                 "TMA needs a stride of 1 along the fastest dimension of its buffer, but that of axis "
@@ -123,10 +126,14 @@ class RaggedTile:
 
     def load(self, kind: ir.Type) -> tuple[ir.Value, list[Tile]]:
         """The descriptor, of the type `kind`, and the coordinates with which to load it."""
+        self._check(kind)
+        row = self._spans[self._inner]
+        if isinstance(start := row.position, int) and _is(self._root.strides[row.axis], 1):
+            check_start(self._root.parameter, start, self._size)
         if not self._has_window:
             return self._made(kind, self._meets(self._spans), is_store=False)
         sliced = [span for span in self._spans if span.is_sliced]
-        meets, row = self._meets(sliced), self._spans[self._inner]
+        meets = self._meets(sliced)
         fits = [span.begin == 0 for span in sliced]
         if row.is_sliced:
             fits.append(self._is_aligned(row.position | row.end))
@@ -145,6 +152,7 @@ class RaggedTile:
 
     def store(self, kind: ir.Type) -> tuple[ir.Value, list[Tile], Part]:
         """The same for a store, and the part that they leave out."""
+        self._check(kind)
         spans, row = self._spans, self._spans[self._inner]
         fits = [*(span.begin == 0 for span in spans), self._is_aligned(row.position), row.end >= self._unit]
         by_tma = _all([self._meets(spans), *fits])
@@ -227,10 +235,13 @@ class RaggedTile:
         return made.result, _narrow(where(moves, at, _FAR) for _, _, at in dims)
 
 
+def _descriptor_argument(parameter: Any, kind: ir.Type, axes: Sequence[int], **more: Any) -> ir.Value:
+    return current().add_argument(f"{parameter}.descriptor", kind, tensor=parameter, axes=list(axes), **more)
+
+
 def declare_descriptor(parameter: Any, kind: ir.Type, axes: Sequence[int], **more: Any) -> ir.Value:
     """Adds an argument that the launch makes from the tensor `parameter`."""
-    name = f"{parameter}.descriptor"
-    argument = current().add_argument(name, kind, tensor=parameter, axes=list(axes), **more)
+    argument = _descriptor_argument(parameter, kind, axes, **more)
     op(ods.hopper.descriptor_prefetch, [argument])
     return argument
 
