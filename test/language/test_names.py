@@ -66,3 +66,15 @@ def test_only_a_tile_is_told_to_use_one_of_our_functions():
     assert refusal(lambda t: t.exp()).endswith("write tw.exp(x, ...)")
     assert "tw." not in refusal(lambda t: t.float32)
     assert "tw." not in refusal(lambda t: "text".range)
+
+
+@pytest.mark.parametrize(
+    "typed, ours",
+    [("rand", "tw.random_uniform"), ("bincount", "tw.histogram"), ("scatter", "x[positions] = value")],
+)
+def test_a_name_from_elsewhere_gets_our_spelling(typed, ours):
+    assert f"; write {ours}" in refusal(lambda t: getattr(tw, typed))
+
+
+def test_a_selection_names_its_methods():
+    assert '.atomic("add", value)' in refusal(lambda t: tw.shared(4, tw.int32).at[tw.arange(4)].add(1))

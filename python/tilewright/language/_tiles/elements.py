@@ -15,7 +15,7 @@ from tilewright.language._tiles.tile import Index, Operand, Tile
 
 
 class _Elements:
-    _remedy = "read it with .load()"
+    _remedy = 'read it with .load(), or write it with .store(value) or .atomic("add", value)'
 
     def __init__(self, dtype: DType, shape: tuple[int, ...], inside: Tile | None) -> None:
         self.dtype, self.shape, self._inside = dtype, shape, inside
