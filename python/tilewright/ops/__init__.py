@@ -7,12 +7,14 @@ from tilewright.ops._attention.backward import backward as _backward
 from tilewright.ops._frameworks import adapted as _adapted
 from tilewright.ops._frameworks import custom_op, linear_relu, register_with_torch
 from tilewright.ops._products import gemm as _gemm
+from tilewright.ops._products import grouped as _grouped
 
 attention = _adapted(_attention_op.attention)
 attention_backward = _adapted(_backward.attention_backward)
 attention_paged = _adapted(_paged.attention_paged)
 attention_varlen = _adapted(_attention_op.attention_varlen)
 gemm = _adapted(_gemm.gemm)
+grouped_gemm = _adapted(_grouped.grouped_gemm)
 
 __all__ = [
     "attention",
@@ -22,6 +24,7 @@ __all__ = [
     "custom_op",
     "epilogue",
     "gemm",
+    "grouped_gemm",
     "linear_relu",
     "register_with_torch",
 ]

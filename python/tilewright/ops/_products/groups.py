@@ -87,15 +87,19 @@ class GroupOrder:
         groups, lane = tw.cast(self._ends.shape[0], tw.int32), tw.arange(_LANES, layout=layout)
         floor, first = 0, 0  # The rows and the tiles of the groups before these.
         for base in range(0, groups, _LANES):
-            ends = tw.clamp(self._ends.load(base, _LANES, layout=layout), floor, self._total)
-            ends = tw.scan(ends.to(tw.int32), 0, tw.maximum)
-            sizes = ends - tw.where(lane == 0, floor, tw.gather(ends, lane - 1))
-            counts = tw.where(base + lane < groups, self._tiles_down(sizes) * self._columns, 0)
+            given = [self._ends.load(at, _LANES, layout=layout) for at in (base - 1, base)]
+            starts, ends = [
+                tw.scan(tw.clamp(x, floor, self._total).to(tw.int32), 0, tw.maximum) for x in given
+            ]
+            counts = tw.where(base + lane < groups, self._tiles_down(ends - starts) * self._columns, 0)
             totals = first + tw.cumsum(counts)
             last = tw.max(totals)
             while tile < last:
                 is_past = totals <= tile
-                start, end = tw.max(tw.where(is_past, ends, floor)), tw.min(tw.where(is_past, self._total, ends))
+                start, end = (
+                    tw.max(tw.where(is_past, ends, floor)),
+                    tw.min(tw.where(is_past, self._total, ends)),
+                )
                 number = tile - tw.max(tw.where(is_past, totals, first))
                 yield self._place(base + tw.sum(is_past), start, end, number)
                 tile += stride
