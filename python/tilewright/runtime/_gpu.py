@@ -136,6 +136,32 @@ class Launcher:
         vars(launch)["arrays"] = checked
         return launch
 
+    def rebinder(
+        self, grid: Grid, values: Sequence[Any]
+    ) -> tuple[int, list[Any], Callable[[list[int]], Callable[[], None]]]:
+        """Returns the device, the arrays among the values, and a `bind` that takes other addresses for those.
+
+        It checks nothing: the arrays must be laid out, and aligned, as these are. It holds none of them.
+        """
+        signature = self._kernel._signature
+        device, checked, arguments = self._prepare(values)
+        function, encoders = self.function(device), self.encoders(device)
+        places = [p.argument for p in signature.parameters if isinstance(checked[p.argument], Array)]
+        descriptors = [
+            (index, encoders[index], source, checked[source].shape, checked[source].strides)
+            for index, source in signature.descriptors.items()
+        ]
+
+        def bind(addresses: list[int]) -> Callable[[], None]:
+            passed = arguments.copy()
+            for place, address in zip(places, addresses, strict=True):
+                passed[place] = address
+            for index, encode, source, shape, strides in descriptors:
+                passed[index] = encode(passed[source], shape, strides)
+            return function.bind(grid, passed)
+
+        return device, [checked[place].data for place in places], bind
+
     def _launch_any(self, grid: Grid, /, *values: Any, **keywords: Any) -> None:
         """The general path, which takes every kind of value and explains every refusal."""
         refuse_keywords(self._kernel.name, self._kernel._signature, keywords)

@@ -271,7 +271,12 @@ class KernelFunction:
         return launch.variant(_USUAL_TARGET).kernel.simulate(**options)[launch.grid(grid)](*launch.inputs)
 
     def _launch_where_it_lies(self, grid: Grid, /, *args: Any, **keywords: Any) -> Any:
-        if self._launch(args, keywords, any_array).is_on_gpu():
+        launch, record = self._launch(args, keywords, any_array), _modes.record.get()
+        if record is not None:
+            variant = launch.variant(launch.gpu_target())
+            how = variant.assembled()._gpu.rebinder(launch.grid(grid), launch.inputs)
+            record.append(_modes.Launched(*how, variant.is_current))
+        if record is not None or launch.is_on_gpu():
             return self._dispatch(grid, *args, **keywords)
         return self._simulate(grid, {}, args, keywords)
 
