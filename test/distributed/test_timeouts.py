@@ -31,9 +31,10 @@ def run_alone(team, action, *values):
         (lambda b, _: b.sync(timeout=math.inf), 1e-3),
         (lambda b, seconds: b.sync(timeout=seconds), 1e-3),
         (lambda b, _: b.sync(timeout_cycles=math.inf), 1e-3),
+        (lambda b, cycles: b.sync(timeout_cycles=cycles), 1e-3),
         (lambda b, _: b.sync(), math.inf),
     ],
-    ids=["constant", "run-time", "cycles", "team"],
+    ids=["constant", "run-time", "cycles", "run-time cycles", "team"],
 )
 def test_an_endless_wait_ends_only_by_an_abort(device, action, timeout):
     team = make_team(device, 2, timeout=timeout)
@@ -56,11 +57,12 @@ def test_infinity_is_the_timeout_that_no_time_exceeds():
 
 
 @pytest.mark.parametrize(
-    "action", [lambda b, _: b.sync(timeout_cycles=50_000), lambda b, n: b.sync(timeout_cycles=n)]
+    "action", [lambda b, _: b.sync(timeout_cycles=5e4), lambda b, n: b.sync(timeout_cycles=n)]
 )
-def test_a_timeout_in_cycles(device, action):
+@pytest.mark.parametrize("cycles", [50_000, 5e4])
+def test_a_timeout_in_cycles(device, action, cycles):
     team = make_team(device, 2)
-    assert to_host(run_alone(team, action, 50_000)[0])[0] == Barrier.TIMED_OUT
+    assert to_host(run_alone(team, action, cycles)[0])[0] == Barrier.TIMED_OUT
     assert team.failures() == [Failure(0, 0, "timeout", (1,))]
 
 

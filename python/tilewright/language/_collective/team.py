@@ -1,6 +1,5 @@
 """A kernel's view of a team of GPUs. These names are public as `tw.distributed.NAME`."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -320,11 +319,14 @@ def _nanoseconds(timeout: Any) -> Tile | None:
 
 
 def _cycles(timeout: Any) -> Tile:
-    if isinstance(timeout, float) and timeout == math.inf:
-        return cast(NEVER, types.int64)
-    cycles = as_integer(timeout, "timeout_cycles")
+    cycles = operand(timeout)
+    if isinstance(cycles, Tile) and not cycles.shape and cycles.dtype.kind == "float":
+        cycles = cast(cycles, types.float32)
+        return where(cycles >= float(NEVER), cast(NEVER, types.int64), cast(cycles, types.int64))
     if isinstance(cycles, Tile):
-        return cast(clamp(cycles, 0, NEVER) if cycles.dtype == types.uint64 else cycles, types.int64)
-    if cycles < 0:
+        cycles = as_integer(cycles, "timeout_cycles")
+        is_wide = isinstance(cycles, Tile) and cycles.dtype == types.uint64
+        return cast(clamp(cycles, 0, NEVER) if is_wide else cycles, types.int64)
+    if not cycles >= 0:
         raise KernelError(f"timeout_cycles is {cycles}; give a number of cycles, from 0")
-    return cast(min(cycles, NEVER), types.int64)
+    return cast(round(min(cycles, NEVER)), types.int64)
