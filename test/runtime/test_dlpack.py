@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.runtime import _dlpack
 from support.copies import fetch
+from tilewright.runtime import _dlpack
 from tilewright.runtime._writes import written_arguments
 
 
