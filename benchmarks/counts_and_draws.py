@@ -15,6 +15,7 @@ import ml_dtypes
 import numpy as np
 import triton
 import triton.language as tl
+from row_cases import Case, Config
 from timing import card, geomean, gpu_seconds, in_processes, print_table
 from triton.backends.compiler import GPUTarget
 
@@ -66,20 +67,6 @@ def triton_draw(out, seed, OP: tl.constexpr, N: tl.constexpr, ROWS: tl.constexpr
         a, b, c, d = tl.randn4x(seed, counters)
     numbers = tl.interleave(tl.interleave(a, c), tl.interleave(b, d))
     tl.store(out + tl.program_id(0) * (ROWS * N) + tl.arange(0, ROWS * N), numbers)
-
-
-class Case(NamedTuple):
-    op: str
-    dtype: str
-    width: int
-
-
-class Config(NamedTuple):
-    rows: int
-    warps: int
-
-    def __str__(self) -> str:
-        return f"{self.rows} x {self.warps}"
 
 
 def configs(case: Case) -> list[Config]:

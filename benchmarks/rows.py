@@ -12,12 +12,12 @@ import runpy
 import sys
 import warnings
 from pathlib import Path
-from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
 import triton
 import triton.language as tl
+from row_cases import Case, Config
 from timing import card, geomean, gpu_seconds, in_processes, print_table
 from triton.backends.compiler import GPUTarget
 
@@ -53,20 +53,6 @@ def triton_rows(
     else:
         result = tl.cumsum(tile, 1)
     tl.store(out + row * N + column, result, mask)
-
-
-class Case(NamedTuple):
-    op: str
-    dtype: str
-    width: int
-
-
-class Config(NamedTuple):
-    rows: int
-    warps: int
-
-    def __str__(self) -> str:
-        return f"{self.rows} x {self.warps}"
 
 
 def configs(case: Case) -> list[Config]:

@@ -14,12 +14,12 @@ import re
 import subprocess
 import tempfile
 import warnings
-from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
 import triton
 import triton.language as tl
+from row_cases import Case, Config
 from timing import card, geomean, gpu_seconds, in_processes, print_table
 from triton.backends.compiler import GPUTarget
 
@@ -71,22 +71,8 @@ def triton_sort(
             tl.store(indices + out, N - 1 - (best & N - 1))
 
 
-class Case(NamedTuple):
-    op: str
-    dtype: str
-    width: int
-
-    @property
-    def kept(self) -> int:
-        return K if self.op.startswith("topk") else self.width
-
-
-class Config(NamedTuple):
-    rows: int
-    warps: int
-
-    def __str__(self) -> str:
-        return f"{self.rows} x {self.warps}"
+def kept_by(case: Case) -> int:
+    return K if case.op.startswith("topk") else case.width
 
 
 def config_for(case: Case, per_thread: int) -> Config:
@@ -95,7 +81,7 @@ def config_for(case: Case, per_thread: int) -> Config:
 
 
 def constants(case: Case, config: Config) -> dict:
-    return {"OP": case.op, "N": case.width, "KEPT": case.kept, "ROWS": config.rows}
+    return {"OP": case.op, "N": case.width, "KEPT": kept_by(case), "ROWS": config.rows}
 
 
 def compile_triton(case: Case, config: Config):
@@ -144,7 +130,7 @@ def measure(case: Case, kernels: dict[Config, tw.Kernel], sweep: bool) -> list:
 
     rows = ELEMENTS // case.width
     x = torch.randn(rows, case.width, dtype=getattr(torch, case.dtype), device="cuda")
-    values = x.new_empty(rows, case.kept)
+    values = x.new_empty(rows, kept_by(case))
     indices = torch.empty_like(values, dtype=torch.int32)
 
     def ours(config: Config):
@@ -155,7 +141,7 @@ def measure(case: Case, kernels: dict[Config, tw.Kernel], sweep: bool) -> list:
         arguments = (x, values, indices, *constants(case, config).values())
         return lambda: launch(*arguments)
 
-    expected = [part[:, : case.kept] for part in x[::97].sort(descending=case.kept == K, stable=True)]
+    expected = [part[:, : kept_by(case)] for part in x[::97].sort(descending=kept_by(case) == K, stable=True)]
     best, contenders = {}, {}
     for name, make in {"ours": ours, "Triton": theirs}.items():
         calls = {config: make(config) for config in kernels}
@@ -171,7 +157,7 @@ def measure(case: Case, kernels: dict[Config, tw.Kernel], sweep: bool) -> list:
         contenders[name] = calls[best[name]]
         if sweep:
             print(*case, name, ", ".join(f"{config}: {1e6 * time:.0f}" for config, time in seconds.items()))
-    contenders["torch"] = lambda: x.topk(K) if case.kept == K else x.sort(stable=case.op == "argsort")
+    contenders["torch"] = lambda: x.topk(K) if kept_by(case) == K else x.sort(stable=case.op == "argsort")
     speed = {name: ELEMENTS / time / 1e9 for name, time in gpu_seconds(contenders, rounds=5, calls=3).items()}
     ratio = speed["ours"] / max(speed["Triton"], speed["torch"])
     return [*case, *best.values(), *(f"{each:.1f}" for each in speed.values()), ratio]
