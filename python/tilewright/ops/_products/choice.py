@@ -38,7 +38,9 @@ def candidates(problem: Problem) -> Iterator[Config]:
 
 
 def _suits_epilogue(problem: Problem, config: Config) -> bool:
-    """A pair's halves are loaded apart, each in whole swizzles."""
+    """A pair's halves are loaded apart, each in whole swizzles. Each run of columns with one scale takes registers."""
+    if problem.has_block_scales and config.columns % CHUNK:
+        return False
     if not problem.is_paired:
         return True
     if config.swap:

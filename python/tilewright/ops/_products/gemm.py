@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.ops import _arrays
+from tilewright.ops._products.block_scales import BlockScales
 from tilewright.ops._products.choice import choose
 from tilewright.ops._products.config import CHUNK, ROW_BYTES
 from tilewright.ops._products.epilogue_steps import Fused
@@ -14,12 +15,14 @@ from tilewright.ops._products.fused import make_epilogue, result_shape
 from tilewright.ops._products.kernel import copy_matrices, kernel_for
 from tilewright.ops._products.plan import Loading, Plan, Problem
 from tilewright.ops._products.regions import Region
+from tilewright.ops._products.scales import divide_scales, scaled
 from tilewright.ops._products.shares import workspace_floats
 from tilewright.runtime._arrays import contiguous_axis
 
 _FP8 = ("float8_e4m3fn", "float8_e5m2")
 _OUTPUT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2} | dict.fromkeys(_FP8, 1)
 _PLAIN = Fused("", ())
+_UNSCALED = BlockScales()
 _LARGEST_EXTENT = 2**30 - 1  # Positions are int32, and a tile may overshoot.
 # An operand that TMA cannot load is copied first if it is read this often, in a product this large.
 _REUSE_FOR_A_COPY, _WORK_FOR_A_COPY = 256, 2**28
@@ -29,6 +32,8 @@ def gemm(
     a: Any,
     b: Any,
     *,
+    a_scale: Any = None,
+    b_scale: Any = None,
     c: Any = None,
     alpha: Any = 1.0,
     beta: Any = 0.0,
@@ -47,6 +52,8 @@ def gemm(
         a: [M, K] or [batch, M, K], in float16, bfloat16 or fp8.
         b: [K, N] or [batch, K, N], of the same type; the two fp8 types may be mixed. If only one operand has
             a batch, the other serves all of it.
+        a_scale: float32 factors for `a`: one in all, [M, 1] for its rows, or [M, K / 128] for blocks of them.
+        b_scale: Likewise for `b`: one in all, [1, N] for its columns, or [K / 128, N / 128] for blocks.
         c: A matrix like the result. It is not read where `beta` is 0, as it is by default. So a call with
             no `beta` warns, unless its epilogue has `ep.source`.
         alpha: A number, or an array with one, or with one for each of the batch.
@@ -78,17 +85,28 @@ def gemm(
         out = _arrays.empty(shape, result_type, a)
     for region, operand in zip(regions[1:], (a, b), strict=False):
         regions[0].check_apart(region, _arrays.address_of(operand) - _arrays.address_of(out))
-    fused = _PLAIN
+    fused, blocks = _PLAIN, _UNSCALED
+    if not (a_scale is b_scale is None):
+        factors, blocks = divide_scales(
+            a_scale, b_scale, a=a, b_shape=b.shape, is_grouped=False, is_paired=problem.is_paired
+        )
+        alpha = scaled(alpha, factors)
+        for name, scale in (("a_scale", a_scale), ("b_scale", b_scale)):
+            if regions and scale is not None and 0 not in scale.shape:
+                gap = _arrays.address_of(scale) - _arrays.address_of(out)
+                regions[0].check_apart(Region(name, _Array.of(scale)), gap)
     if not (c is bias is epilogue is None and type(alpha) is float and alpha == 1):
         fused = make_epilogue(out, c=c, alpha=alpha, beta=beta, bias=bias, epilogue=epilogue, a=a, b=b)
         problem = _with_epilogue(problem, fused.registers, fused.may_transpose)
+    if blocks.has_any:
+        problem = problem._replace(promote=True, may_swap=False, has_block_scales=True)
     if 0 in shape:
         return out
     if copies[0]:
         a = _aligned_copy(a)
     if copies[1]:
         b = _aligned_copy(b.swapaxes(-1, -2)).swapaxes(-1, -2)
-    _run(a, b, out, fused, choose(problem))
+    _run(a, b, out, fused, blocks, choose(problem))
     return out
 
 
@@ -106,10 +124,10 @@ def _aligned_copy(x: Any) -> Any:
     return copy[..., :columns]
 
 
-def _run(a: Any, b: Any, out: Any, fused: Fused, plan: Plan) -> None:
+def _run(a: Any, b: Any, out: Any, fused: Fused, scales: BlockScales, plan: Plan) -> None:
     config, blocks, division = plan
     workspace = _arrays.empty((workspace_floats(config, blocks),), "float32", out) if division.tiles else None
-    _arrays.launch(kernel_for(config), blocks, a, b, out, fused, workspace, division)
+    _arrays.launch(kernel_for(config), blocks, a, b, out, fused, workspace, division, scales)
 
 
 class _Array(NamedTuple):

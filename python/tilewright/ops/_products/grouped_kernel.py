@@ -4,11 +4,12 @@ import functools
 from typing import Any, NamedTuple
 
 import tilewright as tw
-from tilewright.ops._products.block_scales import BlockScales, promoted_sum
+from tilewright.ops._products.block_scales import BlockScales
 from tilewright.ops._products.config import Config
 from tilewright.ops._products.groups import GroupOrder, Place
 from tilewright.ops._products.operands import Operand
 from tilewright.ops._products.output import Output
+from tilewright.ops._products.sums import Sums
 from tilewright.ops._products.tensors import Index
 
 GATHERED_ELEMENTS = 4096  # By each block of `gather_rows`.
@@ -73,40 +74,21 @@ def multiply_groups(
     def consume() -> None:
         own_rows = tw.role_index() * config.rows
         output = Output(out, epilogue, config, not divides_k, groups.out_rows)
-
-        def multiply(acc: tw.Tile | None) -> tw.Tile:
-            stage = ring.wait()
-            return tw.wgmma(stage.a.slice((own_rows, 0), (config.rows, left.depth)), stage.b.T, acc)
-
+        sums = Sums(ring, config, left.depth, own_rows, scales, b.shape[-1])
         tw.dependency_wait()
         for place in order.follow():
             at, steps = (place.group, place.row + own_rows, place.column), steps_of(place)
             end = None if divides_k else place.end
-            if (
-                not divides_k and at[1] >= end
-            ):  # The other consumers then have the tensor cores to themselves.
+            if divides_k or at[1] < place.end:
+                started = sums.start()
+                output.start_tile(*at, end)
+                acc = sums.add(started, (0, steps), at, lambda: output.store_held(1))
+                output.store_held()
+                output.finish_tile(sums.end(acc), *at, end)
+            else:  # The other consumer has the tensor cores to itself.
                 for _ in range(steps):
                     ring.wait()
                     ring.release()
-            elif config.promote:
-                output.start_tile(*at, end)
-                output.finish_tile(
-                    promoted_sum(ring, config, left.depth, own_rows, (0, steps), scales, at, b.shape[-1]),
-                    *at,
-                    end,
-                )
-            else:
-                acc = multiply(None)
-                output.start_tile(*at, end)
-                for _ in range(1, steps):
-                    acc = multiply(acc)
-                    tw.wgmma_wait(pending=1)
-                    ring.release()
-                    output.store_held(1)
-                output.store_held()
-                acc = tw.wgmma_wait(acc)
-                ring.release()
-                output.finish_tile(acc, *at, end)
         output.store_held()
 
     tw.dependency_trigger()

@@ -1,15 +1,16 @@
 """The persistent, warp-specialised matrix product."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import tilewright as tw
+from tilewright.ops._products.block_scales import BlockScales
 from tilewright.ops._products.config import CHUNK, Config
 from tilewright.ops._products.operands import Operand
 from tilewright.ops._products.order import TileOrder
 from tilewright.ops._products.output import Output
 from tilewright.ops._products.shares import Division, Exchange, Piece, Share
+from tilewright.ops._products.sums import Sums
 from tilewright.ops._products.tensors import Index
 
 
@@ -30,8 +31,9 @@ def kernel_for(config: Config) -> tw.KernelFunction:
         epilogue: Any,
         workspace: tw.pointer(tw.float32),
         division: Division,
+        scales: BlockScales = BlockScales(),  # noqa: B008
     ) -> None:
-        multiply_tiles(a, b, out, epilogue, workspace, division, config)
+        multiply_tiles(a, b, out, epilogue, workspace, division, scales, config)
 
     return gemm
 
@@ -43,6 +45,7 @@ def multiply_tiles(
     epilogue: Any,
     workspace: tw.Tile,
     division: Division,
+    scales: BlockScales,
     config: Config,
 ) -> None:
     """`out = epilogue(a @ b)`, on tensors of [M, K], [K, N] and [M, N], each with a batch or not."""
@@ -83,31 +86,11 @@ def multiply_tiles(
         own_rows = 0 if config.ping_pong else tw.role_index() * config.rows
         players = config.consumers if config.ping_pong else 1
         output = Output(out, epilogue, config)
-
-        def multiply(acc: tw.Tile | None) -> tw.Tile:
-            stage = ring.wait()
-            return tw.wgmma(stage.a.slice((own_rows, 0), (config.rows, left.depth)), stage.b.T, acc)
-
-        def add_steps(acc: tw.Tile, piece: Piece, meanwhile: Callable[[], None]) -> tw.Tile:
-            """Adds a piece's later steps to its first. The last one may still be in flight."""
-            if config.promote:
-                # The tensor cores keep only some 14 bits of a sum of fp8 products.
-                acc = tw.wgmma_wait(acc)
-                for _ in range(piece.first + 1, piece.stop):
-                    ring.release()
-                    acc += tw.wgmma_wait(multiply(None))
-            else:
-                for _ in range(piece.first + 1, piece.stop):
-                    acc = multiply(acc)
-                    tw.wgmma_wait(pending=1)
-                    ring.release()
-                    meanwhile()
-            return acc
+        sums = Sums(ring, config, left.depth, own_rows, scales, b.shape[-1])
 
         def end_steps(acc: tw.Tile, row: Index, column: Index) -> tw.Tile:
             """Waits for the sum, and clears what came from the rows that were not loaded."""
-            acc = tw.wgmma_wait(acc)
-            ring.release()
+            acc = sums.end(acc)
             rows, columns = left.loaded_from(row + own_rows), right.loaded_from(column)
             if rows < config.rows or columns < config.columns:
                 is_inside = (tw.arange(config.rows)[:, None] < rows) & (tw.arange(config.columns) < columns)
@@ -116,11 +99,12 @@ def multiply_tiles(
 
         def finish(piece: Piece, givers: Index) -> None:
             turns.wait()
-            acc = multiply(None)
+            started = sums.start()
             # From here on the tensor cores are busy, so other work is free.
             batch, row, column = order.locate(piece.tile)
             output.start_tile(batch, row + own_rows, column)
-            acc = add_steps(acc, piece, lambda: output.store_held(1))
+            at = batch, row + own_rows, column
+            acc = sums.add(started, (piece.first, piece.stop), at, lambda: output.store_held(1))
             turns.pass_on()
             output.store_held()
             if not config.ping_pong:
@@ -149,9 +133,10 @@ def multiply_tiles(
                     pass
         else:
             if share.gives:
-                acc, piece = multiply(None), share.first_piece()
-                _, row, column = order.locate(piece.tile)
-                exchange.give(end_steps(add_steps(acc, piece, lambda: None), row, column))
+                started, piece = sums.start(), share.first_piece()
+                batch, row, column = order.locate(piece.tile)
+                acc = sums.add(started, (piece.first, piece.stop), (batch, row + own_rows, column))
+                exchange.give(end_steps(acc, row, column))
             for piece, givers in share.finished():
                 finish(piece, givers)
         output.store_held()

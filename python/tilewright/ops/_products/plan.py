@@ -35,6 +35,7 @@ class Problem(NamedTuple):
     stores_by_tma: bool = True
     may_swap: bool = True  # Whether the epilogue suits the transposed product.
     is_paired: bool = False  # Whether it has a gated pair. `n` counts both halves.
+    has_block_scales: bool = False  # They need `promote`, and rule out a swap.
     batch_invariant: bool = False  # Whether every sum must take its steps in order.
 
     @property
