@@ -33,6 +33,8 @@ __all__ = [
     "silu",
     "source",
     "store",
+    "store_max",
+    "store_sum",
     "swiglu",
 ]
 
@@ -40,7 +42,7 @@ _Input: TypeAlias = "Expression | float"
 
 _ROUNDINGS = ("nearest_even", "toward_zero", "down", "up")
 _MOST_NODES = 256
-_WRITES = ("store", "store_mask")  # The steps whose first argument is an output.
+_WRITES = ("store", "store_mask", "store_reduced")  # The steps whose first argument is an output.
 
 
 class _Types(TypedDict, total=False):
@@ -110,6 +112,19 @@ def _has_step(epilogue: Any, step: str) -> bool:
             seen.append(node)
             pending.extend(node._arguments)
     return False
+
+
+def _outputs(epilogue: Any) -> list[Any]:
+    """The arrays that a tree, or a sequence of them, writes."""
+    pending = list(epilogue) if isinstance(epilogue, (tuple, list)) else [epilogue]
+    outputs: list[Any] = []
+    seen = set()
+    for node in pending:
+        if isinstance(node, Expression) and id(node) not in seen:
+            seen.add(id(node))
+            pending += node._arguments
+            outputs += node._arguments[: node._step in _WRITES]
+    return outputs
 
 
 def _input(value: Any) -> Expression:
@@ -266,3 +281,23 @@ def multiply_add(a: _Input, b: _Input, c: _Input, **types: Unpack[_Types]) -> Ex
 def store(x: _Input, out: Any) -> Expression:
     """`x` itself, which is also written to `out`: [M, N] or [batch, M, N]. None stores nothing."""
     return _input(x) if out is None else Expression("store", out, _input(x))
+
+
+def store_sum(x: _Input, out: Any, axis: int) -> Expression:
+    """`x` itself, whose sums along an axis are also written to `out`. None stores nothing.
+
+    With `axis=-1`, `out` gets the sum of each row, as [M] or [batch, M]. With `axis=-2` it gets that of each
+    column. If there is no batch, 1 and 0 mean the same. The sums are made in float32.
+    """
+    return _reduced(x, out, "sum", axis)
+
+
+def store_max(x: _Input, out: Any, axis: int) -> Expression:
+    """As `store_sum`, for the largest element. That is NaN if any is, and -inf if there is none."""
+    return _reduced(x, out, "max", axis)
+
+
+def _reduced(x: _Input, out: Any, kind: str, axis: int) -> Expression:
+    if type(axis) is not int or not -2 <= axis <= 1:
+        raise ValueError(f"axis is {axis!r}; pass -1 for a {kind} of each row, or -2 for one of each column")
+    return _input(x) if out is None else Expression("store_reduced", out, _input(x), kind, str(axis))

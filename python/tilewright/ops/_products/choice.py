@@ -41,6 +41,8 @@ def _suits_epilogue(problem: Problem, config: Config) -> bool:
     """A pair's halves are loaded apart, each in whole swizzles. Each run of columns with one scale takes registers."""
     if problem.has_block_scales and config.columns % CHUNK:
         return False
+    if problem.has_row_sums and problem.batch_invariant:  # They are made chunk by chunk.
+        return not config.swap and config.columns % (CHUNK * (1 + problem.is_paired)) == 0
     if not problem.is_paired:
         return True
     if config.swap:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tilewright as tw
+from tilewright.ops._products.reductions import KINDS, WARP_ROWS
 from tilewright.ops._products.tensors import is_contiguous
 
 Index = Any  # A Python or a run-time integer.
@@ -103,6 +104,8 @@ class Fused(NamedTuple):
         for name, *arguments in map(str.split, self.steps.splitlines()):
             if name in ("store", "store_mask"):
                 operands[int(arguments[0][1:])] = operands[int(arguments[0][1:])][:end]
+            elif name.startswith("reduce_"):
+                operands[int(arguments[0][1:])] = operands[int(arguments[0][1:])][:, :end]
         return self._replace(operands=tuple(operands))
 
     def transposed(self) -> "Fused":
@@ -124,9 +127,9 @@ class Run:
         self._ahead = _READ_AHEAD // max(fused.registers, 1)
 
     def start_tile(
-        self, batch: Index, places: list[tuple[Index, Index, tuple[int, int]]], end: Index = None
+        self, batch: Index, places: list[tuple[Index, Index, tuple[int, int], Index]], end: Index = None
     ) -> None:
-        """`places` has the row, column and shape of each chunk. `end` is that of a group's rows."""
+        """`places` has the row, column, shape and slot of each chunk. `end` is that of a group's rows."""
         fused = self._fused if end is None else self._fused.above(end)
         self._chunks += [Chunk(fused, batch, *place) for place in places]
         for chunk in self._chunks[: self._ahead]:
@@ -142,9 +145,15 @@ class Run:
 
 
 class Chunk:
-    """The steps, at one place. A step that reads has `_read_` before its name for the first half."""
+    """The steps, at one place. A step that reads has `_read_` before its name for the first half.
 
-    def __init__(self, fused: Fused, batch: Index, row: Index, column: Index, shape: tuple[int, int]) -> None:
+    `slot` counts the chunks to the left of this one, in all tiles.
+    """
+
+    def __init__(
+        self, fused: Fused, batch: Index, row: Index, column: Index, shape: tuple[int, int], slot: Index
+    ) -> None:
+        self._slot = slot
         self._steps = [step.split() for step in fused.steps.splitlines()]
         self._batch, self._row, self._column, self._shape = batch, row, column, shape
         self._values: dict[str, Any] = {f"${i}": operand for i, operand in enumerate(fused.operands)}
@@ -272,6 +281,22 @@ class Chunk:
 
     def store(self, tensor: tw.Tensor, value: tw.Tile) -> tw.Tile:
         self._write(tensor, (self._batch, self._row, self._column), self.result(value).to(tensor.dtype))
+        return value
+
+    def reduce_across(self, parts: tw.Tensor, value: tw.Tile, kind: str, columns: tw.Tile) -> tw.Tile:
+        idle, _, reduce = KINDS[kind]
+        is_inside = tw.arange(self._shape[1]) < columns - self._column
+        part = reduce(tw.where(is_inside, self.result(value).to(tw.float32), idle), 1)
+        at = self._batch, self._slot, self._row
+        parts.store(at[-parts.ndim :], tw.pin(part, tw.SliceLayout(1, self._layout)))
+        return value
+
+    def reduce_down(self, parts: tw.Tensor, value: tw.Tile, kind: str, rows: tw.Tile) -> tw.Tile:
+        (idle, _, reduce), (height, width) = KINDS[kind], self._shape
+        is_inside = tw.arange(height)[:, None] < rows - self._row
+        inside = tw.where(is_inside, self.result(value).to(tw.float32), idle)
+        at = self._batch, self._row // WARP_ROWS, self._column
+        parts.store(at[-parts.ndim :], reduce(inside.reshape(-1, WARP_ROWS, width), 1))
         return value
 
     def store_mask(self, tensor: tw.Tensor, value: tw.Tile, before: tw.Tile, columns: tw.Tile) -> tw.Tile:

@@ -12,15 +12,17 @@ import numpy as np
 from tilewright.ops import _arrays
 from tilewright.ops import epilogue as ep
 from tilewright.ops._products.epilogue_steps import Fused, may_transpose, registers_for
+from tilewright.ops._products.reductions import KINDS
 from tilewright.ops._products.regions import Region
 from tilewright.ops.epilogue import _MOST_NODES, Expression
 
 _SIDES = ("left", "right")
 _WHOLE = ("acc", "source")  # These have all the product's columns.
 _SHARED_BY_SIDES = ("number", "scalar", "column")
-_LONG_STEPS = ("call $", "call =gelu", "call =silu", "store ")  # These need room for their working.
+# These steps need room for their working.
+_LONG_CALLS, _STORES = ("call $", "call =gelu", "call =silu"), ("store ", "store_reduced")
 _WORKING_REGISTERS = 12
-_NAMES = {"store": "a stored output", "store_mask": "a stored mask"}
+_NAMES = {"store": "a stored output", "store_mask": "a stored mask", "store_reduced": "a stored reduction"}
 
 
 class _Operand(NamedTuple):
@@ -134,6 +136,8 @@ def make_epilogue(
     for first, second, may_be_same in program.pairs:
         gap = addresses[second] - addresses[first]
         program.regions[first].check_apart(program.regions[second], gap, may_be_same)
+    for place, kind in program.unreached:
+        operands[place][...] = KINDS[kind][0]
     taken = tuple([_half_of(operands[place], side) for place, side in program.places])
     return Fused(program.steps, taken, program.registers, program.may_transpose, program.is_paired)
 
@@ -164,6 +168,7 @@ class _Program:
         places: Which of the walk's operands it takes, each with the side if it takes only half.
         regions: The arrays that are read or written, by their places.
         pairs: Two of those that must not overlap, and whether they may be the same view.
+        unreached: The place and the kind of each reduction of no elements, for which no kernel runs.
     """
 
     def __init__(
@@ -181,6 +186,7 @@ class _Program:
         self.is_paired = any(step == "half" for step, *_ in nodes)
         self.registers, self.may_transpose = 0, True
         self.regions = {out.place: Region("the result", out)}
+        self.unreached: list[tuple[int, str]] = []
         self._reads: list[int] = []
         self._writes = [out.place]
         sides = _SIDES if self.is_paired else (None,)
@@ -210,7 +216,7 @@ class _Program:
             for side in sides if is_whole else (None,):
                 self._add(other, side)
         # A pair's result takes half the registers, which leaves room for the working of its gate.
-        if any(text.startswith("store " if self.is_paired else _LONG_STEPS) for text in self._steps):
+        if any(text.startswith(_STORES if self.is_paired else _LONG_CALLS + _STORES) for text in self._steps):
             self.registers += _WORKING_REGISTERS
         self.steps = "\n".join([*self._steps, f"result {result}"]) if self._steps or self.is_paired else ""
 
@@ -254,7 +260,10 @@ class _Program:
             )
         if step not in ("number", "call", "convert", "zero"):
             array = arguments[0]
-            self._check(step, array, name, side)
+            if step == "store_reduced":
+                arguments = self._reduction(*arguments)
+            else:
+                self._check(step, array, name, side)
             if side != _SIDES[1]:
                 (self._writes if step in ep._WRITES else self._reads).append(array.place)
                 self.regions[array.place] = Region(name, array)
@@ -266,11 +275,28 @@ class _Program:
             arguments = (*arguments, self._rows if is_down else self._columns)
         return " ".join([f"{step}_down" if is_down else step, *[self._add(x, side) for x in arguments]])
 
+    def _reduction(self, array: Any, value: Expression, kind: str, axis: str) -> tuple[Any, ...]:
+        """Checks a sum or a maximum. Returns its arguments, with an axis from the end and the extent of that."""
+        is_across = int(axis) % 2 == 1
+        if int(axis) >= 0 and len(self._out.shape) == 3:
+            raise ValueError(f"axis is {axis}, but the product has a batch; count from the end, as -1 or -2")
+        if self._grouping and not is_across:
+            raise ValueError(
+                f"grouped_gemm has no {kind} down the columns, which span all groups; pass axis=-1"
+            )
+        self._check("column" if is_across else "row", array, f"the {kind} along axis {axis}", is_written=True)
+        if "float" not in _arrays.dtype_name(array.dtype):
+            raise TypeError(f"the {kind} along axis {axis} has the dtype {array.dtype}; make it float32")
+        if 0 in self._extents[1:]:
+            self.unreached.append((array.place, kind))
+        return array, value, kind, *(("-1", self._columns) if is_across else ("-2", self._rows))
+
     def _check_side(self, step: str, side: str | None) -> None:
         if side and step == "half":
             raise ValueError("the epilogue has a pair of what follows a pair; split the columns only once")
-        if side and step.endswith("mask"):
-            raise ValueError("a mask cannot come before a pair; give each half of the pair its own")
+        if side and step.endswith(("mask", "reduced")):
+            what = "a mask" if step.endswith("mask") else "a sum or a maximum"
+            raise ValueError(f"{what} cannot come before a pair; give each half of the pair its own")
         if not side and step in _WHOLE and self.is_paired:
             n = self._out.shape[-1]
             raise ValueError(
@@ -283,7 +309,9 @@ class _Program:
         _, m, n = self._extents
         return [(m, -(-n // 8)), (-(-m // 8), n)][: 1 if self._grouping else 2]  # Groups start at any row.
 
-    def _check(self, step: str, array: Any, name: str, side: str | None = None) -> None:
+    def _check(
+        self, step: str, array: Any, name: str, side: str | None = None, is_written: bool = False
+    ) -> None:
         if not isinstance(array, _Operand) or array.kind or array.device != self._out.device:
             kind = getattr(array, "kind", type(array).__name__)
             device = self._out.device
@@ -302,7 +330,7 @@ class _Program:
             if is_mask
             else [{"scalar": (), "row": (n,), "column": (m,)}.get(step, (m, n))]
         )
-        may_share = batch == 1 or step not in ep._WRITES
+        may_share = batch == 1 or not (is_written or step in ep._WRITES)
         fronts = [(), (batch,)] if may_share else [(batch,)]
         if self._grouping and (is_mask or step in ("column", "matrix", "store")):  # These span all groups.
             fronts, may_share = [()], False

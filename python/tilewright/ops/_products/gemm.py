@@ -14,6 +14,7 @@ from tilewright.ops._products.epilogue_steps import Fused
 from tilewright.ops._products.fused import make_epilogue, result_shape
 from tilewright.ops._products.kernel import copy_matrices, kernel_for
 from tilewright.ops._products.plan import Loading, Plan, Problem
+from tilewright.ops._products.reductions import has_row_sums, reducing
 from tilewright.ops._products.regions import Region
 from tilewright.ops._products.scales import divide_scales, scaled
 from tilewright.ops._products.shares import workspace_floats
@@ -97,7 +98,7 @@ def gemm(
                 regions[0].check_apart(Region(name, _Array.of(scale)), gap)
     if not (c is bias is epilogue is None and type(alpha) is float and alpha == 1):
         fused = make_epilogue(out, c=c, alpha=alpha, beta=beta, bias=bias, epilogue=epilogue, a=a, b=b)
-        problem = _with_epilogue(problem, fused.registers, fused.may_transpose)
+        problem = _with_epilogue(problem, fused.registers, fused.may_transpose, has_row_sums(fused))
     if blocks.has_any:
         problem = problem._replace(promote=True, may_swap=False, has_block_scales=True)
     if 0 in shape:
@@ -111,8 +112,8 @@ def gemm(
 
 
 @functools.lru_cache(maxsize=4096)
-def _with_epilogue(problem: Problem, registers: int, may_swap: bool) -> Problem:
-    return problem._replace(epilogue_registers=registers, may_swap=may_swap)
+def _with_epilogue(problem: Problem, registers: int, may_swap: bool, row_sums: bool) -> Problem:
+    return problem._replace(epilogue_registers=registers, may_swap=may_swap, has_row_sums=row_sums)
 
 
 def _aligned_copy(x: Any) -> Any:
@@ -127,7 +128,8 @@ def _aligned_copy(x: Any) -> Any:
 def _run(a: Any, b: Any, out: Any, fused: Fused, scales: BlockScales, plan: Plan) -> None:
     config, blocks, division = plan
     workspace = _arrays.empty((workspace_floats(config, blocks),), "float32", out) if division.tiles else None
-    _arrays.launch(kernel_for(config), blocks, a, b, out, fused, workspace, division, scales)
+    with reducing(fused, config) as fused:
+        _arrays.launch(kernel_for(config), blocks, a, b, out, fused, workspace, division, scales)
 
 
 class _Array(NamedTuple):

@@ -11,6 +11,7 @@ from tilewright.ops._products.fused import Grouping, make_epilogue, result_shape
 from tilewright.ops._products.gemm import _LARGEST_EXTENT, _PLAIN, _aligned_copy, _Array, _result_type
 from tilewright.ops._products.grouped_choice import GroupedProblem, choose_grouped, copies_first
 from tilewright.ops._products.grouped_kernel import GATHERED_ELEMENTS, Groups, gather_rows, grouped_kernel_for
+from tilewright.ops._products.reductions import reducing
 from tilewright.ops._products.regions import Region
 from tilewright.ops._products.scales import check_beside, divide_scales, scaled
 
@@ -112,7 +113,8 @@ def grouped_gemm(
     if copies[1]:
         b = _aligned_copy(b.swapaxes(1, 2)).swapaxes(1, 2)
     config, grid = choose_grouped(problem)
-    _arrays.launch(grouped_kernel_for(config), grid, a, b, out, fused, Groups(ends, rows, out_rows), blocks)
+    with reducing(fused, config, ends) as fused:
+        _arrays.launch(grouped_kernel_for(config), grid, a, b, out, fused, Groups(ends, rows, out_rows), blocks)
     return out
 
 

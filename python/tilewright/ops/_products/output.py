@@ -106,7 +106,12 @@ class Output:
 
     def start_tile(self, batch: Index, row: Index, column: Index, end: Index = None) -> None:
         row, column = self._in_result(row, column)
-        places = [(row + i, column + j, (self._height, n)) for i, j, n in self._chunks]
+        across = len(self._config.widths)
+        slot = column // self._config.columns * across
+        places = [
+            (row + i, column + j, (self._height, n), slot + index % across)
+            for index, (i, j, n) in enumerate(self._chunks)
+        ]
         self._epilogue.start_tile(batch, places, end)
 
     def finish_tile(self, acc: tw.Tile, batch: Index, row: Index, column: Index, end: Index = None) -> None:

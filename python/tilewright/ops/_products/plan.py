@@ -36,6 +36,7 @@ class Problem(NamedTuple):
     may_swap: bool = True  # Whether the epilogue suits the transposed product.
     is_paired: bool = False  # Whether it has a gated pair. `n` counts both halves.
     has_block_scales: bool = False  # They need `promote`, and rule out a swap.
+    has_row_sums: bool = False  # Whether it adds up each row.
     batch_invariant: bool = False  # Whether every sum must take its steps in order.
 
     @property
