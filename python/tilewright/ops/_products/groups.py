@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import tilewright as tw
 from tilewright.ops._products.config import Config
+from tilewright.ops._products.order import in_bands, sharers
 from tilewright.ops._products.tensors import Index
 
 _LANES = 32  # The groups that a warp looks at together.
@@ -47,13 +48,11 @@ class GroupOrder:
     def __init__(
         self, ends: tw.Tensor, total: Index, columns: Index, config: Config, rows: Index = None
     ) -> None:
-        down, across = config.cluster
         self._ends, self._total, self._config = ends, tw.cast(total, tw.int32), config
-        self._columns = tw.cdiv(tw.cast(columns, tw.int32), across * config.columns)
+        self._columns = tw.cdiv(tw.cast(columns, tw.int32), config.cluster[1] * config.columns)
         self._rows = None if rows is None else tw.cast(rows, tw.int32)
         self._places = tw.Pipeline(2, **dict.fromkeys(Place._fields, tw.int32))
-        self.same_rows = [[i + down * j for j in range(across)] for i in range(down)]
-        self.same_columns = [[i + down * j for i in range(down)] for j in range(across)]
+        self.same_rows, self.same_columns = sharers(config)
 
     def lead(self) -> Iterator[Place]:
         """The block's tiles, for the producer. It reads `ends`, so call `tw.dependency_wait` first."""
@@ -107,21 +106,14 @@ class GroupOrder:
 
     def _place(self, group: Index, start: Index, end: Index, number: Index) -> Place:
         """This block's part of the tile that has a number within its group."""
-        config, (down, across) = self._config, self._config.cluster
-        extents = self._tiles_down(end - start), self._columns, number
-        rows, columns, number = (tw.cast(x, tw.uint32) for x in extents)
-        band, number = divmod(number, config.band * columns)
-        column, row = divmod(number, tw.minimum(rows - band * config.band, config.band))
-        column = tw.where(band % 2 == 0, column, columns - 1 - column)
-        rank = tw.cast(tw.program_id(), tw.uint32) % config.cluster_size
-        column = tw.cast((column * across + rank // down) * config.columns, tw.int32)
-        row = tw.cast((row + band * config.band) * down * config.tile_rows, tw.int32)
-        own = tw.cast(rank % down, tw.int32)
+        config, down = self._config, self._config.cluster[0]
+        row, column = in_bands(number, self._tiles_down(end - start), self._columns, config)
+        row, column = tw.cast(row, tw.int32), tw.cast(column * config.columns, tw.int32)
         if self._rows is not None:
-            return Place(group, start, end, row + own * config.tile_rows, column)
+            return Place(group, start, end, row * config.tile_rows, column)
         # The blocks of a cluster keep in step, so they share a group's last rows evenly.
-        share = config.tile_rows
+        top, share = start + row // down * down * config.tile_rows, config.tile_rows
         if down > 1:
-            share = tw.minimum(tw.cdiv(end - start - row, down * config.rows) * config.rows, share)
-        row += start + own * share
+            share = tw.minimum(tw.cdiv(end - top, down * config.rows) * config.rows, share)
+        row = top + row % down * share
         return Place(group, start, tw.minimum(end, row + share), row, column)

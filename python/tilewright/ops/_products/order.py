@@ -7,6 +7,27 @@ from tilewright.ops._products.config import Config
 from tilewright.ops._products.tensors import Index, batch_of
 
 
+def sharers(config: Config) -> tuple[list[list[int]], list[list[int]]]:
+    """The groups of a cluster's blocks that share a tile of A, and those that share one of B."""
+    down, across = config.cluster
+    same_rows = [[i + down * j for j in range(across)] for i in range(down)]
+    return same_rows, [[i + down * j for i in range(down)] for j in range(across)]
+
+
+def in_bands(number: Index, rows: Index, columns: Index, config: Config) -> tuple[Index, Index]:
+    """The row and the column of this block's tile, from the number of its cluster's among so many of those."""
+    (down, across), rows, columns, number = (
+        config.cluster,
+        *(tw.cast(x, tw.uint32) for x in (rows, columns, number)),
+    )
+    band, number = divmod(number, config.band * columns)
+    column, row = divmod(number, tw.minimum(rows - band * config.band, config.band))
+    row += band * config.band
+    column = tw.where(band % 2 == 0, column, columns - 1 - column)
+    rank = tw.cast(tw.program_id(), tw.uint32) % config.cluster_size
+    return row * down + rank % down, column * across + rank // down
+
+
 class TileOrder:
     """Deals the output's tiles to the clusters, so that those in flight form a square that L2 can hold.
 
@@ -28,19 +49,13 @@ class TileOrder:
         self.stride = tw.cast(tw.num_programs(), tw.int32) // config.cluster_size
         self.count = batches * self._rows * self._columns
         self.own_count = tw.cdiv(self.count - self.first, self.stride)
-        self.same_rows = [[i + down * j for j in range(across)] for i in range(down)]
-        self.same_columns = [[i + down * j for i in range(down)] for j in range(across)]
+        self.same_rows, self.same_columns = sharers(config)
 
     def locate(self, tile: Any) -> tuple[Index, ...]:
         """The batch, row and column at which this block's part of a cluster's tile starts."""
-        config, (down, across) = self._config, self._config.cluster
+        config = self._config
         rows, columns, number = (tw.cast(x, tw.uint32) for x in (self._rows, self._columns, tile))
         batch, number = divmod(number, rows * columns) if self._is_batched else (0, number)
-        band, number = divmod(number, config.band * columns)
-        column, row = divmod(number, tw.minimum(rows - band * config.band, config.band))
-        row += band * config.band
-        column = tw.where(band % 2 == 0, column, columns - 1 - column)
-        rank = tw.cast(tw.program_id(), tw.uint32) % config.cluster_size
-        row, column = row * down + rank % down, column * across + rank // down
+        row, column = in_bands(number, rows, columns, config)
         at = batch, row * config.tile_rows, column * config.columns
         return tuple(tw.cast(position, tw.int32) for position in at)

@@ -22,8 +22,11 @@ class Stager:
         self._buffers = tw.shared((CHUNK, ROW_BYTES), tw.uint8, slots=STAGING_SLOTS)
         self._next = tw.cast(0, tw.int32)
 
-    def store(self, tensor: tw.Tensor, at: tuple[Index, Index, Index], tile: tw.Tile) -> None:
-        step = self._column_step
+    def store(
+        self, tensor: tw.Tensor, at: tuple[Index, Index, Index], tile: tw.Tile, end: Index = None
+    ) -> None:
+        """`end` is that of a group's rows."""
+        step, whole, tensor = self._column_step, tensor, tensor if end is None else tensor[:end]
         if is_contiguous(tensor, -2) and not is_contiguous(tensor, -1):
             tensor, at, tile, step = tensor.T, (at[0], at[2], at[1]), tile.T, self._row_step
         (batch, row, column), (rows, columns) = at, tile.shape
@@ -35,7 +38,11 @@ class Stager:
             buffer = self._free_buffer((rows, width), tensor.dtype)
             self._next = (self._next + 1) & (self._buffers.slots - 1)
             buffer.store(tile[:, first : first + width])
-            tw.tma_store(tensor, (batch, row, column + first)[-tensor.ndim :], buffer, evict=self._evict)
+            corner = (batch, row, column + first)[-tensor.ndim :]
+            if end is not None and row + rows <= end:  # This spares the arithmetic of a slice.
+                tw.tma_store(whole, corner, buffer, evict=self._evict)
+            else:
+                tw.tma_store(tensor, corner, buffer, evict=self._evict)
 
     def scatter(self, tensor: tw.Tensor, rows: tw.Tensor, at: tuple[Index, Index], tile: tw.Tile) -> None:
         """Row i goes to row `rows[i]` of the tensor. Shared memory turns it into runs of 16 bytes."""
@@ -130,7 +137,7 @@ class Output:
         if self._out_rows is not None:
             self._stager.scatter(self._out, self._out_rows[:end], at[1:], value)
         else:
-            self._stager.store(self._out if end is None else self._out[:end], at, value)
+            self._stager.store(self._out, at, value, end)
 
     def _in_result(self, row: Index, column: Index) -> tuple[Index, Index]:
         return row // 2 if self._down > 1 else row, column // 2 if self._across > 1 else column
