@@ -138,7 +138,7 @@ def _checked_scale(name: str, scale: Any, pages: Any) -> Any:
     if scale is None:
         return None
     if isinstance(scale, numbers.Real):
-        if not abs(scale) <= np.finfo(np.float32).max:
+        if not abs(float(scale)) <= tw.float32.max:
             raise ValueError(f"{name} is {scale}; pass a finite number that float32 holds")
         return float(scale)
     if not hasattr(scale, "dtype"):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tilewright.ops._attention.softmax import ROWS
 
 WIDEST = 256  # The columns of one wgmma, and so the values that one warpgroup can sum.
-_SHARED_BYTES = 226 * 1024
+_SHARED_BYTES = 224 * 1024  # Of a multiprocessor, less room for barriers and for the system.
 
 
 @dataclass(frozen=True)
@@ -53,12 +53,14 @@ def choose(dim: int, value_dim: int, is_latent: bool, is_narrow: bool) -> Config
     """`is_narrow` says that the cache is fp8."""
     dim, value_dim = (-(-n // 64) * 64 for n in (dim, value_dim))
     width = dim if is_latent else dim + value_dim
-    query_stages = 2 if dim <= 128 else 1
-    room = _SHARED_BYTES - 2 * ROWS * (query_stages * dim + 64 * (value_dim > WIDEST))
+    # Where a byte needs much arithmetic, two blocks on a multiprocessor hide each other's latencies.
+    residents = 2 if max(dim, value_dim) <= (128 if is_narrow else 64) else 1
+    query_stages = 2 if dim * residents <= 128 else 1
+    room = _SHARED_BYTES // residents - 2 * ROWS * (query_stages * dim + 64 * (value_dim > WIDEST))
     if is_narrow:
         keys = 64 if width <= 256 else 32
-        stages = 2 if 6 * keys * width <= room else 1
-        narrow_stages = room // (keys * width) - 2 * stages
-        return Config(dim, value_dim, is_latent, keys, stages, min(narrow_stages, 8), query_stages)
+        stages = 2 if 8 * keys * width <= room else 1
+        narrow_stages = min(room // (keys * width) - 2 * stages, 8)
+        return Config(dim, value_dim, is_latent, keys, stages, narrow_stages, query_stages, residents)
     keys = 128 if width <= 128 else 64 if 4 * 64 * width <= room else 32
-    return Config(dim, value_dim, is_latent, keys, room // (2 * keys * width), 0, query_stages)
+    return Config(dim, value_dim, is_latent, keys, room // (2 * keys * width), 0, query_stages, residents)

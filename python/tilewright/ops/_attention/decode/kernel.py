@@ -127,7 +127,8 @@ def attend(call: Call, config: Config, rings: Rings) -> None:
         softmax, total = Softmax(problem.scoring.factor, dtype), tw.zeros((ROWS, width), tw.float32)
         q = rings.queries.wait()
         for block in range(part.blocks):
-            column, stage, scores = part.begin + block * config.keys, rings.keys.wait(), None
+            column, stage = part.begin + block * config.keys, rings.keys.wait()
+            scores: Any = None
             for name in config.key_pieces:
                 scores = tw.wgmma(getattr(q, name), getattr(stage, name).T, scores)
             scores = tw.wgmma_wait(scores)
@@ -214,22 +215,29 @@ def store(call: Call, config: Config, part: Part, column: int, result: tw.Tile) 
 
 
 def _block(config: Config, dtype: tw.DType) -> dict[str, Any]:
+    """The buffers of a stage. Their swizzle spans the 64 elements of `row_layout`, so no banks conflict."""
     pieces = config.key_pieces | config.value_pieces
-    return {name: ((config.keys, width), dtype) for name, (_, width) in pieces.items()}
+    layout = tw.MmaSharedLayout(64 * dtype.itemsize, dtype.bits)
+    return {name: ((config.keys, width), dtype, layout) for name, (_, width) in pieces.items()}
 
 
 @functools.cache
 def kernel_for(config: Config) -> tw.KernelFunction:
     is_wide = len(config.value_pieces) > 1
+    budgets: dict[Any, int | None] = {attend: None, produce: None}
+    if is_wide:
+        budgets = {attend: 232, assist: 176, produce: 96}
+    elif config.residents == 2:
+        budgets = {attend: 184, produce: 72}
 
     @tw.kernel(
-        num_warps=12 if is_wide else 8,
+        num_warps=4 * len(budgets),
         max_registers=128 if config.residents == 2 else None,
         dependent_launch=True,
     )
     def attention_decode(call: Call) -> None:
         dtype = call.problem.q.dtype
-        queries = {name: ((ROWS, width), dtype) for name, (_, width) in config.key_pieces.items()}
+        queries: Any = {name: ((ROWS, width), dtype) for name, (_, width) in config.key_pieces.items()}
         rings = Rings(
             tw.Pipeline(config.query_stages, **queries),
             tw.Pipeline(config.stages, **_block(config, dtype)),
@@ -238,12 +246,6 @@ def kernel_for(config: Config) -> tw.KernelFunction:
             else None,
         )
         tw.dependency_trigger()
-        if is_wide:
-            budgets = {attend: 232, assist: 176, produce: 96}
-        else:
-            budgets = (
-                {attend: 176, produce: 80} if config.residents == 2 else dict.fromkeys((attend, produce))
-            )
         tw.roles(*[tw.Role(role, call, config, rings, registers=n) for role, n in budgets.items()])
 
     return attention_decode

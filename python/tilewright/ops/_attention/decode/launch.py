@@ -64,7 +64,7 @@ def plan_for(
     pieces = -(-rows // taken) * -(-config.value_dim // COLUMNS)
     grid = min(pieces, -(-_MERGERS * multiprocessors // (members * records))), members, records
     words = Scratch.size(rows, members, count, config.value_dim)
-    merge = Merge(merger_for(config.value_dim, taken), grid, words, tuple(np.int32([rows, records, count])))
+    merge = Merge(merger_for(config.value_dim, taken), grid, words, (*map(np.int32, (rows, records, count)),))
     return Plan(kernel_for(config), (members, count), teams, merge)
 
 

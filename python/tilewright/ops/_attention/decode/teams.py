@@ -76,7 +76,7 @@ class Teams:
         fitting = most // all_jobs * all_jobs or -(-all_jobs // -(-all_jobs // most))
         count = fitting if fitting * members >= _BUSY * room else most
         reach = np.int32(min(queries, (ROWS - 1) // group + 2))
-        return cls(*map(tw.Divisor, (count, group, tiles, jobs)), reach), members
+        return cls(tw.Divisor(count), tw.Divisor(group), tw.Divisor(tiles), tw.Divisor(jobs), reach), members
 
     def walk(self, mask_of: Any, batches: Any, keys: int, is_even: bool, is_split: bool) -> Iterator[Part]:
         """Yields this block's parts.
@@ -157,7 +157,7 @@ def _scanned(size_of: Any, first: Any, count: Any) -> tw.Tile:
 
 
 def _sum(size_of: Any, count: Any) -> Any:
-    total = 0
+    total = tw.cast(0, tw.int32)
     for first in range(0, count, _SCANNED):
         total += tw.sum(_scanned(size_of, first, count))
     return total
@@ -165,7 +165,7 @@ def _sum(size_of: Any, count: Any) -> Any:
 
 def _find(size_of: Any, count: Any, place: Any) -> tuple[Any, Any]:
     """Of things that lie end to end, the one that covers `place`, and where it starts."""
-    index, start, first = 0, 0, 0
+    index = start = first = tw.cast(0, tw.int32)
     while index == first and first < count:
         sizes = _scanned(size_of, first, count)
         is_passed = (start + tw.cumsum(sizes, 0) <= place) & (sizes > 0)
