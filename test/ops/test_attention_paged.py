@@ -36,6 +36,24 @@ def test_a_long_prefill(device):
     check(device, *arrays(1, np.float16, 2, 2, 1, 150, 300, 64), [300, 160], 7, **AT_THE_END)
 
 
+@pytest.mark.parametrize(
+    ("dims", "cache_type", "page_size"),
+    [((96, 96), np.float16, 1), ((192, 192), np.float16, 16), ((256, 256), ml_dtypes.float8_e5m2, 5)],
+)
+def test_a_long_prefill_with_a_window(device, dims, cache_type, page_size):
+    q, k, v = arrays(1, np.float16, 2, 2, 1, 150, 400, *dims)
+    check(
+        device,
+        q,
+        k.astype(cache_type),
+        v.astype(cache_type),
+        [400, 90],
+        page_size,
+        window=(70, 0),
+        **AT_THE_END,
+    )
+
+
 def test_a_chunk_of_queries_on_a_long_cache(device):
     check(device, *arrays(1, BFLOAT16, 1, 1, 1, 100, 2100, 128), [2077], 16, **AT_THE_END)
 

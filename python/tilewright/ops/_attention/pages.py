@@ -45,6 +45,18 @@ def row_numbers(count: int, dtype: tw.DType) -> tw.Tile:
     return tw.arange(count, layout=tw.SliceLayout(1, row_layout(dtype)))
 
 
+def spread_row_numbers(count: int, dtype: tw.DType) -> tw.Tile:
+    """The same in the same warps, but with a row to a thread, so that no address is computed twice.
+
+    `count` is a power of two, up to the number of threads.
+    """
+    across = (4 * dtype.itemsize).bit_length() - 1  # The bits of a lane's number that choose its columns.
+    bits = [(1 << bit if 1 << bit < count else 0,) for bit in range((32 * tw.num_warps()).bit_length() - 1)]
+    return tw.arange(
+        count, layout=tw.LinearLayout([], bits[-across:] + bits[: 5 - across], bits[5 - across : -across])
+    )
+
+
 def gather_rows(
     tensor: tw.Tensor, at: tuple[Any, ...], column: int, buffer: tw.SharedBuffer, evict: str | None = None
 ) -> None:
@@ -56,11 +68,13 @@ def gather_rows(
     for axis in sorted(tuple(range(len(at))), key=lambda axis: bool(at[axis].shape)):
         rows += at[axis].to(tw.int64) * tensor.strides[axis]
         is_inside &= at[axis].to(tw.uint32) < tw.cast(tensor.shape[axis], tw.uint32)
+    by_row, lengths = tw.SliceLayout(1, row_layout(tensor.dtype)), tw.where(is_inside, tensor.shape[-1], 0)
+    rows, lengths = tw.convert_layout(rows, by_row), tw.convert_layout(lengths, by_row)
     columns, step = column + tw.arange(buffer.shape[1])[None, :], tensor.strides[-1]
     tw.async_copy(
         rows[:, None] + (columns if isinstance(step, int) and step == 1 else columns.to(tw.int64) * step),
         buffer,
-        is_inside[:, None] & (columns < tensor.shape[-1]),
+        columns < lengths[:, None],
         cache="global",
         evict=evict,
         layout=row_layout(tensor.dtype),

@@ -3,11 +3,9 @@
 from typing import Any, NamedTuple
 
 import tilewright as tw
-from tilewright.ops._attention.pages import Pages, gather_rows, row_numbers
+from tilewright.ops._attention.pages import Pages, gather_rows, spread_row_numbers
 from tilewright.ops._attention.sequences import Sequence
 from tilewright.ops._attention.tiles import Tiles, Work
-
-_ROWS_AT_ONCE = 32  # Of a gathered block. They are few, because a producer has few registers.
 
 
 class Rings(NamedTuple):
@@ -82,10 +80,11 @@ class Producer:
 
 def _gather(pages: Pages, cache: tw.Tensor, block: Block, buffer: tw.SharedBuffer) -> None:
     keys, dim = buffer.shape
-    for row in tw.range(0, keys, _ROWS_AT_ONCE):
-        positions = block.column + row + row_numbers(_ROWS_AT_ONCE, cache.dtype)
+    rows = min(keys & -keys, 32 * tw.num_warps())
+    for row in tw.range(0, keys, rows):
+        positions = block.column + row + spread_row_numbers(rows, cache.dtype)
         page, slot = pages.find(block.sequence.index, positions, block.end)
-        part = buffer.slice((row, 0), (_ROWS_AT_ONCE, dim))
+        part = buffer.slice((row, 0), (rows, dim))
         gather_rows(cache, (page, slot, tw.cast(block.head, tw.int32)), 0, part)
 
 
