@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+
+import tilewright as tw
 from support.products import (
     BF16,
     E4M3,
@@ -16,8 +18,6 @@ from support.products import (
     scale_for,
     swiglu,
 )
-
-import tilewright as tw
 from tilewright.ops import epilogue as ep
 from tilewright.ops._products import grouped, grouped_choice
 from tilewright.ops._products.config import Config
@@ -81,7 +81,11 @@ def check(
     device.call(
         tw.ops.grouped_gemm,
         *(a, b, ends),
-        **{"rows": rows, "out_rows": out_rows, "a_scale": a_scale, "b_scale": b_scale, "bias": biases},
+        rows=rows,
+        out_rows=out_rows,
+        a_scale=a_scale,
+        b_scale=b_scale,
+        bias=biases,
         epilogue=ep.swiglu if gate else None,
         out=out,
     )
@@ -248,8 +252,22 @@ def test_empty_extents(device, random, ends, k, n):
 )
 def test_the_gradient_of_the_weights(device, random, force, tile, ends, is_indexed, is_transposed):
     force(TILES[tile])
-    ends, total, k, n = np.array(ends, np.int32), 210, 136, 72
-    a, gradient = among_nans(random, (total, k), BF16), among_nans(random, (total, n), BF16, padding=1)
+    check_gradient(device, random, ends, 210, 136, 72, is_indexed, is_transposed)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_gradients(device, seed):
+    random = np.random.default_rng(seed)
+    case = random_case(random, (4.5, 10, 11.5) if device.is_gpu else (2.5, 7, 7))
+    check_gradient(
+        device, random, *(case[name] for name in ("ends", "total", "k", "n")), *random.random(2) < 0.4
+    )
+
+
+def check_gradient(device, random, ends, total, k, n, is_indexed, is_transposed):
+    ends, paddings = np.array(ends, np.int32), random.choice([None, None, 0, 1], 2)
+    a = among_nans(random, (total, k), BF16, transposed=random.random() < 0.2, padding=paddings[0])
+    gradient = among_nans(random, (total, n), BF16, padding=paddings[1])
     rows, out_rows = (random.integers(-3, total + 3, total) if is_indexed else None for _ in range(2))
     if not is_indexed:
         a[ends.max() :] = gradient[ends.max() :] = np.nan
@@ -266,6 +284,30 @@ def test_the_gradient_of_the_weights(device, random, force, tile, ends, is_index
     assert_guarded(whole, out)
 
 
+@pytest.mark.parametrize("dtype", [BF16, E4M3])
+def test_a_row_has_the_same_bits_in_every_tile(device, random, force, dtype):
+    a, b = among_nans(random, (140, 272), dtype), among_nans(random, (2, 272, 72), dtype, transposed=True)
+    results = []
+    for tile, first in (("two down", 0), ("small", 131)):
+        force(replace(TILES[tile], defer=False))
+        ends = np.array([135, 140], np.int32) - first
+        results.append(device.call(tw.ops.grouped_gemm, a[first:], b, ends, out_dtype=tw.float32)[-9:])
+    assert (results[0] == results[1]).all()
+
+
+def test_views_with_no_rows_or_no_stride(device, random):
+    a, b = (
+        among_nans(random, (12, 16), BF16),
+        np.broadcast_to(among_nans(random, (16, 24), BF16), (3, 16, 24)),
+    )
+    ends, rows = np.array([2, -1, 9, -1, 12], np.int32)[::2], np.arange(24)[::2]
+    assert_close(device.call(tw.ops.grouped_gemm, a, b, ends), product(a, b, ends)[0], 16, BF16)
+    assert not device.call(tw.ops.grouped_gemm, a[:0], b, ends, rows=rows).any()
+    whole, out = guarded((0, 24), BF16)
+    device.call(tw.ops.grouped_gemm, a, b, ends, out_rows=rows, out=out)
+    assert_guarded(whole, out)
+
+
 def test_every_choice_fits_its_problem():
     """Whatever the shapes, the grid is of whole clusters, and a pair's halves are whole swizzles."""
     random, loading = np.random.default_rng(0), grouped_choice.Loading
@@ -276,7 +318,7 @@ def test_every_choice_fits_its_problem():
         problem = problem._replace(is_paired=paired, promote=promote, is_gathered=gathers)
         config, grid = grouped_choice.choose_grouped(problem)
         assert 0 < grid <= 132 and grid % config.cluster_size == 0 and config.stages >= 3
-        assert config.columns >= 128 or not (paired and flipped)
+        assert config.columns >= 128 or not paired
         assert config == replace(config, paired=paired, promote=promote)
 
 

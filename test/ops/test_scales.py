@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+
+import tilewright as tw
 from support.products import (
     BF16,
     E4M3,
@@ -13,8 +15,6 @@ from support.products import (
     scale_for,
     swiglu,
 )
-
-import tilewright as tw
 from tilewright.ops import epilogue as ep
 from tilewright.ops._products import gemm as _gemm
 from tilewright.ops._products.config import Config

@@ -8,7 +8,7 @@ GUARD = 48.0
 
 
 def among_nans(random, shape, dtype, *, transposed=False, padding=None):
-    """A view of random numbers, with NaNs on all sides. By default its rows start at multiples of 16 bytes."""
+    """A view of random numbers, with NaNs on all sides. By default its rows are aligned to 16 bytes."""
     *batch, rows, columns = (*shape[:-2], shape[-1], shape[-2]) if transposed else shape
     padding = 16 + -columns % 16 if padding is None else padding
     view = np.full((*batch, rows + 2, columns + padding), np.nan, dtype)[..., 1:-1, :columns]

@@ -34,28 +34,28 @@ def grouped_gemm(
     out: Any = None,
     fast_accumulation: bool = False,
 ) -> Any:
-    """Multiplies each group of rows by a matrix of its own, as a layer of experts does; see docs/grouped.md.
+    """Multiplies each group of rows by a matrix of its own, as experts do; see docs/grouped.md.
 
-    Rows `ends[g - 1]` to `ends[g]` of the result are those of `a`, times `b[g]`. Rows past the last end are not
-    written. Only the kernel reads `ends`, `rows` and `out_rows`, so the call never waits for the GPU.
+    Rows `ends[g - 1]` to `ends[g]` of the result are those of `a`, times `b[g]`. Rows past the last end are
+    not written. Only the kernel reads `ends`, `rows` and `out_rows`, so the call never waits for the GPU.
 
     Args:
         a: [tokens, K], in float16, bfloat16 or fp8.
         b: [groups, K, N], of the same type; the two fp8 types may be mixed.
-        ends: The running totals of the groups' sizes, as [groups] of int32. An end that is less than an earlier
-            one makes an empty group, and one past the last row counts as that.
+        ends: The running totals of the groups' sizes, as [groups] of int32. An end below an earlier one
+            makes an empty group, and one past the last row counts as that row's end.
         rows: Row numbers, as int32 or int64. The groups then divide `a[rows]`. One outside `a` gives zeros.
         out_rows: For each row of the result, the row of `out` to which it goes. One outside `out` is dropped.
             No two may be the same.
         a_scale: As in `gemm`, for the rows of `a` before they are gathered.
         b_scale: As in `gemm`, with the groups in front. It may also be [groups] or [groups, N].
-        c: A matrix like the result before it is scattered. It is not read where `beta` is 0, as it is by default.
+        c: A matrix like the result, before that is scattered. It is not read where `beta` is 0.
         alpha: A number, or an array with one, or with one for each group.
         beta: Likewise.
         bias: [N], or [groups, N].
         epilogue: An expression tree that is applied before the result is stored.
         out_dtype: float32 or a type that the operands may have. By default theirs, or bfloat16 for fp8.
-        out: Where to put the result, in place of a new array. With `out_rows`, it may have any number of rows.
+        out: Where to put the result, in place of a new array. With `out_rows`, it may have any height.
         fast_accumulation: For fp8, keeps the whole sum in the tensor cores, which hold only some 14 bits.
 
     Raises:
@@ -101,11 +101,11 @@ def grouped_gemm(
         a=_Array.of(a).loading(-1),
         b=_Array.of(b).loading(-2),
         multiprocessors=_arrays.multiprocessors(a),
+        stores_by_tma=_Array.of(out).loading(-1)[:2] == (True, False),
         promote=blocks.has_any or (a.itemsize == 1 and not fast_accumulation),
         epilogue_registers=fused.registers,
         is_paired=is_paired,
         is_gathered=rows is not None,
-        is_scattered=out_rows is not None,
     )
     problem, copies = copies_first(problem)
     if copies[0]:
@@ -114,7 +114,9 @@ def grouped_gemm(
         b = _aligned_copy(b.swapaxes(1, 2)).swapaxes(1, 2)
     config, grid = choose_grouped(problem)
     with reducing(fused, config, ends) as fused:
-        _arrays.launch(grouped_kernel_for(config), grid, a, b, out, fused, Groups(ends, rows, out_rows), blocks)
+        _arrays.launch(
+            grouped_kernel_for(config), grid, a, b, out, fused, Groups(ends, rows, out_rows), blocks
+        )
     return out
 
 
@@ -128,7 +130,7 @@ def grouped_weight_gradient(
     out_dtype: Any = None,
     out: Any = None,
 ) -> Any:
-    """The gradient of `grouped_gemm` for `b`, as [groups, K, N]: each group's `a[rows].T @ gradient[out_rows]`.
+    """The gradient for `b`, as [groups, K, N]: each group's part of `a[rows].T @ gradient[out_rows]`.
 
     `gradient` is that of the result, of the same 16-bit type as `a`. An empty group gets zeros. The other
     arguments are as in `grouped_gemm`, and `out` may have any order in memory.
@@ -152,7 +154,7 @@ def grouped_weight_gradient(
     a, gradient = (
         x if at is None else _gathered(x, at, width) for x, at in ((a, rows), (gradient, out_rows))
     )
-    # TMA cannot start at any place along the contiguous axis, so that must not be the one that the groups divide.
+    # TMA cannot start at any place along the contiguous axis, so the groups must not divide that.
     a, gradient = (
         x if _Array.of(x).loading(-1)[:2] == (True, False) else _aligned_copy(x) for x in (a, gradient)
     )
@@ -163,6 +165,7 @@ def grouped_weight_gradient(
         a=_Array.of(a).loading(-2),
         b=_Array.of(gradient).loading(-2),
         multiprocessors=_arrays.multiprocessors(a),
+        stores_by_tma=_Array.of(out).loading(-1).by_tma,
         divides_k=True,
     )
     config, grid = choose_grouped(problem)
@@ -189,8 +192,8 @@ def _checked_groups(a: Any, other: tuple[int, ...], groups: int, ends: Any, rows
         )
     if tuple(ends.shape) != (groups,):
         raise ValueError(
-            f"ends has the shape {tuple(ends.shape)}, but there are {groups} groups; pass the {groups} running "
-            "totals of their sizes, with no 0 in front"
+            f"ends has the shape {tuple(ends.shape)}, but there are {groups} groups; pass the {groups} "
+            "running totals of their sizes, with no 0 in front"
         )
     for name, numbers in (("rows", rows), ("out_rows", out_rows)):
         if numbers is not None and _arrays.dtype_name(numbers.dtype) not in ("int32", "int64"):
@@ -204,8 +207,8 @@ def _checked_groups(a: Any, other: tuple[int, ...], groups: int, ends: Any, rows
         )
     if max(total, *a.shape, *other) > _LARGEST_EXTENT:
         raise ValueError(
-            f"grouped_gemm takes extents below 2**30, but got {tuple(a.shape)} and {tuple(other)}, with {total} "
-            "rows in the groups; multiply in pieces"
+            f"grouped_gemm takes extents below 2**30, but got {tuple(a.shape)} and {tuple(other)}, with "
+            f"{total} rows in the groups; multiply in pieces"
         )
     return int(total)
 
@@ -230,7 +233,7 @@ def _checked_output(shape: tuple[int, ...], out: Any, out_dtype: Any, a: Any, b:
 
 
 def _gathered(x: Any, rows: Any, multiple: int) -> Any:
-    """`x[rows]`, with zeros for numbers outside `x`, in rows that are padded to a multiple of some elements."""
+    """`x[rows]`, with zeros for numbers outside `x`, in rows padded to a multiple of some elements."""
     padded = x.shape[1] + -x.shape[1] % multiple
     copy = _arrays.empty((len(rows), padded), _arrays.dtype_name(x.dtype), x)
     width = 256 if padded >= 256 else 16

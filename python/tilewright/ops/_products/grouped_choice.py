@@ -1,4 +1,4 @@
-"""Chooses the configuration of a grouped product from the shapes alone, for the host knows no group's size."""
+"""Chooses the configuration of a grouped product from its shapes, for the host knows no group's size."""
 
 import functools
 from dataclasses import replace
@@ -25,11 +25,11 @@ class GroupedProblem(NamedTuple):
     a: Loading
     b: Loading
     multiprocessors: int
+    stores_by_tma: bool = True
     promote: bool = False
     epilogue_registers: int = 0
     is_paired: bool = False
     is_gathered: bool = False
-    is_scattered: bool = False
     divides_k: bool = False
 
     def rows_of_tiles(self, height: int) -> int:
@@ -84,7 +84,7 @@ def _tile(problem: GroupedProblem) -> Config:
         tiles = problem.rows_of_tiles(height) * -(-problem.n // width)
         return problem.n > width // 2 and tiles >= waves * problem.multiprocessors
 
-    narrowest = 2 * CHUNK if problem.is_paired and problem.b.is_flipped else CHUNK
+    narrowest = CHUNK * (1 + problem.is_paired)  # So a row's sums have the same chunks in every tile.
     size = problem.m if problem.divides_k else problem.m // problem.groups
     if size <= CHUNK * 3 // 4 or not fills(128, 128, 0.75):
         return Config(64, 128 if fills(64, 128, 2) else narrowest, consumers=1)
@@ -95,5 +95,5 @@ def _tile(problem: GroupedProblem) -> Config:
     is_wide = is_wide and problem.epilogue_registers < _MANY_REGISTERS
     if problem.promote:
         is_wide = is_wide and is_light and not problem.is_gathered
-    defer = is_light and problem.output_bytes <= 2 and not problem.promote
+    defer = is_light and problem.output_bytes <= 2 and problem.stores_by_tma and not problem.promote
     return Config(64, 256 if is_wide else 128, cluster=(2, 1) if size > 256 else (1, 1), defer=defer)

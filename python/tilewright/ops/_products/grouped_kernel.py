@@ -43,7 +43,7 @@ def multiply_groups(
     scales: BlockScales,
     config: Config,
 ) -> None:
-    """`out = epilogue(a @ b)` for each group. The groups divide the rows if `b` has a batch, and K if `out` has."""
+    """`out = epilogue(a @ b)` for each group. Groups divide the rows if `b` has a batch, or else K."""
     divides_k = out.ndim == 3
     if divides_k:
         order = GroupOrder(groups.ends, a.shape[1], b.shape[-1], config, a.shape[0])

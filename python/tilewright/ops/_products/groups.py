@@ -16,8 +16,8 @@ class Place(NamedTuple):
 
     Attributes:
         group: Which group it belongs to.
-        start, end: The group's bounds, which lie inside the arrays. Among ragged rows, `end` may come earlier:
-            the block stores the rows from `row` up to it, which may be none.
+        start, end: The group's bounds, which lie inside the arrays. If groups divide the rows, `end` may come
+            earlier: the block stores the rows from `row` up to it, which may be none.
         row, column: Where the tile starts.
     """
 
@@ -29,7 +29,7 @@ class Place(NamedTuple):
 
 
 class GroupOrder:
-    """Deals the tiles of all groups to the clusters: group after group, and each in bands, as `TileOrder` does.
+    """Deals the tiles of all groups to the clusters: group after group, and each in bands.
 
     The producer finds each tile with `lead`, and the consumers learn of it with `follow`. An end is raised to
     the largest before it and to 0, and lowered to `total`. So the groups are apart whatever `ends` holds.
@@ -51,7 +51,9 @@ class GroupOrder:
         self._ends, self._total, self._config = ends, tw.cast(total, tw.int32), config
         self._columns = tw.cdiv(tw.cast(columns, tw.int32), config.cluster[1] * config.columns)
         self._rows = None if rows is None else tw.cast(rows, tw.int32)
-        self._places = tw.Pipeline(2, **dict.fromkeys(Place._fields, tw.int32))
+        self._places = tw.Pipeline(
+            2, group=tw.int32, start=tw.int32, end=tw.int32, row=tw.int32, column=tw.int32
+        )
         self.same_rows, self.same_columns = sharers(config)
 
     def lead(self) -> Iterator[Place]:
@@ -84,7 +86,7 @@ class GroupOrder:
         size, layout = self._config.cluster_size, tw.BlockedLayout([1], [_LANES], [tw.num_warps()])
         tile, stride = (tw.cast(n, tw.int32) // size for n in (tw.program_id(), tw.num_programs()))
         groups, lane = tw.cast(self._ends.shape[0], tw.int32), tw.arange(_LANES, layout=layout)
-        floor, first = 0, 0  # The rows and the tiles of the groups before these.
+        floor = first = tw.cast(0, tw.int32)  # The rows and the tiles of the groups before these.
         for base in range(0, groups, _LANES):
             given = [self._ends.load(at, _LANES, layout=layout) for at in (base - 1, base)]
             starts, ends = [

@@ -96,12 +96,12 @@ def _form(
         forms |= {(batch, length): (step, (batch, length)), (batch,): ("scalar", (batch,))}
     forms |= {(): ("scalar", ()), (1,): ("scalar", ())}
     if given not in forms:
-        front = (batch,) if has_groups else ()
+        front = (batch,) if has_groups and batch is not None else ()
         each = "row of a" if name == "a" else "column of b"
         raise ValueError(
-            f"{name}_scale has the shape {given}, which does not divide a matrix of {rows} x {columns}; pass () "
-            f"for one scale in all, {(*front, *line)} for one for each {each}, or {(*front, *blocks)} for blocks "
-            f"of {1 if name == 'a' else BLOCK} x {BLOCK}"
+            f"{name}_scale has the shape {given}, which does not divide a matrix of {rows} x {columns}; "
+            f"pass () for one scale in all, {(*front, *line)} for one for each {each}, or "
+            f"{(*front, *blocks)} for blocks of {1 if name == 'a' else BLOCK} x {BLOCK}"
             + (
                 f", the last two with the batch of {batch} in front or not"
                 if batch and not has_groups

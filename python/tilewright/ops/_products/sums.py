@@ -114,5 +114,5 @@ class Sums:
 
 
 def _keep_order() -> None:
-    """ptxas moves nothing across this. Otherwise it would wait for a product before the work that it can hide."""
+    """ptxas moves nothing across this. It would otherwise put the wait before the work that hides it."""
     tw.inline_ptx("pmevent 0;")
