@@ -96,7 +96,7 @@ def choose(problem: Problem) -> Plan:
     for config in candidates(problem):
         seen = problem.seen_by(config)
         blocks = config.cluster_size * config.cluster_tiles(seen.batch, seen.m, seen.n)
-        most = 1 if config.ping_pong else max(problem.multiprocessors // blocks, 1)
+        most = 1 if config.ping_pong or problem.batch_invariant else max(problem.multiprocessors // blocks, 1)
         if config.cluster_size <= problem.multiprocessors and _suits_epilogue(problem, config):
             plans += [Plan.of(problem, config, parts) for parts in _PARTS if parts <= most]
     return min(plans, key=functools.partial(cycles, problem))

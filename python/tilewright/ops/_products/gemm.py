@@ -43,6 +43,7 @@ def gemm(
     out_dtype: Any = None,
     out: Any = None,
     fast_accumulation: bool = False,
+    batch_invariant: bool = False,
 ) -> Any:
     """Returns `alpha * (a @ b) + beta * c + bias`, summed in float32; see docs/gemm.md.
 
@@ -64,6 +65,7 @@ def gemm(
         out_dtype: float32 or a type that the operands may have. By default theirs, or bfloat16 for fp8.
         out: Where to put the result, in place of a new array. It must not overlap `a` or `b`.
         fast_accumulation: For fp8, keeps the whole sum in the tensor cores, which hold only some 14 bits.
+        batch_invariant: Makes a row's bits independent of M, of the batch and of the other rows.
 
     Raises:
         TypeError: An argument is no such array, or has another type.
@@ -101,6 +103,8 @@ def gemm(
         problem = _with_epilogue(problem, fused.registers, fused.may_transpose, has_row_sums(fused))
     if blocks.has_any:
         problem = problem._replace(promote=True, may_swap=False, has_block_scales=True)
+    if batch_invariant:
+        problem = problem._replace(batch_invariant=True)
     if 0 in shape:
         return out
     if copies[0]:
