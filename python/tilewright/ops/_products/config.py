@@ -31,6 +31,7 @@ class Config:
             A tile's rows come in steps of 64 and its columns in steps of 8, so this fits M more closely.
         paired: Whether the epilogue has a gated pair. Each accumulator then takes half of its columns of b from
             the left half of b, and the others from the same place in the right half.
+        staged: Whether results leave through shared memory. If not, they are stored from registers.
     """
 
     rows: int
@@ -48,6 +49,7 @@ class Config:
     evict: str | None = None
     swap: bool = False
     paired: bool = False
+    staged: bool = True
 
     @property
     def pairing(self) -> tuple[int, int]:

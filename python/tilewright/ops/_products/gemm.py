@@ -11,6 +11,8 @@ from tilewright.ops._products.block_scales import BlockScales
 from tilewright.ops._products.choice import choose
 from tilewright.ops._products.config import CHUNK, ROW_BYTES
 from tilewright.ops._products.epilogue_steps import Fused
+from tilewright.ops._products.fourbit.launch import multiply_packed, stand_in
+from tilewright.ops._products.fourbit.packing import PackedWeights
 from tilewright.ops._products.fused import make_epilogue, result_shape
 from tilewright.ops._products.kernel import copy_matrices, kernel_for
 from tilewright.ops._products.plan import Loading, Plan, Problem
@@ -53,7 +55,7 @@ def gemm(
     Args:
         a: [M, K] or [batch, M, K], in float16, bfloat16 or fp8.
         b: [K, N] or [batch, K, N], of the same type; the two fp8 types may be mixed. If only one operand has
-            a batch, the other serves all of it.
+            a batch, the other serves all of it. It may also be a result of `pack_4bit`.
         a_scale: float32 factors for `a`: one in all, [M, 1] for its rows, or [M, K / 128] for blocks of them.
         b_scale: Likewise for `b`: one in all, [1, N] for its columns, or [K / 128, N / 128] for blocks.
         c: A matrix like the result. It is not read where `beta` is 0, as it is by default. So a call with
@@ -71,6 +73,9 @@ def gemm(
         TypeError: An argument is no such array, or has another type.
         ValueError: The shapes do not agree, or `out` overlaps an operand or itself.
     """
+    packed = b if isinstance(b, PackedWeights) else None
+    if packed is not None:
+        b = stand_in(packed, a)
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):  # Only numpy has negative strides.
         a, b = (x.copy() if min(x.strides, default=0) < 0 else x for x in (a, b))
     try:
@@ -106,6 +111,10 @@ def gemm(
     if batch_invariant:
         problem = problem._replace(batch_invariant=True)
     if 0 in shape:
+        return out
+    if packed is not None:
+        a = a if left.loading(-1)[:2] == (True, False) else _aligned_copy(a)
+        multiply_packed(a, packed, out, fused, blocks, batch_invariant=bool(batch_invariant))
         return out
     if copies[0]:
         a = _aligned_copy(a)

@@ -7,6 +7,8 @@ import numpy as np
 from tilewright.ops import _arrays
 from tilewright.ops._products.block_scales import BlockScales
 from tilewright.ops._products.config import ROW_BYTES
+from tilewright.ops._products.fourbit.launch import multiply_packed, stand_in
+from tilewright.ops._products.fourbit.packing import PackedWeights
 from tilewright.ops._products.fused import Grouping, make_epilogue, result_shape
 from tilewright.ops._products.gemm import _LARGEST_EXTENT, _PLAIN, _aligned_copy, _Array, _result_type
 from tilewright.ops._products.grouped_choice import GroupedProblem, choose_grouped, copies_first
@@ -41,7 +43,7 @@ def grouped_gemm(
 
     Args:
         a: [tokens, K], in float16, bfloat16 or fp8.
-        b: [groups, K, N], of the same type; the two fp8 types may be mixed.
+        b: [groups, K, N], of the same type; the two fp8 types may be mixed. Or a result of `pack_4bit`.
         ends: The running totals of the groups' sizes, as [groups] of int32. An end below an earlier one
             makes an empty group, and one past the last row counts as that row's end.
         rows: Row numbers, as int32 or int64. The groups then divide `a[rows]`. One outside `a` gives zeros.
@@ -62,6 +64,9 @@ def grouped_gemm(
         TypeError: An argument is no such array, or has another type.
         ValueError: The shapes do not agree, or `out` overlaps another argument or itself.
     """
+    packed = b if isinstance(b, PackedWeights) else None
+    if packed is not None:
+        b = stand_in(packed, a)
     _check_places(a, b=b, ends=ends, rows=rows, out_rows=out_rows, out=out)
     a, b, ends, rows, out_rows = map(_forwards, (a, b, ends, rows, out_rows))
     if a.ndim != 2 or b.ndim != 3 or a.shape[1] != b.shape[1]:
@@ -91,6 +96,11 @@ def grouped_gemm(
             out, c=c, alpha=alpha, beta=beta, bias=bias, epilogue=epilogue, a=a, b=b, grouping=grouping
         )
     if 0 in (total, groups, n):
+        return out
+    if packed is not None:
+        if _Array.of(a).loading(-1)[:2] != (True, False):
+            a, rows = _aligned_copy(a) if rows is None else _gathered(a, rows, ROW_BYTES // a.itemsize), None
+        multiply_packed(a, packed, out, fused, blocks, Groups(ends, rows, out_rows))
         return out
     problem = GroupedProblem(
         groups,

@@ -14,7 +14,7 @@ class Stager:
     """Writes a warpgroup's tiles to global memory: through shared memory and TMA, if the strides allow."""
 
     def __init__(self, config: Config, is_grouped: bool = False) -> None:
-        self._evict = config.evict
+        self._evict, self._is_staged = config.evict, config.staged
         # All tiles start and end at multiples of these.
         self._row_step, self._column_step = math.gcd(config.rows, CHUNK), math.gcd(config.columns, CHUNK)
         if is_grouped:
@@ -30,7 +30,8 @@ class Stager:
         if is_contiguous(tensor, -2) and not is_contiguous(tensor, -1):
             tensor, at, tile, step = tensor.T, (at[0], at[2], at[1]), tile.T, self._row_step
         (batch, row, column), (rows, columns) = at, tile.shape
-        if tensor.alignment < 16 or not is_contiguous(tensor, -1) or step * tensor.dtype.itemsize % 16:
+        is_aligned = tensor.alignment == 16 and step * tensor.dtype.itemsize % 16 == 0
+        if not (self._is_staged and is_aligned and is_contiguous(tensor, -1)):
             tensor.store(at[-tensor.ndim :], tile)
             return
         width = min(columns, ROW_BYTES // tensor.dtype.itemsize)
@@ -47,6 +48,9 @@ class Stager:
     def scatter(self, tensor: tw.Tensor, rows: tw.Tensor, at: tuple[Index, Index], tile: tw.Tile) -> None:
         """Row i goes to row `rows[i]` of the tensor. Shared memory turns it into runs of 16 bytes."""
         (row, column), (height, columns), size = at, tile.shape, tensor.dtype.itemsize
+        if not self._is_staged:
+            tensor.store((rows.load(row, height, other=-1), column), tile)
+            return
         width = min(columns, ROW_BYTES // size)
         lanes = max(width * size // 16, 1)
         layout = tw.BlockedLayout([1, width // lanes], [32 // lanes, lanes], [4, 1])
@@ -144,13 +148,14 @@ class Output:
 
     def _chunks_of(self, acc: tw.Tile, down: int, across: int, width: int) -> dict[str, tw.Tile]:
         """What one chunk of the result is made of, under the names that the epilogue's steps use."""
-        config, chunk = self._config, acc[down : down + CHUNK, across : across + width]
+        config, height = self._config, min(acc.shape[0], CHUNK)
+        chunk = acc[down : down + height, across : across + width]
         if not config.paired:
             return {"acc": chunk}
-        if self._height < CHUNK:
+        if config.swap and self._height < CHUNK:
             return dict(zip(("left", "right"), self._stager.halves(chunk), strict=True))
         down, across = (down + config.rows, across) if config.swap else (down, across + config.columns)
-        return {"left": chunk, "right": acc[down : down + CHUNK, across : across + width]}
+        return {"left": chunk, "right": acc[down : down + height, across : across + width]}
 
     def store_held(self, most: int | None = None) -> None:
         """Stores what is left of the previous tile, or at most so many chunks of it."""

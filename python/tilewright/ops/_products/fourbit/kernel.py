@@ -1,0 +1,109 @@
+"""The kernel of products with 4-bit weights, plain and grouped.
+
+The tensor cores take only their operand A from registers. So it multiplies `b.T @ a.T`, with the weights as A.
+"""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import tilewright as tw
+from tilewright.ops._products.fourbit.operand import PackedOperand
+from tilewright.ops._products.fourbit.packing import Weights
+from tilewright.ops._products.fourbit.sums import ThinSums, WideSums
+from tilewright.ops._products.fourbit.tiling import WARPS, Tiling
+from tilewright.ops._products.grouped_kernel import Groups
+from tilewright.ops._products.groups import GroupOrder, Place
+from tilewright.ops._products.operands import Operand
+from tilewright.ops._products.order import TileOrder
+from tilewright.ops._products.output import Output
+from tilewright.ops._products.tensors import Index
+
+
+@functools.cache
+def kernel_for(tiling: Tiling) -> tw.KernelFunction:
+    # Budgets move between whole warpgroups. A thin tile needs none.
+    warps = WARPS * tiling.consumers + (2 if tiling.is_thin and tiling.by_tma else WARPS)
+
+    @tw.kernel(
+        num_warps=warps,
+        cluster_size=tiling.cluster,
+        max_registers=65536 // (32 * warps * tiling.resident) // 8 * 8 if tiling.resident > 1 else None,
+        dependent_launch=True,
+        schedule=False,
+    )
+    def gemm_4bit(a: tw.Tensor, b: Weights, out: tw.Tensor, epilogue: Any, groups: Any) -> None:
+        multiply_packed(a, b, out, epilogue, groups, tiling)
+
+    return gemm_4bit
+
+
+def multiply_packed(
+    a: tw.Tensor, b: Weights, out: tw.Tensor, epilogue: Any, groups: Groups | None, tiling: Tiling
+) -> None:
+    """`out = epilogue(a @ b)`, for each of the groups of rows if there are any."""
+    gathered = None if groups is None else groups.rows
+    if groups is None:
+        order: Any = TileOrder(out, tiling.order)
+    else:
+        total = (a if gathered is None else gathered).shape[0]
+        order = GroupOrder(groups.ends, total, out.shape[-1] * tiling.sides, tiling.order)
+    left = Operand(a, tiling.rows, tiling.step_bytes, order.same_rows, gathered=gathered)
+    ring = tw.Pipeline(tiling.stages[1], a=left.buffer, multicast=tiling.cluster > 1)
+    right = PackedOperand(b, tiling, out.shape[-1])
+    sums = (ThinSums if tiling.is_thin else WideSums)(ring, right, tiling, a.dtype)
+
+    def places() -> Iterator[Place]:
+        for tile in range(order.first, order.count, order.stride):
+            batch, row, column = order.locate(tile)
+            yield Place(batch, 0, None, row, column)
+
+    def load_rows(batch: Index, rows: Index, step: Index) -> None:
+        """Those that go with one stage of weights."""
+        count = 2 if left.depth == 64 else 1
+        for part in tw.static_range(count):
+            with ring.produce() as stage:
+                left.load(batch, rows, count * step + part, stage.a)
+
+    def produce_weights() -> None:
+        if tiling.is_fresh:
+            tw.dependency_wait()
+        for place in places():
+            for step in range(right.steps):
+                right.load(place.group, place.column, step)
+
+    def produce_rows() -> None:
+        for place in places():
+            tw.dependency_wait()  # All that comes before overlaps the end of the previous kernel.
+            for step in range(right.steps):
+                load_rows(place.group, place.row, step)
+
+    def produce_groups() -> None:
+        tw.dependency_wait()
+        for place in order.lead():
+            rows = left.rows_from(place.row, place.end)
+            for step in range(right.steps):
+                right.load(place.group, place.column, step)
+                load_rows(0, rows, step)
+
+    def consume() -> None:
+        target, fused = (out.T, epilogue.transposed()) if tiling.swap else (out, epilogue)
+        output = Output(target, fused, tiling.output, groups is not None, groups and groups.out_rows)
+        own = tw.role_index() * tiling.own_columns
+        for place in places() if groups is None else order.follow():
+            at = (place.column + own, place.row) if tiling.swap else (place.row, place.column + own)
+            tw.dependency_wait()
+            sums.make(output, (place.group, *at, place.end), b.factor)
+        output.store_held()
+
+    consumer, producer = (None, None) if tiling.is_thin or tiling.consumers == 1 else (232, 40)
+    if groups is None:
+        producers = [
+            tw.Role(produce_rows, warps=1 if left.by_tma else 2, registers=producer),
+            tw.Role(produce_weights, warps=1, registers=producer),
+        ]
+    else:
+        consumer, producer = (224, 56) if consumer and not left.by_tma else (consumer, producer)
+        producers = [tw.Role(produce_groups, warps=1 if left.by_tma else WARPS, registers=producer)]
+    tw.dependency_trigger()
+    tw.roles(tw.Role(consume, copies=tiling.consumers, registers=consumer), *producers)
