@@ -176,6 +176,13 @@ def test_no_configuration_spills(by_tma, promote):
                 assert kernel.spill_bytes == 0
 
 
+def test_a_loop_that_ends_in_a_store_keeps_its_descriptors_in_uniform_registers():
+    x, plan = matrix((64, 64), BF16, 1), Plan.of(problem(16, 64, 64), Config(64, 16, 1, swap=True))
+    kernel = kernel_for(plan.config).compile(x, x.T, x, _gemm._PLAIN, None, plan.division)
+    last_step = kernel.asm["sass"].split("HGMMA")[-4:-1]
+    assert len(last_step) == 3 and not any("R2UR" in between for between in last_step)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("dtype", "flipped"), [(BF16, False), (np.float16, True), (E4M3, None)], ids=["bf16", "flipped", "fp8"]

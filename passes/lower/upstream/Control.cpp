@@ -46,6 +46,20 @@ static LogicalResult lowerIf(scf::IfOp op, Lowering &b) {
   return success();
 }
 
+/// Gives an iteration that ends in a leader's branch one place where all threads meet again. LLVM
+/// would otherwise jump back from each side, and ptxas then takes all that the loop carries to
+/// differ between threads, and keeps it out of the uniform registers that wgmma and TMA read.
+static void joinThreads(Lowering &b, Block &body) {
+  auto ops = llvm::reverse(body);
+  auto last = llvm::find_if(ops, [](Operation &op) { return !isMemoryEffectFree(&op); });
+  auto findElection = [](LLVM::InlineAsmOp ptx) {
+    return ptx.getAsmString().contains("elect.sync") ? WalkResult::interrupt()
+                                                     : WalkResult::advance();
+  };
+  if (last != ops.end() && isa<scf::IfOp>(*last) && last->walk(findElection).wasInterrupted())
+    b.ptx({"// The threads meet."});
+}
+
 static LogicalResult lowerWhile(scf::WhileOp op, Lowering &b) {
   SmallVector<Value> initial = b.carry(op.getInits());
   auto loop = b.create<scf::WhileOp>(b.carriedTypes(op.getResultTypes()), initial);
@@ -57,8 +71,12 @@ static LogicalResult lowerWhile(scf::WhileOp op, Lowering &b) {
   auto decide = [&] {
     b.create<scf::ConditionOp>(b.scalar(condition.getCondition()), b.carry(condition.getArgs()));
   };
+  auto repeat = [&] {
+    joinThreads(b, *after);
+    b.create<scf::YieldOp>(b.carry(op.getYieldOp().getResults()));
+  };
   if (failed(lowerRegion(b, *op.getBeforeBody(), before, decide)) ||
-      failed(lowerYielding(b, *op.getAfterBody(), after)))
+      failed(lowerRegion(b, *op.getAfterBody(), after, repeat)))
     return failure();
   b.defineCarried(op.getResults(), loop.getResults());
   return success();
@@ -143,6 +161,7 @@ static LogicalResult lowerFor(scf::ForOp op, Lowering &b) {
     unpack(op.getRegionIterArgs(), loop.getRegionIterArgs());
     if (failed(b.lowerOps(*op.getBody())))
       return failure();
+    joinThreads(b, *loop.getBody());
     b.create<scf::YieldOp>(pack(op.getYieldedValues()));
   }
   unpack(op.getResults(), loop.getResults());
