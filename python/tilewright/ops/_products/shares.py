@@ -14,13 +14,20 @@ import tilewright as tw
 from tilewright.ops._products.config import CHUNK, Config
 from tilewright.ops._products.tensors import Index
 
-MOST_GIVERS = 64  # Of sums to one tile.
+_MOST_GIVERS = 128  # Of sums to one tile: a thread waits for each.
 _FLAG_FLOATS = 32  # A flag has a line of the cache to itself.
 _SUMMING_REGISTERS = 96  # For the sums that are read together.
 
-# A flag is raised while it holds this number, and its reader lowers it. Other memory does not hold the number,
+# A flag is raised while it holds this number, and its reader lowers it. No other memory holds the number,
 # so the workspace needs no clearing, and each launch can take its own from the allocator.
 TOKEN = secrets.randbits(62) | 1 << 62
+_LOWER_FLAG = """{
+    .reg .pred again; .reg .b64 seen;
+    setp.eq.u32 again, $2, 0; @again bra DONE;
+    POLL: ld.acquire.gpu.global.b64 seen, [$0]; setp.ne.b64 again, seen, $1; @again bra POLL;
+    st.relaxed.gpu.global.b64 [$0], 0;
+    DONE:
+}"""
 
 
 class Division(NamedTuple):
@@ -140,11 +147,9 @@ class Exchange:
     def wait(self, givers: Index) -> None:
         """Until the sums of so many clusters before this one have come."""
         if givers > 0:
-            back = 1 + tw.arange(128)
-            is_missing = back <= givers
-            while tw.max(is_missing.to(tw.int32)) > 0:
-                seen = tw.atomic_cas(self._flags(back), self._token, 0, is_missing, order="acquire")
-                is_missing &= seen != self._token
+            back = 1 + tw.arange(_MOST_GIVERS)
+            tw.inline_ptx(_LOWER_FLAG, self._flags(back), self._token, (back <= givers).to(tw.int32))
+            tw.barrier()
 
     def add(self, acc: tw.Tile, givers: Index) -> tw.Tile:
         """Adds the sums that `wait` has waited for."""
