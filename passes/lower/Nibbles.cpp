@@ -1,5 +1,7 @@
 #include "passes/lower/Nibbles.h"
 
+#include "passes/lower/Opaque.h"
+
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/Matchers.h"
 
@@ -58,8 +60,10 @@ static std::array<Byte, 2> lookUpFp4(Emitter &b, Nibble nibble, Type type) {
       table |= uint64_t(halfBits(type, magnitude) >> 8 * byte & 0xff) << 8 * i;
     if (!table)
       return b.i32(0);
-    return wordInstruction(b, "prmt.b32 $0, $1, $2, $3;",
-                           {b.i32(uint32_t(table)), b.i32(uint32_t(table >> 32)), selector});
+    // Only one half can be an immediate. ptxas would load a constant other half for every lookup.
+    return wordInstruction(
+        b, "prmt.b32 $0, $1, $2, $3;",
+        {opaque(b, b.i32(uint32_t(table))), b.i32(uint32_t(table >> 32)), selector});
   };
   Value raised = b.binary<arith::ShLIOp>(word, 4);
   Value signs = gatherBytes(

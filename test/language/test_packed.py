@@ -270,6 +270,15 @@ def test_plain_unpacking_takes_no_more_instructions_than_inline_ptx(dequantise):
     assert len(plain) <= len(expert)
 
 
+def test_the_tables_of_fp4_stay_in_registers():
+    def by_lookups(words, scale):
+        return interleaved(words, "fp4", scale.dtype) * scale[:, None]
+
+    floats, integers = (instructions_between_products(one) for one in (by_lookups, by_function))
+    assert floats.count("PRMT") >= 128
+    assert floats.count("IMAD") + floats.count("MOV") <= integers.count("IMAD") + integers.count("MOV") + 16
+
+
 @pytest.mark.parametrize(
     "function, message",
     [

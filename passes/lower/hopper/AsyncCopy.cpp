@@ -1,5 +1,6 @@
 // cp.async: each thread copies the runs of a tile that its pointers name.
 #include "passes/analysis/Alignment.h"
+#include "passes/lower/Opaque.h"
 #include "passes/lower/hopper/Leader.h"
 #include "passes/lower/tile/Global.h"
 #include "passes/lower/tile/Transfer.h"
@@ -130,26 +131,18 @@ private:
     return b.ptx(code).front();
   }
 
-  /// The same address, in a form that ptxas must keep in one register of each thread. Given a cache
-  /// hint and a shared address with a uniform part, ptxas 12.8 makes an illegal instruction.
-  Value opaque(Value address) {
-    Ptx zero{"{ .reg .b32 below, above; mov.u32 below, %lanemask_lt; mov.u32 above, %lanemask_gt; "
-             "and.b32 $0, below, above; }",
-             {b.getI32Type()}};
-    zero.pure = true;
-    return b.binary<arith::XOrIOp>(b.pure<LLVM::PtrToIntOp>(b.getI32Type(), address),
-                                   b.ptx(zero).front());
-  }
-
   void copy(ArrayRef<unsigned> run, Value to) {
     bool bypassesL1 =
         bytes == 16 && op.getCache().value_or(tile::CacheMode::Always) != tile::CacheMode::Always;
     Value from = source(run[0]), count = bytesRead(run);
     if (Value hint = policy()) {
+      // Given a cache hint and a shared address with a uniform part, ptxas 12.8 makes an illegal
+      // instruction.
+      Value address = opaque(b, b.pure<LLVM::PtrToIntOp>(b.getI32Type(), to));
       b.ptx({llvm::formatv("cp.async.{0}.shared.global.L2::cache_hint [$0], [$1], {1}, $2, $3;",
                            bypassesL1 ? "cg" : "ca", bytes),
              {},
-             {opaque(to), from, count ? count : b.i32(bytes), hint}});
+             {address, from, count ? count : b.i32(bytes), hint}});
       return;
     }
     auto memref = [&](Value pointer, int64_t space) {
