@@ -36,3 +36,10 @@ def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_replays():
+    """A test that replaces a part of an op must not meet the replay of an earlier test's call."""
+    if replays := sys.modules.get("tilewright.ops._torch.replays"):
+        replays.forget()

@@ -104,13 +104,12 @@ def test_linear_relu_has_torchs_gradients(where, compiled, with_compiler):
 @pytest.mark.parametrize(
     ("name", "function"),
     [
-        ("gemm", lambda x: tw.ops.gemm(x, x.T)),
-        ("gemm", lambda x: tw.ops.gemm(x.detach(), x.detach().T, epilogue=ep.acc + ep.row(x[0, :16]))),
-        ("gemm", lambda x: tw.ops.gemm(x.detach(), x.detach().T, epilogue=(ep.acc + ep.row(x[0, :16]),))),
-        ("gemm", lambda x: tw.ops.gemm(x.detach(), x.detach().T, epilogue=lambda y: y + ep.row(x[0, :16]))),
+        ("gemm", lambda x: tw.ops.gemm(x.detach(), x.detach().T, epilogue=ep.acc * ep.row(x[0, :16]))),
+        ("gemm", lambda x: tw.ops.gemm(x.detach(), x.detach().T, epilogue=(ep.acc * ep.row(x[0, :16]),))),
+        ("gemm", lambda x: tw.ops.gemm(x.detach(), x.detach().T, epilogue=lambda y: y * ep.row(x[0, :16]))),
         ("attention", lambda x: tw.ops.attention(*[x.detach()[None, None]] * 3, score=Sharpen(x[0]))),
     ],
-    ids=["gemm", "epilogue", "tuple", "function", "score"],
+    ids=["epilogue", "tuple", "function", "score"],
 )
 def test_an_op_with_no_backward_says_so(where, compiled, with_compiler, name, function):
     out = (compiled(function) if with_compiler else function)(randn(where, 16, 64, grad=True))

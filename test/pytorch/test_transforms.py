@@ -47,6 +47,12 @@ def with_mask(x, w):
     return tw.ops.gemm(x, w.T, epilogue=ep.relu(ep.acc, mask=bits))
 
 
+def in_two_groups(x, w):
+    return tw.ops.grouped_gemm(
+        x, w.view(2, 8, 64).mT, torch.arange(5, 17, 11, dtype=torch.int32, device=x.device)
+    )
+
+
 # Ours and torch's, for x and w of [16, 64].
 CALLS = {
     "gemm": (lambda x, w: tw.ops.gemm(x, w.T), lambda x, w: x @ w.T),
@@ -54,6 +60,12 @@ CALLS = {
         lambda x, w: tw.ops.gemm(w, w.T, epilogue=0.5 * ep.acc + ep.matrix(x[:, :16])),
         lambda x, w: 0.5 * w @ w.T + x[:, :16],
     ),
+    "gate": (
+        lambda x, w: tw.ops.gemm(x, w.T, alpha=0.25, epilogue=ep.swiglu),
+        lambda x, w: functional.silu(x @ w[:8].T / 4) * (x @ w[8:].T / 4),
+    ),
+    "grouped_gemm": (in_two_groups, lambda x, w: torch.cat([x[:5] @ w[:8].T, x[5:] @ w[8:].T])),
+    "linear": (lambda x, w: tw.ops.linear(x[None], w, w[0, :16]), lambda x, w: x[None] @ w.T + w[0, :16]),
     "mask": (with_mask, lambda x, w: (x @ w.T).relu()),
     "linear_relu": (tw.ops.linear_relu, lambda x, w: (x @ w.T).relu()),
     "attention": (
@@ -174,12 +186,16 @@ def test_an_exported_program_runs_in_another_process(x, w, tmp_path):
         assert_near(result, torchs(w.float(), x.float()))
 
 
-@pytest.mark.parametrize("name", ["gemm", "epilogue", "mask"])
+@pytest.mark.parametrize("name", ["gemm", "epilogue", "gate", "grouped_gemm", "mask"])
 @pytest.mark.parametrize("is_foreseen", [False, True])
 def test_an_exported_program_does_not_lose_a_gradient(x, w, name, is_foreseen):
     program = torch.export.export(Module(CALLS[name][0]), (x.requires_grad_(is_foreseen), w)).module()
-    with pytest.raises(NotImplementedError, match="has no backward"):
-        program(x.requires_grad_(), w).sum().backward()
+    if name == "mask":
+        with pytest.raises(NotImplementedError, match="has no backward"):
+            program(x.requires_grad_(), w).sum().backward()
+        return
+    results = program(x.requires_grad_(), w), CALLS[name][1](x.float(), w.float())
+    assert_near(*(torch.autograd.grad(y.sum(), x)[0] for y in results))
 
 
 def halve(values, *place):
@@ -256,7 +272,7 @@ class Calls(TorchDispatchMode):
 @each_call
 def test_opcheck(x, w, name):
     with Calls() as calls:
-        CALLS[name][0](x.requires_grad_(name == "linear_relu"), w)
+        CALLS[name][0](x.requires_grad_(name not in ("mask", "attention", "custom_op")), w)
     [(op, args)] = calls.seen
     torch.library.opcheck(op, args)
 

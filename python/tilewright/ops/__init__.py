@@ -8,6 +8,8 @@ from tilewright.ops._frameworks import adapted as _adapted
 from tilewright.ops._frameworks import custom_op, linear_relu, register_with_torch
 from tilewright.ops._products import gemm as _gemm
 from tilewright.ops._products import grouped as _grouped
+from tilewright.ops._products import linear as _linear
+from tilewright.ops._products.fourbit.packing import pack_4bit
 
 attention = _adapted(_attention_op.attention)
 attention_backward = _adapted(_backward.attention_backward)
@@ -15,6 +17,7 @@ attention_paged = _adapted(_paged.attention_paged)
 attention_varlen = _adapted(_attention_op.attention_varlen)
 gemm = _adapted(_gemm.gemm)
 grouped_gemm = _adapted(_grouped.grouped_gemm)
+linear = _adapted(_linear.linear)
 
 __all__ = [
     "attention",
@@ -25,6 +28,8 @@ __all__ = [
     "epilogue",
     "gemm",
     "grouped_gemm",
+    "linear",
     "linear_relu",
+    "pack_4bit",
     "register_with_torch",
 ]

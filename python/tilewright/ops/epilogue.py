@@ -166,7 +166,10 @@ def _rounded(value: Expression, dtype: Any, rounding: str | None) -> Expression:
 
 def scalar(value: Any) -> Expression:
     """A number; or an array with one element, or one for each of the batch, that the kernel reads."""
-    is_array = not isinstance(value, (int, float)) and hasattr(value, "__dlpack__")
+    # torch.compile finds a tensor's methods only in its class.
+    is_array = hasattr(type(value), "__dlpack__") or (
+        not isinstance(value, (int, float)) and hasattr(value, "__dlpack__")
+    )
     return Expression("scalar", value) if is_array else _input(value)
 
 
@@ -301,3 +304,7 @@ def _reduced(x: _Input, out: Any, kind: str, axis: int) -> Expression:
     if type(axis) is not int or not -2 <= axis <= 1:
         raise ValueError(f"axis is {axis!r}; pass -1 for a {kind} of each row, or -2 for one of each column")
     return _input(x) if out is None else Expression("store_reduced", out, _input(x), kind, str(axis))
+
+
+# The trees of the functions that may be given as a whole epilogue, so that no call has to build them.
+_READY_MADE = {id(function): function(acc) for function in (relu, leaky_relu, gelu, silu, swiglu, geglu)}

@@ -83,6 +83,9 @@ class _Flattener:
                 if (kind, annotation) not in self._records:
                     self._records[kind, annotation] = record_marks(kind, annotation)
                 return kind, *[(key, self.flatten(part, mark, encoded)) for key, part, mark in parts]
+        elif value is None and dtype.element:
+            encoded.append(0)
+            return None
         elif (kind is float and dtype.kind == "float" and dtype.bits >= 32) or (
             kind is int and dtype._is_integer and dtype.min <= value <= min(dtype.max, 2**63 - 1)
         ):

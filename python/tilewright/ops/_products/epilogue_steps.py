@@ -32,7 +32,10 @@ _BITS_DOWN = tw.LinearLayout(
 _WORDS_DOWN = tw.BlockedLayout([1, 8, 1, 1], [1, 1, 8, 4], [4, 1, 1, 1])
 
 
-def _sigmoid(x: tw.Tile) -> tw.Tile:
+GELU_SCALE, GELU_CUBE = math.sqrt(8 / math.pi), 0.044715  # In its approximation by tanh.
+
+
+def sigmoid(x: tw.Tile) -> tw.Tile:
     approx = x.dtype != tw.float64
     return tw.reciprocal(1 + tw.exp(-x, approx=approx), approx=approx)
 
@@ -40,16 +43,21 @@ def _sigmoid(x: tw.Tile) -> tw.Tile:
 def _gelu(x: tw.Tile) -> tw.Tile:
     if x.dtype != tw.float32:
         return 0.5 * x * (1 + tw.erf(x * math.sqrt(0.5)))
-    # Abramowitz and Stegun's formula 7.1.26 is within 1.5e-7 of erfc, in half the instructions of `tw.erf`.
     size = tw.minimum(abs(x), 40)  # The tail is 0 by then, and infinity times that would be NaN.
+    return tw.maximum(x, 0) - size * gelu_tail(size)
+
+
+def gelu_tail(size: tw.Tile) -> tw.Tile:
+    """The share of the normal distribution that lies above a float32 of 0 or more."""
+    # Abramowitz and Stegun's formula 7.1.26 is within 1.5e-7 of erfc, in half the instructions of `tw.erf`.
     t = tw.reciprocal(1 + 0.3275911 * math.sqrt(0.5) * size, approx=True)
     series: Any = 0
     for coefficient in (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592):
         series = (series + 0.5 * coefficient) * t
-    return tw.maximum(x, 0) - size * series * tw.exp2(size * size * (-0.5 / math.log(2)), approx=True)
+    return series * tw.exp2(size * size * (-0.5 / math.log(2)), approx=True)
 
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "neg")},
     "multiply_add": lambda a, b, c: tw.fma(a, b, c) if a.dtype.kind == "float" else a * b + c,
     "relu": lambda x: tw.maximum(x, 0),
@@ -57,8 +65,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "clamp": tw.clamp,
     "leaky_relu": lambda x, slope: tw.where(x > 0, x, slope * x),
     "gelu": _gelu,
-    "gelu_tanh": lambda x: x * _sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x)),
-    "silu": lambda x: x * _sigmoid(x),
+    "gelu_tanh": lambda x: x * sigmoid(GELU_SCALE * x * (1 + GELU_CUBE * x * x)),
+    "silu": lambda x: x * sigmoid(x),
 }
 
 
@@ -255,7 +263,7 @@ class Chunk:
         if function == "drelu":
             tiles[1] = inputs[1]  # Bits need not pass through floats.
         if isinstance(function, str):
-            return _FUNCTIONS[function](*tiles)
+            return FUNCTIONS[function](*tiles)
         name = getattr(function, "__name__", type(function).__name__)
         with tw.elementwise(f"the epilogue's function {name}", "a chunk of the matrix"):
             result = function(*tiles)

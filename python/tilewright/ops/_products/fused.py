@@ -276,7 +276,7 @@ class _Program:
         return " ".join([f"{step}_down" if is_down else step, *[self._add(x, side) for x in arguments]])
 
     def _reduction(self, array: Any, value: Expression, kind: str, axis: str) -> tuple[Any, ...]:
-        """Checks a sum or a maximum. Returns its arguments, with an axis from the end and the extent of that."""
+        """Checks a sum or a maximum. Returns its arguments, with the axis from the end and its extent."""
         is_across = int(axis) % 2 == 1
         if int(axis) >= 0 and len(self._out.shape) == 3:
             raise ValueError(f"axis is {axis}, but the product has a batch; count from the end, as -1 or -2")

@@ -1,7 +1,7 @@
 """An epilogue's sums and maxima along rows or columns.
 
-The product's kernel reduces what one warp holds of a chunk, and writes that to a slot of a workspace. A second
-kernel reduces the slots in a fixed order. So the bits are the same on every run, and nothing must be cleared.
+The product's kernel reduces what one warp holds of a chunk, and writes that to a slot of a workspace. A
+second kernel reduces the slots in a fixed order. So every run gives the same bits, and nothing is cleared.
 """
 
 import contextlib
@@ -30,7 +30,7 @@ def has_row_sums(fused: Any) -> bool:
 
 @contextlib.contextmanager
 def reducing(fused: Any, config: Config, ends: Any = None) -> Iterator[Any]:
-    """Surrounds a product's launch. It gives the `Fused` for the kernel, and afterwards finishes the reductions.
+    """Surrounds a product's launch. It gives the kernel's `Fused`, and then finishes the reductions.
 
     If groups divide the rows, `ends` has their ends.
     """

@@ -18,12 +18,14 @@ from tilewright.ops._attention.backward import backward as _backward
 from tilewright.ops._torch.library import define, functional, refuse, refuse_backward
 from tilewright.ops._torch.operators import autocast
 from tilewright.ops._torch.recipes import Parts, assemble, fixed
+from tilewright.ops._torch.replays import with_replays
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "attention": _forward.attention,
-    "attention_varlen": _forward.attention_varlen,
-    "attention_paged": _paged.attention_paged,
+    "attention": with_replays(_forward.attention),
+    "attention_varlen": with_replays(_forward.attention_varlen),
+    "attention_paged": with_replays(_paged.attention_paged),
 }
+_differentiated = with_replays(_backward.attention_backward, "into")
 _LOST_GRADIENT = (
     "attention has no backward through out= or into=, so the tensor that it writes would lose its gradient. "
     "Leave that argument out, or call it under torch.no_grad() or on detached tensors"
@@ -218,7 +220,7 @@ def _gradients(
     if keeps_strides and not all(x.is_contiguous() for x in (q, k, v)):
         options["into"] = [torch.empty_like(x) for x in (q, k, v)]
     options |= {"lse_gradient": lse_gradient, "return_sinks_gradient": sinks is not None}
-    dq, dk, dv, *more = _backward.attention_backward(gradient, q, k, v, out, lse, **options)
+    dq, dk, dv, *more = _differentiated(gradient, q, k, v, out, lse, **options)
     return dq, dk, dv, more[0] if more else q.new_empty(0)
 
 

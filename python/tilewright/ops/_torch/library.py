@@ -84,20 +84,31 @@ def refuse_backward(op: Any, reason: str) -> None:
     """Makes a backward pass that reaches the op fail."""
 
     def remember(ctx: Any, inputs: Any, output: Any) -> None:
-        def form(value: Any) -> Any:
-            return (list(value.shape), value.dtype) if isinstance(value, Tensor) else None
+        ctx.refuse = refuse_later(inputs, reason)
 
-        ctx.forms = [[*map(form, value)] if isinstance(value, list) else form(value) for value in inputs]
+    def backward(context: Any, gradient: Tensor, *others: Tensor) -> Any:
+        return context.refuse(context.needs_input_grad, gradient)
 
-    def backward(context: Any, gradient: Tensor, *others: Tensor) -> tuple[Any, ...]:
+    op.register_autograd(backward, setup_context=remember)
+
+
+def refuse_later(inputs: Sequence[Any], reason: str) -> Callable[[Any, Tensor], tuple[Any, ...]]:
+    """Returns a backward pass that fails. It takes `needs_input_grad` and a gradient."""
+
+    def form(value: Any) -> Any:
+        return (list(value.shape), value.dtype) if isinstance(value, Tensor) else None
+
+    forms = [[*map(form, value)] if isinstance(value, list) else form(value) for value in inputs]
+
+    def backward(needs: Any, gradient: Tensor) -> tuple[Any, ...]:
         def refuse_each(is_needed: Any, form: Any) -> Any:
             if isinstance(is_needed, list):
                 return [*map(refuse_each, is_needed, form)]
             return refuse(gradient, reason, *form) if is_needed else None
 
-        return tuple(map(refuse_each, context.needs_input_grad, context.forms))
+        return tuple(map(refuse_each, needs, forms))
 
-    op.register_autograd(backward, setup_context=remember)
+    return backward
 
 
 @torch.library.custom_op("tilewright::no_backward", mutates_args=())

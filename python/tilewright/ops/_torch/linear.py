@@ -8,7 +8,7 @@ from torch import Tensor
 import tilewright as tw
 from tilewright.ops import _arrays
 from tilewright.ops import epilogue as ep
-from tilewright.ops._products import gemm as _gemm
+from tilewright.ops._products.linear import as_rows
 from tilewright.ops._torch import operators
 from tilewright.ops._torch.library import functional
 
@@ -30,12 +30,8 @@ def linear_relu(x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor
     if residual is not None and tuple(residual.shape) != shape:
         raise ValueError(f"residual is {tuple(residual.shape)}, but the result is {shape}; make them equal")
     x, weight = operators.autocast(x), operators.autocast(weight)
-    out, _bits = _forward(_as_rows(x), weight, bias, None if residual is None else _as_rows(residual))
+    out, _bits = _forward(as_rows(x), weight, bias, None if residual is None else as_rows(residual))
     return out.view(shape)
-
-
-def _as_rows(tensor: Tensor) -> Tensor:
-    return tensor[None].flatten(0, -2)
 
 
 def _results(x: Tensor, weight: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
@@ -48,7 +44,8 @@ def _forward(
     x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     out, bits = _results(x, weight)
-    _gemm.gemm(x, weight.T, c=residual, beta=1.0, bias=bias, epilogue=ep.relu(ep.acc, mask=bits), out=out)
+    tree = ep.relu(ep.acc, mask=bits)
+    operators.FUNCTIONS["gemm"](x, weight.T, c=residual, beta=1.0, bias=bias, epilogue=tree, out=out)
     return out, bits
 
 

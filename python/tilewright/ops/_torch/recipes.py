@@ -130,35 +130,30 @@ def assemble(
     recipe: str, reads: Sequence[Any], writes: Sequence[Any], floats: Sequence[float], integers: Sequence[int]
 ) -> Any:
     """The object that `Parts.recipe` took apart."""
-    nodes: list[ep.Expression] = []
-    leaves: dict[str, Sequence[Any]] = {
-        "read": reads,
-        "write": writes,
-        "float": floats,
-        "integer": integers,
-        "again": nodes,
-    }
+    leaves = {"read": reads, "write": writes, "float": floats, "integer": integers, "again": []}
+    return _build(leaves, *_torch_text.read(recipe))
 
-    def build(kind: str, *rest: Any) -> Any:
-        match kind:
-            case "constant":
-                return rest[0]
-            case "held":
-                return rest[0].value
-            case "leaf":
-                return getattr(ep, rest[0])
-            case "tuple":
-                return tuple.__new__(rest[0] or tuple, [build(*item) for item in rest[1:]])
-            case "dict":
-                return {key: build(*item) for key, item in rest}
-            case "node":
-                nodes.append(ep.Expression(rest[0], *[build(*argument) for argument in rest[1:]]))
-                return nodes[-1]
-            case "object":
-                value = object.__new__(rest[0])
-                for name, field in rest[1:]:
-                    object.__setattr__(value, name, build(*field))
-                return value
-        return leaves[kind][rest[0]]
 
-    return build(*_torch_text.read(recipe))
+def _build(leaves: dict[str, Any], kind: str, *rest: Any) -> Any:
+    """A closure that called itself would hold the tensors until the next collection of garbage."""
+    match kind:
+        case "constant":
+            return rest[0]
+        case "held":
+            return rest[0].value
+        case "leaf":
+            return getattr(ep, rest[0])
+        case "tuple":
+            return tuple.__new__(rest[0] or tuple, [_build(leaves, *item) for item in rest[1:]])
+        case "dict":
+            return {key: _build(leaves, *item) for key, item in rest}
+        case "node":
+            node = ep.Expression(rest[0], *[_build(leaves, *argument) for argument in rest[1:]])
+            leaves["again"].append(node)
+            return node
+        case "object":
+            value = object.__new__(rest[0])
+            for name, field in rest[1:]:
+                object.__setattr__(value, name, _build(leaves, *field))
+            return value
+    return leaves[kind][rest[0]]
