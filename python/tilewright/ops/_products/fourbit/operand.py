@@ -69,12 +69,18 @@ class PackedOperand:
 
     def __init__(self, weights: Weights, tiling: Tiling, width: Index) -> None:
         self._tiling, self._half = tiling, tw.cdiv(tw.cast(width, tw.int32), UNIT)
-        self._arrays = {name: getattr(weights, name) for name in Slab._fields[: 2 + (weights.zeros is not None)]}
+        self._arrays = {
+            name: getattr(weights, name) for name in Slab._fields[: 2 + (weights.zeros is not None)]
+        }
         self.steps = tw.cdiv(tw.cast(weights.codes.shape[1], tw.int32), tiling.blocks)
         buffers: dict[str, Any] = {}
         for name, array in self._arrays.items():
             size = UNIT * (WORDS if name == "codes" else weights.groups)
-            buffer = (tiling.blocks, tiling.tile_units, size), array.dtype, tw.MmaSharedLayout(0, array.dtype.bits)
+            buffer = (
+                (tiling.blocks, tiling.tile_units, size),
+                array.dtype,
+                tw.MmaSharedLayout(0, array.dtype.bits),
+            )
             buffers |= {f"{name}{side}": buffer for side in tw.static_range(tiling.sides)}
         self.ring = tw.Pipeline(tiling.stages[0], **buffers)
 

@@ -161,7 +161,9 @@ def _group_of(codes: tuple[int, ...], scales: tuple[int, ...], format: str) -> i
     groups = [_MXFP4_GROUP] if format == "mxfp4" else GROUPS
     shapes |= {(*front, k // group, n): group for group in groups if k % group == 0}
     if not shapes:
-        raise ValueError(f"codes has the shape {codes}, but MXFP4 has groups of 32; pad K to a multiple of 32")
+        raise ValueError(
+            f"codes has the shape {codes}, but MXFP4 has groups of 32; pad K to a multiple of 32"
+        )
     if scales not in shapes:
         ways = [f"{shape} for groups of {group or 'all of K'}" for shape, group in shapes.items()]
         raise ValueError(
@@ -202,7 +204,9 @@ def _within(integers: Any, name: str, least: int, most: int) -> Any:
     is_outside = (wide < (0 if _arrays.dtype_name(integers.dtype) == "uint64" else least)) | (wide > most)
     if is_outside.any():
         remedy = "pass one in each element, and add 8 to signed ones" if name == "codes" else "shift them"
-        raise ValueError(f"{name} run from {least} to {most}, but one is {int(wide[is_outside][0])}; {remedy}")
+        raise ValueError(
+            f"{name} run from {least} to {most}, but one is {int(wide[is_outside][0])}; {remedy}"
+        )
     return wide
 
 

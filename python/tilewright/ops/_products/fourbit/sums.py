@@ -48,7 +48,10 @@ def _transposed(acc: tw.Tile) -> tw.Tile:
     """A chunk at a time, so that it needs little shared memory."""
     layout, (rows, columns) = tw.MmaLayout((WARPS, 1), 3, (16, CHUNK, 16)), acc.shape
     lines = [
-        [tw.convert_layout(acc[i : i + CHUNK, j : j + CHUNK].T, layout) for i in tw.static_range(0, rows, CHUNK)]
+        [
+            tw.convert_layout(acc[i : i + CHUNK, j : j + CHUNK].T, layout)
+            for i in tw.static_range(0, rows, CHUNK)
+        ]
         for j in tw.static_range(0, columns, CHUNK)
     ]
     return tw.concatenate([tw.concatenate(line, 1) for line in lines], 0)
@@ -69,15 +72,17 @@ class ThinSums:
         """Multiplies the next tile, and passes it to the epilogue."""
         tiling, weights, index = self._tiling, self._weights, tw.role_index()
         block, first = (index * WARPS, 0) if tiling.divides_k else (0, index * tiling.units)
-        units = [(side, first + i) for side in tw.static_range(tiling.sides) for i in tw.static_range(tiling.units)]
+        units = [
+            (side, first + i) for side in tw.static_range(tiling.sides) for i in tw.static_range(tiling.units)
+        ]
         output.start_tile(*at)
         sums = [tw.zeros((WARPS, UNIT, tiling.rows), tw.float32, layout=_WARP_SUMS) for _ in units]
         packed = weights.ring.wait()
         for step in range(weights.steps):
-            slabs = [weights.read(packed, side, (block, unit), (WARPS, 1)) for side, unit in units]
             with self._ring.consume() as stage:
                 rows = stage.a.slice((0, block * BLOCK), (tiling.rows, WARPS * BLOCK)).load()
             rows = rows.reshape(tiling.rows, WARPS, BLOCK).permute(1, 2, 0)
+            slabs = [weights.read(packed, side, (block, unit), (WARPS, 1)) for side, unit in units]
             sums = [self._add(slab, rows, acc) for slab, acc in zip(slabs, sums, strict=True)]
             if step < weights.steps - 1:
                 weights.ring.release()
@@ -102,7 +107,7 @@ class ThinSums:
         return tw.sum(own.load(layout=layout), 0).T
 
     def _add(self, slab: Slab, rows: tw.Tile, acc: tw.Tile) -> tw.Tile:
-        if not slab.has_one_scale:
+        if not (slab.has_one_scale and self._tiling.scales_sums):
             return tw.dot(slab.weights(self._dtype), rows, acc)
         # There are fewer sums to scale than weights.
         part = tw.dot(slab.integers(self._dtype), rows, tw.zeros(acc.shape, tw.float32, layout=_WARP_SUMS))

@@ -64,6 +64,11 @@ class Tiling:
         return self.tile_units * UNIT * self.sides // self.consumers
 
     @property
+    def scales_sums(self) -> bool:
+        """Whether a thin tile has the registers to sum each block apart, and to scale that."""
+        return self.units * self.sides * self.rows <= 32 * (3 - self.resident)
+
+    @property
     def blocks(self) -> int:
         """Those of K in a stage of weights."""
         return WARPS * (self.consumers if self.divides_k else 1) if self.is_thin else 1
