@@ -3,9 +3,9 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support.products import BF16, GUARD, among_nans, assert_guarded, guarded, swiglu
 
 import tilewright as tw
+from support.products import BF16, GUARD, among_nans, assert_guarded, guarded, swiglu
 from tilewright.ops import epilogue as ep
 from tilewright.ops._products.fourbit import choice, launch
 from tilewright.ops._products.fourbit.tiling import Tiling

@@ -1,6 +1,6 @@
 """The kernel of products with 4-bit weights, plain and grouped.
 
-The tensor cores take only their operand A from registers. So it multiplies `b.T @ a.T`, with the weights as A.
+The tensor cores take only their operand A from registers. So it makes `b.T @ a.T`, with the weights as A.
 """
 
 import functools

@@ -59,7 +59,7 @@ def _spread(values: tw.Tile) -> tw.Tile:
 
 
 class PackedOperand:
-    """The weights' own pipeline. It is apart from that of `a`, so that it can fill while the previous kernel runs.
+    """The weights' pipeline. It is apart from that of `a`, so that it can fill during the previous kernel.
 
     Args:
         weights: The kernel's argument.
@@ -92,7 +92,7 @@ class PackedOperand:
             for side in tw.static_range(tiling.sides):
                 at = matrix, step * tiling.blocks, column // (UNIT * tiling.sides) + side * self._half, 0
                 for name, array in self._arrays.items():
-                    # A thin product reads each code once. Other tiles' scales lie in the same lines of the cache.
+                    # A thin product reads each code once. Scales share their lines with other tiles'.
                     evict = "first" if tiling.is_thin and name == "codes" else None
                     tw.tma_load(array, at, getattr(stage, f"{name}{side}"), evict=evict)
 

@@ -70,8 +70,9 @@ class PackedWeights:
 def pack_4bit(codes: Any, scales: Any, zeros: Any = None, *, format: str = "uint4") -> PackedWeights:
     """Packs 4-bit weights, to be passed as `b` to `gemm` or `grouped_gemm`; see docs/fourbit.md.
 
-    A weight is `(code - zero) * scale`. The layout is private, so store the codes, and pack them when you load
-    them. All arrays are numpy's, or torch's on one device, where the result then lies. This waits for the GPU.
+    A weight is `(code - zero) * scale`. The layout is private, so store the codes, and pack them when you
+    load them. All arrays are numpy's, or torch's on one device, where the result then lies. This waits for
+    the GPU.
 
     Args:
         codes: [K, N] integers from 0 to 15. For experts or a batch, all arrays have one more axis in front.

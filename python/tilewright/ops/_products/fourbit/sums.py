@@ -60,8 +60,8 @@ def _transposed(acc: tw.Tile) -> tw.Tile:
 class ThinSums:
     """By `mma.sync`, with K divided among the warps.
 
-    A tile can then be as narrow as one unit, so even a small layer occupies every multiprocessor, with no sums
-    passed between them. At the end, each warp writes its sums over the last codes that it has read.
+    A tile can then be as narrow as one unit, so even a small layer occupies every multiprocessor, with no
+    sums passed between them. At the end, each warp writes its sums over the last codes that it has read.
     """
 
     def __init__(self, ring: tw.Pipeline, weights: PackedOperand, tiling: Tiling, dtype: tw.DType) -> None:

@@ -13,8 +13,8 @@ _BAND_ROWS = 2048
 class Tiling:
     """How the kernel divides the work.
 
-    A *thin* tile has 8 or 16 rows of `a`. Each warp multiplies all of its consumer's units by a block of K of its
-    own, with `mma.sync`. In any other, each warp has one unit, and the warpgroup uses wgmma.
+    A *thin* tile has 8 or 16 rows of `a`. Each warp multiplies all of its consumer's units by its own block
+    of K, with `mma.sync`. In any other, each warp has one unit, and the warpgroup uses wgmma.
 
     Attributes:
         rows: Those of `a` in a tile.
