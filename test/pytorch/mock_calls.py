@@ -11,6 +11,7 @@ from support import mock_gpu
 from tilewright.ops import epilogue as ep
 from tilewright.ops._torch import replays
 
+packed = [tw.ops.pack_4bit(torch.zeros(128, 128, dtype=torch.int8), torch.ones(1, 128)) for _ in range(2)]
 mock_gpu.install()
 full_runs = []
 launch_kernel = tw.KernelFunction.__getitem__
@@ -74,6 +75,13 @@ def check_usual_calls():
     ]:
         mock_gpu.current.stream += 1
         check(call, *([half(*shape) for shape in shapes] for _ in range(2)))
+
+
+def check_packed_weights():
+    def layer(x, *arrays):
+        return tw.ops.gemm(x, type(packed[0])(packed[0].shape, *arrays, None, packed[0]._exponent))
+
+    check(layer, *([half(8, 128), one._codes, one._scales] for one in packed))
 
 
 def check_all_that_is_in_the_key():
@@ -168,6 +176,7 @@ def check_code():
 
 
 check_usual_calls()
+check_packed_weights()
 check_all_that_is_in_the_key()
 check_outputs()
 check_work_that_is_not_ours()

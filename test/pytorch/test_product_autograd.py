@@ -293,6 +293,30 @@ def test_no_tensor_waits_for_the_garbage_collector(where, is_dispatched):
         gc.enable()
 
 
+def test_4bit_weights_compile_but_have_no_backward_and_are_not_saved(where, compiled):
+    codes, ends = torch.randint(16, (2, 128, 128), device=where), torch.tensor([5, 16], device=where).int()
+    one, both = (
+        tw.ops.pack_4bit(part, torch.full_like(part[..., :1, :], 1 / 16, dtype=torch.half))
+        for part in (codes[0], codes)
+    )
+
+    def model(x):
+        return tw.ops.gemm(x, one, epilogue=ep.swiglu), tw.ops.grouped_gemm(x, both, ends)
+
+    x, weights = randn(where, 16, 128, grad=True), (codes.double() - 8) / 16
+    expected = (
+        gated(F.silu)(x.double() @ weights[0]),
+        torch.cat([x[:5].double() @ weights[0], x[5:].double() @ weights[1]]),
+    )
+    for run in (model, compiled(model)):
+        for out, wanted in zip(run(x), expected, strict=True):
+            assert_close(out, wanted)
+        with pytest.raises(NotImplementedError, match="no backward for 4-bit weights"):
+            out.sum().backward()
+    with pytest.raises(NotImplementedError, match="cannot hold 4-bit weights"):
+        torch.jit.trace(model, x)
+
+
 def test_new_options_compile(where, compiled):
     def model(x, w, ends, scale):
         sums, narrow = x.new_empty(x.shape[0], dtype=torch.float32), x.to(torch.float8_e4m3fn)

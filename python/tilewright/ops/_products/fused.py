@@ -304,7 +304,7 @@ class _Program:
                 "take that through ep.pair too"
             )
 
-    def _mask_shapes(self) -> list[tuple[int, ...]]:
+    def _mask_shapes(self) -> list[Any]:
         """Packed along N, and along M. They are equal only where both hold the same bytes."""
         _, m, n = self._extents
         return [(m, -(-n // 8)), (-(-m // 8), n)][: 1 if self._grouping else 2]  # Groups start at any row.
@@ -331,7 +331,7 @@ class _Program:
             else [{"scalar": (), "row": (n,), "column": (m,)}.get(step, (m, n))]
         )
         may_share = batch == 1 or not (is_written or step in ep._WRITES)
-        fronts = [(), (batch,)] if may_share else [(batch,)]
+        fronts: list[Any] = [(), (batch,)] if may_share else [(batch,)]
         if self._grouping and (is_mask or step in ("column", "matrix", "store")):  # These span all groups.
             fronts, may_share = [()], False
         if not any(shape == (*front, *inner) for front in (*fronts, *[(1,)] * may_share) for inner in inners):

@@ -51,8 +51,8 @@ def reducing(fused: Any, config: Config, ends: Any = None) -> Iterator[Any]:
             lines[number] = f"reduce_{'across' if is_across else 'down'} {place} {value} {kind} {extent}"
             pending.append((math.prod(batch) * -(-count // _RESULTS), parts, out, ends, kind[1:]))
     yield fused._replace(steps="\n".join(lines), operands=tuple(operands))
-    for arguments in pending:
-        _arrays.launch(_finish, *arguments)
+    for blocks, *others in pending:
+        _arrays.launch(_finish, blocks, *others)
 
 
 @tw.kernel(dependent_launch=True)

@@ -70,10 +70,10 @@ class Analysis:
         tree = options.get("epilogue")
         root = ep.acc if tree is None else tree[0] if isinstance(tree, (tuple, list)) and tree else tree
         self._add(root, 1.0, False)
-        activation, _, _, *numbers = (None,) * 3 if self._activation is None else self._activation._arguments
+        arguments: Any = (None,) if self._activation is None else self._activation._arguments
+        activation, numbers = arguments[0], [number._arguments[0] for number in arguments[3:]]
         if activation == "relu" and root is self._activation and options.get("out_rows") is None:
             self.kept = None  # The result tells where the input was positive.
-        numbers = [number._arguments[0] for number in numbers]
         self.form = Form(
             self._products, self._terms, activation, numbers, bool(options.get("batch_invariant"))
         )
@@ -104,7 +104,7 @@ class Analysis:
 
     def _add_call(self, node: Expression, weight: float, is_inside: bool) -> None:
         function, _, *inputs = node._arguments
-        numbers = [x._arguments[0] if x._step == "number" else None for x in inputs]
+        numbers: list[Any] = [x._arguments[0] if x._step == "number" else None for x in inputs]
         if function in _SIGNS:
             for sign, x in zip(_SIGNS[function], inputs, strict=True):
                 self._add(x, sign * weight, is_inside)

@@ -67,18 +67,19 @@ def differentiate(
         if form.activation
         else None
     )
-    parts = gradient, inside
+    parts: list[Any] = [gradient, inside]
+    a, b = context.operands
     results: list[Tensor | None] = [None, None]
-    if form.products and any(context.operands):
+    if form.products and (a or b):
         total, alpha = parts[form.products[0].is_inside], form.products[0].weight
         if len(form.products) > 1:
             terms = [_weighted(parts[term.is_inside], term.weight) for term in form.products]
             total, alpha = functools.reduce(operator.add, terms), 1.0
         total = total if total.dtype == context.dtype else total.to(context.dtype)
         if saved.ends is None:
-            results = _of_product(total, saved, *context.operands, alpha, form.batch_invariant, gemm)
+            results = _of_product(total, saved, a, b, alpha, form.batch_invariant, gemm)
         else:
-            results = _of_groups(total, saved, *context.operands, float(alpha))
+            results = _of_groups(total, saved, a, b, float(alpha))
     for term, is_needed in zip(form.arrays, needs, strict=True):
         results.append(_of_array(parts[term.is_inside], term, saved.ends) if is_needed else None)
     return results

@@ -85,9 +85,8 @@ def multiply(name: str, a: Tensor, b: Any, options: Mapping[str, Any]) -> Tensor
     a, b, options = prepared(a, b, options)
     out, out_dtype, ops = options.pop("out", None), options.pop("out_dtype", None), _OPS[name]
     options = {key: fixed(value) if key in _FLAGS else value for key, value in options.items()}
-    c, alpha, beta, bias, epilogue, is_fast = first = [
-        options.get(key, value) for key, value in _FIRST.items()
-    ]
+    first: list[Any] = [options.get(key, value) for key, value in _FIRST.items()]
+    c, alpha, beta, bias, epilogue, is_fast = first
     more = [(key, value) for key, value in options.items() if key not in _FIRST]
     operand = b
     if not isinstance(b, Tensor):  # Packed weights.

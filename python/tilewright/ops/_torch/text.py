@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from tilewright._forks import ProcessLock
+from tilewright.ops._products.fourbit.packing import PackedWeights
 from tilewright.runtime._modes import rehearsal
 
 _PLAIN = (type(None), bool, int, float, str)
@@ -49,10 +50,12 @@ def _name_of(value: Any) -> str:
     title = f"{getattr(named, '__module__', None)}.{named.__qualname__}"
     # The calls inside a user's own op are no part of the graph.
     if (torch.compiler.is_exporting() or torch.jit.is_tracing()) and not rehearsal.get():
+        what = f"the Python code of {title}, which a score or an epilogue uses"
+        if value is PackedWeights:
+            what = "4-bit weights, whose layout may change between releases"
         raise NotImplementedError(
-            f"an exported or traced program cannot hold the Python code of {title}, which a score or an "
-            "epilogue uses. Make the call inside a function marked @tw.ops.custom_op, and import that "
-            "wherever the program is loaded"
+            f"an exported or traced program cannot hold {what}. Make the call inside a function marked "
+            "@tw.ops.custom_op, and import that wherever the program is loaded"
         )
     with _lock.here():
         if (key := (type(value), value)) not in _names:
