@@ -66,20 +66,20 @@ def check(device, random, shape, kind, dtype=BF16, scale_type=BF16, is_gated=Fal
 @pytest.mark.parametrize(
     ("tiling", "shape", "kind"),
     [
-        (Tiling(8, 1, divides_k=True, resident=2), (1, 88, 1152), "128"),
-        (Tiling(16, 3, divides_k=True), (21, 100, 2112), "64 zeros"),
-        (Tiling(16, 2, resident=2), (16, 328, 544), "mxfp4"),
-        (Tiling(8, 1, divides_k=True, paired=True, resident=2), (3, 96, 256), "32"),
-        (Tiling(16, 2, paired=True, resident=2), (9, 200, 700), "all zeros"),
+        (Tiling(1, 1, depth=2, resident=2), (1, 88, 1152), "128"),
+        (Tiling(16, 3, depth=2), (21, 100, 2112), "64 zeros"),
+        (Tiling(16, 2, depth=1, resident=2), (16, 328, 544), "mxfp4"),
+        (Tiling(8, 1, depth=2, paired=True, resident=2), (3, 96, 256), "32"),
+        (Tiling(16, 2, depth=1, paired=True, resident=2), (9, 200, 700), "all zeros"),
         (Tiling(32, consumers=1, swap=True), (40, 200, 1152), "128"),
-        (Tiling(256, cluster=2, swap=True), (264, 392, 160), "mxfp4"),
+        (Tiling(256, swap=True), (264, 392, 160), "mxfp4"),
         (Tiling(128, swap=True, paired=True), (130, 320, 256), "64 zeros"),
         (Tiling(192), (200, 136, 96), "32"),
         (Tiling(64, consumers=1, paired=True), (70, 138, 128), "128"),
     ],
     ids=[
         *("one unit", "three units", "side by side", "thin gate", "thin gate within a unit"),
-        *("one consumer", "cluster", "gate", "turned back", "gate turned back"),
+        *("one consumer", "widest", "gate", "turned back", "gate turned back"),
     ],
 )
 def test_each_tiling(device, monkeypatch, tiling, shape, kind):

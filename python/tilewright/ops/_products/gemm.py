@@ -113,8 +113,8 @@ def gemm(
     if 0 in shape:
         return out
     if packed is not None:
-        a = a if left.loading(-1)[:2] == (True, False) else _aligned_copy(a)
-        multiply_packed(a, packed, out, fused, blocks, batch_invariant=bool(batch_invariant))
+        is_aligned, copy = left.loading(-1)[:2] == (True, False), functools.partial(_aligned_copy, a)
+        multiply_packed(a, packed, out, fused, blocks, is_aligned, copy, None, bool(batch_invariant))
         return out
     if copies[0]:
         a = _aligned_copy(a)

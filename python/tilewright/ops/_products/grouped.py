@@ -9,6 +9,7 @@ from tilewright.ops._products.block_scales import BlockScales
 from tilewright.ops._products.config import ROW_BYTES
 from tilewright.ops._products.fourbit.launch import multiply_packed, stand_in
 from tilewright.ops._products.fourbit.packing import PackedWeights
+from tilewright.ops._products.epilogue_steps import Fused
 from tilewright.ops._products.fused import Grouping, make_epilogue, result_shape
 from tilewright.ops._products.gemm import _LARGEST_EXTENT, _PLAIN, _aligned_copy, _Array, _result_type
 from tilewright.ops._products.grouped_choice import GroupedProblem, choose_grouped, copies_first
@@ -16,6 +17,7 @@ from tilewright.ops._products.grouped_kernel import GATHERED_ELEMENTS, Groups, g
 from tilewright.ops._products.reductions import reducing
 from tilewright.ops._products.regions import Region
 from tilewright.ops._products.scales import check_beside, divide_scales, scaled
+from tilewright.ops._products.tickets import new_tickets
 
 
 def grouped_gemm(
@@ -98,9 +100,9 @@ def grouped_gemm(
     if 0 in (total, groups, n):
         return out
     if packed is not None:
-        if _Array.of(a).loading(-1)[:2] != (True, False):
-            a, rows = _aligned_copy(a) if rows is None else _gathered(a, rows, ROW_BYTES // a.itemsize), None
-        multiply_packed(a, packed, out, fused, blocks, Groups(ends, rows, out_rows))
+        is_aligned = _Array.of(a).loading(-1)[:2] == (True, False)
+        copy = (lambda: _aligned_copy(a)) if rows is None else lambda: _gathered(a, rows, ROW_BYTES // 2)
+        multiply_packed(a, packed, out, fused, blocks, is_aligned, copy, Groups(ends, rows, out_rows))
         return out
     problem = GroupedProblem(
         groups,
@@ -122,11 +124,7 @@ def grouped_gemm(
         a, rows = _aligned_copy(a) if rows is None else _gathered(a, rows, ROW_BYTES // a.itemsize), None
     if copies[1]:
         b = _aligned_copy(b.swapaxes(1, 2)).swapaxes(1, 2)
-    config, grid = choose_grouped(problem)
-    with reducing(fused, config, ends) as fused:
-        _arrays.launch(
-            grouped_kernel_for(config), grid, a, b, out, fused, Groups(ends, rows, out_rows), blocks
-        )
+    _launch(problem, a, b, out, fused, Groups(ends, rows, out_rows), blocks)
     return out
 
 
@@ -178,9 +176,18 @@ def grouped_weight_gradient(
         stores_by_tma=_Array.of(out).loading(-1).by_tma,
         divides_k=True,
     )
-    config, grid = choose_grouped(problem)
-    _arrays.launch(grouped_kernel_for(config), grid, a.T, gradient, out, _PLAIN, Groups(ends), BlockScales())
+    _launch(problem, a.T, gradient, out, _PLAIN, Groups(ends), BlockScales())
     return out
+
+
+def _launch(
+    problem: GroupedProblem, a: Any, b: Any, out: Any, fused: Fused, groups: Groups, scales: BlockScales
+) -> None:
+    config, blocks, draws = choose_grouped(problem)
+    if draws:
+        groups = groups._replace(tickets=new_tickets(blocks // config.cluster_size, out))
+    with reducing(fused, config, groups.ends) as fused:
+        _arrays.launch(grouped_kernel_for(config), blocks, a, b, out, fused, groups, scales)
 
 
 def _forwards(x: Any) -> Any:

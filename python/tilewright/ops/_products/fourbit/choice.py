@@ -33,7 +33,6 @@ class Problem(NamedTuple):
     block_bytes: int = 1056
     output_bytes: int = 2
     groups: int = 0
-    is_gathered: bool = False
     epilogue_registers: int = 0
     may_swap: bool = True
     has_masks: bool = False
@@ -60,13 +59,14 @@ def planned(problem: Problem, tiling: Tiling) -> tuple[Tiling, int]:
     tiling = replace(
         tiling,
         is_fresh=problem.is_fresh,
-        by_tma=not problem.is_gathered,
         evict="first" if problem.batch * problem.m * problem.n * problem.output_bytes > _L2_BYTES else None,
     )
-    clusters = problem.multiprocessors // tiling.cluster
+    blocks = problem.multiprocessors
     if problem.groups:  # No other kernel can start beside this one, since it may write `ends`.
-        return _with_stages(problem, tiling), tiling.cluster * clusters * tiling.resident
-    return _with_stages(problem, tiling), tiling.cluster * min(clusters, problem.tiles(tiling))
+        blocks *= tiling.resident
+    elif tiling.resident == 1:
+        blocks = min(blocks, problem.tiles(tiling))
+    return _with_stages(problem, tiling), blocks
 
 
 def candidates(problem: Problem) -> Iterator[Tiling]:
@@ -74,28 +74,25 @@ def candidates(problem: Problem) -> Iterator[Tiling]:
     paired, registers = problem.is_paired, problem.epilogue_registers
     size = problem.m // max(problem.groups, 1)
     if size <= 4 * UNIT and not (problem.batch_invariant or problem.has_masks):
-        rows = 8 if problem.m <= 8 else UNIT
-        for units, divides_k in itertools.product((1, 2, 3, 4), (True, False)):
-            thin = Tiling(rows, units, divides_k=divides_k, paired=paired)
+        rows = 1 if problem.m == 1 else 8 if problem.m <= 8 else UNIT
+        for units, depth in itertools.product((1, 2, 3, 4), (2, 1)):
+            thin = Tiling(rows, units, depth=depth, paired=paired, early=units * (1 + paired) <= 2)
             if units * thin.sides <= 4:
-                is_small = registers < _MANY_REGISTERS and (units * thin.sides <= 2 or not divides_k)
+                is_small = registers < _MANY_REGISTERS and units * thin.sides <= 2
                 yield replace(thin, resident=2 if is_small else 1)
     swap = problem.may_swap and not problem.groups
     most = 256 // (1 + paired) // (1 if registers < _MANY_REGISTERS else 2)
     for rows, consumers in itertools.product((32, 64, 128, 192, 256), (1, 2)):
         if rows <= most and (swap or rows >= CHUNK):
-            wide = Tiling(rows, consumers=consumers, swap=swap, paired=paired)
-            yield wide
-            if rows >= 128 and consumers == 2 and not problem.is_gathered and problem.multiprocessors > 1:
-                yield replace(wide, cluster=2)
+            yield Tiling(rows, consumers=consumers, swap=swap, paired=paired)
 
 
 def cycles(problem: Problem, tiling: Tiling) -> float:
     """An estimate of the kernel's time."""
-    waves = -(-problem.tiles(tiling) // (problem.multiprocessors // tiling.cluster))
+    waves = -(-problem.tiles(tiling) // problem.multiprocessors)
     blocks = tiling.blocks * -(-problem.k // (BLOCK * tiling.blocks))
     units = tiling.tile_units * tiling.sides
-    loading = (units * problem.block_bytes + tiling.rows * 2 * BLOCK / tiling.cluster) / 40
+    loading = (units * problem.block_bytes + tiling.rows * 2 * BLOCK) / 40
     if tiling.is_thin:
         return waves * (blocks * max(units * (33 + tiling.rows / 2) + 8, loading) + 600)
     unpacking = units * (45 if tiling.consumers > 1 else 70)
@@ -107,7 +104,7 @@ def _with_stages(problem: Problem, tiling: Tiling) -> Tiling:
     """Gives the pipelines all the shared memory that the consumers leave."""
     weights = tiling.blocks * tiling.tile_units * tiling.sides * problem.block_bytes + 512
     rows = tiling.rows * tiling.step_bytes
-    if tiling.is_thin:
+    if tiling.rows <= UNIT:
         own = tiling.own_columns * UNIT * 4
     else:
         own = STAGING_SLOTS * CHUNK * ROW_BYTES + (0 if tiling.swap else CHUNK * CHUNK * 2)
@@ -117,5 +114,5 @@ def _with_stages(problem: Problem, tiling: Tiling) -> Tiling:
     if problem.groups or not tiling.is_thin:
         count = max(min(left // (weights + rows), _MOST_STAGES), 1)
         return replace(tiling, stages=(max(min((left - count * rows) // weights, _MOST_STAGES), 1), count))
-    count = 2 if left >= 2 * rows + 3 * weights else 1
+    count = max(min(left // (rows + weights), 4), 2 if left >= 2 * rows + 3 * weights else 1)
     return replace(tiling, stages=(min((left - count * rows) // weights, _MOST_STAGES), count))

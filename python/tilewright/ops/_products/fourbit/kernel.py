@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import tilewright as tw
-from tilewright.ops._products.fourbit.operand import PackedOperand
+from tilewright.ops._products.fourbit.operand import FoldedRows, PackedOperand
 from tilewright.ops._products.fourbit.packing import Weights
+from tilewright.ops._products.fourbit.slabs import factor_for
 from tilewright.ops._products.fourbit.sums import ThinSums, WideSums
 from tilewright.ops._products.fourbit.tiling import WARPS, Tiling
 from tilewright.ops._products.grouped_kernel import Groups
@@ -21,13 +22,11 @@ from tilewright.ops._products.tensors import Index
 
 
 @functools.cache
-def kernel_for(tiling: Tiling) -> tw.KernelFunction:
-    # Budgets move between whole warpgroups. A thin tile needs none.
-    warps = WARPS * tiling.consumers + (2 if tiling.is_thin and tiling.by_tma else WARPS)
+def kernel_for(tiling: Tiling, is_gathered: bool = False) -> tw.KernelFunction:
+    warps = WARPS * tiling.consumers + (WARPS if tiling.moves_registers or is_gathered else 2)
 
     @tw.kernel(
         num_warps=warps,
-        cluster_size=tiling.cluster,
         max_registers=65536 // (32 * warps * tiling.resident) // 8 * 8 if tiling.resident > 1 else None,
         dependent_launch=True,
         schedule=False,
@@ -46,10 +45,14 @@ def multiply_packed(
     if groups is None:
         order: Any = TileOrder(out, tiling.order)
     else:
-        total = (a if gathered is None else gathered).shape[0]
+        total = a.shape[-2] if gathered is None else gathered.shape[0]
         order = GroupOrder(groups.ends, total, out.shape[-1] * tiling.sides, tiling.order)
-    left = Operand(a, tiling.rows, tiling.step_bytes, order.same_rows, gathered=gathered)
-    ring = tw.Pipeline(tiling.stages[1], a=left.buffer, multicast=tiling.cluster > 1)
+    left: FoldedRows | Operand
+    if tiling.is_thin:
+        left = FoldedRows(a, tiling)
+    else:
+        left = Operand(a, tiling.rows, tiling.step_bytes, order.same_rows, gathered=gathered)
+    ring = tw.Pipeline(tiling.stages[1], a=left.buffer)
     right = PackedOperand(b, tiling, out.shape[-1])
     sums = (ThinSums if tiling.is_thin else WideSums)(ring, right, tiling, a.dtype)
 
@@ -68,15 +71,24 @@ def multiply_packed(
     def produce_weights() -> None:
         if tiling.is_fresh:
             tw.dependency_wait()
+        done, fetched = 0, tiling.stages[0]
         for place in places():
             for step in range(right.steps):
                 right.load(place.group, place.column, step)
+                done += 1
+                if tiling.ahead and done >= tiling.stages[0]:
+                    while fetched < done + tiling.ahead:
+                        right.prefetch(fetched, order.stride)
+                        fetched += 1
 
     def produce_rows() -> None:
         for place in places():
             tw.dependency_wait()  # All that comes before overlaps the end of the previous kernel.
+            if tiling.late_trigger:
+                tw.dependency_trigger()
             for step in range(right.steps):
                 load_rows(place.group, place.row, step)
+        tw.dependency_wait()  # A block with no tile keeps its place.
 
     def produce_groups() -> None:
         tw.dependency_wait()
@@ -93,17 +105,17 @@ def multiply_packed(
         for place in places() if groups is None else order.follow():
             at = (place.column + own, place.row) if tiling.swap else (place.row, place.column + own)
             tw.dependency_wait()
-            sums.make(output, (place.group, *at, place.end), b.factor)
-        output.store_held()
+            sums.make(output, (place.group, *at, place.end), factor_for(b, a.dtype))
 
-    consumer, producer = (None, None) if tiling.is_thin or tiling.consumers == 1 else (232, 40)
+    consumer, producer = (232, 40) if tiling.moves_registers else (None, None)
     if groups is None:
         producers = [
-            tw.Role(produce_rows, warps=1 if left.by_tma else 2, registers=producer),
+            tw.Role(produce_rows, warps=1, registers=producer),
             tw.Role(produce_weights, warps=1, registers=producer),
         ]
     else:
         consumer, producer = (224, 56) if consumer and not left.by_tma else (consumer, producer)
         producers = [tw.Role(produce_groups, warps=1 if left.by_tma else WARPS, registers=producer)]
-    tw.dependency_trigger()
+    if not tiling.late_trigger:
+        tw.dependency_trigger()
     tw.roles(tw.Role(consume, copies=tiling.consumers, registers=consumer), *producers)

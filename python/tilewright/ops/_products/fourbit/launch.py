@@ -1,5 +1,6 @@
 """The part of `gemm` and `grouped_gemm` that differs if `b` is packed."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from tilewright.ops._products.block_scales import BlockScales
 from tilewright.ops._products.epilogue_steps import Fused
 from tilewright.ops._products.fourbit.choice import Problem, choose
 from tilewright.ops._products.fourbit.kernel import kernel_for
+from tilewright.ops._products.fourbit.operand import FOLD
 from tilewright.ops._products.fourbit.packing import UNIT, PackedWeights, in_aligned_halves, weights_of
 from tilewright.ops._products.grouped_kernel import Groups
 from tilewright.ops._products.reductions import reducing
@@ -25,10 +27,19 @@ def stand_in(packed: PackedWeights, a: Any) -> Any:
     check_beside("b", codes, a)
     if _arrays.dtype_name(a.dtype) not in ("float16", "bfloat16"):
         raise TypeError(f"a has the dtype {a.dtype}, but b is 4-bit weights; make a float16 or bfloat16")
-    strides = (0,) * len(packed.shape)
-    if isinstance(codes, np.ndarray):
-        return np.lib.stride_tricks.as_strided(codes.view(a.dtype), packed.shape, strides)
-    return codes.view(a.dtype).as_strided(packed.shape, strides)
+    return _strided(codes.view(a.dtype), packed.shape, (0,) * len(packed.shape))
+
+
+def _strided(x: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+    if isinstance(x, np.ndarray):
+        return np.lib.stride_tricks.as_strided(x, shape, [stride * x.itemsize for stride in strides])
+    return x.as_strided(shape, strides)
+
+
+def folded(a: Any) -> Any:
+    """The view that `FoldedRows` takes. Rows must be padded with zeros to a multiple of `FOLD`."""
+    (*batch, m, k), (*pitches, pitch, _) = a.shape, _arrays.strides_of(a)
+    return _strided(a, (*batch, -(-k // FOLD), m, FOLD), (*pitches, FOLD, pitch, 1))
 
 
 def multiply_packed(
@@ -37,10 +48,16 @@ def multiply_packed(
     out: Any,
     fused: Fused,
     scales: BlockScales,
+    is_aligned: bool,
+    copy: Callable[[], Any],
     groups: Groups | None = None,
     batch_invariant: bool = False,
 ) -> None:
-    """The arguments have been checked, `out` has elements, and TMA can load the rows of `a`."""
+    """The arguments have been checked, and `out` has elements.
+
+    `is_aligned` says whether TMA can load the rows of `a`. `copy` gives rows that it can, already gathered, and
+    padded with zeros to a multiple of 128 bytes.
+    """
     if scales.has_any:
         raise ValueError(
             "b is 4-bit weights, which cannot take an a_scale or b_scale that changes along K; give one for "
@@ -59,7 +76,6 @@ def multiply_packed(
         n,
         packed.shape[-2],
         groups=0 if groups is None else len(groups.ends),
-        is_gathered=groups is not None and groups.rows is not None,
         block_bytes=sum(x.shape[-1] * x.itemsize for x in weights[:3] if x is not None),
         output_bytes=out.itemsize,
         epilogue_registers=fused.registers,
@@ -71,5 +87,10 @@ def multiply_packed(
         multiprocessors=_arrays.multiprocessors(a),
     )
     tiling, grid = choose(problem)
+    is_gathered = groups is not None and groups.rows is not None
+    if not is_aligned or (tiling.is_thin and (is_gathered or problem.k % FOLD)):
+        a, groups, is_gathered = copy(), groups and groups._replace(rows=None), False
+    if tiling.is_thin:
+        a = folded(a)
     with reducing(fused, tiling.output, groups and groups.ends) as fused:
-        _arrays.launch(kernel_for(tiling), grid, a, weights, out, fused, groups)
+        _arrays.launch(kernel_for(tiling, is_gathered), grid, a, weights, out, fused, groups)

@@ -1,61 +1,35 @@
-"""How packed weights reach shared memory, and become floats in registers."""
+"""How packed weights, and the rows of a thin tile, reach shared memory."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import tilewright as tw
 from tilewright.ops._products.fourbit.packing import BLOCK, UNIT, WORDS, Weights
+from tilewright.ops._products.fourbit.slabs import Slab
 from tilewright.ops._products.fourbit.tiling import Tiling
+from tilewright.ops._products.operands import _PREFETCH
 from tilewright.ops._products.tensors import Index
 
-_FP4_BITS = 0x81C081C0  # Of two bfloat16: the sign, and the three around the lowest bit of the exponent.
+FOLD = 64  # The elements in a row of the widest swizzle.
 
 
-class Slab(NamedTuple):
-    """Some units' weights in registers, still packed. Each tile is [blocks, units, x], as in `Weights`."""
+class FoldedRows:
+    """An `Operand` for `a` as [K / 64, M, 64], with a batch or not.
 
-    codes: tw.Tile
-    scales: tw.Tile
-    zeros: tw.Tile | None = None
+    A thin tile's stage is long, and TMA would otherwise take an instruction for every 64 along K.
+    """
 
-    @property
-    def has_one_scale(self) -> bool:
-        """For each column's block."""
-        return self.scales.shape[-1] == UNIT
+    by_tma = True
 
-    def column_scales(self) -> tw.Tile:
-        """As [blocks, columns, scales]."""
-        return _by_column(self.scales)
+    def __init__(self, tensor: tw.Tensor, tiling: Tiling) -> None:
+        self._tensor, self.depth = tensor, tiling.blocks * BLOCK
+        self.buffer = (self.depth // FOLD, tiling.rows, FOLD), tensor.dtype
 
-    def integers(self, dtype: tw.DType) -> tw.Tile:
-        """`code - zero`, as [blocks, columns, 128]."""
-        numbers = tw.unpack(self.codes, "uint4", dtype).reshape(-1, 4, 4, 2, 4).permute(0, 2, 4, 1, 3)
-        numbers = numbers.reshape(self.codes.shape[0], -1, BLOCK)
-        return numbers - (8 if self.zeros is None else _spread(_by_column(self.zeros).to(dtype)))
+    def rows_from(self, row: Index, end: Index) -> Index:
+        return row
 
-    def weights(self, dtype: tw.DType) -> tw.Tile:
-        """Likewise, with their scales."""
-        if self.scales.dtype != tw.uint8:
-            return self.integers(dtype) * _spread(self.column_scales().to(dtype))
-        words = self.codes.bitcast(tw.uint32)
-        pairs = [x & _FP4_BITS for x in (words, words << 6, words >> 6 | words << 26)]
-        bits = tw.stack([*pairs, words << 4 & 0x81808180 | words >> 4 & 0x00400040], -1)
-        scales = (self.column_scales().to(tw.uint32) << 23).bitcast(tw.float32)
-        if dtype == tw.float16:  # Its exponent ends three bits further up, and has a bias of 15.
-            bits, scales = bits * 9 & 0x8E008E00, (scales * 2.0**-112).to(dtype)
-        else:
-            scales = (self.column_scales().to(tw.uint16) << 7).bitcast(dtype)
-        numbers = bits.bitcast(dtype).reshape(-1, 4, 4, 4, 2).permute(0, 2, 3, 1, 4)
-        return numbers.reshape(self.codes.shape[0], -1, BLOCK) * _spread(scales)
-
-
-def _by_column(values: tw.Tile) -> tw.Tile:
-    return values.reshape(values.shape[0], -1, values.shape[-1] // UNIT)
-
-
-def _spread(values: tw.Tile) -> tw.Tile:
-    """From one for each group to one for each weight."""
-    spread = tw.broadcast_to(values[..., None], (*values.shape, BLOCK // values.shape[-1]))
-    return spread.reshape(*values.shape[:-1], BLOCK)
+    def load(self, batch: Index, row: Index, step: Index, buffer: tw.SharedBuffer) -> None:
+        matrix = (min(batch, self._tensor.shape[0] - 1),) if self._tensor.ndim == 4 else ()
+        tw.tma_load(self._tensor, (*matrix, step * buffer.shape[0], row, 0), buffer)
 
 
 class PackedOperand:
@@ -95,6 +69,16 @@ class PackedOperand:
                     # A thin product reads each code once. Scales share their lines with other tiles'.
                     evict = "first" if tiling.is_thin and name == "codes" else None
                     tw.tma_load(array, at, getattr(stage, f"{name}{side}"), evict=evict)
+
+    def prefetch(self, position: Index, stride: Index) -> None:
+        codes, tiling = self._arrays["codes"], self._tiling
+        tile, step = divmod(tw.cast(position, tw.uint32), tw.cast(self.steps, tw.uint32))
+        first = (tw.program_id() + tile.to(tw.int32) * stride) * tiling.tile_units
+        block = step.to(tw.int32) * tiling.blocks
+        size = tw.minimum(codes.shape[1] - block, tiling.blocks) * 1024
+        for i in tw.static_range(tiling.tile_units):
+            if first + i < codes.shape[2] and tw.lane_id() == 0:
+                tw.inline_ptx(_PREFETCH, codes.ptr + (first + i) * codes.strides[2] + block * 256, size)
 
     def read(self, stage: tw.Stage, side: int, at: tuple[Index, Index], shape: tuple[int, int]) -> Slab:
         """`at` and `shape` count blocks and units."""

@@ -4,7 +4,8 @@ from typing import Any
 
 import tilewright as tw
 from tilewright.ops._products.config import CHUNK
-from tilewright.ops._products.fourbit.operand import PackedOperand, Slab
+from tilewright.ops._products.fourbit.operand import FOLD, PackedOperand
+from tilewright.ops._products.fourbit.slabs import Slab
 from tilewright.ops._products.fourbit.packing import BLOCK, UNIT
 from tilewright.ops._products.fourbit.tiling import WARPS, Tiling
 from tilewright.ops._products.output import Output
@@ -37,8 +38,6 @@ class WideSums:
                 tw.wgmma_wait(pending=1)
                 if k % depth == 0 and (k > 0 or step > 0):
                     ring.release()
-            output.store_held(1)
-        output.store_held()
         acc = tw.wgmma_wait(acc) * factor
         ring.release()
         output.finish_tile(acc if tiling.swap else _transposed(acc), *at)
@@ -66,26 +65,33 @@ class ThinSums:
 
     def __init__(self, ring: tw.Pipeline, weights: PackedOperand, tiling: Tiling, dtype: tw.DType) -> None:
         self._ring, self._weights, self._tiling, self._dtype = ring, weights, tiling, dtype
-        self._written = tw.NamedBarrier("sums") if tiling.divides_k else None
+        self._height = max(tiling.rows, 8)  # The least that `mma.sync` takes.
+        self._written = tw.NamedBarrier("sums") if tiling.depth > 1 else None
 
     def make(self, output: Output, at: _At, factor: tw.Tile) -> None:
         """Multiplies the next tile, and passes it to the epilogue."""
         tiling, weights, index = self._tiling, self._weights, tw.role_index()
-        block, first = (index * WARPS, 0) if tiling.divides_k else (0, index * tiling.units)
+        block, first = index % tiling.depth * WARPS, index // tiling.depth * tiling.units
         units = [
             (side, first + i) for side in tw.static_range(tiling.sides) for i in tw.static_range(tiling.units)
         ]
         output.start_tile(*at)
-        sums = [tw.zeros((WARPS, UNIT, tiling.rows), tw.float32, layout=_WARP_SUMS) for _ in units]
+        sums = [tw.zeros((WARPS, UNIT, self._height), tw.float32, layout=_WARP_SUMS) for _ in units]
         packed = weights.ring.wait()
         for step in range(weights.steps):
+            goes_on = step < weights.steps - 1
             with self._ring.consume() as stage:
-                rows = stage.a.slice((0, block * BLOCK), (tiling.rows, WARPS * BLOCK)).load()
-            rows = rows.reshape(tiling.rows, WARPS, BLOCK).permute(1, 2, 0)
-            slabs = [weights.read(packed, side, (block, unit), (WARPS, 1)) for side, unit in units]
-            sums = [self._add(slab, rows, acc) for slab, acc in zip(slabs, sums, strict=True)]
-            if step < weights.steps - 1:
+                rows = self._rows(stage.a, block)
+                if tiling.early:
+                    slabs = [weights.read(packed, side, (block, unit), (WARPS, 1)) for side, unit in units]
+            if not tiling.early:
+                slabs = [weights.read(packed, side, (block, unit), (WARPS, 1)) for side, unit in units]
+            elif goes_on:
                 weights.ring.release()
+            sums = [self._add(slab, rows, acc) for slab, acc in zip(slabs, sums, strict=True)]
+            if goes_on:
+                if not tiling.early:
+                    weights.ring.release()
                 packed = weights.ring.wait()
         rooms = [weights.scratch(packed, side) for side in tw.static_range(tiling.sides)]
         for (side, unit), acc in zip(units, sums, strict=True):
@@ -94,20 +100,29 @@ class ThinSums:
             self._written.sync()
         total = tw.concatenate([self._total(room) for room in rooms], 1) * factor
         weights.ring.release()
-        if tiling.rows < UNIT:
+        if self._height < UNIT:
             total = tw.concatenate([total, tw.zeros(total.shape, tw.float32)], 0)
         output.finish_tile(total, *at)
+
+    def _rows(self, buffer: tw.SharedBuffer, block: Any) -> tw.Tile:
+        """Each warp's block of `a.T`. A single row stands for all eight."""
+        folds, rows = BLOCK // FOLD, self._tiling.rows
+        tile = buffer.slice((block * folds, 0, 0), (WARPS * folds, rows, FOLD)).load()
+        tile = tile.reshape(WARPS, folds, rows, FOLD).permute(0, 1, 3, 2).reshape(WARPS, BLOCK, rows)
+        return tw.broadcast_to(tile, (WARPS, BLOCK, self._height))
 
     def _total(self, room: tw.SharedBuffer) -> tw.Tile:
         """Adds up the warps' sums for this consumer's columns, always in the same order."""
         tiling = self._tiling
         columns = tiling.own_columns // tiling.sides
-        own = room.slice((0, tw.role_index() * columns, 0), (tiling.blocks, columns, tiling.rows))
-        layout = tw.BlockedLayout([1, 1, 1], [1, 32 // tiling.rows, tiling.rows], [1, WARPS, 1])
+        own = room.slice((0, tw.role_index() * columns, 0), (tiling.blocks, columns, self._height))
+        layout = tw.BlockedLayout([1, 1, 1], [1, 32 // self._height, self._height], [1, WARPS, 1])
         return tw.sum(own.load(layout=layout), 0).T
 
     def _add(self, slab: Slab, rows: tw.Tile, acc: tw.Tile) -> tw.Tile:
-        if not (slab.has_one_scale and self._tiling.scales_sums):
+        tiling = self._tiling
+        has_room = tiling.units * tiling.sides * self._height <= 32 * (3 - tiling.resident)
+        if not (has_room and slab.scales_sums(self._dtype)):
             return tw.dot(slab.weights(self._dtype), rows, acc)
         # There are fewer sums to scale than weights.
         part = tw.dot(slab.integers(self._dtype), rows, tw.zeros(acc.shape, tw.float32, layout=_WARP_SUMS))
