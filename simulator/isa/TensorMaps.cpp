@@ -138,8 +138,12 @@ Box FarOperand::describeTensor(const Lanes &x, bool writes) const {
   }
   box.whole.numbers.resize(numbers - box.whole.numbers.data());
   box.whole.offsets.resize(box.whole.numbers.size());
-  if (low > high)
+  if (low > high) {
+    // The GPU touches the map's address all the same, and faults if nothing is there.
+    if (!writes)
+      reach(x, Space::Global, map.address, 0);
     return box;
+  }
   Window window =
       reach(x, Space::Global, i64(low), i64(std::min<__int128>(high - low, i64(1) << 62)));
   admit(x, window, writes);

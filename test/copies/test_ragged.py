@@ -230,6 +230,18 @@ def copy_stretch(x, out, a, b):
     tw.tma_store(out[a : b + 2], 0, buffer)
 
 
+def test_an_empty_view_of_a_null_pointer(device):
+    """A load outside its tensor still touches the descriptor's address."""
+
+    @tw.kernel
+    def load(start: tw.pointer(tw.float16), rows, out):
+        fetch(tw.Tensor(start, (rows, 64), (64, 1)), (0, 0), buffer := tw.shared(TILE, out.dtype))
+        out.store((0, 0), buffer.load())
+
+    device.run(load, 1, None, 0, out := np.ones(TILE, np.float16))
+    assert not out.any()
+
+
 def test_rank_1(device):
     x, out = distinct(1000, np.int32), np.full(1000, -1, np.int32)
     device.run(copy_stretch, 1, x, out, 100, 431)

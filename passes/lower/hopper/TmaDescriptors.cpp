@@ -65,7 +65,7 @@ static Value freeSlot(hopper::WriteDescriptorOp op, Lowering &b) {
   return slot;
 }
 
-static void fillFields(hopper::WriteDescriptorOp op, Value staging, Lowering &b) {
+static void fillFields(hopper::WriteDescriptorOp op, Value staging, Value slot, Lowering &b) {
   constexpr int64_t kUnit = 16, kStrideLimit = int64_t(1) << 40;
   hopper::DescriptorType type = op.getType();
   Type i64 = b.getI64Type();
@@ -87,6 +87,7 @@ static void fillFields(hopper::WriteDescriptorOp op, Value staging, Lowering &b)
   int64_t leading = type.getRank() - int64_t(boxes.extents.size());
   Value address = b.pure<LLVM::PtrToIntOp>(i64, b.scalar(op.getBase()));
   Value past = b.binary<arith::AndIOp>(address, kUnit - 1), strayBits = past;
+  Value isEmpty = b.isZero(address);
   set("rank", Twine(type.getRank() - 1));
   Coordinates order = hardwareOrder(boxes, type.getRank());
   for (auto [index, dim] : llvm::enumerate(order)) {
@@ -94,6 +95,8 @@ static void fillFields(hopper::WriteDescriptorOp op, Value staging, Lowering &b)
     set("element_stride", Twine(index) + ", 1");
     Value extent = b.scalar(op.getShape()[dim]);
     set("global_dim", Twine(index) + ", $1", extent);
+    isEmpty =
+        b.binary<arith::AndIOp>(isEmpty, b.compare(arith::CmpIPredicate::eq, extent, b.i32(1)));
     strayBits = b.binary<arith::OrIOp>(
         strayBits, b.resize(b.compare(arith::CmpIPredicate::slt, extent, b.i32(1)), i64));
     if (index == 0)
@@ -104,6 +107,9 @@ static void fillFields(hopper::WriteDescriptorOp op, Value staging, Lowering &b)
         b.binary<arith::OrIOp>(strayBits, b.binary<arith::AndIOp>(stride, ~(kStrideLimit - kUnit)));
     set("global_stride", Twine(index - 1) + ", $1", stride);
   }
+  // A load touches the address even if its box lies outside. An empty view comes as null with
+  // extents of 1, and gets an address that exists.
+  address = b.select(isEmpty, b.pure<LLVM::PtrToIntOp>(i64, slot), address);
   // The hardware would drop stray bits, and take an extent of 0 for 2^32. A null address faults.
   set("global_address", "$1", b.select(b.isZero(strayBits), address, past));
   set("elemtype", Twine(elementCode(type)));
@@ -122,7 +128,7 @@ LogicalResult lowerWriteDescriptor(hopper::WriteDescriptorOp op, Lowering &b) {
   };
   byFirstWarp(b, [&] {
     Value staging = b.sharedPointer(b.buffer(op.getStaging()).offset);
-    byOneLane(b, [&] { fillFields(op, staging, b); });
+    byOneLane(b, [&] { fillFields(op, staging, slot, b); });
     // The previous kernel may have been given the same scratch memory. The comment tells the
     // runtime that this is not the program's own wait.
     if (op->getParentOfType<tile::KernelOp>().getDependentLaunch())

@@ -227,10 +227,18 @@ class RaggedTile:
                 extent &= -self._unit
             place.append((span.axis, low))
             dims.append((maximum(extent, 1), self._stride(span.axis), at))
+        # An empty view may start anywhere, and a load would touch that address. Null stands for it.
+        filled = [
+            *(span.first < span.stop for span in self._spans),
+            *(root.shape[axis] > 0 for axis, _ in kept),
+        ]
+        exists = _all([self._is_indexed if split else True, *filled])
+        address = self._address(place)
+        address = cast(where(exists, cast(address, types.int64), 0), address.dtype)
         # An extent of 0 makes every copy fault.
-        shape = _narrow(where(extent <= _FAR, extent, 0) for extent, _, _ in dims)
+        shape = _narrow(where(exists, where(extent <= _FAR, extent, 0), 1) for extent, _, _ in dims)
         strides = [cast(stride, types.int64) for _, stride, _ in dims]
-        operands = [self._address(place), *shape, *strides]
+        operands = [address, *shape, *strides]
         made = op(ods.hopper.make_descriptor, operands, [kind], rare=self._has_window)
         return made.result, _narrow(where(moves, at, _FAR) for _, _, at in dims)
 
