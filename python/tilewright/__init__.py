@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # The same names as _HOMES, for editors and type checkers.
     from tilewright import distributed as distributed
     from tilewright import ops as ops
     from tilewright import sim as sim
+    from tilewright import triton as triton
     from tilewright._errors import CompileError as CompileError
     from tilewright.compiler import Layout as Layout
     from tilewright.compiler import compile as compile
@@ -34,6 +35,7 @@ _HOMES = {
     "distributed": "distributed",
     "register": "compiler",
     "sim": "sim",
+    "triton": "triton",
     "simulating": "runtime._modes",
 }
 

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import ctypes
 import importlib.util
+import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -29,6 +30,8 @@ __all__ = ["Device"]
 _ALIGNMENT = 256
 # The tests, each with its other parameters, whose first schedule spoke for all.
 _COVERED = pytest.StashKey[set[object]]()
+_IS_SWITCHED = pytest.StashKey[bool]()
+_BUDGET = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -144,10 +147,67 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="N",
         help="simulate each test under N schedules, unless the first shows that others cannot differ",
     )
+    group.addoption(
+        "--tw-triton",
+        choices=("sim", "gpu"),
+        help="run Triton and Gluon kernels in the simulator, or as Tilewright compiles them on the GPU",
+    )
+    group.addoption(
+        "--tw-triton-compiler",
+        choices=("triton", "tilewright"),
+        help="whose code the simulator runs; default: triton",
+    )
+    group.addoption(
+        "--tw-triton-strict",
+        action="store_true",
+        help="on the GPU, fail where a kernel would fall back to Triton",
+    )
+    group.addoption(
+        "--tw-triton-races", choices=("error", "warn", "ignore"), default="error", help="what a race leads to"
+    )
+    group.addoption(
+        "--tw-triton-budget",
+        type=int,
+        default=_BUDGET,
+        metavar="STEPS",
+        help=f"skip a test whose Triton kernels take more simulator steps; 0: never; default: {_BUDGET}",
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """A conftest.py may ask for the GPU as it is imported."""
+    _switch_triton(early_config, early_config.known_args_namespace)
+
+
+def _switch_triton(config: pytest.Config, given: Any) -> None:
+    if given.tw_triton is None or config.stash.get(_IS_SWITCHED, False):
+        return
+    from tilewright.triton import use
+
+    try:
+        switch = use(
+            given.tw_triton,
+            compiler=given.tw_triton_compiler,
+            strict=given.tw_triton_strict,
+            races=given.tw_triton_races,
+            budget=given.tw_triton_budget or None,
+        )
+    except (ImportError, RuntimeError, ValueError) as error:
+        raise pytest.UsageError(f"--tw-triton={given.tw_triton}: {error}") from None
+    config.stash[_IS_SWITCHED] = True
+    config.add_cleanup(switch.close)
+
+
+def pytest_runtest_setup() -> None:
+    """Each test has the whole budget."""
+    for switch in getattr(sys.modules.get("tilewright.triton._switch"), "switches", ()):
+        switch._settings.spent = 0
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "gpu: needs a GPU")
+    _switch_triton(config, config.option)  # If a conftest.py has loaded this plugin, it is not on yet.
     if config.getoption("--tw-seeds") < 1:
         raise pytest.UsageError("--tw-seeds must be at least 1")
     if config.getoption("--tw-device") == "gpu" and (reason := _why_no_gpu()):

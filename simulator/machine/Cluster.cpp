@@ -167,7 +167,7 @@ void Cluster::runUntilStill() {
   }
   roundsWaited = waitsOutside ? roundsWaited + 1 : 0;
   if (hasEnded())
-    return updates.check();
+    return updates.check(machine.ledger);
   if (std::all_of(blocks.begin(), blocks.end(),
                   [](const auto &block) { return block->yielded.empty(); }))
     throw Fault{"all_wait", list(describe())};

@@ -9,7 +9,9 @@ Machine::Machine(Host &host, const Value &description, const std::vector<const P
       stepLimit(reader.number()), memory(reader.next(), ledger,
                                          std::any_of(programs.begin(), programs.end(),
                                                      [](auto *p) { return p->hasMbarriers; })),
-      random(reader.number()), hostTimes(reader.numbers<i64>()) {
+      random(reader.number()), hostTimes(reader.numbers<i64>()), budget(reader.number()) {
+  if (reader.flag())
+    ledger.tolerant = &host;
   for (const Value &launch : reader.next().items) {
     int rank = int(launches.size());
     launches.push_back(std::make_unique<Launch>(*this, rank, *programs.at(rank), Reader(launch)));
@@ -128,6 +130,9 @@ void Machine::retire(Launch &launch, size_t position) {
     launch.steps += block->steps;
   blocksEnded += i64(cluster.blocks.size());
   launch.resident.erase(launch.resident.begin() + position);
+  if (launch.steps > budget && launch.waiting && !isTrial)
+    throw Fault{"over_budget",
+                list(launch.steps, launch.clusterCount - launch.waiting, launch.clusterCount)};
   ++progress;
 }
 

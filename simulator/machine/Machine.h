@@ -74,6 +74,7 @@ private:
 
   std::mt19937_64 random;
   std::vector<i64> hostTimes;
+  const i64 budget; ///< The steps of a launch after which it starts no more clusters.
   std::vector<std::unique_ptr<History>>
       histories; ///< Of the ended clusters that released something.
   std::vector<std::unique_ptr<Launch>> launches;

@@ -166,8 +166,10 @@ void Memory::write(const Lanes &x, const Access &access, Places places, const u8
     int winner = places.count - 1;
     while (places.offsets[winner] != places.offsets[loser])
       --winner;
-    throw shadow->race(access, places.offsets[loser], access.stampAt(loser),
-                       access.stampAt(winner));
+    x.machine().ledger.raise(access.op(), access.op(), false, [&] {
+      return shadow->race(access, places.offsets[loser], access.stampAt(loser),
+                          access.stampAt(winner));
+    });
   }
 }
 

@@ -7,6 +7,14 @@ Fault Judge::race(i64 offset, Stamp first, Stamp second, bool lacksFence) const 
                        ledger.describe(second, serialOf(second)), lacksFence)};
 }
 
+void Judge::raise(const Pair &pair, bool lacksFence) {
+  bool isSameValue = !lacksFence && ledger.flagsOf(pair.stamp) & kWrite &&
+                     tickOf(pair.stamp) != kInFlight && isUnchanged && isUnchanged(pair.place);
+  ledger.raise(ledger.site(pair.stamp).op, access.op(), isSameValue, [&] {
+    return race(pair.offset, pair.stamp, access.stampAt(pair.place), lacksFence);
+  });
+}
+
 void Judge::decide(std::vector<Pair> &pairs) {
   for (bool lastWrites : {true, false}) {
     Group late, unfenced;
@@ -25,13 +33,13 @@ void Judge::decide(std::vector<Pair> &pairs) {
     followAcquires(late);
     for (Pair *pair : late) {
       if (pair->isLate && !areCopies(*pair) && !isUpdate(*pair))
-        throw race(pair->offset, pair->stamp, access.stampAt(pair->place));
+        raise(*pair, false);
       pair->isKept = pair->isLate;
     }
     findFences(unfenced);
     for (Pair *pair : unfenced)
       if (pair->needsFence)
-        throw race(pair->offset, pair->stamp, access.stampAt(pair->place), true);
+        raise(*pair, true);
   }
 }
 

@@ -30,7 +30,7 @@ public:
   /// For a plain write: whether the writing thread has read the place, by the same instruction.
   std::function<bool(const Pair &)> hasReadToo;
 
-  /// Throws the first race.
+  /// Throws the first race, unless the ledger tolerates races.
   void decide(std::vector<Pair> &pairs);
   Fault race(i64 offset, Stamp first, Stamp second, bool lacksFence = false) const;
 
@@ -41,6 +41,7 @@ private:
   }
   void forEachView(const Group &pairs,
                    const std::function<void(const Vector &, Group &, Tick)> &visit);
+  void raise(const Pair &pair, bool lacksFence);
   void followAcquires(const Group &late);
   bool areCopies(const Pair &pair);
   bool isUpdate(const Pair &pair);

@@ -55,6 +55,13 @@ Value Ledger::describe(Stamp stamp, int serial) const {
               tickOf(stamp) == kInFlight ? Value() : Value(tickOf(stamp)));
 }
 
+void Ledger::raise(int op, int otherOp, bool isSameValue, const std::function<Fault()> &race) {
+  if (!tolerant)
+    throw race();
+  if (tolerated.emplace(op, otherOp, isSameValue).second)
+    tolerant->call("race", list(race().toValue(), isSameValue));
+}
+
 void Ledger::doubt(const char *reason, int op, int otherOp, std::optional<Delay> delay) {
   constexpr size_t kept = 16;
   auto isSame = [&](const Doubt &other) {

@@ -8,7 +8,10 @@
 
 #include "base/Value.h"
 
+#include <functional>
 #include <optional>
+#include <set>
+#include <tuple>
 #include <unordered_map>
 
 namespace sim {
@@ -99,6 +102,10 @@ public:
   Value describe(Stamp stamp, int serial) const;
   void doubt(const char *reason, int op, int otherOp = -1, std::optional<Delay> delay = {});
 
+  /// Throws a race between two instructions, or tells `tolerant` of the first such and goes on.
+  void raise(int op, int otherOp, bool isSameValue, const std::function<Fault()> &race);
+
+  Host *tolerant = nullptr;
   std::vector<Site> sites;
   std::vector<u8> flags; ///< By site.
   std::vector<Doubt> doubts;
@@ -120,6 +127,7 @@ private:
   Turn found = {};
   std::vector<Turn> turns;
   std::vector<Owner> owners;
+  std::set<std::tuple<int, int, bool>> tolerated;
   std::unordered_map<u64, int> siteNumbers;
   std::pair<u64, int> recent[512] = {}; ///< Spares most look-ups in that.
 };

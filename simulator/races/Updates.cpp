@@ -25,11 +25,11 @@ void Updates::suspect(int load, int warp, Fault race) {
   suspects.push_back({load, warp, std::move(race)});
 }
 
-void Updates::check() {
+void Updates::check(Ledger &ledger) {
   for (const Suspect &suspect : suspects)
     for (int write : dependence.of(suspect.load).writes)
       if (lanesThatRan(write, suspect.warp))
-        throw suspect.race;
+        ledger.raise(suspect.load, -1, false, [&] { return suspect.race; });
 }
 
 } // namespace sim

@@ -45,7 +45,7 @@ public:
   /// The warp's load races with a store. It is to be reported if the warp uses what it loaded.
   void suspect(int load, int warp, Fault race);
   /// Call this when the cluster has ended.
-  void check();
+  void check(Ledger &ledger);
 
 private:
   struct Suspect {

@@ -5,7 +5,7 @@ which fills several arguments.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 from tilewright.runtime._descriptors import Descriptor
@@ -89,6 +89,12 @@ class Signature:
         for pair in self.descriptors.items():
             sizes = {ELEMENTS[name].size if (name := self.arguments[i].element) else 0 for i in pair}
             require(len(sizes) == 1, "a descriptor and its tensor have elements of two sizes")
+
+    def rename(self, names: Sequence[str]) -> None:
+        """Gives the parameters other names, for errors."""
+        self.parameters = tuple(replace(p, name=name) for p, name in zip(self.parameters, names, strict=True))
+        first = {parameter.argument: parameter.name for parameter in self.parameters}
+        self.arguments = tuple(replace(a, name=first.get(i, a.name)) for i, a in enumerate(self.arguments))
 
     def __str__(self) -> str:
         return ", ".join(f"{parameter.name}: {self._describe(parameter)}" for parameter in self.parameters)

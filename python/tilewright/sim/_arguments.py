@@ -20,6 +20,12 @@ _addressed: dict[tuple[int, int, bool], weakref.ref[Array]] = {}
 _multicasts: weakref.WeakSet[Multicast] = weakref.WeakSet()
 
 
+class Interior(np.ndarray[Any, Any]):
+    """A view through which a kernel may reach all the bytes of `whole`, and no others."""
+
+    whole: Array
+
+
 def owner_of(array: Array) -> Array:
     while isinstance(array.base, np.ndarray):
         array = array.base
@@ -28,6 +34,8 @@ def owner_of(array: Array) -> Array:
 
 def span(array: Array, overhang: int = 0) -> tuple[int, int]:
     """The host addresses that an array spans, and up to `overhang` more bytes of what it is a view of."""
+    if isinstance(array, Interior):
+        return span(array.whole)
     if not array.size:
         return array.ctypes.data, array.ctypes.data
     low, high = np.lib.array_utils.byte_bounds(array)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from . import _isa, _wording  # noqa: F401
 from ._arguments import GlobalMemory, Multicast
 from ._base import shutdown
-from ._base.errors import UnsupportedError
+from ._base.errors import RaceError, UnsupportedError
 from ._base.maps import decode_map
 from ._base.report import Counts, Event, Report
 from ._base.types import SIZES, Array
@@ -28,6 +28,13 @@ Endpoints = Mapping[int, Array | Multicast]
 
 _PROGRESS_DELAY_S = 2
 _LAUNCHES_KEPT = 8
+
+
+class Leniency(NamedTuple):
+    """For running other people's tests: what to do in place of failing at a race, or running for hours."""
+
+    on_race: Callable[[RaceError], object] | None = None  # Gets the first race of each two instructions.
+    budget: int = 1 << 62  # In steps.
 
 
 class Loaded(NamedTuple):
@@ -78,7 +85,9 @@ class Machine:
         host: Sequence[HostAction],
         global_races: bool,
         endpoints: Endpoints,
+        leniency: Leniency,
     ) -> None:
+        self._leniency = leniency
         self._programs, self._checks_races = programs, global_races
         self._actions = sorted(host, key=lambda action: action[0])
         memory = GlobalMemory(global_races)
@@ -106,6 +115,8 @@ class Machine:
             scene.memory.seal(),
             seed,
             [simulated_time(time, "a host action's time") for time, _ in self._actions],
+            min(self._leniency.budget, 1 << 62),
+            self._leniency.on_race is not None,
             [launch.describe(scene.first_ops[launch.program], bool(earlier)) for launch in scene.launches],
         )
         if stream:
@@ -175,6 +186,12 @@ class Machine:
 
     def act(self, index: int) -> None:
         self._actions[index][1]()
+
+    def race(self, fault: Any, is_same_value: int) -> None:
+        error = self._scene.error(*fault)
+        assert isinstance(error, RaceError) and self._leniency.on_race is not None
+        error._is_same_value = bool(is_same_value)
+        self._leniency.on_race(error)
 
     def endpoint(self, number: int) -> int | None:
         return self._endpoints.get(number)

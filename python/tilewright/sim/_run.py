@@ -9,9 +9,10 @@ from ._base.errors import LaunchError
 from ._base.report import Report
 from ._isa.forms import Model
 from ._launch import Rank, Source
-from ._machine import Endpoints, HostAction, Machine, Stream, load
+from ._machine import Endpoints, HostAction, Leniency, Machine, Stream, load
 
 _STEP_LIMIT = 2_000_000
+_STRICT = Leniency()
 # Each is told of every simulation: its reports, or None if it raised an error.
 watchers: list[Callable[[list[Report] | None], object]] = []
 
@@ -35,6 +36,7 @@ def run(
     source: Source = "ptx",
     dependent_launch: bool = False,
     _stream: Stream | None = None,
+    _leniency: Leniency = _STRICT,
 ) -> Report:
     """Runs a kernel on the CPU, and checks it for races, hangs and bad accesses.
 
@@ -74,7 +76,7 @@ def run(
         cluster_size=cluster_size, entry=entry, names=names, shared_buffers=shared_buffers,
         source=source, dependent_launch=dependent_launch,
     )  # fmt: skip
-    return _simulate([rank], (), seed, step_limit, models, global_races, timeline, _stream, {})[0]
+    return _simulate([rank], (), seed, step_limit, models, global_races, timeline, _stream, {}, _leniency)[0]
 
 
 def run_ranks(
@@ -118,6 +120,7 @@ def _simulate(
     timeline: bool,
     stream: Stream | None,
     endpoints: Endpoints,
+    leniency: Leniency = _STRICT,
 ) -> list[Report]:
     if not ranks:
         raise LaunchError("there must be at least one rank")
@@ -131,7 +134,7 @@ def _simulate(
     programs = [load(rank.ptx, rank.entry, tuple((models or {}).items())) for rank in ranks]
     reports = None
     try:
-        machine = Machine(ranks, programs, host, global_races, endpoints)
+        machine = Machine(ranks, programs, host, global_races, endpoints, leniency)
         reports = machine.run(seed, step_limit, timeline, stream)
         return reports
     finally:

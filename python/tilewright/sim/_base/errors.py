@@ -41,6 +41,10 @@ class RaceError(SimulationError):
     accesses: tuple[Access, ...] = ()
     buffer: str | None = None
     offset: int | None = None
+    # For a race that was tolerated: its memory space, what lies between the two accesses (see
+    # `_wording.races.distance`), and whether both write the same value.
+    _space = _distance = ""
+    _is_same_value = False
 
 
 class DeadlockError(SimulationError):
@@ -61,6 +65,10 @@ class TrapError(SimulationError):
 
 class UnsupportedError(SimulationError):
     """The PTX is malformed, or lies outside the subset that the simulator runs."""
+
+
+class OverBudget(SimulationError):
+    """The launch was given up as too large. Only a private option sets a budget."""
 
 
 class LaunchError(SimulationError, ValueError):

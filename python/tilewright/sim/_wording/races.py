@@ -57,7 +57,20 @@ def race(scene: Scene, memory: Memory, offset: int, earlier: Any, later: Any, la
         title = f"the shared memory of {scene.block((second.launch, second.cluster, memory[1]))}"
     remedy = _fence_remedy(scene, first, second) if lacks_fence else _remedy(scene, first, second, space)
     lines = [first.words(scene), second.words(scene), remedy]
-    return _error(title, scene.locate((memory, offset)), lines, (first.access(scene), second.access(scene)))
+    error = _error(title, scene.locate((memory, offset)), lines, (first.access(scene), second.access(scene)))
+    error._space, error._distance = space, "fence" if lacks_fence else distance(scene, first, second)
+    return error
+
+
+def distance(scene: Scene, first: _Side, second: _Side) -> str:
+    """Who makes the two accesses."""
+    if first.block(scene) != second.block(scene):
+        return "blocks"
+    if first.tick is None or first.proxy != "generic" or second.proxy != "generic":
+        return "copy"
+    if first.tick == second.tick:
+        return "instruction"
+    return "lanes" if first.thread // WARP == second.thread // WARP else "warps"
 
 
 @fault(RaceError)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from .._base.errors import DeadlockError, StepLimitError
+from .._base.errors import DeadlockError, OverBudget, StepLimitError
 from .._base.types import WARP, name_threads
 from .scene import Barrier, Block, Place, Scene, fault
 
@@ -84,6 +84,12 @@ def all_wait(scene: Scene, blocks: Any) -> str:
 def step_limit(scene: Scene, block: Block, limit: int, blocks: Any) -> str:
     heading = f"{scene.block(block)} has run more than {limit} steps, and may never end"
     return "\n".join([f"{heading}. If it would, raise `step_limit`", *_describe(scene, blocks)])
+
+
+@fault(OverBudget)
+def over_budget(scene: Scene, steps: int, started: int, clusters: int) -> str:
+    size = scene.launches[0].cluster_blocks
+    return f"took {steps:,} steps for {started * size:,} of its {clusters * size:,} blocks"
 
 
 @fault(DeadlockError)

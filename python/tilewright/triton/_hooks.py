@@ -1,0 +1,82 @@
+"""Takes over the loading and launching of Triton's compiled kernels.
+
+Every way to launch one ends in `CompiledKernel.run`. Only the class is changed, and never a kernel, so
+Triton's caches hold nothing of ours when the switch ends.
+"""
+
+import functools
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, Protocol
+from unittest.mock import patch
+
+from triton import knobs
+from triton.compiler import CompiledKernel
+
+_load, _describe = CompiledKernel._init_handles, CompiledKernel.launch_metadata
+_RESOURCES = ("n_regs", "n_spills", "n_max_threads")
+
+
+class Launcher(Protocol):
+    """Stands for one compiled kernel. Making it compiles and loads what will run."""
+
+    @property
+    def run(self) -> Callable[..., None]:
+        """Takes what Triton's launcher does: the grid, six values about the launch, and the arguments."""
+
+    def resources(self) -> tuple[int, int, int]:
+        """A thread's registers and spilled words, and the most threads in a block."""
+
+
+def install(patches: ExitStack, make: Callable[[Any], Launcher]) -> None:
+    launchers: dict[str, Launcher] = {}
+
+    def launcher(compiled: Any) -> Launcher:
+        if compiled.hash not in launchers:
+            launchers[compiled.hash] = make(compiled)
+        return launchers[compiled.hash]
+
+    def load(compiled: Any) -> None:
+        launcher(compiled)
+
+    def describe(compiled: Any, *args: Any) -> Any:
+        is_watched = any(
+            map(_has_listeners, (knobs.runtime.launch_enter_hook, knobs.runtime.launch_exit_hook))
+        )
+        return _describe(compiled, *args) if is_watched else None
+
+    def resource(compiled: Any, name: str) -> int:
+        if name not in _RESOURCES:
+            raise AttributeError(f"'CompiledKernel' object has no attribute {name!r}")
+        return launcher(compiled).resources()[_RESOURCES.index(name)]
+
+    replacements = {
+        "run": property(lambda compiled: (launchers.get(compiled.hash) or launcher(compiled)).run),
+        "_init_handles": load,
+        "launch_metadata": describe,
+        "__getattr__": resource,
+    }
+    patches.enter_context(patch.multiple(CompiledKernel, create=True, **replacements))
+
+
+def _has_listeners(hook: Any) -> bool:
+    return bool(getattr(hook, "calls", hook))
+
+
+def announced(description: Any, enter: Any, leave: Any, launch: Callable[[], None]) -> None:
+    """Launches between the hooks of a profiler. `description` is None if nobody listens."""
+    if description is not None and enter is not None:
+        enter(description)
+    launch()
+    if description is not None and leave is not None:
+        leave(description)
+
+
+def tritons_launcher(compiled: Any) -> Callable[..., None]:
+    """Loads Triton's own cubin, and returns a `run` for it."""
+    _load(compiled)
+    return functools.partial(_run_as_loaded, compiled)
+
+
+def _run_as_loaded(compiled: Any, x: int, y: int, z: int, stream: int, function: Any, *rest: Any) -> None:
+    compiled._run(x, y, z, stream, compiled.function, *rest)

@@ -1,0 +1,190 @@
+"""Runs a launch of a Triton kernel in the simulator: Triton's own PTX, or our compilation."""
+
+import functools
+import math
+import re
+import subprocess
+import tempfile
+import unittest
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from triton.runtime import _allocation
+from triton.runtime.errors import OutOfResources
+
+from tilewright import sim
+from tilewright.runtime._checks import Grid, check_grid
+from tilewright.runtime._descriptors import SWIZZLES
+from tilewright.runtime._elements import ELEMENTS
+from tilewright.runtime._triton import tool
+from tilewright.sim._arguments import aligned
+from tilewright.sim._base.errors import OverBudget
+from tilewright.sim._base.types import MAX_SHARED_BYTES
+from tilewright.sim._machine import Leniency
+from tilewright.triton import _hooks, _ours, _races
+from tilewright.triton._host_memory import HostMemory
+from tilewright.triton._parameters import Leaf, leaves_of
+from tilewright.triton._settings import Settings
+
+# Triton numbers a descriptor's type as `tensormap.replace` does.
+_MAP_TYPES = (
+    "u8",
+    "u16",
+    "u32",
+    "s32",
+    "u64",
+    "s64",
+    "f16",
+    "f32",
+    "f32ftz",
+    "f64",
+    "bf16",
+    "tf32",
+    "tf32ftz",
+)
+
+
+class Launcher:
+    """See `_hooks.Launcher`."""
+
+    def __init__(self, compiled: Any, settings: Settings) -> None:
+        self._compiled, self._settings, self._leaves = compiled, settings, leaves_of(compiled)
+        self._ours = functools.cache(functools.partial(_ours.compile_ours, compiled))
+        # Gluon's IR is the only one that has its layouts from the start.
+        self._is_gluon = "ttir" not in compiled.asm
+        self._follows_addresses = any(sign in compiled.asm["ttgir"] for sign in ("int_to_ptr", "ptr<!tt.ptr"))
+        if settings.is_ours:
+            self._ours(())
+        elif compiled.metadata.shared > MAX_SHARED_BYTES:
+            raise OutOfResources(compiled.metadata.shared, MAX_SHARED_BYTES, "shared memory")
+
+    def resources(self) -> tuple[int, int, int]:
+        if self._settings.is_ours:
+            return _ours.resources_of(self._ours(()))
+        with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+            file.write(self._compiled.asm["cubin"])
+            file.flush()
+            usage = subprocess.check_output([tool("cuobjdump"), "-res-usage", file.name], text=True)
+        registers, stack = (max(map(int, re.findall(rf"\b{what}:(\d+)", usage))) for what in ("REG", "STACK"))
+        return registers, stack // 4, _ours.most_threads(registers)
+
+    def run(self, x: int, y: int, z: int, stream: int, *rest: Any) -> None:
+        _, _, description, enter, leave, *arguments = rest
+        launch = functools.partial(self._launch, check_grid((x, y, z)), stream, arguments)
+        _hooks.announced(description, enter, leave, launch)
+
+    def _launch(self, grid: Grid, stream: int, arguments: Sequence[Any]) -> None:
+        settings, name, memory = self._settings, self._compiled.name, HostMemory()
+        if len(arguments) != len(self._compiled.src.signature):
+            raise TypeError(
+                f"{name} takes {len(self._compiled.src.signature)} arguments, but got {len(arguments)}"
+            )
+        if settings.budget and settings.spent > settings.budget:
+            self._skip(f"comes after launches of {settings.spent:,} steps")
+        if self._follows_addresses:
+            memory.expose_all()
+        races: list[sim.RaceError] = []
+        left = settings.budget - settings.spent if settings.budget else Leniency().budget
+        options = {**settings.options, "_leniency": Leniency(races.append, left), "_stream": None}
+        try:
+            if settings.is_ours:
+                report = self._run_ours(grid, arguments, memory, options)
+            else:
+                report = self._run_tritons(grid, stream, arguments, memory, options)
+        except OverBudget as error:
+            self._report(races)
+            self._skip(str(error))
+        except sim.SimulationError:
+            self._report(races)  # A race is the likely cause of what follows it.
+            raise
+        memory.write_back()
+        settings.spent += report.steps
+        self._report(races)
+
+    def _report(self, races: Sequence[sim.RaceError]) -> None:
+        is_tritons = not (self._settings.is_ours or self._is_gluon)
+        _races.report(self._compiled.name, races, self._settings.races, is_tritons)
+
+    def _skip(self, cause: str) -> None:
+        raise unittest.SkipTest(
+            f"too large to simulate: {self._compiled.name} {cause}, and the budget is "
+            f"{self._settings.budget:,}. Use smaller shapes, or raise budget= (in pytest, --tw-triton-budget)"
+        ) from None
+
+    def _run_ours(self, grid: Grid, arguments: Sequence[Any], memory: HostMemory, options: Any) -> Any:
+        kernel = self._ours(_ours.padded_with_nan(self._compiled.name, self._leaves, arguments))
+        signature, values = kernel._signature, []
+        for leaf, parameter in zip(self._leaves, signature.parameters, strict=True):
+            element = signature.arguments[parameter.argument].element
+            values.append(_value(leaf, arguments, memory, ELEMENTS[element].size if element else 1))
+        return kernel.simulate(**options)[grid[0] * kernel.cluster_size, *grid[1:]](*values)
+
+    def _run_tritons(
+        self, grid: Grid, stream: int, arguments: Sequence[Any], memory: HostMemory, options: Any
+    ) -> Any:
+        metadata, passed = self._compiled.metadata, []
+        maps = iter(getattr(metadata, "tensordesc_meta", None) or ())
+        for leaf in self._leaves:
+            if leaf.is_descriptor:
+                values = _descriptor(leaf, arguments, memory, next(maps, None))
+            else:
+                values = [_value(leaf, arguments, memory, 1)]
+            passed += [(leaf.name, value) for value in values]
+        cluster = getattr(metadata, "cluster_dims", (metadata.num_ctas, 1, 1))
+        blocks = [count * size for count, size in zip(grid, cluster, strict=True)]
+        if size := metadata.global_scratch_size * math.prod(blocks):
+            # The GPU would need this call. But memory on the host is less aligned than it asks for.
+            _allocation._allocator.get()(size, metadata.global_scratch_align, stream)
+        passed.append(("Triton's scratch memory", aligned(size) if size else None))
+        size = metadata.profile_scratch_size * math.prod(blocks)
+        passed.append(("the profiler's memory", aligned(size) if size else None))
+        names, values = map(list, zip(*passed, strict=True))
+        ptx = self._compiled.asm["ptx"]
+        return sim.run(
+            ptx,
+            blocks,
+            values,
+            metadata.num_warps,
+            metadata.shared,
+            cluster_size=cluster,
+            names=names,
+            **options,
+        )
+
+
+def _value(leaf: Leaf, arguments: Sequence[Any], memory: HostMemory, size: int) -> Any:
+    """What the simulator takes for a leaf. An array has elements of `size` bytes."""
+    value = leaf.among(arguments)
+    if leaf.is_descriptor:
+        return memory.view(leaf.name, value.base, size, value.shape, value.strides)
+    if not leaf.is_pointer:
+        return leaf.number(value)
+    is_null = value is None or (isinstance(value, int) and not value)
+    return None if is_null else memory.view(leaf.name, value, size, (1,), (1,))
+
+
+def _descriptor(leaf: Leaf, arguments: Sequence[Any], memory: HostMemory, made_for: Any) -> list[Any]:
+    """The parameters into which Triton turns a descriptor. `made_for` is None where there is no TMA."""
+    descriptor = leaf.among(arguments)
+    extents = [*map(np.int32, descriptor.shape), *map(np.int64, descriptor.strides)]
+    rounds = getattr(descriptor, "round_f32_to_tf32", None)
+    if made_for is None:
+        flags = [descriptor.padding == "nan", *([] if rounds is None else [rounds])]
+        return [_value(leaf, arguments, memory, 1), *map(np.int64, extents), *map(np.uint8, flags), *extents]
+    if made_for["fp4_padded"] or made_for.get("is_im2col"):
+        raise sim.UnsupportedError(
+            f"argument `{leaf.name}` is an im2col or padded fp4 descriptor, which the simulator lacks; "
+            "run this kernel on a GPU"
+        )
+    try:
+        tensor_map = sim.TensorMap(
+            _value(leaf, arguments, memory, made_for["elem_size"]),
+            made_for["block_size"],
+            swizzle=SWIZZLES[made_for["swizzle"]],
+            fill=descriptor.padding,
+            dtype="tf32" if rounds else _MAP_TYPES[made_for["elem_type"]],
+        )
+    except sim.LaunchError as error:
+        raise sim.LaunchError(f"argument `{leaf.name}`: {error}") from None
+    return [tensor_map, *extents]

@@ -1,0 +1,127 @@
+"""What the simulator says of a faulty Triton kernel, and of one that is too large."""
+
+import inspect
+import unittest
+import warnings
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import tilewright as tw
+
+
+def line_of(kernel, text):
+    lines, first = inspect.getsourcelines(kernel.fn)
+    return first + next(index for index, line in enumerate(lines) if text in line)
+
+
+@triton.jit
+def count(total, last):
+    seen = tl.load(total)
+    tl.store(total, seen + 1)
+    tl.store(last, tl.program_id(0))
+
+
+@triton.jit
+def flag(done):
+    tl.store(done + tl.program_id(0) % 2, 1)
+    tl.store(done + 1 - tl.program_id(0) % 2, 1)
+
+
+def test_an_overrun_names_the_line_and_the_argument(compiler):
+    @triton.jit
+    def overrun(out, sources):
+        i = tl.arange(0, 128)
+        values = tl.load(sources[1] + 64 + i)
+        tl.store(out + i, values + tl.load(sources[0] + i))
+
+    with tw.triton.use("sim", compiler=compiler), pytest.raises(tw.sim.AccessError) as caught:
+        out, *sources = (torch.zeros(128, device="cuda") for _ in range(3))
+        overrun[(1,)](out, tuple(sources))
+    assert caught.value.line == (__file__, line_of(overrun, "+ 64"))
+    assert "argument `sources[1]`" in str(caught.value)
+
+
+def test_races_are_grouped_by_line_and_kind(compiler):
+    with tw.triton.use("sim", compiler=compiler), pytest.raises(tw.sim.RaceError) as caught:
+        count[(50,)](*torch.zeros(2, dtype=torch.int32, device="cuda"))
+    entries = [line for line in str(caught.value).splitlines() if " race, " in line]
+    assert 2 <= len(entries) <= 4 and sum("between programs" in entry for entry in entries) >= 2
+    assert f"{__file__}:{line_of(count, 'tl.store(last')}: tl.store(last" in str(caught.value)
+
+
+def test_a_race_can_be_a_warning_or_ignored(compiler):
+    for races in ("warn", "ignore"):
+        with (
+            tw.triton.use("sim", compiler=compiler, races=races),
+            warnings.catch_warnings(record=True) as seen,
+        ):
+            warnings.simplefilter("always")
+            total, last = (torch.zeros(1, dtype=torch.int32, device="cuda") for _ in range(2))
+            count[(50,)](total, last)
+            assert (total.item(), last.item()) == (50, 49)
+        texts = [str(w.message) for w in seen if w.category is tw.triton.RaceWarning]
+        assert (
+            (2 <= len(texts) <= 4 and "argument `last`" in "".join(texts)) if races == "warn" else not texts
+        )
+
+
+def test_writes_of_one_value_only_warn(compiler):
+    with (
+        tw.triton.use("sim", compiler=compiler),
+        pytest.warns(tw.triton.RaceWarning, match="same value") as seen,
+    ):
+        flag[(9,)](done := torch.zeros(2, dtype=torch.int32, device="cuda"))
+        assert done.tolist() == [1, 1]
+    assert [w.filename for w in seen] == [__file__] and seen[0].lineno - line_of(flag, "tl.store") in (0, 1)
+
+
+def test_a_missing_barrier_within_a_program(compiler):
+    @triton.jit
+    def reverse(x, out, BARRIER: tl.constexpr):
+        i = tl.arange(0, 128)
+        tl.store(x + i, i)
+        if BARRIER:
+            tl.debug_barrier()
+        tl.store(out + i, tl.load(x + 127 - i))
+
+    with tw.triton.use("sim", compiler=compiler):
+        x, out = (torch.zeros(128, dtype=torch.int32, device="cuda") for _ in range(2))
+        reverse[(1,)](x, out, True)
+        assert out.tolist() == list(range(127, -1, -1))
+        with pytest.raises(tw.sim.RaceError, match=r"(?s)the warps of one program.*tl\.debug_barrier"):
+            reverse[(1,)](x, out, False)
+
+
+def test_a_hang_is_reported_whatever_the_budget(compiler):
+    @triton.jit
+    def wait(lock):
+        while tl.atomic_cas(lock, 0, 1) == 1:
+            pass
+
+    with tw.triton.use("sim", compiler=compiler, budget=10), pytest.raises(tw.sim.DeadlockError):
+        wait[(1,)](torch.ones(1, dtype=torch.int32, device="cuda"))
+
+
+def test_the_budget_skips_with_a_reason(compiler):
+    with tw.triton.use("sim", compiler=compiler, races="ignore", budget=1000):
+        done = torch.zeros(2, dtype=torch.int32, device="cuda")
+        flag[(2,)](done)
+        with pytest.raises(
+            unittest.SkipTest, match=r"flag took .* of its 1,000,000 blocks.*budget is 1,000\."
+        ):
+            flag[(10**6,)](done)
+
+
+def test_a_kernel_too_large_for_the_card_fails_as_on_one():
+    @triton.jit
+    def square(x, steps):
+        at, total = x + tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64), tl.zeros([64, 64], tl.float32)
+        for step in range(steps):
+            total = tl.dot(tl.load(at + step * 4096), tl.load(at + (step + 1) * 4096), total)
+        tl.store(at, total.to(tl.float16))
+
+    with tw.triton.use("sim"), pytest.raises(triton.OutOfResources, match="shared memory"):
+        square[(1,)](torch.zeros(3, 64, 64, dtype=torch.float16, device="cuda"), 2, num_stages=20)
