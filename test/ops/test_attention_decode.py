@@ -9,6 +9,7 @@ import pytest
 import tilewright as tw
 from support.attention import DTYPES, arrays, assert_as_good, assert_close, by_torch, reference, visible
 from tilewright.ops import _arrays
+from tilewright.ops._attention.decode.config import Config
 from tilewright.ops._attention.decode.teams import Teams
 from tilewright.ops._attention.masks import Window
 from tilewright.ops._attention.sequences import Sequences
@@ -120,7 +121,9 @@ def count_blocks(teams, sequences, counts, keys):
         return Window().over(sequences.at(batch, 1, keys))
 
     total = 0
-    for part in teams.walk(mask_of, sequences.key_lengths.shape[0], 64, is_even=False, is_split=True):
+    for part in teams.walk(
+        mask_of, sequences.key_lengths.shape[0], Config(128, 128, False, 64, 2), is_even=False, is_split=True
+    ):
         total += part.blocks
     counts[tw.program_id(1), tw.program_id(0)] = total
 

@@ -1,7 +1,7 @@
 """The tile sizes of the kernel for few queries."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilewright.ops._attention.softmax import ROWS
 
@@ -21,6 +21,9 @@ class Config:
         narrow_stages: Those that wait there in fp8; 0 for a cache of 16 bits.
         query_stages: The tiles of queries in shared memory.
         residents: The blocks of the grid that share a multiprocessor.
+        box: The keys that TMA loads at once, which divide a page; 0 if all are gathered.
+        evict: The keys' policy in L2.
+        change: What a change of jobs costs, in blocks of keys.
     """
 
     dim: int
@@ -31,7 +34,9 @@ class Config:
     narrow_stages: int = 0
     query_stages: int = 1
     residents: int = 1
+    box: int = 0
     evict: str | None = None
+    change: int = 1
 
     @property
     def key_pieces(self) -> dict[str, tuple[int, int]]:
@@ -43,14 +48,35 @@ class Config:
         """Likewise. Each is summed by a warpgroup of its own."""
         return _pieces("k" if self.is_latent else "v", self.value_dim)
 
+    @property
+    def pieces(self) -> dict[str, tuple[int, int]]:
+        return self.key_pieces | self.value_pieces
+
 
 def _pieces(letter: str, dim: int) -> dict[str, tuple[int, int]]:
     return {f"{letter}{first}": (first, min(dim - first, WIDEST)) for first in range(0, dim, WIDEST)}
 
 
-@functools.cache
-def choose(dim: int, value_dim: int, is_latent: bool, is_narrow: bool) -> Config:
-    """`is_narrow` says that the cache is fp8."""
+@functools.lru_cache(maxsize=4096)
+def choose(
+    dim: int, value_dim: int, is_latent: bool, is_narrow: bool, run: int | None, is_reread: bool
+) -> Config:
+    """The configuration of a call.
+
+    Args:
+        dim: Of the keys.
+        value_dim: Of the values.
+        is_latent: See `Config`.
+        is_narrow: Whether the cache is fp8.
+        run: The keys that lie together in a page: 0 if there are no pages, and None if TMA cannot read them.
+        is_reread: Whether there are so many queries that L2 should keep the keys.
+    """
+    config = _sizes(dim, value_dim, is_latent, is_narrow)
+    box = 0 if run is None else next((n for n in (config.keys, 16) if run % n == 0), 0)
+    return replace(config, box=box, evict=None if is_reread else "first", change=2 if dim > WIDEST else 1)
+
+
+def _sizes(dim: int, value_dim: int, is_latent: bool, is_narrow: bool) -> Config:
     dim, value_dim = (-(-n // 64) * 64 for n in (dim, value_dim))
     width = dim if is_latent else dim + value_dim
     # Where a byte needs much arithmetic, two blocks on a multiprocessor hide each other's latencies.

@@ -6,12 +6,14 @@ which keeps up with memory. Values of 512 columns need a second one, which gets 
 """
 
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import tilewright as tw
 from tilewright.ops._attention.decode.config import Config
+from tilewright.ops._attention.decode.loader import Loader
 from tilewright.ops._attention.decode.merge import Results, Scratch
 from tilewright.ops._attention.decode.teams import Part, Teams
 from tilewright.ops._attention.masks import Mask
@@ -35,7 +37,7 @@ class Call:
         batches, is_even = self.problem.q.shape[0], self.problem.sequences.is_even
         if not is_even:
             tw.dependency_wait()
-        for part in self.teams.walk(self._mask, batches, config.keys, is_even, self.scratch is not None):
+        for part in self.teams.walk(self._mask, batches, config, is_even, self.scratch is not None):
             if is_even:
                 tw.dependency_wait()
             yield part
@@ -53,29 +55,6 @@ class Rings(NamedTuple):
     weights: Any  # From the first consumer to the second, if there is one.
 
 
-class KeyLoader:
-    """Loads a part's blocks in order. It looks pages up one block ahead, to hide the table's latency."""
-
-    def __init__(self, call: Call, config: Config, part: Part) -> None:
-        self.call, self.config, self.part = call, config, part
-        self.keys = part.begin + row_numbers(config.keys, call.problem.k.dtype)
-        self.at = self.locate()
-
-    def locate(self) -> tuple[Any, ...]:
-        part, pages = self.part, self.call.pages
-        if pages is None:
-            return part.batch, part.key_head, tw.where(self.keys < part.end, self.keys, -1)
-        return *pages.find(part.batch, self.keys, part.end), part.key_head
-
-    def load(self, stage: tw.Stage) -> None:
-        problem, config, at = self.call.problem, self.config, self.at
-        self.keys += config.keys
-        self.at = self.locate()
-        for name, (column, _) in (config.key_pieces | config.value_pieces).items():
-            source = problem.k if name in config.key_pieces else problem.v
-            gather_rows(source, at, column, getattr(stage, name), config.evict)
-
-
 def produce(call: Call, config: Config, rings: Rings) -> None:
     q, scratch = call.problem.q, call.scratch
     jobs = q.shape[0] * call.teams.jobs.value
@@ -88,23 +67,26 @@ def produce(call: Call, config: Config, rings: Rings) -> None:
             for name, (column, _) in config.key_pieces.items():
                 gather_rows(q, (part.batch, *place), column, getattr(stage, name))
 
+    def load_next(loader: Loader, block: Any, stage: tw.Stage) -> None:
+        loader.load(loader.advance(), stage, config.pieces)
+
     def widen(source: tw.Stage) -> None:
         with rings.keys.produce() as stage:
-            for name in config.key_pieces | config.value_pieces:
+            for name in config.pieces:
                 tile = getattr(source, name).load(layout=row_layout(call.problem.k.dtype))
                 getattr(stage, name).store(tile.to(q.dtype))
 
     has_record = False
     for part in call.parts(config):
-        loader = KeyLoader(call, config, part)
+        loader = Loader(call.problem, call.pages, config, part)
         if config.narrow_stages:
             load_queries(part)
-            for _, stage in narrow.stream(part.blocks, lambda _, stage: loader.load(stage)):  # noqa: B023
+            for _, stage in narrow.stream(part.blocks, functools.partial(load_next, loader)):
                 widen(stage)
         else:
             for block in range(part.blocks):
                 with rings.keys.produce() as stage:
-                    loader.load(stage)
+                    load_next(loader, block, stage)
                 if block == 0:  # Not before the keys, since the last part's queries may still be in use.
                     load_queries(part)
         if scratch is not None and part.is_first:
@@ -125,9 +107,9 @@ def attend(call: Call, config: Config, rings: Rings) -> None:
         k_scale = None if pages is None else scale_for(pages.k_scale, part.key_head)
         v_scale = None if pages is None else scale_for(pages.v_scale, part.key_head)
         softmax, total = Softmax(problem.scoring.factor, dtype), tw.zeros((ROWS, width), tw.float32)
-        q = rings.queries.wait()
+        q, stage = rings.queries.wait(), rings.keys.wait()
         for block in range(part.blocks):
-            column, stage = part.begin + block * config.keys, rings.keys.wait()
+            column = part.begin + block * config.keys
             scores: Any = None
             for name in config.key_pieces:
                 scores = tw.wgmma(getattr(q, name), getattr(stage, name).T, scores)
@@ -147,7 +129,9 @@ def attend(call: Call, config: Config, rings: Rings) -> None:
                     shared.weights.store(weights)
                     shared.factors.store(shrink)
             total = tw.wgmma_wait(tw.wgmma(weights, getattr(stage, values), total * shrink[:, None]))
-            rings.keys.release()
+            if block < part.blocks - 1:
+                rings.keys.release()
+                stage = rings.keys.wait()
 
         largest, sums = softmax.totals()
         factors = tw.full(ROWS, 1.0, tw.float32)
@@ -162,21 +146,26 @@ def attend(call: Call, config: Config, rings: Rings) -> None:
         if rings.weights is not None:
             with rings.weights.produce() as shared:
                 shared.factors.store(factors)
-        store(call, config, part, 0, total * factors[:, None])
+        store(call, config, part, 0, total, factors, getattr(stage, values))
+        rings.keys.release()
 
 
 def assist(call: Call, config: Config, rings: Rings) -> None:
     """The second consumer, which sums the other half of the values."""
     _, (values, (column, width)) = config.value_pieces.items()
     for part in call.parts(config):
-        total = tw.zeros((ROWS, width), tw.float32)
-        for _ in range(part.blocks):
-            with rings.keys.consume() as stage, rings.weights.consume() as shared:
+        total, stage = tw.zeros((ROWS, width), tw.float32), rings.keys.wait()
+        for block in range(part.blocks):
+            with rings.weights.consume() as shared:
                 total *= shared.factors.load()[:, None]
                 total = tw.wgmma_wait(tw.wgmma(shared.weights, getattr(stage, values), total))
+            if block < part.blocks - 1:
+                rings.keys.release()
+                stage = rings.keys.wait()
         with rings.weights.consume() as shared:
-            total *= shared.factors.load()[:, None]
-        store(call, config, part, column, total)
+            factors = shared.factors.load()
+        store(call, config, part, column, total, factors, getattr(stage, values))
+        rings.keys.release()
 
 
 def apply_score(call: Call, part: Part, place: Any, column: Any, products: tw.Tile) -> tw.Tile:
@@ -202,23 +191,43 @@ def is_whole(call: Call, part: Part) -> Any:
     return True if call.scratch is None else part.is_first & (part.parts == 1)
 
 
-def store(call: Call, config: Config, part: Part, column: int, result: tw.Tile) -> None:
-    """Straight from the registers, since the stages leave no room in shared memory."""
-    layout = tw.MmaLayout((4, 1), 3, (16, result.shape[1], 16))
+def store(
+    call: Call,
+    config: Config,
+    part: Part,
+    column: int,
+    total: tw.Tile,
+    factors: tw.Tile,
+    room: tw.SharedBuffer,
+) -> None:
+    """Stores `total` times each row's factor, as the result or as a part of it."""
     if is_whole(call, part):
         place = call.results.place(part.key_head, part.row + tw.arange(ROWS))
-        call.results.store(part.batch, place, column, result, layout)
+        for first, chunk, layout in _in_lines(total, factors, call.results.out.dtype, room):
+            call.results.store(part.batch, place, column + first, chunk, layout)
     elif call.scratch is not None:
         totals = call.scratch.own(config.value_dim)[0][call.scratch.slot(part)]
-        pointers, mask = totals.pointers((0, column), result.shape)
-        tw.store(tw.pin(pointers, layout), result, mask)
+        for first, chunk, _ in _in_lines(total, factors, tw.float32, room):
+            totals.store((0, column + first), chunk)
+
+
+def _in_lines(total: tw.Tile, factors: tw.Tile, dtype: tw.DType, room: tw.SharedBuffer) -> Iterator[Any]:
+    """Yields chunks of columns in which eight lanes hold 128 bytes, since a store costs by the lines it touches.
+
+    They pass through `room`, the last block of values: the stages leave no other space in shared memory.
+    """
+    layout = tw.BlockedLayout((4, 16 // dtype.itemsize), (4, 8), (4, 1))
+    width = math.gcd(total.shape[1], 1 << (room.nbytes // (ROWS * dtype.itemsize)).bit_length() - 1)
+    buffer = room.reinterpret((ROWS, width), dtype)
+    for first in tw.static_range(0, total.shape[1], width):
+        buffer.store(total[:, first : first + width] * factors[:, None])
+        yield first, buffer.load(layout=layout), layout
 
 
 def _block(config: Config, dtype: tw.DType) -> dict[str, Any]:
     """The buffers of a stage. Their swizzle spans the 64 elements of `row_layout`, so no banks conflict."""
-    pieces = config.key_pieces | config.value_pieces
     layout = tw.MmaSharedLayout(64 * dtype.itemsize, dtype.bits)
-    return {name: ((config.keys, width), dtype, layout) for name, (_, width) in pieces.items()}
+    return {name: ((config.keys, width), dtype, layout) for name, (_, width) in config.pieces.items()}
 
 
 @functools.cache

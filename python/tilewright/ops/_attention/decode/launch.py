@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.ops import _arrays
+from tilewright.ops._attention.checks import Form
 from tilewright.ops._attention.decode.config import WIDEST, Config, choose
 from tilewright.ops._attention.decode.kernel import Call, kernel_for
 from tilewright.ops._attention.decode.merge import COLUMNS, PAIRS, Results, Scratch, merger_for
@@ -74,8 +75,7 @@ def run(
     """Fills `out`, which has elements, and `lse` unless it is None. With `pages`, k and v are the caches."""
     q, k, v = problem.q, problem.k, problem.v
     if config is None:
-        dim = q.shape[3]
-        config = choose(dim, v.shape[3], dim > WIDEST and _is_start_of(v, k), k.dtype.itemsize == 1)
+        config = config_for(problem, pages)
     key_heads, keys = k.shape[1:3] if pages is None else (k.shape[2], pages.table.shape[1] * k.shape[1])
     plan = plan_for(config, q.shape, key_heads, keys, problem.sequences.is_even, _arrays.multiprocessors(q))
     results, merge = Results(out, lse, problem.sinks, plan.teams.group), plan.merge
@@ -87,7 +87,12 @@ def run(
         (merge.kernel.simulate if is_simulated else merge.kernel)[merge.grid](results, scratch)
 
 
-def _is_start_of(v: Any, k: Any) -> bool:
-    """Whether v is a view of the first columns of k."""
-    steps = zip(_arrays.strides_of(v), _arrays.strides_of(k), k.shape, strict=True)
-    return _arrays.address_of(v) == _arrays.address_of(k) and all(a == b or n == 1 for a, b, n in steps)
+def config_for(problem: Problem, pages: Pages | None) -> Config:
+    k, v, (*_, queries, dim) = Form.of(problem.k), Form.of(problem.v), problem.q.shape
+    is_latent = (
+        dim > WIDEST
+        and _arrays.address_of(problem.v) == _arrays.address_of(problem.k)
+        and all(a == b or n == 1 for a, b, n in zip(k.strides, v.strides, k.shape, strict=True))
+    )
+    run = (0 if pages is None else k.shape[1]) if k.suits_tma and v.suits_tma and 0 not in k.shape else None
+    return choose(dim, v.shape[3], is_latent, k.dtype.itemsize == 1, run, queries > ROWS)

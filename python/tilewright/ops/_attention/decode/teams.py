@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tilewright as tw
+from tilewright.ops._attention.decode.config import Config
 from tilewright.ops._attention.masks import Mask
 from tilewright.ops._attention.softmax import ROWS
 
@@ -55,6 +56,7 @@ class Teams:
     tiles: tw.Divisor
     jobs: tw.Divisor
     reach: Any
+    least: Any = np.int32(1)
 
     @classmethod
     def of(cls, shape: tuple[int, ...], key_heads: int, blocks: int, room: int) -> tuple["Teams", int]:
@@ -69,7 +71,7 @@ class Teams:
             n for n in range(1, room + 1) if key_heads * tiles % n == 0 and room // n * n >= _BUSY * room
         )
         jobs = key_heads * tiles // members
-        if batches * jobs * (blocks + 1) >= 2**30:
+        if batches * jobs * (blocks + 2) >= 2**30:
             raise ValueError(f"q is {tuple(shape)}, which is too much for so many keys; pass it in pieces")
         most, all_jobs = min(room // members, batches * jobs * blocks), batches * jobs
         # With these, sequences of one length are cut alike or not at all, which leaves less to merge.
@@ -78,39 +80,41 @@ class Teams:
         reach = np.int32(min(queries, (ROWS - 1) // group + 2))
         return cls(tw.Divisor(count), tw.Divisor(group), tw.Divisor(tiles), tw.Divisor(jobs), reach), members
 
-    def walk(self, mask_of: Any, batches: Any, keys: int, is_even: bool, is_split: bool) -> Iterator[Part]:
+    def walk(
+        self, mask_of: Any, batches: Any, config: Config, is_even: bool, is_split: bool
+    ) -> Iterator[Part]:
         """Yields this block's parts.
 
         Args:
             mask_of: Gives the mask of a sequence, or of a tile of them.
             batches: The number of sequences.
-            keys: Those in a block.
+            config: The kernel's.
             is_even: Whether all sequences have one length.
             is_split: False gives whole jobs alone, which needs `is_even`.
         """
         team, members = tw.program_id(1).to(tw.int32), tw.num_programs(0).to(tw.int32)
-        jobs, batches = self.jobs.value, batches.to(tw.int32)
+        jobs, batches, keys, change = self.jobs.value, batches.to(tw.int32), config.keys, config.change
 
         def length_of(batch: Any) -> Any:
-            """Of a job on the line. The one after its blocks stands for the cost of changing jobs."""
-            return self._blocks(mask_of(batch), keys) + 1
+            """Of a job on the line. The cost of changing jobs comes after its blocks."""
+            return self._blocks(mask_of(batch), keys) + change
 
         is_even = is_even or batches == 1
         total = jobs * (batches * length_of(0) if is_even else _sum(length_of, batches))
         if is_split:
-            share = (total - 2) // self.count + 1
+            share = tw.maximum((total - change - 1) // self.count + 1, self.least)
         else:
             share = ((batches * jobs - 1) // self.count + 1) * length_of(0)
         start = team * share
-        stop = tw.minimum(start + share, total - 1)
+        stop = tw.minimum(start + share, total - change)
 
         # A stretch that starts at a change of jobs starts with the next job.
         batch, place = 0, 0
         if not is_even:
-            batch, place = _find(lambda b: jobs * length_of(b), batches, start + 1)
+            batch, place = _find(lambda b: jobs * length_of(b), batches, start + change)
         job = batch * jobs
         if (is_even and batches > 1) or jobs > 1:
-            passed = _quotient(start + 1 - place, length_of(batch))
+            passed = _quotient(start + change - place, length_of(batch))
             job, place = job + passed, place + passed * length_of(batch)
         while place < stop and start < stop:
             batch, turn = divmod(job, self.jobs)
@@ -124,7 +128,7 @@ class Teams:
             own = _blocks_of(end - begin, keys)
             parts = _quotient(place + blocks - 1 - start, share) + 1 if is_split else 1
             yield Part(batch, key_head, tile * ROWS, mask, begin, end, own, job, place >= start, parts)
-            job, place = job + 1, place + blocks + 1
+            job, place = job + 1, place + blocks + change
 
     def keys_seen(self, mask: Mask, row: Any) -> Any:
         """By the tile that starts at `row`."""
