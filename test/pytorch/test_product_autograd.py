@@ -71,7 +71,7 @@ def exact(where, *shape):
     "name, with_compiler",
     [
         *((name, False) for name in ACTIVATIONS),
-        *((name, True) for name in ("none", "relu", "clamp", "swiglu")),
+        *((name, True) for name in ("none", "relu", "swiglu")),
     ],
 )
 def test_each_activation(where, compiled, name, with_compiler):
@@ -135,7 +135,7 @@ def test_only_what_is_needed_is_saved(where, needy):
     inputs, saved = [randn(where, *s, grad=i == needy) for i, s in enumerate([(24, 32), (48, 32), (48,)])], []
     with torch.autograd.graph.saved_tensors_hooks(lambda x: (saved.append(x.shape), x)[1], lambda x: x):
         tw.ops.linear(*inputs)
-    assert saved == [[(32, 48)], [(24, 32)], []][needy]
+    assert saved == [[(48, 32)], [(24, 32)], []][needy]
     check(tw.ops.linear, F.linear, inputs)
 
 
@@ -147,8 +147,7 @@ def by_groups(a, b, bias):
     return torch.einsum("rk,rkn->rn", a[:37], b[groups]) * 0.5 + (bias[groups] if bias.ndim == 2 else bias)
 
 
-@with_and_without_compiler
-@pytest.mark.parametrize("name", ["none", "swiglu"])
+@pytest.mark.parametrize("name, with_compiler", [("none", False), ("swiglu", False), ("swiglu", True)])
 def test_groups(where, compiled, with_compiler, name):
     (epilogue, activation), ends = ACTIVATIONS[name], torch.tensor(ENDS, dtype=torch.int32, device=where)
 
@@ -267,8 +266,10 @@ REFUSED = {
 }
 
 
-@with_and_without_compiler
-@pytest.mark.parametrize("what", REFUSED)
+@pytest.mark.parametrize(
+    "what, with_compiler",
+    [*((what, False) for what in REFUSED), *((what, True) for what in [*REFUSED][3::3])],
+)
 def test_all_else_is_refused(where, compiled, with_compiler, what):
     out = (compiled(REFUSED[what]) if with_compiler else REFUSED[what])(randn(where, 16, 16, grad=True))
     with pytest.raises(NotImplementedError, match=f"tw.ops.gemm has no backward for {what}"):

@@ -41,12 +41,14 @@ _Replay = Callable[[list[Tensor]], Any]  # Returns None if it does not suit thes
 # A recording costs as much as several calls, so a rare key gets none. A key needs another only for addresses
 # that lie otherwise, or if a function of the user's has changed.
 _RECORDED_CALLS = (3, 6, 12, 24)
-_MOST_KEYS, _MOST_ADDRESSES = 2048, 512
+_MOST_KEYS, _MOST_BOUND = 2048, 16384
 _ALIGNMENT = 16
 _PLAIN = frozenset([bool, int, str, type, torch.dtype, tw.DType, np.int32, np.int64])
 _READY_TREES = frozenset(map(id, _READY_MADE.values()))
 _ALLOCATIONS = ("empty", "empty_like", "empty_strided", "new_empty")
-_tables: list[dict[Hashable, Any]] = []
+# The launches of a replay for one set of addresses. One table for all replays bounds their memory.
+_bound: dict[Hashable, list[Callable[[], None]]] = {}
+_tables: list[dict[Hashable, Any]] = [_bound]
 
 
 def forget() -> None:
@@ -319,7 +321,7 @@ def _replay(
 
     `twins` pairs each output with any other argument that was the same tensor.
     """
-    bound: dict[tuple[int, ...], list[Callable[[], None]]] = {}
+    own: Any = object()
     address_of, increment_version = Tensor.data_ptr, torch.autograd.graph.increment_version
 
     def replay(tensors: list[Tensor]) -> Any:
@@ -330,18 +332,18 @@ def _replay(
         for allocate in allocators:
             memory.append(allocate())
         try:
-            addresses = tuple(map(address_of, memory))
+            addresses = (*map(address_of, memory), own)
         except RuntimeError:  # A tensor has escaped from a transform, and has no memory.
             return None
         for first, second in twins:
             if memory[first] is not memory[second]:
                 return None
-        if (ready := bound.get(addresses)) is None:
+        if (ready := _bound.get(addresses)) is None:
             if not placement.holds(addresses):
                 return None
-            if len(bound) >= _MOST_ADDRESSES:
-                bound.clear()
-            ready = bound[addresses] = [
+            if len(_bound) >= _MOST_BOUND:
+                _bound.clear()
+            ready = _bound[addresses] = [
                 rebind([addresses[number] + offset for number, offset in places])
                 for rebind, places in launches
             ]
