@@ -100,7 +100,8 @@ def random():
 
 @pytest.fixture
 def force(monkeypatch):
-    def force(config):
+    def force(config, draws=False):
+        monkeypatch.setattr(grouped_choice, "_WORK_FOR_TICKETS", 0 if draws else 2**99)
         monkeypatch.setattr(grouped_choice, "_tile", lambda problem: config)
         monkeypatch.setattr(grouped, "choose_grouped", grouped_choice.choose_grouped.__wrapped__)
 
@@ -117,15 +118,20 @@ TILES = {
 
 @pytest.mark.parametrize("tile", TILES)
 def test_uneven_and_empty_groups(device, random, force, tile):
-    force(TILES[tile])
+    force(TILES[tile], draws=True)
     check(device, random, np.cumsum([0, 1, 270, 0, 0, 64, 140, 0]), 72, 264, total=480)
 
 
 @pytest.mark.parametrize("tile", ["two down", "small"])
 def test_gathered_gated_and_scattered(device, random, force, tile):
-    force(TILES[tile])
+    force(replace(TILES[tile], defer=False), draws=True)
     rows, out_rows = random.integers(0, 50, 210), random.permutation(213)[:210].astype(np.int32)
     check(device, random, [3, 3, 210], 136, 272, rows=rows, out_rows=out_rows, gate=True, bias=True)
+
+
+def test_more_tickets_than_slots(device, random, force):
+    force(TILES["two across"], draws=True)
+    check(device, random, np.arange(1, 1200 if device.is_gpu else 40), 8, 136)
 
 
 def test_groups_of_several_bands(device, random, force, monkeypatch):
@@ -251,7 +257,7 @@ def test_empty_extents(device, random, ends, k, n):
     ],
 )
 def test_the_gradient_of_the_weights(device, random, force, tile, ends, is_indexed, is_transposed):
-    force(TILES[tile])
+    force(TILES[tile], draws=not is_indexed)
     check_gradient(device, random, ends, 210, 136, 72, is_indexed, is_transposed)
 
 
@@ -316,7 +322,7 @@ def test_every_choice_fits_its_problem():
         flipped, paired, promote, gathers = map(bool, random.integers(0, 2, 4))
         problem = grouped_choice.GroupedProblem(groups, m, n, k, 2, loading(), loading(True, flipped), 132)
         problem = problem._replace(is_paired=paired, promote=promote, is_gathered=gathers)
-        config, grid = grouped_choice.choose_grouped(problem)
+        config, grid, _ = grouped_choice.choose_grouped(problem)
         assert 0 < grid <= 132 and grid % config.cluster_size == 0 and config.stages >= 3
         assert config.columns >= 128 or not paired
         assert config == replace(config, paired=paired, promote=promote)

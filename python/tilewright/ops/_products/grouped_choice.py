@@ -10,6 +10,7 @@ from tilewright.ops._products.plan import Loading
 _FEW_REGISTERS, _MANY_REGISTERS = 8, 32  # For an epilogue's inputs.
 _L2_BYTES = 50 * 2**20
 _BAND_ROWS = 2048
+_WORK_FOR_TICKETS = 2**35  # Products. Clearing the counter takes a launch.
 _REUSE_FOR_A_COPY = 256  # An operand that TMA cannot load is copied first if it is read this often.
 _REUSE_FOR_A_GATHER = 8192  # The same for gathered rows, which cp.async loads almost as fast.
 
@@ -59,8 +60,8 @@ def copies_first(problem: GroupedProblem) -> tuple[GroupedProblem, tuple[bool, b
 
 
 @functools.lru_cache(maxsize=4096)
-def choose_grouped(problem: GroupedProblem) -> tuple[Config, int]:
-    """The configuration, and the size of the grid."""
+def choose_grouped(problem: GroupedProblem) -> tuple[Config, int, bool]:
+    """The configuration, the size of the grid, and whether the clusters draw their tiles."""
     config = _tile(problem)
     results = problem.m * problem.n * problem.output_bytes * (problem.groups if problem.divides_k else 1)
     config = replace(
@@ -76,7 +77,8 @@ def choose_grouped(problem: GroupedProblem) -> tuple[Config, int]:
     else:
         most = config.cluster_tiles(1, problem.m, problem.n)
         most += config.cluster_tiles(min(problem.groups, problem.m) - 1, 1, problem.n)
-    return config.with_stages(), config.cluster_size * min(clusters, most)
+    draws = config.consumers > 1 and problem.m * problem.n * problem.k >= _WORK_FOR_TICKETS
+    return config.with_stages(), config.cluster_size * min(clusters, most), draws
 
 
 def _tile(problem: GroupedProblem) -> Config:
@@ -96,4 +98,10 @@ def _tile(problem: GroupedProblem) -> Config:
     if problem.promote:
         is_wide = is_wide and is_light and not problem.is_gathered
     defer = is_light and problem.output_bytes <= 2 and problem.stores_by_tma and not problem.promote
-    return Config(64, 256 if is_wide else 128, cluster=(2, 1) if size > 256 else (1, 1), defer=defer)
+    defer = defer and not (is_wide and problem.is_gathered)  # The producer needs those registers.
+    # A cluster's blocks take the same rows, since a group's last rows may be too few for two.
+    across = -(-problem.n // (256 if is_wide else 128))
+    cluster = (1, 2) if not problem.is_gathered and (across % 2 == 0 or across > 16) else (1, 1)
+    if problem.divides_k and problem.m % 256 == 0:
+        cluster = 2, 1
+    return Config(64, 256 if is_wide else 128, cluster=cluster, defer=defer)

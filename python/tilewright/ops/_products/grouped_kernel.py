@@ -13,14 +13,16 @@ from tilewright.ops._products.sums import Sums
 from tilewright.ops._products.tensors import Index
 
 GATHERED_ELEMENTS = 4096  # By each block of `gather_rows`.
+_NOTICE = 5  # The steps before the end of a tile's loads at which the next tile is drawn.
 
 
 class Groups(NamedTuple):
-    """The arguments of `grouped_gemm` that have these names."""
+    """The arguments of `grouped_gemm` that have these names, and what `new_tickets` gave, if anything."""
 
     ends: tw.dynamic[tw.Tensor]
     rows: tw.dynamic = None
     out_rows: tw.dynamic = None
+    tickets: tw.Tensor | None = None
 
 
 @functools.cache
@@ -61,12 +63,22 @@ def multiply_groups(
         """Nothing to sum takes one step, of zeros."""
         return tw.maximum(tw.cdiv(place.end - place.start if divides_k else a.shape[1], left.depth), 1)
 
+    wanted = None if groups.tickets is None else tw.NamedBarrier("wanted")
+
+    def search() -> None:
+        tw.dependency_wait()
+        for _ in order.lead(groups.tickets):
+            if wanted is not None:
+                wanted.sync()
+
     def produce() -> None:
         tw.dependency_wait()
-        for place in order.lead():
-            within = (place.start, place.end) if divides_k else None
+        for place in order.follow():
+            within, steps = (place.start, place.end) if divides_k else None, steps_of(place)
             rows = left.rows_from(place.row, place.end)
-            for step in range(steps_of(place)):
+            for step in range(steps):
+                if wanted is not None and step == max(steps - _NOTICE, 0):
+                    wanted.arrive()
                 with ring.produce() as stage:
                     right.load(place.group, place.column, step, stage.b, within)
                     left.load(0, rows, step, stage.a, within)
@@ -95,10 +107,11 @@ def multiply_groups(
     by_tma = left.by_tma and right.by_tma
     consumer_budget, producer_budget = config.budgets(by_tma)
     if config.consumers == 2 and right.by_tma and groups.rows is not None:
-        consumer_budget, producer_budget = 224, 56
+        consumer_budget, producer_budget = 208, 88
     tw.roles(
         tw.Role(consume, copies=config.consumers, registers=consumer_budget),
-        tw.Role(produce, warps=1 if by_tma else 4, registers=producer_budget),
+        tw.Role(produce, warps=1 if by_tma else 2, registers=producer_budget),
+        tw.Role(search, warps=1, registers=producer_budget),
     )
 
 

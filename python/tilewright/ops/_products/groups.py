@@ -7,6 +7,7 @@ import tilewright as tw
 from tilewright.ops._products.config import Config
 from tilewright.ops._products.order import in_bands, sharers
 from tilewright.ops._products.tensors import Index
+from tilewright.ops._products.tickets import Dealer
 
 _LANES = 32  # The groups that a warp looks at together.
 
@@ -31,7 +32,7 @@ class Place(NamedTuple):
 class GroupOrder:
     """Deals the tiles of all groups to the clusters: group after group, and each in bands.
 
-    The producer finds each tile with `lead`, and the consumers learn of it with `follow`. An end is raised to
+    One role finds each tile with `lead`, and all the others learn of it with `follow`. An end is raised to
     the largest before it and to 0, and lowered to `total`. So the groups are apart whatever `ends` holds.
 
     Args:
@@ -56,9 +57,12 @@ class GroupOrder:
         )
         self.same_rows, self.same_columns = sharers(config)
 
-    def lead(self) -> Iterator[Place]:
-        """The block's tiles, for the producer. It reads `ends`, so call `tw.dependency_wait` first."""
-        for place in self._search():
+    def lead(self, tickets: tw.Tensor | None = None) -> Iterator[Place]:
+        """The block's tiles. With `tickets`, each is drawn when the loop asks for it.
+
+        It reads `ends`, so call `tw.dependency_wait` first.
+        """
+        for place in self._search(Dealer(tickets, self._config.cluster_size)):
             with self._places.produce() as stage:
                 stage.group, stage.start, stage.end, stage.row, stage.column = place
             yield place
@@ -81,10 +85,9 @@ class GroupOrder:
         rows = size if self._rows is None else self._rows
         return tw.cdiv(rows, self._config.cluster[0] * self._config.tile_rows)
 
-    def _search(self) -> Iterator[Place]:
+    def _search(self, dealer: Dealer) -> Iterator[Place]:
         """Each warp holds a group in each lane, with the running totals of their sizes and of their tiles."""
-        size, layout = self._config.cluster_size, tw.BlockedLayout([1], [_LANES], [tw.num_warps()])
-        tile, stride = (tw.cast(n, tw.int32) // size for n in (tw.program_id(), tw.num_programs()))
+        layout = tw.BlockedLayout([1], [_LANES], [tw.num_warps()])
         groups, lane = tw.cast(self._ends.shape[0], tw.int32), tw.arange(_LANES, layout=layout)
         floor = first = tw.cast(0, tw.int32)  # The rows and the tiles of the groups before these.
         for base in range(0, groups, _LANES):
@@ -95,15 +98,15 @@ class GroupOrder:
             counts = tw.where(base + lane < groups, self._tiles_down(ends - starts) * self._columns, 0)
             totals = first + tw.cumsum(counts)
             last = tw.max(totals)
-            while tile < last:
-                is_past = totals <= tile
+            while dealer.tile < last:
+                is_past = totals <= dealer.tile
                 start, end = (
                     tw.max(tw.where(is_past, ends, floor)),
                     tw.min(tw.where(is_past, self._total, ends)),
                 )
-                number = tile - tw.max(tw.where(is_past, totals, first))
+                number = dealer.tile - tw.max(tw.where(is_past, totals, first))
                 yield self._place(base + tw.sum(is_past), start, end, number)
-                tile += stride
+                dealer.advance()
             floor, first = tw.max(ends), last
 
     def _place(self, group: Index, start: Index, end: Index, number: Index) -> Place:
