@@ -156,6 +156,8 @@ class Pipeline:
             )
 
     def _after(self, place: _Place) -> _Place:
+        if self.stages == 1:  # Loops then carry no slot, which saves a register.
+            return _Place(place.slot, place.lap ^ 1)
         wraps = place.slot == self.stages - 1
         return _Place(where(wraps, 0, place.slot + 1), place.lap ^ cast(wraps, types.int32))
 
@@ -183,7 +185,8 @@ class Pipeline:
         """Gives back the oldest stage that is held. First wait for any wgmma or store that reads it."""
         op(ods.hopper.ring_release, [self._barriers, self._to_release])
         self._walkers.note(ods.hopper.ring_release)
-        self._to_release = where(self._to_release == self.stages - 1, 0, self._to_release + 1)
+        if self.stages > 1:
+            self._to_release = where(self._to_release == self.stages - 1, 0, self._to_release + 1)
 
     @contextmanager
     def consume(self) -> Iterator[Stage]:

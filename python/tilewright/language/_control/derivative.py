@@ -94,7 +94,8 @@ def derivative(function: Callable[[Tile], Operand], x: Operand) -> tuple[Tile, T
     Returns:
         The result, and the derivative in float32, or in float64 if the result has that type.
     """
-    if not callable(function) or (x := as_tile(x)).dtype.kind != "float":
+    x = as_tile(x)
+    if not callable(function) or x.dtype.kind != "float":
         raise KernelError(
             f"derivative takes a function and floats, but got {describe(function)} and {describe(x)}; "
             "write tw.derivative(f, x.to(tw.float32))"
@@ -103,7 +104,8 @@ def derivative(function: Callable[[Tile], Operand], x: Operand) -> tuple[Tile, T
     operations = current().scope.operations
     start = len(operations)
     result = callee(function)(variable)
-    if not isinstance(result, Tile | int | float) or (result := as_tile(result)).dtype.kind != "float":
+    result = as_tile(result) if isinstance(result, float) else result
+    if not isinstance(result, Tile) or result.dtype.kind != "float":
         raise KernelError(f"the function returns {describe(result)}, which has no derivative; return floats")
     traced, operations[start:] = operations[start:], []
     slopes = _Slopes(variable._ir, traced)

@@ -88,3 +88,14 @@ class Mask(NamedTuple):
         if before and not (self.low is None and isinstance(self.first_key, int)):
             is_seen &= steps >= self.first_seen(rows) - column
         return tw.where(is_seen, scores, -math.inf)
+
+    def hide_by_keys(self, scores: tw.Tile, columns: Any, row: Any, steps: tw.Tile) -> tw.Tile:
+        """`hide` with the sides swapped, for a thread that holds few keys and many queries.
+
+        `steps` runs along the queries. Those past the sequence's end may be left as they are.
+        """
+        exists = (columns >= self.first_key) & (columns < self.keys)
+        is_seen = steps >= tw.where(exists, self._first_seeing(columns) - row, tw.int32.max)
+        if self.low is not None:
+            is_seen &= steps < self._end_seeing(columns) - row
+        return tw.where(is_seen, scores, -math.inf)

@@ -94,9 +94,8 @@ def attention_backward(
         tensors, vectors = [*map(checks.as_batch, tensors)], [x if x is None else x[None] for x in vectors]
     if not isinstance(q, np.ndarray):
         deterministic = deterministic or sys.modules["torch"].are_deterministic_algorithms_enabled()
-    differentiate(
-        problem, Given(*tensors[:2], *vectors), Wanted(*tensors[2:], sinks_gradient), bool(deterministic)
-    )
+    given, wanted = Given._make([*tensors[:2], *vectors]), Wanted._make([*tensors[2:], sinks_gradient])
+    differentiate(problem, given, wanted, bool(deterministic))
     for result, target in zip(results, targets, strict=True):
         if target is not result:
             result[...] = target

@@ -7,18 +7,20 @@ block of dq, and TMA adds that to the sums in global memory.
 """
 
 import functools
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import tilewright as tw
-from tilewright.ops._attention.backward.config import CONSUMERS, KEYS, TILE_KEYS, Config
+from tilewright.ops._attention.backward.config import KEYS, Config
 from tilewright.ops._attention.backward.slots import LINE, ROWS, Slots, as_lines
 from tilewright.ops._attention.backward.weights import Block, weigh
+from tilewright.ops._attention.masks import Mask
 from tilewright.ops._attention.problem import Problem
 from tilewright.ops._attention.sequences import Sequence
 from tilewright.ops._attention.walks import EvenWalk, PlannedWalk
 
+# A tile's sequence, head of dk and first key; its heads and blocks of queries; and more of the sequence.
+_TILE = "index head column first_head end_head begin end slot queries key_start first_key keys"
 _ROW_MAJOR = tw.SwizzledLayout(1, 1, 1, (1, 0))
 
 
@@ -36,32 +38,11 @@ class Arrays:
 
 
 class Rings(NamedTuple):
-    tiles: tw.Pipeline
+    tiles: tw.Pipeline  # The numbers of `_TILE`. Consumers hold a stage, and read each when they need it.
     keys: tw.Pipeline
-    values: Any
     queries: tw.Pipeline
-    gradients: tw.Pipeline
+    gradients: Any  # A ring of their own lets them leave earlier. Otherwise they come with the queries.
     exchange: Any
-
-
-class Work:
-    """A tile of keys, for one head of dk."""
-
-    def __init__(
-        self, problem: Problem, arrays: Arrays, rows: int, index: Any, head: Any, column: Any
-    ) -> None:
-        self.sequence: Sequence = problem.sequence(index)
-        self.mask, self.head, self.column = problem.window.over(self.sequence), head, column
-        self.heads = _quotient(problem.q.shape[1], arrays.dk.shape[1])
-        seeing = self.mask.queries_seeing(column, TILE_KEYS)
-        self.begin = seeing.begin // rows
-        self.end = tw.where(seeing.begin < seeing.end, tw.cdiv(seeing.end, rows), self.begin)
-
-    def blocks(self) -> Iterator[tuple[Any, Any]]:
-        """Yields the head and the number of each block of queries."""
-        for head in range(self.head * self.heads, (self.head + 1) * self.heads):
-            for block in range(self.begin, self.end):
-                yield head, block
 
 
 def _quotient(a: Any, b: Any) -> tw.Tile:
@@ -69,55 +50,82 @@ def _quotient(a: Any, b: Any) -> tw.Tile:
 
 
 class Consumer:
-    def __init__(self, config: Config, problem: Problem, arrays: Arrays, slots: Slots, rings: Rings) -> None:
-        self.config, self.problem, self.arrays, self.slots, self.rings = config, problem, arrays, slots, rings
-        self.own = tw.role_index() * KEYS
+    """One warpgroup."""
+
+    def __init__(self, config: Config, problem: Problem, arrays: Arrays, rings: Rings, turns: Any) -> None:
+        self.config, self.problem, self.arrays, self.rings = config, problem, arrays, rings
+        self.own, self.turns = tw.role_index() * KEYS, turns
+        self.steps_to_dq = tw.role_index()
         if config.staged:
             self.staging = tw.shared(
                 (ROWS * config.staged // (4 * LINE), LINE), tw.float32, layout=_ROW_MAJOR
             )
 
     def run(self) -> None:
+        if "q" in self.config.gives and self.config.whole:
+            self.rings.exchange.skip(tw.role_index())
         while True:
-            with self.rings.tiles.consume() as stage:
-                index, head, column = stage.sequence, stage.head, stage.column
-            if index < 0:
+            tile = self.rings.tiles.wait()
+            if tile.index < 0:
                 break
-            self.tile(Work(self.problem, self.arrays, self.config.rows, index, head, column))
+            self.work_through(tile)
+            self.rings.tiles.release()
 
-    def tile(self, work: Work) -> None:
+    def sequence_of(self, tile: tw.Stage) -> Sequence:
+        """With its queries at 0, as only the producer needs their place."""
+        sequences, index = self.problem.sequences, tile.index
+        if sequences.is_even:
+            return self.problem.sequence(index)
+        first_key = 0 if sequences.first_keys is None else tile.first_key
+        return Sequence(
+            index, 0 if sequences.is_packed else index, 0, tile.queries, tile.key_start, first_key, tile.keys
+        )
+
+    def work_through(self, tile: tw.Stage) -> None:
         config, rings = self.config, self.rings
-        dk = tw.zeros((KEYS, config.dim), tw.float32) if "k" in config.gives else None
-        dv = tw.zeros((KEYS, config.value_dim), tw.float32) if "v" in config.gives else None
-        if work.begin < work.end:
-            column = work.column + self.own
-            seeing = work.mask.queries_seeing(column, KEYS)
-            k, v = rings.keys.wait().k, None if dk is None else rings.values.wait().v
-            for head, number in work.blocks():
+
+        def mask() -> Mask:
+            return self.problem.window.over(self.sequence_of(tile))
+
+        dk: Any = tw.zeros((KEYS, config.dim), tw.float32) if "k" in config.gives else None
+        dv: Any = tw.zeros((KEYS, config.value_dim), tw.float32) if "v" in config.gives else None
+        seeing, keys = mask().queries_seeing(tile.column + self.own, KEYS), rings.keys.wait()
+        for head in range(tile.first_head, tile.end_head):
+            for number in range(tile.begin, tile.end):
                 row = number * config.rows
                 block = Block(
-                    work.sequence.index, head, row, column, work.mask, seeing.is_whole(row, config.rows)
+                    tile.index, head, row, tile.column + self.own, mask, seeing.is_whole(row, config.rows)
                 )
                 if dk is None:
-                    dv = self.step_for_values(block, k, dv)
+                    dv = self.step_for_values(block, keys.k, dv)
+                elif config.skips and (
+                    (row + config.rows <= seeing.begin) | (row >= seeing.end) | (seeing.begin == seeing.end)
+                ):
+                    self.skip()
                 else:
-                    slot = self.slots.first(self.problem, work.sequence) + number
-                    dk, dv = self.step(block, (work.sequence.batch, head, slot), k, v, dk, dv)
+                    dk, dv = self.step(block, (tile, head, number), keys.k, keys.v, dk, dv)
+                self.share(keys.k, (tile, head, number))
+        if config.staged:
             rings.keys.release()
-            if dk is not None:
-                rings.values.release()
         if dv is not None:
-            self.store(self.arrays.dv, work, dv)
+            self.store(self.arrays.dv, tile, dv, keys.k)
         if dk is not None:
-            self.store(self.arrays.dk, work, dk * self.problem.scoring.scale)
+            self.store(self.arrays.dk, tile, dk * self.problem.scoring.scale, keys.k)
+        if not config.staged:
+            tw.store_wait()
+            tw.barrier()
+            rings.keys.release()
 
     def step(self, block: Block, slot: Any, k: Any, v: Any, dk: Any, dv: Any) -> tuple[Any, Any]:
         rings, config = self.rings, self.config
         queries = rings.queries.wait()
-        products = tw.wgmma(self.own_part(k), queries.q.T)
-        gradient = rings.gradients.wait().gradient
-        weight_gradients = tw.wgmma(self.own_part(v), gradient.T)
+        gradient = (queries if rings.gradients is None else rings.gradients.wait()).gradient
+        with self.turns:
+            products = tw.wgmma(self.own_part(k), queries.q.T)
+            weight_gradients = tw.wgmma(self.own_part(v), gradient.T)
         weights, sloped = self.weigh(tw.wgmma_wait(products, pending=1), queries.notes, block)
+        if config.pin:
+            tw.inline_ptx("pmevent 0;")
         weight_gradients = tw.wgmma_wait(weight_gradients)
         if dv is None:
             rings.gradients.release()
@@ -125,20 +133,40 @@ class Consumer:
         if "q" in config.gives:
             with rings.exchange.produce() as stage:
                 self.own_part(stage.score_gradients).store(score_gradients)
-        if dv is not None:
-            dv = tw.wgmma(weights.to(k.dtype), gradient, dv)
-        dk = tw.wgmma(score_gradients, queries.q, dk)
-        is_early = "q" in config.gives and dv is not None
-        if is_early:
-            dq = self.start_dq(k)
-        if dv is not None:
-            dv = tw.wgmma_wait(dv, pending=1 + is_early)
-            rings.gradients.release()
-        dk = tw.wgmma_wait(dk, pending=int(is_early))
+        with self.turns:
+            if dv is not None:
+                dv = tw.wgmma(weights.to(k.dtype), gradient, dv)
+            if config.early:
+                dq = self.start_dq(k)
+            dk = tw.wgmma(score_gradients, queries.q, dk)
+        if config.early:
+            self.finish_dq(tw.wgmma_wait(dq, pending=1), *slot)
+        if dv is None:
+            dk = tw.wgmma_wait(dk)
+        else:
+            dk, dv = tw.wgmma_wait(dk, dv)
         rings.queries.release()
-        if "q" in config.gives:
-            self.finish_dq(dq if is_early else self.start_dq(k), *slot)
         return dk, dv
+
+    def skip(self) -> None:
+        for ring in (self.rings.queries, self.rings.gradients):
+            if ring is not None:
+                ring.wait()
+                ring.release()
+        if "q" in self.config.gives:
+            with self.rings.exchange.produce() as stage:
+                self.own_part(stage.score_gradients).store(0)
+
+    def share(self, k: Any, slot: Any) -> None:
+        config, rings = self.config, self.rings
+        if "q" in config.gives and config.whole:
+            if self.steps_to_dq == 0:
+                self.finish_dq(tw.wgmma_wait(self.start_dq(k)), *slot)
+                rings.exchange.skip(config.consumers - 1)
+                self.steps_to_dq = config.consumers
+            self.steps_to_dq -= 1
+        elif "q" in config.gives and not config.early:
+            self.finish_dq(tw.wgmma_wait(self.start_dq(k)), *slot)
 
     def step_for_values(self, block: Block, k: Any, dv: Any) -> Any:
         with self.rings.queries.consume() as queries:
@@ -152,25 +180,25 @@ class Consumer:
         return buffer.slice((self.own, 0), (KEYS, buffer.shape[1]))
 
     def weigh(self, products: tw.Tile, notes: tw.SharedBuffer, block: Block) -> tuple[tw.Tile, tw.Tile]:
-        weights, sloped = weigh(self.problem.scoring, products.T, notes[:1].load().T, block)
+        weights, sloped = weigh(self.problem.scoring, products.T, notes[:1].load().T, block, by_keys=True)
         return weights.T, sloped.T
 
     def start_dq(self, k: tw.SharedBuffer) -> tw.Tile:
         """The consumers split the rows if there are enough, and otherwise the columns."""
-        score_gradients, width = self.rings.exchange.wait().score_gradients, self.config.dim // CONSUMERS
-        if self.config.rows > ROWS:
-            return tw.wgmma(score_gradients.slice((0, tw.role_index() * ROWS), (TILE_KEYS, ROWS)).T, k)
-        return tw.wgmma(score_gradients.T, k.slice((0, tw.role_index() * width), (TILE_KEYS, width)))
+        config, score_gradients = self.config, self.rings.exchange.wait().score_gradients
+        if config.whole:
+            return tw.wgmma(score_gradients.T, k)
+        if config.rows > ROWS:
+            return tw.wgmma(score_gradients.slice((0, tw.role_index() * ROWS), (config.keys, ROWS)).T, k)
+        width = config.dim // config.consumers
+        return tw.wgmma(score_gradients.T, k.slice((0, tw.role_index() * width), (config.keys, width)))
 
-    def finish_dq(self, dq: tw.Tile, batch: Any, head: Any, slot: Any) -> None:
-        lines = as_lines(tw.wgmma_wait(dq))
+    def finish_dq(self, dq: tw.Tile, tile: tw.Stage, head: Any, number: Any) -> None:
+        batch, slot = (0, tile.slot + number) if self.problem.sequences.is_packed else (tile.index, number)
         self.rings.exchange.release()
+        lines = as_lines(dq)
         count = lines.shape[0]
-        first = (slot * CONSUMERS + tw.role_index()) * count
-        if self.config.red:
-            base = self.arrays.sums[batch, head].ptr + first.to(tw.int64) * LINE
-            tw.atomic("add", base + (tw.arange(count)[:, None] * LINE + tw.arange(LINE)[None, :]), lines)
-            return
+        first = (slot if self.config.whole else slot * self.config.consumers + tw.role_index()) * count
         size = min(count, self.staging.shape[0])
         size = size if count % size == 0 else 8
         for line in tw.static_range(0, count, size):
@@ -178,15 +206,19 @@ class Consumer:
             self.staging[:size].store(lines[line : line + size])
             tw.tma_reduce(self.arrays.sums, (batch, head, first + line, 0), self.staging[:size])
 
-    def store(self, tensor: tw.Tensor, work: Work, total: tw.Tile) -> None:
+    def store(self, tensor: tw.Tensor, tile: tw.Stage, total: tw.Tile, k: tw.SharedBuffer) -> None:
         """Keys that a dense batch leaves out get their zeros too."""
-        sequences, column = self.problem.sequences, work.column + self.own
+        sequences, column = self.problem.sequences, tile.column + self.own
         if sequences.is_packed:
-            view = sequences.keys_of(tensor, work.sequence, work.head)
+            view = sequences.keys_of(tensor, self.sequence_of(tile), tile.head)
         else:
-            view = tensor[work.sequence.batch, work.head]
+            view = tensor[tile.index, tile.head]
         if not self.config.staged:
-            view.store((column, 0), total)
+            if tensor.dtype != k.dtype:
+                view.store((column, 0), total)
+                return
+            self.own_part(k).store(total)
+            tw.tma_store(view, (column, 0), self.own_part(k))
             return
         width = min(total.shape[1], self.config.staged // tensor.dtype.itemsize)
         width = width if total.shape[1] % width == 0 else 32
@@ -201,88 +233,111 @@ def produce(
     config: Config,
     gradient: tw.Tensor,
     problem: Problem,
-    arrays: Arrays,
+    notes: tw.Tensor,
+    heads: Any,
     slots: Slots,
     rings: Rings,
     walk: Any,
 ) -> None:
-    sequences, (batches, heads, keys, _) = problem.sequences, arrays.dk.shape
-    parts = _quotient(heads, problem.k.shape[1])
+    """`heads` counts those of dk."""
+    sequences, (batches, key_heads, keys, _) = problem.sequences, problem.k.shape
     if isinstance(walk, PlannedWalk):
         turns = walk.tiles(heads)
     else:
-        turns = walk.tiles(batches, heads, tw.cdiv(keys, TILE_KEYS))
+        turns = walk.tiles(batches, heads, tw.cdiv(keys, config.keys))
 
-    def load_keys(tensor: tw.Tensor, work: Work, buffer: tw.SharedBuffer) -> None:
+    def load_keys(tensor: tw.Tensor, sequence: Sequence, head: Any, column: Any, buffer: Any) -> None:
         """What lies outside the sequence must be zeros: a weight of 0 does not drop a NaN."""
-        view, first = (
-            sequences.keys_of(tensor, work.sequence, _quotient(work.head, parts)),
-            work.sequence.first_key,
-        )
-        if sequences.first_keys is None:
-            tw.tma_load(view, (work.column, 0), buffer, evict="first")
-        else:
-            tw.tma_load(view[first:], (work.column - first, 0), buffer, evict="first")
+        view = sequences.keys_of(tensor, sequence, _quotient(head, _quotient(problem.q.shape[1], key_heads)))
+        if sequences.first_keys is not None:
+            view, column = view[sequence.first_key :], column - sequence.first_key
+        tw.tma_load(view, (column, 0), buffer, evict="first")
 
     for turn in turns:
-        with rings.tiles.produce() as stage:
-            stage.sequence, stage.head, stage.column = turn.sequence, turn.head, turn.down * TILE_KEYS
-        work = Work(problem, arrays, config.rows, turn.sequence, turn.head, turn.down * TILE_KEYS)
-        sequence, is_first = work.sequence, True
-        for head, number in work.blocks():
-            at, slot = (number * config.rows, 0), slots.first(problem, sequence) + number
-            with rings.queries.produce() as stage:
-                tw.tma_load(sequences.queries_of(problem.q, sequence, head), at, stage.q)
-                tw.tma_load(arrays.notes, (sequence.batch, head, 0, slot * config.rows), stage.notes)
-            with rings.gradients.produce() as stage:
-                tw.tma_load(sequences.queries_of(gradient, sequence, head), at, stage.gradient)
-            if is_first:  # Only now, as they must wait for the end of the last tile.
-                with rings.keys.produce() as stage:
-                    load_keys(problem.k, work, stage.k)
-                if rings.values is not None:
-                    with rings.values.produce() as stage:
-                        load_keys(problem.v, work, stage.v)
-                is_first = False
-    with rings.tiles.produce() as stage:
-        stage.sequence, stage.head, stage.column = -1, 0, 0
+        sequence, column = problem.sequence(turn.sequence), turn.down * config.keys
+        seeing = problem.window.over(sequence).queries_seeing(column, config.keys)
+        begin = seeing.begin // config.rows
+        end = tw.where(seeing.begin < seeing.end, tw.cdiv(seeing.end, config.rows), begin)
+        share, slot = _quotient(problem.q.shape[1], heads), slots.first(problem, sequence)
+        first_head = turn.head * share
+        with rings.tiles.produce() as tile:
+            tile.index, tile.head, tile.column = turn.sequence, turn.head, column
+            tile.first_head, tile.end_head, tile.begin, tile.end = first_head, first_head + share, begin, end
+            if not sequences.is_even:
+                tile.slot, tile.queries, tile.key_start = slot, sequence.queries, sequence.key_start
+                tile.first_key, tile.keys = sequence.first_key, sequence.keys
+        if begin == end:
+            with rings.keys.produce():
+                pass
+        for head in range(first_head, first_head + share):
+            for number in range(begin, end):
+                at = number * config.rows, 0
+                with rings.queries.produce() as stage:
+                    tw.tma_load(sequences.queries_of(problem.q, sequence, head), at, stage.q)
+                    tw.tma_load(notes, (sequence.batch, head, 0, (slot + number) * config.rows), stage.notes)
+                    if rings.gradients is None:
+                        tw.tma_load(sequences.queries_of(gradient, sequence, head), at, stage.gradient)
+                if rings.gradients is not None:
+                    with rings.gradients.produce() as stage:
+                        tw.tma_load(sequences.queries_of(gradient, sequence, head), at, stage.gradient)
+                if (head == first_head) & (
+                    number == begin
+                ):  # Only now, as they wait for the last tile's end.
+                    with rings.keys.produce() as stage:
+                        load_keys(problem.k, sequence, head, column, stage.k)
+                        if "k" in config.gives:
+                            load_keys(problem.v, sequence, head, column, stage.v)
+    with rings.tiles.produce() as tile:
+        tile.index = -1
 
 
 @functools.cache
 def kernel_for(config: Config) -> tw.KernelFunction:
-    @tw.kernel(num_warps=4 * CONSUMERS + 4, dependent_launch=True)
+    @tw.kernel(num_warps=4 * config.consumers + 4, dependent_launch=True)
     def attention_backward(
         gradient: tw.Tensor, problem: Problem, arrays: Arrays, slots: Slots, walk: EvenWalk | PlannedWalk
     ) -> None:
-        dtype, rows = problem.q.dtype, config.rows
+        dtype, rows, keys = problem.q.dtype, config.rows, config.keys
+        tile: Any = dict.fromkeys(_TILE.split(), tw.int32)
+        values: Any = {"v": ((keys, config.value_dim), dtype)} if "k" in config.gives else {}
+        queries: Any = {"q": ((rows, config.dim), dtype), "notes": ((2, rows), tw.float32)}
+        gradients: Any = {"gradient": ((rows, config.value_dim), dtype)}
+        is_joint = "kv" in config.gives
         rings = Rings(
-            tw.Pipeline(1, sequence=tw.int32, head=tw.int32, column=tw.int32),
-            tw.Pipeline(1, k=((TILE_KEYS, config.dim), dtype)),
-            tw.Pipeline(1, v=((TILE_KEYS, config.value_dim), dtype)) if "k" in config.gives else None,
-            tw.Pipeline(config.stages, q=((rows, config.dim), dtype), notes=((2, rows), tw.float32)),
-            tw.Pipeline(config.gradient_stages, gradient=((rows, config.value_dim), dtype)),
-            tw.Pipeline(config.exchanges, score_gradients=((TILE_KEYS, rows), dtype))
+            tw.Pipeline(2, **tile),
+            tw.Pipeline(config.key_stages, k=((keys, config.dim), dtype), **values),
+            tw.Pipeline(config.stages, **(queries | gradients if is_joint else queries)),
+            None if is_joint else tw.Pipeline(config.gradient_stages, **gradients),
+            tw.Pipeline(
+                config.exchanges, consumers=1 if config.whole else None, score_gradients=((keys, rows), dtype)
+            )
             if "q" in config.gives
             else None,
+        )
+        turns = tw.Turns(config.turns)
+        most, least = (
+            (160, 32) if config.consumers == 3 else (240, 24) if problem.sequences.is_even else (232, 40)
         )
         tw.dependency_wait()
         tw.dependency_trigger()
 
         def consume() -> None:
-            Consumer(config, problem, arrays, slots, rings).run()
+            Consumer(config, problem, arrays, rings, turns).run()
 
         tw.roles(
-            tw.Role(consume, copies=CONSUMERS, registers=232 if not problem.sequences.is_even else 240),
+            tw.Role(consume, copies=config.consumers, registers=most),
             tw.Role(
                 produce,
                 config,
                 gradient,
                 problem,
-                arrays,
+                arrays.notes,
+                arrays.dk.shape[1],
                 slots,
                 rings,
                 walk,
                 warps=1,
-                registers=40 if not problem.sequences.is_even else 24,
+                registers=least,
             ),
         )
 

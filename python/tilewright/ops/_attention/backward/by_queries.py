@@ -35,7 +35,7 @@ def query_gradients(
         k_block = k.load((column, 0), (keys, dim))
         products = q @ k_block.T
         weight_gradients = out_gradient @ v.load((column, 0), (keys, value_dim)).T
-        block = Block(sequence.index, head, row, column, mask, seen.is_whole(column, keys))
-        _, sloped = weigh(problem.scoring, products, lse, block)
+        block = Block(sequence.index, head, row, column, lambda: mask, seen.is_whole(column, keys))
+        _, sloped = weigh(problem.scoring, products, lse, block, by_keys=False)
         total += (sloped * (weight_gradients - means)).to(k.dtype) @ k_block
     sequences.queries_of(dq, sequence, head).store((row, 0), total * problem.scoring.scale)

@@ -1,11 +1,9 @@
 """The passes and the tile sizes of attention's backward pass."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 KEYS = 64  # Those of one consumer warpgroup.
-CONSUMERS = 2
-TILE_KEYS = KEYS * CONSUMERS
 _WIDTHS = (64, 96, 128, 192, 256)
 
 
@@ -32,7 +30,18 @@ class Config:
     gradient_stages: int = 2
     exchanges: int = 2
     staged: int = 256
-    red: bool = False
+    consumers: int = 2
+    whole: bool = True
+    turns: bool = False
+    early: bool = False
+    pin: bool = False
+    skips: bool = False
+    key_stages: int = 1
+
+    @property
+    def keys(self) -> int:
+        """Those of a tile."""
+        return KEYS * self.consumers
 
 
 def width_for(dim: int) -> int:
@@ -43,20 +52,15 @@ def width_for(dim: int) -> int:
 def choose(dim: int, value_dim: int, with_queries: bool, has_score: bool) -> tuple[Config, ...]:
     """The passes. The sums of dk and dv get 128 registers together; wider ones need a pass each."""
     dim, value_dim, q = width_for(dim), width_for(value_dim), "q" * with_queries
+    if dim == value_dim == 64 and not has_score:
+        return (Config(f"{q}kv", 64, 64, stages=3, gradient_stages=3, exchanges=3, consumers=3),)
     if dim + value_dim <= 256 and dim <= 128:
-        rows = 128 if dim + value_dim == 128 and not has_score else 64
-        return (Config(f"{q}kv", dim, value_dim, rows),)
-    for_keys = Config(f"{q}k", dim, value_dim)
+        return (Config(f"{q}kv", dim, value_dim, staged=4 * dim if with_queries else 256),)
+    for_keys = Config(f"{q}k", dim, value_dim, whole=dim <= 128)
     if dim + value_dim > 320:
-        is_tight = with_queries and dim + value_dim > 384
-        for_keys = Config(
-            f"{q}k",
-            dim,
-            value_dim,
-            64,
-            1 if is_tight else 2,
-            1,
-            1 if with_queries else 2,
-            128 if with_queries or dim + value_dim < 512 else 0,
-        )
+        for_keys = replace(for_keys, gradient_stages=1, exchanges=1, staged=128)
+    if dim + value_dim > 384 and with_queries:
+        for_keys = replace(for_keys, stages=1)
+    if dim + value_dim == 512 and not with_queries:
+        for_keys = replace(for_keys, staged=0)
     return for_keys, Config("v", dim, value_dim)

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 from tilewright.ops import _arrays
 from tilewright.ops._attention.backward import around, by_keys, by_queries
 from tilewright.ops._attention.backward import config as _config
-from tilewright.ops._attention.backward.config import TILE_KEYS, Config, width_for
+from tilewright.ops._attention.backward.config import Config, width_for
 from tilewright.ops._attention.backward.slots import LINE, Slots
 from tilewright.ops._attention.problem import Problem
 from tilewright.ops._attention.walks import EvenWalk, PlannedWalk
 
+WIDE = 48
 _WAVES = 1.9  # With fewer tiles than this for each multiprocessor, groups of heads are split.
 
 
@@ -66,7 +67,7 @@ def run(passes: tuple[Config, ...], problem: Problem, given: Given, wanted: Want
         _arrays.launch(around.finish_queries, grid, wanted.dq, sums, problem, slots, first.dim)
         return
     tiles, width = Slots.of(problem, by_queries.TILE_ROWS), first.dim + first.value_dim
-    sizes = first.dim, first.value_dim, 64 if width <= 384 else 48
+    sizes = first.dim, first.value_dim, 64 if width <= 384 else WIDE
     arguments = wanted.dq, problem, given.gradient, notes, slots, tiles, *sizes
     _arrays.launch(by_queries.query_gradients, tiles.grid(problem), *arguments)
 
@@ -76,7 +77,7 @@ def _by_keys(
 ) -> None:
     q, sequences, window = problem.q, problem.sequences, problem.window
     batches, key_heads, keys, _ = problem.k.shape
-    depth, most = -(-keys // TILE_KEYS), _arrays.multiprocessors(q)
+    depth, most = -(-keys // passes[0].keys), _arrays.multiprocessors(q)
     totals, parts = (arrays.dk, arrays.dv), _parts(q.shape[1] // key_heads, batches * key_heads * depth, most)
     if parts > 1:
         shapes = ((batches, key_heads * parts, keys, total.shape[3]) for total in totals)
@@ -88,7 +89,7 @@ def _by_keys(
         if sequences.is_even:
             walk = EvenWalk.of(heads, depth, blocks, window.left is not None or window.right is not None)
         else:
-            walk = PlannedWalk.of(sequences, q, keys, TILE_KEYS, over_keys=True)
+            walk = PlannedWalk.of(sequences, q, keys, config.keys, over_keys=True)
         _arrays.launch(by_keys.kernel_for(config), blocks, gradient, problem, arrays, slots, walk)
     if parts > 1:
         for total, terms in zip(totals, (arrays.dk, arrays.dv), strict=True):

@@ -72,8 +72,8 @@ class Slots:
 
 def as_lines(sums: tw.Tile) -> tw.Tile:
     """Orders an accumulator as its threads hold it, so that each writes 16 bytes beside its neighbour's."""
-    width = sums.shape[1]
-    return sums.reshape((4, 2, 8, width // 8, 4, 2)).permute(3, 0, 2, 4, 1, 5).reshape((width // 4, LINE))
+    digits = sums.reshape((-1, 4, 2, 8, sums.shape[1] // 8, 4, 2))
+    return digits.permute(0, 4, 1, 3, 5, 2, 6).reshape((-1, LINE))
 
 
 def from_lines(lines: tw.Tile) -> tw.Tile:
