@@ -5,6 +5,7 @@ input is such a sum too.
 """
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -135,7 +136,7 @@ class Analysis:
 
     def _factor(self, name: str, default: float) -> Any:
         value = self._options.get(name, default)
-        if hasattr(value, "__dlpack__"):
+        if not isinstance(value, (Real, torch.SymInt, torch.SymFloat)):
             self._refuse(f"a tensor as {name}; it has one for a number")
         return value
 
