@@ -10,9 +10,9 @@ import pytest
 import tilewright as tw
 from support.attention import DTYPES, arrays, assert_as_good, assert_close, by_torch, reference, visible
 from tilewright.ops._attention import checks
-from tilewright.ops._attention.config import _LARGER, HEAD_DIMENSIONS, Config
-from tilewright.ops._attention.forward import launch_arguments
-from tilewright.ops._attention.kernel import kernel_for
+from tilewright.ops._attention.forward.config import _LARGER, HEAD_DIMENSIONS, Config
+from tilewright.ops._attention.forward.kernel import kernel_for
+from tilewright.ops._attention.forward.launch import launch_arguments
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -170,6 +170,17 @@ def test_huge_scores(dtype, largest, scale, dim, score, device):
     np.testing.assert_allclose(lse[kept], (top[..., 0] + np.log(weights.sum(axis=3)))[kept], rtol=1e-6)
 
 
+@pytest.mark.parametrize("dim", [96, 256])
+def test_scores_that_keep_rising(dim, device):
+    """Blocks come last first. Some rows outgrow their maximum at once, and others only block by block."""
+    q, k, v = arrays(9, np.float16, 1, 1, 1, 128, 1500, dim, size=0.1)
+    q[0, 0, :, 0], k[0, 0, :, 0] = np.geomspace(0.01, 400, 128), np.linspace(1, 0, 1500)
+    out, lse = device.call(tw.ops.attention, q, k, v, scale=1.0, return_lse=True)
+    expected, expected_lse = reference(q, k, v, scale=1.0)
+    assert_close(out, expected)
+    np.testing.assert_allclose(lse, expected_lse, rtol=1e-5, atol=1e-4)
+
+
 def test_a_score_function_may_reduce_the_positions():
     def mask(scores, batch, head, queries, keys):
         if tw.max(keys) > tw.min(queries):
@@ -202,6 +213,18 @@ def test_order_of_turns(consumers, turns, seed):
         in_turns = [group for group in range(consumers) for _ in range(2)] * steps + [*range(consumers)]
         assert steps >= 1 and (commits == in_turns if turns else sorted(commits) == sorted(in_turns))
         assert any(event.kind == "arrive" for event in events) == turns
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_consumers_skip_the_blocks_that_they_do_not_see(seed):
+    """The three consumers of a tile end on different blocks, and one has no queries at all."""
+    q, k, v = arrays(seed, np.float16, 1, 3, 3, 320, 320, 64)
+    out, config = np.empty_like(q), Config(64, 64, 64, consumers=3, skips=True)
+    grid, arguments = launch_arguments(config, checks.dense(q, k, v, causal=True), out, None)
+    report = kernel_for(config).simulate(seed=seed, timeline=True)[grid](*arguments)
+    assert_close(out, reference(q, k, v, visible(q, k, True))[0])
+    commits = sum(event.kind == "wgmma_commit" and event.warp % 4 == 0 for event in report.timeline)
+    assert commits == 2 * 3 * (1 + 1 + 2 + 3 + 4 + 5) + 3 * grid and not report.unbalanced_barriers
 
 
 @pytest.mark.parametrize(

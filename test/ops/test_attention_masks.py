@@ -9,8 +9,9 @@ import pytest
 
 import tilewright as tw
 from support.attention import DTYPES, arrays, assert_as_good, assert_close, by_torch, reference, visible
-from tilewright.ops._attention import checks, forward
-from tilewright.ops._attention.kernel import kernel_for
+from tilewright.ops._attention import checks
+from tilewright.ops._attention.forward import launch as forward
+from tilewright.ops._attention.forward.kernel import kernel_for
 from tilewright.ops._attention.masks import Window
 from tilewright.ops._attention.sequences import Sequences
 

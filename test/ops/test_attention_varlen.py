@@ -8,7 +8,8 @@ import pytest
 
 import tilewright as tw
 from support.attention import DTYPES, arrays, assert_close, reference, starts_of, unpacked, visible
-from tilewright.ops._attention import checks, forward
+from tilewright.ops._attention import checks
+from tilewright.ops._attention.forward import launch as forward
 from tilewright.ops._attention.sequences import Sequences
 from tilewright.ops._attention.walks import PlannedWalk
 

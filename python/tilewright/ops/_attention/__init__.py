@@ -1,1 +1,1 @@
-"""Attention: `tw.ops.attention`, its kernel and its tile sizes."""
+"""Attention: the public functions, the parts that all kernels share, and a folder for each kernel."""

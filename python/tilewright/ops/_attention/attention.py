@@ -6,7 +6,7 @@ from typing import Any
 from tilewright.ops import _arrays
 from tilewright.ops._attention import checks
 from tilewright.ops._attention.decode import launch as decode
-from tilewright.ops._attention.forward import attend
+from tilewright.ops._attention.forward.launch import attend
 
 
 def attention(

@@ -14,7 +14,7 @@ from tilewright.ops import _arrays
 from tilewright.ops._attention import checks
 from tilewright.ops._attention.checks import Form
 from tilewright.ops._attention.decode import launch as decode
-from tilewright.ops._attention.forward import attend
+from tilewright.ops._attention.forward.launch import attend
 from tilewright.ops._attention.masks import Window
 from tilewright.ops._attention.pages import Pages
 from tilewright.ops._attention.problem import Problem

@@ -46,12 +46,12 @@ class EvenWalk:
         section = 1 << math.ceil(math.log2(max(_WAVES * blocks / depth, 1))) if is_sloped else 1
         return cls(np.int32(min(heads, section)))
 
-    def tiles(self, sequences: Any, heads: Any, depth: Any, cluster: int = 1) -> Iterator[Turn]:
-        """Yields this block's tiles. The blocks of a cluster get the same ones."""
-        sequences, heads, depth, section = (
-            tw.cast(x, tw.uint32) for x in (sequences, heads, depth, self.section)
+    def tiles(self, sequences: Any, heads: Any, depth: Any) -> Iterator[Turn]:
+        """Yields this block's tiles."""
+        sequences, heads, depth, section, block, blocks = (
+            tw.cast(x, tw.uint32)
+            for x in (sequences, heads, depth, self.section, tw.program_id(), tw.num_programs())
         )
-        block, blocks = (tw.cast(x, tw.uint32) // cluster for x in (tw.program_id(), tw.num_programs()))
         width = sequences * heads
         waves, left = divmod(depth * width, blocks)
         place = tw.where(waves % 2 == 0, block, blocks - 1 - block)

@@ -3,13 +3,14 @@
 from typing import Any, NamedTuple
 
 import tilewright as tw
+from tilewright.ops._attention.forward.tiles import Tiles, Work
 from tilewright.ops._attention.pages import Pages, gather_rows, spread_row_numbers
 from tilewright.ops._attention.sequences import Sequence
-from tilewright.ops._attention.tiles import Tiles, Work
+from tilewright.ops._attention.walks import EvenWalk, PlannedWalk
 
 
 class Rings(NamedTuple):
-    queries: tw.Pipeline  # Each stage is for one consumer.
+    queries: tw.Pipeline  # Each stage is for one consumer, and names its tile. A sequence of -1 is the end.
     keys: tw.Pipeline
     values: tw.Pipeline  # One block behind the keys.
 
@@ -28,11 +29,10 @@ class Producer:
         self.tiles, self.rings, self.pages = tiles, rings, pages
         self.problem, self.config = tiles.problem, tiles.config
         self.is_narrow = self.problem.k.dtype != self.problem.q.dtype
-        self.multicast = self.config.cluster > 1 or None
 
-    def run(self) -> None:
+    def run(self, walk: EvenWalk | PlannedWalk) -> None:
         behind = Block(self.tiles.sequence(0), 0, 0, 0)  # The first turn takes any values.
-        for work in self.tiles.each():
+        for work in self.tiles.each(walk):
             head = self.tiles.key_head(work.head)
             for done in range(work.blocks):
                 column = work.column + (work.blocks - 1 - done) * self.config.keys
@@ -45,10 +45,9 @@ class Producer:
         if self.is_narrow:
             self.load_keys(behind)  # `widen` takes keys and values in pairs.
         self.load_values(behind, is_last=True)
-        if self.tiles.is_drawn:
-            for _ in range(self.config.consumers):
-                with self.rings.queries.produce() as stage:
-                    stage.sequence = -1
+        for _ in range(self.config.consumers):
+            with self.rings.queries.produce() as stage:
+                stage.sequence = -1
 
     def load_queries(self, work: Work) -> None:
         sequence = work.sequence
@@ -56,8 +55,7 @@ class Producer:
             with self.rings.queries.produce() as stage:
                 at = sequence.batch, work.head, sequence.query_start + work.own_row(consumer), 0
                 tw.tma_load(self.problem.q, at, stage.q, evict="first")
-                if self.tiles.is_drawn:
-                    stage.sequence, stage.head, stage.row = sequence.index, work.head, work.row
+                stage.sequence, stage.head, stage.row = sequence.index, work.head, work.row
 
     def load_keys(self, block: Block) -> None:
         with self.rings.keys.produce() as stage:
@@ -65,7 +63,7 @@ class Producer:
                 _gather(self.pages, self.problem.k, block, stage.k)
             else:  # The mask drops the scores of whatever follows the sequence.
                 at = block.sequence.batch, block.head, block.sequence.key_start + block.column, 0
-                tw.tma_load(self.problem.k, at, stage.k, multicast=self.multicast)
+                tw.tma_load(self.problem.k, at, stage.k)
 
     def load_values(self, block: Block, is_last: bool = False) -> None:
         with self.rings.values.produce() as stage:
@@ -73,7 +71,7 @@ class Producer:
                 _gather(self.pages, self.problem.v, block, stage.v)
             else:  # These must end with the sequence, because a weight of 0 does not drop a NaN.
                 values = self.problem.sequences.keys_of(self.problem.v, block.sequence, block.head)
-                tw.tma_load(values, (tw.maximum(block.column, 0), 0), stage.v, multicast=self.multicast)
+                tw.tma_load(values, (tw.maximum(block.column, 0), 0), stage.v)
             if self.is_narrow:
                 stage.is_last = int(is_last)
 

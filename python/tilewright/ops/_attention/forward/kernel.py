@@ -7,17 +7,21 @@ the tensor cores do not drain in between.
 """
 
 import functools
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import tilewright as tw
-from tilewright.ops._attention.config import Config
+from tilewright.ops._attention.forward.config import Config
+from tilewright.ops._attention.forward.producer import Producer, Rings, widen
+from tilewright.ops._attention.forward.tiles import Tiles, Work
 from tilewright.ops._attention.pages import scale_for
 from tilewright.ops._attention.problem import Problem
-from tilewright.ops._attention.producer import Producer, Rings, widen
 from tilewright.ops._attention.sequences import Sequence
-from tilewright.ops._attention.softmax import ROWS, Softmax
-from tilewright.ops._attention.tiles import Tiles, Work
+from tilewright.ops._attention.softmax import ROWS, Softmax, shrunk
+
+# 32 columns of an accumulator after shuffles among the four lanes of a row. Each lane then has 16 bytes.
+_BY_ROWS = tw.LinearLayout(
+    [(0, 1), (0, 2), (0, 4), (8, 0)], [(0, 8), (0, 16), (1, 0), (2, 0), (4, 0)], [(16, 0), (32, 0)]
+)
 
 
 class Place(NamedTuple):
@@ -40,11 +44,10 @@ class Consumer:
         self.queries, self.keys, self.values = rings
         self.weights = tw.zeros((ROWS, config.keys), problem.q.dtype)
         self.total = tw.zeros((ROWS, config.value_dim), tw.float32)
-        self.softmax = self.new_softmax()
         if config.staged:
             self.staging = tw.shared((ROWS, config.staged), out.dtype)
         # The first turn finishes a tile that lies outside.
-        self.place = self.place_of(tiles.sequence(0), 0, problem.q.shape[2])
+        self.begin(self.place_of(tiles.sequence(0), 0, problem.q.shape[2]), self.new_softmax())
 
     def new_softmax(self) -> Softmax:
         return Softmax(self.problem.scoring.factor, self.problem.q.dtype, self.config.takes_huge_scores)
@@ -54,55 +57,51 @@ class Consumer:
         key_head = self.tiles.key_head(head)
         return Place(sequence, head, row, self.problem.sink(head), *(scale_for(x, key_head) for x in scales))
 
-    def each_tile(self) -> Iterator[tuple[Work, tw.SharedBuffer]]:
-        """Yields the work with its queries, whose stage the caller releases."""
-        others = self.config.consumers - 1
-        self.queries.skip(tw.role_index())
-        if self.tiles.is_drawn:
-            while True:
-                stage = self.queries.wait()
-                index = stage.sequence
-                if index < 0:
-                    break
-                yield self.tiles.at(self.tiles.sequence(index), stage.head, stage.row), stage.q
-                self.queries.skip(others)
-        else:
-            for work in self.tiles.each():
-                yield work, self.queries.wait().q
-                self.queries.skip(others)
+    def begin(self, place: Place, softmax: Softmax) -> None:
+        self.place, self.softmax = place, softmax
+        self.has_total: Any = False  # The next product overwrites it, which spares the zeros.
 
     def run(self) -> None:
-        config, size = self.config, self.config.keys
-        for work, buffer in self.each_tile():
-            q: Any = buffer
-            if config.holds_queries:
-                q = buffer.load()
+        self.queries.skip(tw.role_index())
+        while True:
+            stage = self.queries.wait()
+            index, q = stage.sequence, stage.q
+            if index < 0:
+                break
+            work = self.tiles.at(self.tiles.sequence(index), stage.head, stage.row)
+            if self.config.holds_queries:
+                q = q.load()
                 self.queries.release()
-            place = self.place_of(work.sequence, work.head, work.own_row(tw.role_index()))
-            seen, block = work.mask.keys_seen(place.row, ROWS), work.blocks - 1
-            if config.skips and work.mask.high is not None:
-                own = tw.where(place.row < work.sequence.queries, seen.end - work.column, 0)
-                block = self.tiles.blocks_for(own) - 1
-                if block < work.blocks - 1:
-                    self.skip_to(q, work, place, block)
-                else:
-                    self.step(q, work, place, block, masked=True, first=True)
-            else:
-                self.step(q, work, place, block, masked=True, first=True)
-            if work.mask.high is not None:
-                while (block > 0) & (work.column + block * size > seen.whole_end):
-                    block -= 1
-                    self.step(q, work, place, block, masked=True)
-            cut: Any = 0  # The first blocks, which the window's left edge crosses.
-            if work.mask.low is not None:
-                cut = tw.minimum(tw.cdiv(tw.maximum(seen.whole_begin - work.column, 0), size), block)
-            for done in range(block - cut):
-                self.step(q, work, place, block - 1 - done)
-            for done in range(cut):
-                self.step(q, work, place, cut - 1 - done, masked=True)
-            if not config.holds_queries and not config.early:
+            self.attend(q, work)
+            if not (self.config.holds_queries or self.config.frees_queries_early):
                 self.queries.release()
+            self.queries.skip(self.config.consumers - 1)
         self.drain()
+
+    def attend(self, q: Any, work: Work) -> None:
+        """Starts a tile, and leaves the weights of its last block waiting."""
+        place = self.place_of(work.sequence, work.head, work.own_row(tw.role_index()))
+        seen, block, size = work.mask.keys_seen(place.row, ROWS), work.blocks - 1, self.config.keys
+        if self.config.skips:
+            block = (
+                self.tiles.blocks_for(tw.where(place.row < work.sequence.queries, seen.end - work.column, 0))
+                - 1
+            )
+        if self.config.skips and block < work.blocks - 1:
+            self.skip_to(q, work, place, block)
+        else:
+            self.step(q, work, place, block, masked=True, first=True)
+        if work.mask.high is not None:
+            while (block > 0) & (work.column + block * size > seen.whole_end):
+                block -= 1
+                self.step(q, work, place, block, masked=True)
+        cut: Any = 0  # The first blocks, which the window's left edge crosses.
+        if work.mask.low is not None:
+            cut = tw.minimum(tw.cdiv(tw.maximum(seen.whole_begin - work.column, 0), size), block)
+        for done in range(block - cut):
+            self.step(q, work, place, block - 1 - done)
+        for done in range(cut):
+            self.step(q, work, place, cut - 1 - done, masked=True)
 
     def step(
         self, q: Any, work: Work, place: Place, block: Any, masked: bool = False, first: bool = False
@@ -110,19 +109,21 @@ class Consumer:
         k, v = self.keys.wait().k, self.values.wait().v
         with self.turns:
             products = tw.wgmma(q, k.T)
-            total = tw.wgmma(self.weights, v, self.total)
+            total = tw.wgmma(self.weights, v, self.total, accumulate=self.has_total)
         products = tw.wgmma_wait(products, pending=1)
         self.release_keys(block)
         softmax = self.new_softmax() if first else self.softmax
-        weights, shrink = softmax.add(self.scores(products, work, place, block, masked))
-        total = tw.wgmma_wait(total)
+        weights, shrink = softmax.add(self.scores(products, work, place, block, masked), lazy=not first)
+        if self.config.frees_queries_early:
+            tw.inline_ptx("pmevent 0;")  # After that branch, ptxas would move the wait above the softmax.
+        self.total = tw.wgmma_wait(total)
         self.values.release()
         self.weights = weights.to(self.weights.dtype)
         if first:
-            self.store(total)
-            self.softmax, self.place, self.total = softmax, place, tw.zeros(total.shape, tw.float32)
+            self.store()
+            self.begin(place, softmax)
         else:
-            self.total = total * shrink[:, None]
+            self.total, self.has_total = shrunk(self.total, shrink), True
 
     def skip_to(self, q: Any, work: Work, place: Place, block: Any) -> None:
         """Finishes the last tile and starts this one at `block`, with a turn for each block on the way."""
@@ -139,14 +140,13 @@ class Consumer:
         self.values.release()
         products = tw.wgmma_wait(products)
         self.release_keys(block)
-        self.softmax, self.place = self.new_softmax(), place
+        self.begin(place, self.new_softmax())
         weights, _ = self.softmax.add(self.scores(products, work, place, block, masked=True))
-        self.weights, self.total = weights.to(self.weights.dtype), tw.zeros(self.total.shape, tw.float32)
+        self.weights = weights.to(self.weights.dtype)
 
     def release_keys(self, block: Any) -> None:
-        """With the last of them go the queries, so that the next tile's can come in time."""
         self.keys.release()
-        if not self.config.holds_queries and self.config.early and block == 0:
+        if self.config.frees_queries_early and block == 0:
             self.queries.release()
 
     def scores(self, products: tw.Tile, work: Work, place: Place, block: Any, masked: bool) -> tw.Tile:
@@ -161,42 +161,41 @@ class Consumer:
         """Finishes a tile in a turn of its own."""
         v = self.values.wait().v
         with self.turns:
-            total = tw.wgmma(self.weights, v, self.total)
-        total = tw.wgmma_wait(total)
+            total = tw.wgmma(self.weights, v, self.total, accumulate=self.has_total)
+        self.total = tw.wgmma_wait(total)
         self.values.release()
-        self.store(total)
+        self.store()
 
-    def store(self, total: tw.Tile) -> None:
-        place, sequences, width = self.place, self.problem.sequences, self.config.staged
+    def store(self) -> None:
+        place, sequences, width = self.place, self.problem.sequences, self.config.staged or 32
         inverse, lse = self.softmax.finish(place.sink)
         if place.v_scale is not None:
             inverse *= place.v_scale
-        result = (total * inverse[:, None]).to(self.out.dtype)
+        result = (self.total * inverse[:, None]).to(self.out.dtype)
         out = sequences.queries_of(self.out, place.sequence, place.head)
-        if width:
-            for column in tw.static_range(0, self.config.value_dim, width):
+        for column in tw.static_range(0, self.config.value_dim, width):
+            part = result[:, column : column + width]
+            if self.config.staged:
                 tw.store_wait()
-                self.staging.store(result[:, column : column + width])
+                self.staging.store(part)
                 tw.tma_store(out, (place.row, column), self.staging)
-        else:
-            out.store((place.row, 0), result)
+            else:
+                out.store((place.row, column), tw.convert_layout(part, _BY_ROWS))
         if self.lse is not None:
             sequences.queries_of(self.lse, place.sequence, place.head).store(place.row, lse)
 
 
 @functools.cache
 def kernel_for(config: Config) -> tw.KernelFunction:
-    @tw.kernel(num_warps=4 * config.consumers + 4, cluster_size=config.cluster, dependent_launch=True)
+    @tw.kernel(num_warps=4 * config.consumers + 4, dependent_launch=True)
     def attention(out: tw.Tensor, lse: tw.dynamic[Any], problem: Problem, walk: Any, pages: Any) -> None:
-        tiles, dtype, multicast = Tiles(problem, pages, walk, config), problem.q.dtype, config.cluster > 1
-        k, v = (config.keys, config.dim), (config.keys, config.value_dim)
-        tile = dict.fromkeys(("sequence", "head", "row") * tiles.is_drawn, tw.int32)
+        tiles, dtype = Tiles(problem, pages, config), problem.q.dtype
+        q, k, v = (ROWS, config.dim), (config.keys, config.dim), (config.keys, config.value_dim)
+        tile: dict[str, Any] = {"sequence": tw.int32, "head": tw.int32, "row": tw.int32}
         rings = Rings(
-            tw.Pipeline(
-                config.query_stages * config.consumers, consumers=1, q=((ROWS, config.dim), dtype), **tile
-            ),
-            tw.Pipeline(config.stages, multicast=multicast, k=(k, dtype)),
-            tw.Pipeline(config.stages, multicast=multicast, v=(v, dtype)),
+            tw.Pipeline(config.query_stages * config.consumers, consumers=1, q=(q, dtype), **tile),
+            tw.Pipeline(config.stages, k=(k, dtype)),
+            tw.Pipeline(config.stages, v=(v, dtype)),
         )
         turns = tw.Turns(config.turns)
         tw.dependency_wait()
@@ -206,9 +205,9 @@ def kernel_for(config: Config) -> tw.KernelFunction:
             Consumer(tiles, rings, turns, out, lse, pages).run()
 
         def produce(rings: Rings) -> None:
-            Producer(tiles, rings, pages).run()
+            Producer(tiles, rings, pages).run(walk)
 
-        most, least = (160, 32) if config.consumers == 3 else (232, 40) if tiles.is_drawn else (240, 24)
+        most, least = (160, 32) if config.consumers == 3 else (240, 24) if pages is None else (232, 40)
         if problem.k.dtype != dtype:
             narrow = Rings(
                 rings.queries,
@@ -220,7 +219,7 @@ def kernel_for(config: Config) -> tw.KernelFunction:
                 tw.Role(widen, narrow, rings, warps=2, registers=least),
             ]
         else:
-            producers = [tw.Role(produce, rings, warps=4 if pages else 1, registers=least)]
+            producers = [tw.Role(produce, rings, warps=1 if pages is None else 4, registers=least)]
         tw.roles(tw.Role(consume, copies=config.consumers, registers=most), *producers)
 
     return attention

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import tilewright as tw
-from tilewright.ops._attention.config import Config
+from tilewright.ops._attention.forward.config import Config
 from tilewright.ops._attention.masks import Mask
 from tilewright.ops._attention.problem import Problem
 from tilewright.ops._attention.sequences import Sequence
@@ -30,13 +30,11 @@ class Work(NamedTuple):
 
 
 class Tiles:
-    """Walks through a block's work."""
+    """The producer walks through a block's work, and tells the consumers what `at` needs."""
 
-    def __init__(self, problem: Problem, pages: Any, walk: EvenWalk | PlannedWalk, config: Config) -> None:
-        self.problem, self.walk, self.config = problem, walk, config
-        k = problem.k
+    def __init__(self, problem: Problem, pages: Any, config: Config) -> None:
+        self.problem, self.config, k = problem, config, problem.k
         self.key_heads, self.keys = k.shape[1:3] if pages is None else (k.shape[2], pages.capacity)
-        self.is_drawn = isinstance(walk, PlannedWalk)  # Then only the producer knows the next tile.
 
     def sequence(self, index: Any) -> Sequence:
         return self.problem.sequences.at(index, self.problem.q.shape[2], self.keys)
@@ -47,13 +45,12 @@ class Tiles:
         )
         return (head // (heads // key_heads)).to(tw.int32)
 
-    def each(self) -> Iterator[Work]:
-        (batches, heads, queries, _), cluster = self.problem.q.shape, self.config.cluster
-        size = self.config.tile_rows * cluster
-        if isinstance(self.walk, PlannedWalk):
-            turns = self.walk.tiles(heads)
+    def each(self, walk: EvenWalk | PlannedWalk) -> Iterator[Work]:
+        (batches, heads, queries, _), size = self.problem.q.shape, self.config.tile_rows
+        if isinstance(walk, PlannedWalk):
+            turns = walk.tiles(heads)
         else:
-            turns = self.walk.tiles(batches, heads, tw.cdiv(tw.cast(queries, tw.uint32), size), cluster)
+            turns = walk.tiles(batches, heads, tw.cdiv(tw.cast(queries, tw.uint32), size))
         for turn in turns:
             sequence, end = self.sequence(turn.sequence), turn.depth * size
             if self.problem.window.right is not None:
@@ -62,11 +59,9 @@ class Tiles:
             yield self.at(sequence, turn.head, end - (turn.down + 1) * size)
 
     def at(self, sequence: Sequence, head: Any, row: Any) -> Work:
-        mask, config = self.problem.window.over(sequence), self.config
+        mask = self.problem.window.over(sequence)
         start = row if mask.high is None else tw.maximum(row, 0)
-        seen = mask.keys_seen(start, row - start + config.tile_rows * config.cluster)
-        if config.cluster > 1:
-            row += tw.cluster_rank() * config.tile_rows
+        seen = mask.keys_seen(start, row - start + self.config.tile_rows)
         return Work(sequence, mask, head, row, seen.begin, seen.end, self.blocks_for(seen.end - seen.begin))
 
     def blocks_for(self, keys: Any) -> Any:

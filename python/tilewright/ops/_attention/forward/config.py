@@ -35,10 +35,6 @@ class Config:
     holds_queries: bool = False
     skips: bool = False
     reserved: int = 0
-    cluster: int = 1
-    early: bool = True
-    lazy: int = 0
-    bits: bool = False
 
     @property
     def tile_rows(self) -> int:
@@ -55,6 +51,11 @@ class Config:
         return 2 if self.spare_bytes >= 2 * self.tile_rows * self.dim and not self.holds_queries else 1
 
     @property
+    def frees_queries_early(self) -> bool:
+        """With one stage, right after the last scores. That puts a branch into every turn."""
+        return self.query_stages == 1 and not self.holds_queries
+
+    @property
     def spare_bytes(self) -> int:
         """Of shared memory, with one stage of queries."""
         blocks = self.stages * self.keys * (self.dim + self.value_dim)
@@ -67,7 +68,7 @@ _USUAL = {
     96: Config(96, 96, 128, staged=96),
     128: Config(128, 128, 128, turns=False, staged=128),
     192: Config(192, 192, 96),
-    256: Config(256, 256, 64),
+    256: Config(256, 256, 64, staged=128),
 }
 # By head dimension and whether it is causal: the least length, and what is faster from there on.
 _LARGER = {
@@ -75,7 +76,7 @@ _LARGER = {
     (64, True): (1536, Config(64, 64, 128, consumers=3, staged=64)),
     (96, False): (2048, Config(96, 96, 96, consumers=3, staged=96)),
     (128, False): (8192, Config(128, 128, 160, turns=False, staged=128)),
-    (256, True): (16384, Config(256, 256, 64, turns=False)),
+    (256, True): (16384, Config(256, 256, 64, turns=False, staged=128)),
 }
 
 

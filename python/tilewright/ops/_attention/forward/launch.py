@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from tilewright.ops import _arrays
-from tilewright.ops._attention import config as _config
 from tilewright.ops._attention.checks import Form
-from tilewright.ops._attention.config import Config
-from tilewright.ops._attention.kernel import kernel_for
+from tilewright.ops._attention.forward import config as _config
+from tilewright.ops._attention.forward.config import Config
+from tilewright.ops._attention.forward.kernel import kernel_for
 from tilewright.ops._attention.pages import Pages
 from tilewright.ops._attention.problem import Problem
 from tilewright.ops._attention.sequences import STRAYS
@@ -59,19 +59,18 @@ def launch_arguments(
     config: Config, problem: Problem, out: Any, lse: Any, pages: Pages | None = None
 ) -> tuple[int, tuple[Any, ...]]:
     """The grid and the arguments of the kernel. For uneven lengths, this launches the planning kernel."""
-    q, sequences, cluster = problem.q, problem.sequences, config.cluster
-    heads, depth = q.shape[0] * q.shape[1], -(-q.shape[2] // (config.tile_rows * cluster))
+    q, sequences, window = problem.q, problem.sequences, problem.window
+    heads, depth = q.shape[0] * q.shape[1], -(-q.shape[2] // config.tile_rows)
     tiles = heads * (depth + sequences.count(1) if sequences.is_packed else depth)
-    blocks = min(tiles, _arrays.multiprocessors(q) // cluster)
+    blocks = min(tiles, _arrays.multiprocessors(q))
     walk: EvenWalk | PlannedWalk
     if sequences.is_even:
-        walk = EvenWalk.of(
-            heads, depth, blocks, problem.window.left is not None or problem.window.right is not None
-        )
+        is_sloped = config.skips or window.left is not None or window.right is not None
+        walk = EvenWalk.of(heads, depth, blocks, is_sloped)
     else:
         keys = problem.k.shape[2] if pages is None else int(pages.capacity)
         walk = PlannedWalk.of(sequences, q, keys, config.tile_rows)
-    return blocks * cluster, (out, lse, problem, walk, pages)
+    return blocks, (out, lse, problem, walk, pages)
 
 
 def run(config: Config, *others: Any) -> None:
