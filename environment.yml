@@ -20,7 +20,9 @@ dependencies:
   - pytorch-cpu=2.8
   - pip
   - pip:
+      - fla-core==0.6.2
       - import-linter==2.18
+      - liger-kernel==0.8.7
       - lit==23.1.8
       - ml_dtypes==0.7.0
       - mypy==2.5.0
@@ -31,4 +33,5 @@ dependencies:
       - ruff==0.17.8
       - scikit-build-core==1.2.1
       - tqdm==4.70.2
+      - transformers==5.17.0
       - triton==3.6.0

@@ -50,7 +50,7 @@ def install(patches: ExitStack, make: Callable[[Any], Launcher]) -> None:
             raise AttributeError(f"'CompiledKernel' object has no attribute {name!r}")
         return launcher(compiled).resources()[_RESOURCES.index(name)]
 
-    replacements = {
+    replacements: dict[str, Any] = {
         "run": property(lambda compiled: (launchers.get(compiled.hash) or launcher(compiled)).run),
         "_init_handles": load,
         "launch_metadata": describe,

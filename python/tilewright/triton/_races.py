@@ -3,7 +3,7 @@
 import linecache
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tilewright.sim import Line, RaceError
 
@@ -17,13 +17,13 @@ class RaceWarning(RuntimeWarning):
 class Kind(NamedTuple):
     title: str
     advice: str
-    is_harmless: bool = False
+    only_warns: bool = False
 
 
-_SAME_VALUE = Kind("two writes of the same value", "Either order gives the same result.", True)
+_SAME_VALUE = Kind("two writes of the same value", "Harmless: either order gives the same result.", True)
 _TRITONS_OWN = Kind(
     "in the shared memory that Triton manages",
-    "Triton's compiler placed these accesses, and not your code.",
+    "Triton's compiler placed these accesses, so your code cannot order them.",
     True,
 )
 _BY_DISTANCE = {
@@ -37,7 +37,7 @@ _BY_DISTANCE = {
     ),
     "lanes": Kind(
         "between the lanes of one warp",
-        "A GPU runs these in step, though PTX does not promise it. tl.debug_barrier() would.",
+        "Harmless on today's GPUs, which run them in step. Only tl.debug_barrier() promises that.",
         True,
     ),
     "instruction": Kind(
@@ -59,7 +59,7 @@ def report(name: str, races: Sequence[RaceError], policy: str, manages_shared: b
         groups.setdefault((kind, frozenset(access.line for access in race.accesses)), race)
     fatal = []
     for (kind, _), race in groups.items():
-        if policy == "error" and not kind.is_harmless:
+        if policy == "error" and not kind.only_warns:
             fatal.append((kind, race))
         elif policy != "ignore":
             file, line = race.accesses[1].line
@@ -75,15 +75,13 @@ def report(name: str, races: Sequence[RaceError], policy: str, manages_shared: b
         raise error
 
 
-_shown: dict[object, object] = {}  # For `warnings`, which shows each text once for each line.
+_shown: dict[Any, int] = {}  # For `warnings`, which shows each text once for each line.
 
 
 def _words(kind: Kind, race: RaceError) -> str:
     first, second = race.accesses
     order = "-".join(access.kind.removeprefix("atomic ") for access in race.accesses)
-    lines = [
-        f"{'harmless ' * kind.is_harmless}{order} race, {kind.title}, at byte {race.offset} of {race.buffer}:"
-    ]
+    lines = [f"{order} race, {kind.title}, at byte {race.offset} of {race.buffer}:"]
     for access in (first, second):
         source = linecache.getline(*access.line).strip()
         lines.append(

@@ -167,7 +167,7 @@ def _value(leaf: Leaf, arguments: Sequence[Any], memory: HostMemory, size: int) 
 def _descriptor(leaf: Leaf, arguments: Sequence[Any], memory: HostMemory, made_for: Any) -> list[Any]:
     """The parameters into which Triton turns a descriptor. `made_for` is None where there is no TMA."""
     descriptor = leaf.among(arguments)
-    extents = [*map(np.int32, descriptor.shape), *map(np.int64, descriptor.strides)]
+    extents: list[Any] = [*map(np.int32, descriptor.shape), *map(np.int64, descriptor.strides)]
     rounds = getattr(descriptor, "round_f32_to_tf32", None)
     if made_for is None:
         flags = [descriptor.padding == "nan", *([] if rounds is None else [rounds])]
