@@ -4,6 +4,7 @@
 #include "passes/shared/Hazards.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Interfaces/LoopLikeInterface.h"
 
 using namespace mlir;
@@ -146,16 +147,18 @@ static bool repeatsFence(Operation *fence) {
       return true;
     bool computes = isa_and_present<arith::ArithDialect>(op->getDialect());
     if (hasOrdinaryAccesses(op) ||
-        (!computes && !isa<tile::BarrierOp, hopper::TmaStoreOp, hopper::BulkStoreOp,
-                           hopper::StoreCommitOp, hopper::StoreWaitOp>(op)))
+        (!computes &&
+         !isa<tile::BarrierOp, hopper::TmaStoreOp, hopper::BulkStoreOp, hopper::StoreCommitOp,
+              hopper::StoreWaitOp, hopper::BarrierArriveOp>(op)))
       return false;
   }
-  return false;
+  return isa<scf::IfOp>(fence->getParentOp()) && repeatsFence(fence->getParentOp());
 }
 
 void insertProxyFences(tile::KernelOp kernel) {
   FencePlacer(kernel).run();
-  // The fence before a store also serves the reads of a stage that is released after it.
+  // The fence before a store or a release also serves the reads of a stage that is released after
+  // it.
   kernel.walk([](hopper::BarrierArriveOp arrive) {
     if (Operation *before = arrive->getPrevNode(); isSharedFence(before) && repeatsFence(before))
       before->erase();

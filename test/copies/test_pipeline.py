@@ -77,6 +77,30 @@ def test_the_fence_of_a_store_serves_the_release_too(device):
     assert ptx[ptx.rindex("ld.shared") :].count("fence.proxy.async") == 1
 
 
+@pytest.mark.parametrize("reads_between", [False, True])
+def test_one_fence_serves_two_releases_unless_a_read_parts_them(device, reads_between):
+    @tw.kernel
+    def add(x, out, is_last):
+        first, second = tw.Pipeline(1, tile=tile_of("tma")), tw.Pipeline(1, tile=tile_of("tma"))
+        for trip, ring in enumerate((first, second)):
+            with ring.produce() as stage:
+                load_tile("tma", x, trip, stage.tile)
+        left, right = first.wait().tile, second.wait().tile
+        total = left.load() + (0 if reads_between else right.load())
+        first.release()
+        if reads_between:
+            total += right.load()
+        if not is_last:
+            second.release()
+        out.store((0, 0), total)
+
+    x, out = numbers((2 * ROWS, COLUMNS)), np.zeros((ROWS, COLUMNS), np.float32)
+    device.run(add, 1, x, out, False)
+    np.testing.assert_array_equal(out, sum_of_tiles(x))
+    ptx = add.compile(x, out, False).asm["ptx"]
+    assert ptx[ptx.index("ld.shared") :].count("fence.proxy.async") == 1 + reads_between
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint32, np.uint64])
 def test_unsigned_trips(device, dtype):
     @tw.kernel
