@@ -66,6 +66,9 @@ def multiply_packed(
         count = 2 if left.depth == 64 else 1
         for part in tw.static_range(count):
             with ring.produce() as stage:
+                tw.dependency_wait()  # All that comes before overlaps the end of the previous kernel.
+                if tiling.late_trigger:
+                    tw.dependency_trigger()
                 left.load(batch, rows, count * step + part, stage.a)
 
     def produce_weights() -> None:
@@ -83,9 +86,6 @@ def multiply_packed(
 
     def produce_rows() -> None:
         for place in places():
-            tw.dependency_wait()  # All that comes before overlaps the end of the previous kernel.
-            if tiling.late_trigger:
-                tw.dependency_trigger()
             for step in range(right.steps):
                 load_rows(place.group, place.row, step)
         tw.dependency_wait()  # A block with no tile keeps its place.
