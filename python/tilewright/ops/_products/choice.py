@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tilewright.ops._products.config import CHUNK, ROW_BYTES, Config
-from tilewright.ops._products.model import cycles
+from tilewright.ops._products.model import cycles, work_of
 from tilewright.ops._products.plan import Plan, Problem
 
 _MANY_REGISTERS = 64  # For an epilogue's inputs.
 _BAND_ROWS = 2048  # The tiles that 132 multiprocessors have in flight then form about a square.
-_PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 32)  # Into which K may be split.
+_MOST_PARTS = 64  # Into which a tile may be cut.
+_FEWEST_STREAMED_STEPS = 16
 _CLUSTERS = ((1, 1), (2, 1), (1, 2))
 _MOST_FITTED_WAVES = 8  # Past these, the last wave and the edge matter less than deferred stores.
 
@@ -55,6 +56,7 @@ def usual_candidates(problem: Problem) -> Iterator[Config]:
     is_light, tiles = problem.is_light, [Config(64, 128), Config(64, 64)]
     if problem.promote:
         tiles += [Config(64, 128, consumers=3)] * (problem.epilogue_registers == 0)
+        tiles += [Config(64, 256), Config(128, 128)] * (is_light and problem.stores_by_tma)
     else:
         defer = is_light and problem.output_bytes <= 2
         widths = (
@@ -89,14 +91,32 @@ def _fitted(problem: Problem, widest: Config) -> Iterator[Config]:
     yield from (replace(widest, columns=width) for width in sorted({max(width, 32) for width in widths}))
 
 
+def plans_for(problem: Problem, config: Config) -> set[Plan]:
+    """The ways to divide the work that are worth an estimate."""
+    plans, seen = {Plan.of(problem, config)}, problem.seen_by(config)
+    if config.ping_pong or problem.batch_invariant:
+        return plans
+    slots, steps = problem.multiprocessors // config.cluster_size, problem.steps(config)
+    waves, rest = divmod(config.cluster_tiles(seen.batch, seen.m, seen.n), slots)
+    if rest and waves < _MOST_FITTED_WAVES and steps * (rest + slots) < 2**31:
+        most = min(slots // rest, steps // 2, _MOST_PARTS)
+        plans |= {
+            Plan.of(problem, config, parts)
+            for parts in {most, most * 2 // 3, most // 2, most // 4}
+            if parts > 1
+        }
+        if steps >= _FEWEST_STREAMED_STEPS and (waves or 4 * rest > slots):
+            plans.add(Plan.of(problem, config, streamed_waves=2))
+    return plans
+
+
 @functools.lru_cache(maxsize=4096)
 def choose(problem: Problem) -> Plan:
     """The plan that the model expects to be fastest."""
-    plans = []
-    for config in candidates(problem):
-        seen = problem.seen_by(config)
-        blocks = config.cluster_size * config.cluster_tiles(seen.batch, seen.m, seen.n)
-        most = 1 if config.ping_pong or problem.batch_invariant else max(problem.multiprocessors // blocks, 1)
-        if config.cluster_size <= problem.multiprocessors and _suits_epilogue(problem, config):
-            plans += [Plan.of(problem, config, parts) for parts in _PARTS if parts <= most]
-    return min(plans, key=functools.partial(cycles, problem))
+    plans = [
+        plan
+        for config in candidates(problem)
+        if config.cluster_size <= problem.multiprocessors and _suits_epilogue(problem, config)
+        for plan in sorted(plans_for(problem, config), key=lambda plan: plan.division)
+    ]
+    return min(plans, key=lambda plan: cycles(work_of(problem, plan)))

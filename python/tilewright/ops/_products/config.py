@@ -11,6 +11,12 @@ _RESERVED_BYTES = 2048  # In each block, for the driver and the barriers.
 _MOST_STAGES = 8
 
 
+def strip_rows(rows: int, is_flipped: bool) -> int:
+    """The rows in which a tile is loaded at an edge, or 0. Each strip costs the producer time, so they are few."""
+    strip = math.gcd(rows, 64 if is_flipped or rows > 128 else 32 if rows > 64 else 16)
+    return strip if rows >= 64 and 1 < rows // strip < 8 else 0
+
+
 @dataclass(frozen=True)
 class Config:
     """How the kernel divides the work.
@@ -45,7 +51,6 @@ class Config:
     stages: int = 2
     step_bytes: int = ROW_BYTES
     resident: int = 1
-    trim: bool = True
     evict: str | None = None
     swap: bool = False
     paired: bool = False
@@ -69,6 +74,12 @@ class Config:
         """Of the chunks across a tile: powers of two, and all alike if they are deferred."""
         widest = math.gcd(self.columns, CHUNK) if self.defer else CHUNK
         return [widest] * (self.columns // widest) + [n for n in (32, 16, 8) if self.columns % widest & n]
+
+    @property
+    def summed_together(self) -> int:
+        """How many of other blocks' partial sums the registers hold at once."""
+        room = 64 if self.consumers == 3 or self.resident > 1 else 128
+        return min(max(room * 128 // (self.rows * self.columns), 1), 8)
 
     @property
     def num_warps(self) -> int:

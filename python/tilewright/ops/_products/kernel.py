@@ -1,6 +1,7 @@
 """The persistent, warp-specialised matrix product."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import tilewright as tw
@@ -53,13 +54,10 @@ def multiply_tiles(
         a, b, out, epilogue = b.T, a.T, out.T, epilogue.transposed()
     order = TileOrder(out, config)
     down, across = config.rows * (config.pairing[0] > 1), config.columns * (config.pairing[1] > 1)
-    left = Operand(a, config.tile_rows, config.step_bytes, order.same_rows, trim=config.trim, paired=down)
-    right = Operand(
-        b.T, config.columns, config.step_bytes, order.same_columns, trim=config.trim, paired=across
-    )
-    steps = tw.maximum(
-        tw.cdiv(tw.cast(a.shape[-1], tw.int32), left.depth), 1
-    )  # K = 0 takes one step, of zeros.
+    left = Operand(a, config.tile_rows, config.step_bytes, order.same_rows, paired=down)
+    right = Operand(b.T, config.columns, config.step_bytes, order.same_columns, paired=across)
+    # K = 0 takes one step, of zeros.
+    steps = tw.maximum(tw.cdiv(tw.cast(a.shape[-1], tw.int32), left.depth), 1)
     share = Share(division, order.first, order.stride, order.count, steps, in_order=config.promote)
     ring = tw.Pipeline(
         config.stages,
@@ -71,14 +69,20 @@ def multiply_tiles(
     turns = tw.Turns(config.ping_pong)
     by_tma = left.by_tma and right.by_tma
 
+    def fill(piece: Piece, load: Callable[..., None], batch: Index, row: Index, column: Index) -> None:
+        for step in piece.steps():
+            with ring.produce() as stage:
+                load(left, batch, row, step, stage.a)
+                load(right, batch, column, step, stage.b)
+
     def produce() -> None:
         for piece in share.pieces():
             batch, row, column = order.locate(piece.tile)
             tw.dependency_wait()  # All that comes before overlaps the end of the previous kernel.
-            for step in piece.steps():
-                with ring.produce() as stage:
-                    left.load(batch, row, step, stage.a)
-                    right.load(batch, column, step, stage.b)
+            if left.is_cut(row) or right.is_cut(column):  # Asking at each step would slow the short ones.
+                fill(piece, Operand.load_cut, batch, row, column)
+            else:
+                fill(piece, Operand.load, batch, row, column)
 
     def consume() -> None:
         # Consumers either take whole tiles in turns, or share the rows of each tile.

@@ -1,70 +1,273 @@
 """Estimates a matrix product's time, in cycles of a multiprocessor.
 
-The constants are no facts of the hardware. They are fitted so that each shape's plans rank as they do on an
-H100 and an H200.
+`work_of` counts what a plan does, and `cycles` weighs the counts. The weights are no facts of the hardware:
+`benchmarks/gemm_model.py` fits them, so that each shape's plans rank as they do on the GPU.
 """
 
-from tilewright.ops._products.config import CHUNK, ROW_BYTES, Config
-from tilewright.ops._products.plan import Plan, Problem
+import math
+from typing import Any, NamedTuple
 
-_KEPT_BYTES = 45e6  # What L2 keeps from one call to the next.
-_LONG_CYCLES = 5e5  # Longer products run at the card's power limit, where multicasting saves power.
+from tilewright.ops._products.config import CHUNK, ROW_BYTES, strip_rows
+from tilewright.ops._products.plan import Loading, Plan, Problem
 
-
-def _soft_maximum(power: float, *times: float) -> float:
-    return float(sum(time**power for time in times) ** (1 / power))
-
-
-def _working(problem: Problem, plan: Plan, rows: int, columns: int, waves: float) -> float:
-    """The time of a block's steps, each over 128 bytes of K. `rows` and `columns` count clusters' tiles."""
-    config, blocks, _ = plan
-    (down, across), is_alone = config.cluster, config.consumers == 1
-    overhead = 6 if config.ping_pong else 16.9 if is_alone else 11.7  # In columns. Each product reads its A.
-    multiplying = config.tile_rows * (config.columns + overhead) / 32
-    if problem.promote:  # The additions, which another consumer's product would partly hide.
-        multiplying += 220 if is_alone else 110
-
-    # TMA's time goes by its requests: one for each aligned row of 128 bytes, and more for any other.
-    left = config.tile_rows / across * (2.2 if problem.a.is_staggered else 1)
-    right = config.columns / down * (2.2 if problem.b.is_staggered else 1)
-    if problem.b.is_flipped and config.columns % CHUNK:
-        right *= 1.9
-    loading = (left + right) * (1.24 if is_alone else 2.05)
-    serving = 1.7 * (left + right) * blocks / problem.multiprocessors  # L2 answers all of them.
-
-    barriers = ROW_BYTES / config.step_bytes
-    step = _soft_maximum(6, loading, multiplying, serving, 140 * barriers) + 64 * barriers
-    total = waves * problem.steps(config) / barriers * step
-    return total * (1.04 if total > _LONG_CYCLES and config.cluster_size == 1 else 1)
+_KEPT_BYTES = 25e6  # What L2 keeps if both of its halves read it.
+_BOTTLENECK = 6  # The power of the soft maximum among the limits of a step.
+# The fit times only plain products in 16 bits. These two were measured apart.
+_PROMOTING_CYCLES = 110  # For each step, where another consumer's product hides half of the additions.
+_HEAVY_EPILOGUE = 8.4  # Times a plain one.
 
 
-def _reading(problem: Problem, config: Config, rows: int, columns: int) -> float:
-    """The time for the operands to arrive from memory."""
-    row_bytes = problem.batch * problem.k * problem.input_bytes
-    # What several clusters read may lie in both halves of L2.
-    is_kept = row_bytes * (problem.m * min(columns, 2) + problem.n * min(rows, 2)) <= _KEPT_BYTES
-    size, (down, across) = (problem.m + problem.n) * row_bytes, config.cluster
-    # It is best if each part of the larger operand has one reader, and the smaller one is not multicast.
-    readers, other_sharers = (columns, down) if problem.m > problem.n else (rows, across)
-    waste = 1 + 0.28 * (readers > 1 and 2 * size > _KEPT_BYTES) + 0.18 * (other_sharers > 1)
-    return size * (0.52 if is_kept else 1) * waste / (15 * problem.multiprocessors)
+class Weights(NamedTuple):
+    """Cycles for each unit of the count in `Work` that has the same name, unless a comment says otherwise."""
+
+    launch: float = 4580
+    is_clustered: float = 1010
+    is_alone_on_chip: float = 721
+    multiplying: float = 0.899
+    starting: float = 3.89
+    starting_alone: float = 5
+    fetching: float = 0.57
+    requests: float = 1.03
+    staggered: float = 0.726  # Requests.
+    serving: float = 2.25
+    latency: float = 1430
+    barriers: float = 86
+    boxes: float = 12
+    releases: float = 17.3
+    own_zeros: float = 2.12
+    shared_zeros: float = 9.69
+    strips: float = 39.1
+    all_zeros: float = 0.0992
+    crowding: float = 1
+    heat: float = 0.202  # The share by which the clock falls with all tensor cores busy.
+    traffic_heat: float = 0.0563  # The same for all of L2's bandwidth, in a long product.
+    size: float = 0.000342
+    shared_size: float = 5.57e-05
+    reread: float = 0.00016
+    streamed_size: float = 0.000156
+    narrow_size: float = 4.63e-05
+    staggered_size: float = 6.02e-05
+    written: float = 0.000164
+    first_stage: float = 0.733
+    area: float = 0.0264
+    own_area: float = 0.0505
+    chunks: float = 44
+    last_written: float = 0.000126
+    tiles: float = 638
+    hidden_area: float = 0.0127
+    hidden_chunks: float = 48.1
+    exposed_area: float = 0.0587
+    is_shared: float = 1500
+    given_area: float = 0.0688
+    added_area: float = 0.0641
+    rounds: float = 359
+    all_given: float = 0.000656
+    is_streamed: float = 349
+    overlap: float = 3.33  # The power of the soft maximum of working and reading.
 
 
-def cycles(problem: Problem, plan: Plan) -> float:
-    """The estimate, but for the launch, which all plans share."""
+class Work(NamedTuple):
+    """What a plan does. The counts of a step are for 128 bytes along K, and an area is in elements."""
+
+    steps: float  # Of the block that has the most.
+    edge_share: float  # Of those, in tiles at an edge.
+    occupancy: float  # The steps of all blocks, as a share of what they could take in that time.
+    multiplying: float  # The tensor cores' cycles.
+    promoting: float
+    starting: float  # Each instruction must first read its A.
+    starting_alone: float
+    fetching: float  # Rows of 128 bytes that the tensor cores read from shared memory.
+    requests: float  # Those that TMA makes.
+    staggered: float  # Of these, the ones that start in the middle of a sector.
+    latency: float  # One over the steps that the pipeline holds.
+    barriers: float
+    boxes: float
+    releases: float
+    own_zeros: float  # Rows that TMA fills with zeros in a tile at an edge.
+    shared_zeros: float  # The same, in a multicast.
+    strips: float
+    all_zeros: float  # The same in all blocks together.
+    crowding: float  # Requests of all blocks for the same few lines.
+    size: float  # The operands' bytes.
+    shared_size: float  # Those of the larger, if several clusters read each part of it.
+    reread: float
+    streamed_size: float  # Those that are read at two times, because of stream-K.
+    narrow_size: float  # Those that are read in runs of 128 bytes or fewer.
+    staggered_size: float
+    written: float
+    first_stage: float  # Its rows.
+    area: float  # Of the last epilogue.
+    own_area: float
+    chunks: float
+    last_written: float  # The bytes that all blocks store at the end.
+    tiles: float  # Those that a block finishes before its last.
+    hidden_area: float
+    hidden_chunks: float
+    exposed_area: float
+    is_clustered: float
+    is_alone_on_chip: float  # Whether the next kernel must wait for its shared memory.
+    is_shared: float
+    is_streamed: float
+    given_area: float
+    added_area: float
+    rounds: float  # Of reading partial sums.
+    all_given: float
+
+
+FITTED = Weights()
+
+
+class _Side(NamedTuple):
+    """How one operand is loaded in a step."""
+
+    requests: float
+    staggered: float
+    boxes: float
+    edge_share: float
+    zeros: float
+    all_zeros: float  # For each tile.
+    strips: float
+    crowding: float
+
+
+def _side(loading: Loading, extent: int, rows: int, tiles: int, sharers: int) -> _Side:
+    """`tiles` of `rows` rows cover the extent, or more than cover it in a cluster."""
+    boxes = rows // math.gcd(rows, CHUNK) if loading.is_flipped else 1
+    requests = (CHUNK * boxes if loading.is_flipped else rows) / sharers
+    strip, spare = strip_rows(rows, loading.is_flipped), -extent % rows
+    is_cut = strip and spare >= max(strip, rows // 4)
+    zeros = spare % strip if is_cut else spare
+    outside = 0 if strip else rows * (tiles + extent // -rows)
+    return _Side(
+        requests,
+        requests * loading.is_staggered,
+        boxes,
+        (spare + outside > 0) / tiles,
+        0 if loading.is_flipped else max(zeros, outside) / sharers,
+        (zeros + outside) / (tiles * sharers) * (not loading.is_flipped),
+        -((spare - rows) // strip) if is_cut else 0,
+        CHUNK / (extent * sharers) if loading.is_flipped else 0,
+    )
+
+
+def work_of(problem: Problem, plan: Plan) -> Work:
     config, blocks, division = plan
-    problem = problem.seen_by(config)
-    rows, columns = config.cluster_tiles(1, problem.m, 1), config.cluster_tiles(1, 1, problem.n)
-    waves = -(-(problem.batch * rows * columns - division.tiles) * config.cluster_size // blocks)
-    waves += division.share / problem.steps(config) * (division.tiles > 0)
-    working, reading = _working(problem, plan, rows, columns, waves), _reading(problem, config, rows, columns)
-    area = config.tile_rows * config.columns
-    epilogue = (0.048 * area + 0.02 * config.rows * config.columns) * (1 if problem.is_light else 8.4)
-    between_tiles = 0 if config.ping_pong else 0.011 * area if config.defer else epilogue
+    problem, (down, across), height, width = (
+        problem.seen_by(config),
+        config.cluster,
+        config.tile_rows,
+        config.columns,
+    )
+    rows, columns = -(-problem.m // (down * height)), -(-problem.n // (across * width))
+    count, clusters, depth = (
+        problem.batch * rows * columns,
+        blocks // (down * across),
+        config.step_bytes / ROW_BYTES,
+    )
+    whole, each = -((division.tiles - count) // clusters), problem.steps(config)
+    steps = whole * each + (division.share if division.tiles else 0)
+    busy = count * each * down * across / steps
+    tiles = max(whole + (division.tiles > 0) * -(-division.share // division.span), 1)
+    a, b = (
+        _side(problem.a, problem.m, height, rows * down, across),
+        _side(problem.b, problem.n, width, columns * across, down),
+    )
+
+    row_bytes = problem.batch * problem.k * problem.input_bytes
+    size, bands = row_bytes * (problem.m + problem.n), -(-rows // config.band)
+    larger, readers, run = (problem.a, columns, height) if problem.m > problem.n else (problem.b, rows, width)
+    misses = size / (size + _KEPT_BYTES)
+    written = problem.batch * problem.m * problem.n * problem.output_bytes
+
+    area, chunks = height * width, len(config.widths) * config.rows / CHUNK
+    epilogue = 1 if problem.is_light else _HEAVY_EPILOGUE
+    is_exposed = not (config.defer or config.ping_pong)
+    is_streamed = division.span % division.share > 0
+    givers = (division.span - 1) // division.share + (is_streamed and division.share > division.span)
+    giving = (clusters if is_streamed else division.tiles * givers) * down * across
+    return Work(
+        steps=steps * depth,
+        edge_share=max(a.edge_share, b.edge_share, (a.edge_share + b.edge_share > 0) / tiles),
+        occupancy=busy / problem.multiprocessors,
+        multiplying=area / 32,
+        promoting=problem.promote * _PROMOTING_CYCLES * (1 + (config.consumers == 1)),
+        starting=height / 32 * (not config.ping_pong),
+        starting_alone=height / 32 * (config.consumers == 1 or config.ping_pong),
+        fetching=height / CHUNK * (CHUNK + width),
+        requests=a.requests + b.requests,
+        staggered=a.staggered + b.staggered,
+        latency=1 / ((config.stages - 1) * depth),
+        barriers=1 / depth,
+        boxes=a.boxes + b.boxes,
+        releases=config.consumers * down * across / depth,
+        own_zeros=max(a.zeros * (across == 1), b.zeros * (down == 1)),
+        shared_zeros=max(a.zeros * (across > 1), b.zeros * (down > 1)),
+        strips=max(a.strips, b.strips),
+        all_zeros=(a.all_zeros + b.all_zeros) * busy,
+        crowding=(a.crowding + b.crowding) * busy,
+        size=size,
+        shared_size=size * (readers > 1),
+        reread=row_bytes * problem.n * (bands - 1) * misses,
+        streamed_size=size * misses * is_streamed * (readers > 1) * division.tiles / count,
+        narrow_size=size * ((run if larger.is_flipped else CHUNK * depth) <= CHUNK),
+        staggered_size=size * larger.is_staggered,
+        written=written,
+        first_stage=(height + width) * depth,
+        area=area * epilogue,
+        own_area=config.rows * width * epilogue,
+        chunks=chunks * (1 + config.defer),
+        last_written=written
+        * min((count - 1) % clusters + 1 if not is_streamed else clusters, count)
+        / count,
+        tiles=(tiles - 1) * (not config.ping_pong),
+        hidden_area=(tiles - 1) * area * config.defer,
+        hidden_chunks=(tiles - 1) * chunks,
+        exposed_area=(tiles - 1) * area * epilogue * is_exposed,
+        is_clustered=down * across > 1,
+        is_alone_on_chip=config.resident == 1,
+        is_shared=division.tiles > 0,
+        is_streamed=is_streamed,
+        given_area=area * (division.tiles > 0),
+        added_area=area * givers,
+        rounds=-(-givers // config.summed_together),
+        all_given=area * giving,
+    )
+
+
+def _soft_maximum(power: Any, *times: Any) -> Any:
+    return sum([(time / 1000 + 1e-3) ** power for time in times]) ** (1 / power) * 1000
+
+
+def cycles(work: Work, weights: Weights = FITTED) -> Any:
+    """It is all arithmetic, so the fit can pass tensors for the counts and the weights."""
+
+    def total(*names: str) -> Any:
+        return sum([getattr(work, name) * getattr(weights, name) for name in names])
+
+    multiplying = total("multiplying", "starting", "starting_alone") + work.promoting
+    requests = work.requests + total("staggered")
+    loading, serving = requests * weights.requests, requests * work.occupancy * weights.serving
+    issuing = total("barriers", "boxes", "releases")
+    others = _soft_maximum(
+        _BOTTLENECK, multiplying, serving, total("fetching"), total("latency"), total("all_zeros", "crowding")
+    )
+    inside = _soft_maximum(_BOTTLENECK, others, loading, issuing)
+    at_edge = _soft_maximum(
+        _BOTTLENECK, others, loading + total("own_zeros", "shared_zeros"), issuing + total("strips")
+    )
+    step = inside + work.edge_share * (at_edge - inside)
+    working = work.steps * step
+    heat = weights.heat * work.occupancy * work.multiplying + weights.traffic_heat * serving * working / (
+        working + 2e5
+    )
+    working = working + work.steps * heat + total("tiles", "hidden_area", "hidden_chunks", "exposed_area")
+    reading = total(
+        "size", "shared_size", "reread", "streamed_size", "narrow_size", "staggered_size", "written"
+    )
     return (
-        _soft_maximum(2.4, working, reading)
-        + max(waves - 1, 0) * between_tiles
-        + epilogue
-        + 2000 * (config.cluster_size > 1)
-        + (3000 + area / 16 * -(-division.span // division.share)) * (division.tiles > 0)
+        weights.launch
+        + total("is_clustered", "is_alone_on_chip", "first_stage")
+        + _soft_maximum(weights.overlap, working, reading)
+        + total("is_shared", "is_streamed", "given_area", "added_area", "rounds", "all_given")
+        + total("area", "own_area", "chunks", "last_written")
     )

@@ -1,18 +1,24 @@
 """How the operands of a matrix product reach shared memory."""
 
 import math
+from typing import NamedTuple
 
 import tilewright as tw
+from tilewright.ops._products.config import strip_rows
 from tilewright.ops._products.tensors import Index, is_contiguous
 
-_PREFETCH = "{ .reg .pred some; setp.ne.u32 some, $1, 0; @some cp.async.bulk.prefetch.L2.global [$0], $1; }"
+_PREFETCH = "{ .reg .pred inside; setp.ne.u32 inside, $1, 0; @inside prefetch.global.L2 [$0]; }"
+
+
+class _GatheredRows(NamedTuple):
+    first: Index
+    end: Index
+    pointers: tw.Tile  # To the elements of the first step.
+    are_inside: tw.Tile
 
 
 class Operand:
     """A, or the transpose of B, and the way that tiles of `rows` of its rows reach shared memory.
-
-    TMA is slow to fill in zeros. So with `trim`, a tile that crosses the last row is loaded in strips, as far as
-    there are rows. The rest of the buffer keeps whatever it held.
 
     With `gathered`, row i of the operand is row `gathered[i]` of the tensor, or zeros if there is no such row.
 
@@ -26,7 +32,6 @@ class Operand:
         rows: int,
         step_bytes: int,
         sharers: list[list[int]],
-        trim: bool = False,
         gathered: tw.Tensor | None = None,
         paired: int = 0,
     ) -> None:
@@ -42,18 +47,37 @@ class Operand:
             (self._run or rows, self.depth), tensor.dtype, transposed=self._is_flipped
         )
         self.buffer = shape, tensor.dtype, layout
-        strip = math.gcd(rows, 64 if self._is_flipped else 8 if rows <= 64 and len(sharers[0]) == 1 else 16)
-        self._strip = strip if trim and self.by_tma and not paired and strip < rows else 0
+        self._strip = strip_rows(rows, self._is_flipped) if self.by_tma and not paired else 0
 
     def loaded_from(self, row: Index) -> Index:
         """How many of a tile's rows, from this row of the matrix on, are sure to be loaded."""
         return tw.cast(self._tensor.shape[-2], tw.int32) - row if self._strip else self.buffer[0][0]
 
+    def is_cut(self, row: Index) -> Index:
+        """Whether so much of the tile at a row lies past the edge that `load_cut` leaves some out."""
+        rows = self.buffer[0][0]
+        return self._strip > 0 and self.loaded_from(row) <= rows - max(self._strip, rows // 4)
+
+    def load_cut(self, batch: Index, row: Index, step: Index, buffer: tw.SharedBuffer) -> None:
+        """TMA is slow to fill in zeros. So this loads strips as far as there are rows, and leaves the rest."""
+        if self.is_cut(row):
+            for first in range(0, self.loaded_from(row), self._strip):
+                self.load(batch, row + first, step, buffer.slice((first, 0), (self._strip, self.depth)))
+        else:
+            self.load(batch, row, step, buffer)
+
     def rows_from(self, row: Index, end: Index) -> Index:
         """What `load` takes for the tile at a row. Those from `end` on are not needed."""
         if self._gathered is None:
             return row
-        return self._gathered[:end].load(row, self.buffer[0][0], other=-1)
+        # Each thread keeps its pointers for the whole tile, and most steps need no mask: rows past the end
+        # may be any. A step then costs little but the copies.
+        shape, run = self.buffer[0], 16 // self._tensor.dtype.itemsize
+        lanes = min(self.depth // run, 32)
+        layout = tw.BlockedLayout([1, run], [32 // lanes, lanes], [tw.num_warps(), 1])
+        numbers = self._gathered.load(row, shape[0], layout=tw.SliceLayout(1, layout))
+        pointers = tw.pin(self._tensor.pointers((numbers, 0), shape)[0], layout)
+        return _GatheredRows(row, end, pointers, tw.min((numbers >= 0) & (numbers < self._tensor.shape[0])))
 
     def load(
         self,
@@ -84,17 +108,15 @@ class Operand:
         if within is not None:
             source = source[..., within[0] : within[1]]
         if self._gathered is not None:
-            tw.async_load(source, at, buffer, cache="global")
+            if row.are_inside and at[1] + self.depth <= source.shape[1]:
+                tw.async_copy(row.pointers + at[1], buffer, cache="global")
+            else:
+                self._gather_with_masks(row, at[1], buffer)
             return
         # One matrix may serve the whole batch.
         matrix = (min(batch, source.shape[0] - 1),) if source.ndim == 3 else ()
         if self.by_tma:
-            if self._strip and self.loaded_from(row) <= buffer.shape[0] - self._strip:
-                for first in range(0, self.loaded_from(row), self._strip):
-                    part = buffer.slice((first, 0), (self._strip, self.depth))
-                    tw.tma_load(source, (*matrix, row + first, at[1]), part, multicast=self._sharers)
-            else:
-                tw.tma_load(source, (*matrix, *at), buffer, multicast=self._sharers)
+            tw.tma_load(source, (*matrix, *at), buffer, multicast=self._sharers)
             return
         if self._is_flipped:
             source, at, buffer = source.T, at[::-1], buffer.T
@@ -104,6 +126,14 @@ class Operand:
         for first in tw.range(0, rows, strip):
             part = buffer.slice((first, 0), (strip, columns))
             tw.async_load(source, (*matrix, at[0] + first, at[1]), part, cache="global")
+
+    def _gather_with_masks(self, rows: _GatheredRows, column: Index, buffer: tw.SharedBuffer) -> None:
+        assert self._gathered is not None
+        strip = math.gcd(buffer.shape[0], 32)
+        for first in tw.range(0, buffer.shape[0], strip):
+            numbers = self._gathered[: rows.end].load(rows.first + first, strip, other=-1)
+            part = buffer.slice((first, 0), (strip, self.depth))
+            tw.async_load(self._tensor, (numbers, column), part, cache="global")
 
     def prefetch(self, batch: Index, row: Index, step: Index, size: Index) -> None:
         """Has L2 fetch a tile's next `size` bytes along K. It reads nothing, so the data may still change."""
@@ -116,9 +146,9 @@ class Operand:
         lines, width = [
             tw.minimum(n, whole - i) for n, whole, i in zip(extents, source.shape, at, strict=True)
         ]
-        run = tw.cast(width * itemsize // 16 * 16, tw.int32)
-        if run > 0:
-            for first in range(0, lines, 128):
-                line = first + tw.arange(128)
-                start = source.ptr + (at[0] + line).to(tw.int64) * source.strides[0] + at[1]
-                tw.inline_ptx(_PREFETCH, start, tw.where(line < lines, run, 0))
+        each = tw.cast(tw.cdiv(width * itemsize, 64), tw.uint32)
+        if width > 0 and lines > 0:
+            for first in range(0, tw.cast(lines * each, tw.int32), 128):
+                line, part = divmod((first + tw.arange(128)).to(tw.uint32), each)
+                start = source.ptr + (at[0] + line) * source.strides[0] + at[1] + part * (64 // itemsize)
+                tw.inline_ptx(_PREFETCH, start, (line < lines).to(tw.int32))

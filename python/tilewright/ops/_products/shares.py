@@ -16,7 +16,6 @@ from tilewright.ops._products.tensors import Index
 
 _MOST_GIVERS = 128  # Of sums to one tile: a thread waits for each.
 _FLAG_FLOATS = 32  # A flag has a line of the cache to itself.
-_SUMMING_REGISTERS = 96  # For the sums that are read together.
 
 # A flag is raised while it holds this number, and its reader lowers it. No other memory holds the number,
 # so the workspace needs no clearing, and each launch can take its own from the allocator.
@@ -137,7 +136,7 @@ class Exchange:
         # A slot holds a thread's registers four at a time, so that no value has to change threads.
         self._digits = config.rows // CHUNK, 4, 2, 8, config.columns // 8, 4, 2
         self._layout = tw.BlockedLayout([1, 4], [1, 32], [1, 4])
-        self._together = min(max(_SUMMING_REGISTERS * 128 // self._floats, 1), 8)
+        self._together = config.summed_together
 
     def give(self, acc: tw.Tile) -> None:
         values = acc.reshape(self._digits).permute(0, 4, 1, 3, 5, 2, 6).reshape(-1, 512)
