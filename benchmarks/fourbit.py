@@ -82,7 +82,8 @@ def main() -> None:
     else:
         print("quack is left out.\n")
     for format_, table in itertools.product(options.formats, options.tables):
-        (title, heights, layers), times = TABLES[table], {}
+        title, heights, layers = TABLES[table]
+        times: dict[str, dict[str, float]] = {}
         for n, k in layers:
             contenders = contenders_for(n, k, format_, quack)
             times |= {f"{m} x {n} x {k}": microseconds(m, k, contenders) for m in heights}

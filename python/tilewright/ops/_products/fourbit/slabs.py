@@ -38,7 +38,7 @@ class Slab(NamedTuple):
             return self._linear(tw.full(self.column_scales().shape, 1, dtype), zeros)
         numbers = tw.unpack(self.codes, "uint4", dtype).reshape(-1, 4, 4, 2, 4).permute(0, 2, 4, 1, 3)
         numbers = numbers.reshape(self.codes.shape[0], -1, BLOCK)
-        return numbers - (8 if self.zeros is None else _spread(zeros))
+        return numbers - (zeros if isinstance(zeros, int) else _spread(zeros))
 
     def weights(self, dtype: tw.DType) -> tw.Tile:
         """Likewise, with their scales."""
