@@ -28,7 +28,7 @@ _PLAIN = Fused("", ())
 _UNSCALED = BlockScales()
 _LARGEST_EXTENT = 2**30 - 1  # Positions are int32, and a tile may overshoot.
 # An operand that TMA cannot load is copied first if it is read this often, in a product this large.
-_REUSE_FOR_A_COPY, _WORK_FOR_A_COPY = 256, 2**28
+_REUSE_FOR_A_COPY, _WORK_FOR_A_COPY = 256, 2**24
 
 
 def gemm(

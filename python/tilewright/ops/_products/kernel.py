@@ -153,8 +153,10 @@ def multiply_tiles(
     )
 
 
-@tw.kernel
+@tw.kernel(dependent_launch=True)
 def copy_matrices(source: tw.Tensor, target: tw.Tensor) -> None:
     """Copies one chunk for each block. Where `target` is the wider, it gets zeros."""
     at = TileOrder(target, Config(CHUNK, CHUNK, consumers=1)).locate(tw.program_id())[-target.ndim :]
+    tw.dependency_trigger()
+    tw.dependency_wait()
     target.store(at, source.load(at, (CHUNK, CHUNK)))

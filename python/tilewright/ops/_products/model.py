@@ -15,6 +15,7 @@ _BOTTLENECK = 6  # The power of the soft maximum among the limits of a step.
 # The fit times only plain products in 16 bits. These two were measured apart.
 _PROMOTING_CYCLES = 110  # For each step, where another consumer's product hides half of the additions.
 _HEAVY_EPILOGUE = 8.4  # Times a plain one.
+_WITHOUT_TMA = 8  # Times the requests. It is a guess, which spreads such a product over many blocks.
 
 
 class Weights(NamedTuple):
@@ -133,7 +134,7 @@ class _Side(NamedTuple):
 def _side(loading: Loading, extent: int, rows: int, tiles: int, sharers: int) -> _Side:
     """`tiles` of `rows` rows cover the extent, or more than cover it in a cluster."""
     boxes = rows // math.gcd(rows, CHUNK) if loading.is_flipped else 1
-    requests = (CHUNK * boxes if loading.is_flipped else rows) / sharers
+    requests = (CHUNK * boxes if loading.is_flipped else rows) / sharers * (1 if loading.by_tma else _WITHOUT_TMA)
     strip, spare = strip_rows(rows, loading.is_flipped), -extent % rows
     is_cut = strip and spare >= max(strip, rows // 4)
     zeros = spare % strip if is_cut else spare
