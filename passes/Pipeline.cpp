@@ -76,6 +76,8 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   Option<int64_t> numStages{*this, "num-stages", llvm::cl::init(0),
                             llvm::cl::desc("The stages of each ring; 0 for what fits")};
   Option<bool> fp8Wgmma{*this, "fp8-wgmma", llvm::cl::desc("Allow wgmma's shorter sums for fp8")};
+  Option<bool> fpFusion{*this, "fp-fusion", llvm::cl::init(true),
+                        llvm::cl::desc("False rounds each product before it is added")};
   Option<std::string> libdevice{*this, "libdevice", llvm::cl::desc("The path of libdevice.10.bc")};
 };
 
@@ -111,7 +113,7 @@ void registerGroup(StringRef name, StringRef summary, const SmallVector<StringRe
 
 void toNvgpu(OpPassManager &manager, const PipelineOptions &options) {
   manager.addPass(createSetTarget({options.target, options.sharedBudget}));
-  append(manager, "import-triton");
+  append(manager, "import-triton, tile.kernel(prepare-triton)");
   manager.addPass(createScheduleAndLower({options.schedule, options.numStages, options.fp8Wgmma}));
 }
 
@@ -122,7 +124,7 @@ void toNvvm(OpPassManager &manager, const PipelineOptions &options) {
 
 void toPtx(OpPassManager &manager, const PipelineOptions &options) {
   toNvvm(manager, options);
-  manager.addPass(createEmitPtx({options.libdevice}));
+  manager.addPass(createEmitPtx({options.libdevice, options.fpFusion}));
 }
 
 } // namespace

@@ -7,14 +7,15 @@ macro(tilewright_passes folder)
 endmacro()
 
 tilewright_sources(sources passes Pipeline.cpp Registration.cpp ScheduleAndLower.cpp)
-tilewright_sources(sources passes/analysis Alignment.cpp Buffers.cpp ControlFlow.cpp Placement.cpp
-  Runs.cpp Scratch.cpp Uniformity.cpp Variations.cpp Waits.cpp)
+tilewright_sources(sources passes/analysis Alignment.cpp Buffers.cpp ControlFlow.cpp Origins.cpp
+  Placement.cpp Runs.cpp Scratch.cpp Uniformity.cpp Variations.cpp Waits.cpp)
 tilewright_sources(sources passes/reader Reader.cpp SourceChecks.cpp Tokens.cpp)
 
 tilewright_passes(copies Checks.cpp Complete.cpp Descriptors.cpp Rings.cpp)
 tilewright_passes(expand Combine.cpp Dot.cpp Expand.cpp Parts.cpp Histogram.cpp Pieces.cpp Sort.cpp)
-tilewright_passes(import AsyncOps.cpp Combiners.cpp ComputeOps.cpp ImportTriton.cpp Importer.cpp
-  SharedOps.cpp TileOps.cpp WarpgroupOps.cpp)
+tilewright_passes(import AffineTiles.cpp AsyncOps.cpp AtomicOps.cpp Combiners.cpp ComputeOps.cpp
+  DotOps.cpp ImportTriton.cpp Importer.cpp Partitions.cpp Prepare.cpp Rectangles.cpp SharedOps.cpp
+  TileOps.cpp Views.cpp WarpgroupOps.cpp)
 tilewright_passes(infer Apply.cpp Choose.cpp Coalescing.cpp Graph.cpp HopperRules.cpp
   InferLayouts.cpp MinCut.cpp Rules.cpp Updates.cpp)
 tilewright_passes(lower Calls.cpp Elements.cpp Emitter.cpp Floats.cpp Lowering.cpp Nibbles.cpp

@@ -33,7 +33,10 @@ private:
 
 /// `mma.sync` numbers its warps along the row first; the four warps of a `wgmma` go down.
 Coordinates mmaWarpOrder(int64_t version, unsigned rank) {
-  return version == 2 ? rowMajorOrder(rank) : Coordinates{0, 1};
+  Coordinates order = rowMajorOrder(rank);
+  if (version == 3)
+    std::swap(order[0], order[1]);
+  return order;
 }
 
 } // namespace
@@ -59,8 +62,7 @@ RegisterLayout blockedLayout(const Shape &shape, ArrayRef<int64_t> registers,
 RegisterLayout mmaLayout(const Shape &shape, int64_t version, ArrayRef<int64_t> warps,
                          int64_t columns) {
   TILEWRIGHT_EXPECTS(shape.rank() >= 2 && warps.size() == shape.rank());
-  TILEWRIGHT_EXPECTS((version == 2 || (version == 3 && shape.rank() == 2)) && columns > 0 &&
-                     columns % 8 == 0);
+  TILEWRIGHT_EXPECTS((version == 2 || version == 3) && columns > 0 && columns % 8 == 0);
   RegisterLayout layout{shape, {}, {}, {}};
   DigitDealer dealer(shape);
   unsigned m = shape.rank() - 2, n = shape.rank() - 1;
@@ -79,7 +81,7 @@ RegisterLayout mmaOperandLayout(const Shape &shape, int64_t version, ArrayRef<in
                                 int64_t operand, int64_t kWidth) {
   TILEWRIGHT_EXPECTS(shape.rank() >= 2 && warps.size() == shape.rank());
   TILEWRIGHT_EXPECTS(operand == 0 || operand == 1);
-  TILEWRIGHT_EXPECTS(version == 2 || (version == 3 && shape.rank() == 2 && operand == 0));
+  TILEWRIGHT_EXPECTS(version == 2 || (version == 3 && operand == 0));
   TILEWRIGHT_EXPECTS(llvm::isPowerOf2_64(kWidth));
   RegisterLayout layout{shape, {}, {}, {}};
   DigitDealer dealer(shape);

@@ -137,7 +137,7 @@ LogicalResult MmaAttr::verify(ErrorEmitter emitError, int64_t version, ArrayRef<
   if (version != 2 && version != 3)
     return emitError() << "MMA version " << version
                        << " is unknown; use version 2 (mma.sync) or version 3 (wgmma)";
-  bool batched = version == 2 && warps.size() == 3;
+  bool batched = warps.size() == 3;
   if (failed(verifyWarps(emitError, warps, batched ? 3 : 2)))
     return failure();
   if (version == 2) {

@@ -22,6 +22,14 @@ static bool isPositive(Attribute value) {
   return count && count.getType().isSignlessInteger(64) && count.getInt() > 0;
 }
 
+static bool isFlagOrPositive(Attribute value) { return isa<UnitAttr>(value) || isPositive(value); }
+
+/// With "all", every two accesses to one array keep their order, and not only an update in place.
+static bool isFlagOrAll(Attribute value) {
+  auto text = dyn_cast<StringAttr>(value);
+  return text ? text == "all" : isa<UnitAttr>(value);
+}
+
 template <typename Element>
 static bool isListOf(Attribute value) {
   auto list = dyn_cast<ArrayAttr>(value);
@@ -39,10 +47,10 @@ constexpr Row kDiscardables[] = {
     {"tile.layout", Row::on<ModuleOp>, isAnything, ""},
 
     {kSharedBytes, Row::on<KernelOp>, isByteCount, "a number of bytes"},
-    {kUnorderedUpdates, Row::on<KernelOp>, Row::is<UnitAttr>, "a flag with no value"},
+    {kUnorderedUpdates, Row::on<KernelOp>, isFlagOrAll, "a flag, or \"all\""},
     {kUnscheduled, Row::on<KernelOp>, Row::is<UnitAttr>, "a flag with no value"},
     {kNumStages, Row::on<KernelOp>, isPositive, "a number from 1"},
-    {kFp8Wgmma, Row::on<KernelOp>, Row::is<UnitAttr>, "a flag with no value"},
+    {kFp8Wgmma, Row::on<KernelOp>, isFlagOrPositive, "a flag, or the length of the longest sum"},
     {kRemarks, Row::on<KernelOp>, isListOf<DictionaryAttr>, "a list of dictionaries"},
     {kDisjoint, Row::on<KernelOp>, isListOf<ArrayAttr>, "a list of pairs"},
 

@@ -46,6 +46,11 @@ def Triton_Scope : Triton_Enum<"Scope", "a memory scope", 1, [
 def Triton_Reduction : Triton_Enum<"Reduction", "a TMA reduction", 1, [
   ["Add", "add"], ["Min", "min"], ["Max", "max"], ["Inc", "inc"], ["Dec", "dec"], ["And", "and"],
   ["Or", "or"], ["Xor", "xor"]]>;
+def Triton_Padding : Triton_Enum<"Padding", "what lies outside a tensor", 1, [
+  ["Zero", "zero"], ["Nan", "nan"]]>;
+def Triton_Format : Triton_Enum<"Format", "the format of a scaled operand", 0, [
+  ["E4M3", "e4m3"], ["E5M2", "e5m2"], ["E2M3", "e2m3"], ["E3M2", "e3m2"], ["E2M1", "e2m1"],
+  ["BF16", "bf16"], ["FP16", "fp16"]]>;
 def Triton_NanRule : I32EnumAttr<"NanRule", "whether a NaN propagates", [
     I32EnumAttrCase<"None", 0, "none">, I32EnumAttrCase<"All", 0xFFFF, "all">]> {
   let cppNamespace = "::tilewright::triton";
@@ -58,10 +63,12 @@ class Triton_Type<string name, string spelling, string what> : TypeDef<TT_Dialec
 
 def Triton_Pointer : Triton_Type<"Pointer", "tt.ptr", "a pointer to global memory"> {
   let parameters = (ins "::mlir::Type":$pointee);
+  let extraClassDeclaration = [{ static ::mlir::Type parse(::mlir::AsmParser &parser); }];
 }
 
-def Triton_TensorDesc : Triton_Type<"TensorDesc", "tt.tensordesc", "a TMA descriptor"> {
+def Triton_TensorDesc : Triton_Type<"TensorDesc", "tt.tensordesc", "a tensor descriptor"> {
   let parameters = (ins "::mlir::RankedTensorType":$block);
+  let extraClassDeclaration = [{ static ::mlir::Type parse(::mlir::AsmParser &parser); }];
 }
 
 def Triton_Token : Triton_Type<"Token", "ttg.async.token", "the token of an asynchronous copy">;

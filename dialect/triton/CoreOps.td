@@ -138,6 +138,41 @@ def TT_StoreOp : TT_Op<"store", [MemoryEffects<[MemWrite]>,
   }];
 }
 
+def TT_AtomicLoadOp : TT_Op<"atomic_load"> {
+  let arguments = (ins Triton_Pointers:$pointers, Optional<AnyType>:$mask, Triton_Order:$sem,
+                       Triton_Scope:$scope);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = [{
+    $sem `,` $scope `,` $pointers (`,` $mask^)? attr-dict `:` functional-type(operands, results)
+  }];
+}
+
+def TT_AtomicStoreOp : TT_Op<"atomic_store", [
+    TypesMatchWith<"the value is what is pointed to", "pointers", "value", "pointeesOf($_self)">,
+    Triton_Follows<"mask", "pointers", "tile::maskLike">]> {
+  let arguments = (ins Triton_Pointers:$pointers, AnyType:$value, Optional<AnyType>:$mask,
+                       Triton_Order:$sem, Triton_Scope:$scope);
+  let assemblyFormat = [{
+    $sem `,` $scope `,` $pointers `,` $value (`,` $mask^)? attr-dict `:` type($pointers)
+  }];
+}
+
+def TT_AtomicPollOp : TT_Op<"atomic_poll", [
+    TypesMatchWith<"it expects what is pointed to", "pointers", "expected", "pointeesOf($_self)">]> {
+  let arguments = (ins Triton_Pointers:$pointers, SignlessIntegerLike:$expected,
+                       Optional<I64>:$timeout, Triton_Order:$sem, Triton_Scope:$scope);
+  let results = (outs BoolLike:$result);
+  let assemblyFormat = [{
+    $sem `,` $scope `,` $pointers `,` $expected (`timeout` $timeout^)? attr-dict
+    `:` type($pointers) `,` type($expected) `->` type($result)
+  }];
+}
+
+def TT_DependencyWaitOp : TT_Op<"grid_dependency_wait"> { let assemblyFormat = "attr-dict"; }
+def TT_DependencyTriggerOp : TT_Op<"grid_dependency_launch_dependents"> {
+  let assemblyFormat = "attr-dict";
+}
+
 def TT_AtomicRmwOp : TT_Op<"atomic_rmw"> {
   let arguments = (ins Triton_Update:$atomic_rmw_op, Triton_Pointers:$pointers, AnyType:$value,
                        Optional<AnyType>:$mask, OptionalAttr<Triton_Order>:$sem,
@@ -156,6 +191,57 @@ def TT_AtomicCasOp : TT_Op<"atomic_cas"> {
   let assemblyFormat = [{
     ($sem^ `,`)? ($scope^ `,`)? $pointers `,` $expected `,` $value attr-dict
     `:` functional-type(operands, results)
+  }];
+}
+
+// Tensor descriptors, before Triton has given them layouts
+
+def TT_MakeDescriptorOp : TT_Op<"make_tensor_descriptor", [Pure, SameVariadicOperandSize]> {
+  let arguments = (ins Triton_Pointer:$base, Variadic<I32>:$shape, Variadic<I64>:$strides,
+                       OptionalAttr<Triton_Padding>:$padding);
+  let results = (outs Triton_TensorDesc:$result);
+  let assemblyFormat = [{
+    $base `,` `[` $shape `]` `,` `[` $strides `]` attr-dict
+    `:` custom<Described>(type($base), type($result))
+  }];
+}
+
+def TT_DescriptorLoadOp : TT_Op<"descriptor_load", [MemoryEffects<[MemRead]>]> {
+  let arguments = (ins Triton_TensorDesc:$descriptor, Variadic<I32>:$coordinates,
+                       OptionalAttr<Triton_Cache>:$cache, OptionalAttr<Triton_Evict>:$evict);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = [{
+    $descriptor `[` $coordinates `]`
+    oilist(`cacheModifier` `=` $cache | `evictionPolicy` `=` $evict) attr-dict
+    `:` qualified(type($descriptor)) `->` type($result)
+  }];
+}
+
+class TT_DescriptorWriteOp<string mnemonic, dag first, string format> : TT_Op<mnemonic> {
+  let arguments = !con(first, (ins Triton_TensorDesc:$descriptor, AnyRankedTensor:$value,
+                                   Variadic<I32>:$coordinates));
+  let assemblyFormat = format # [{
+    $descriptor `[` $coordinates `]` `,` $value attr-dict
+    `:` qualified(type($descriptor)) `,` type($value)
+  }];
+}
+def TT_DescriptorStoreOp : TT_DescriptorWriteOp<"descriptor_store", (ins), "">;
+def TT_DescriptorReduceOp : TT_DescriptorWriteOp<"descriptor_reduce", (ins Triton_Reduction:$kind),
+                                                 "$kind `,`">;
+
+def TT_DescriptorGatherOp : TT_Op<"descriptor_gather", [MemoryEffects<[MemRead]>]> {
+  let arguments = (ins Triton_TensorDesc:$descriptor, 1DTensorOf<[I16, I32]>:$rows, I32:$column);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = [{
+    $descriptor `[` $rows `,` $column `]` attr-dict `:` functional-type(operands, results)
+  }];
+}
+
+def TT_DescriptorScatterOp : TT_Op<"descriptor_scatter"> {
+  let arguments = (ins Triton_TensorDesc:$descriptor, 1DTensorOf<[I16, I32]>:$rows, I32:$column,
+                       AnyRankedTensor:$value);
+  let assemblyFormat = [{
+    $descriptor `[` $rows `,` $column `]` `,` $value attr-dict `:` type(operands)
   }];
 }
 
@@ -180,6 +266,7 @@ class TT_SameTypeOp<string mnemonic, dag inputs, string format>
 }
 def TT_PreciseSqrtOp : TT_SameTypeOp<"precise_sqrt", (ins FloatLike:$x), "$x">;
 def TT_PreciseDivFOp : TT_SameTypeOp<"precise_divf", (ins FloatLike:$x, FloatLike:$y), "$x `,` $y">;
+def TT_ApproxDivFOp : TT_SameTypeOp<"approx_divf", (ins FloatLike:$x, FloatLike:$y), "$x `,` $y">;
 def TT_MulHiUIOp : TT_SameTypeOp<"mulhiui", (ins SignlessIntegerLike:$x, SignlessIntegerLike:$y),
                                  "$x `,` $y">;
 def TT_ClampFOp : TT_SameTypeOp<"clampf",
@@ -214,6 +301,28 @@ def TT_DotOp : TT_Op<"dot", [Pure, AllTypesMatch<["c", "result"]>]> {
   }];
 }
 
+def TT_DotScaledOp : TT_Op<"dot_scaled", [Pure, AttrSizedOperandSegments,
+                                          AllTypesMatch<["c", "result"]>]> {
+  let arguments = (ins AnyRankedTensor:$a, AnyRankedTensor:$b, AnyRankedTensor:$c,
+                       Optional<AnyRankedTensor>:$a_scale, Optional<AnyRankedTensor>:$b_scale,
+                       Triton_Format:$a_elem_type, Triton_Format:$b_elem_type,
+                       DefaultValuedOptionalAttr<BoolAttr, "false">:$fastMath,
+                       DefaultValuedOptionalAttr<BoolAttr, "true">:$lhs_k_pack,
+                       DefaultValuedOptionalAttr<BoolAttr, "true">:$rhs_k_pack);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = [{
+    $a (`scale` $a_scale^)? `,` $b (`scale` $b_scale^)? `,` $c `lhs` `=` $a_elem_type
+    `rhs` `=` $b_elem_type attr-dict `:` type($a) (`,` type($a_scale)^)? `*` type($b)
+    (`,` type($b_scale)^)? `->` type($result)
+  }];
+}
+
+def TT_MapOp : TT_Op<"map_elementwise", [RecursiveMemoryEffects]> {
+  let arguments = (ins Variadic<AnyRankedTensor>:$sources, I32Attr:$pack);
+  let results = (outs Variadic<AnyRankedTensor>);
+  let regions = (region MinSizedRegion<1>:$body);
+}
+
 class TT_CombiningOp<string mnemonic, dag more = (ins)>
     : TT_Op<mnemonic, [RecursiveMemoryEffects]> {
   let arguments = !con((ins Variadic<AnyRankedTensor>:$sources, I32Attr:$axis), more);
@@ -230,6 +339,7 @@ class TT_CombinerReturnOp<string mnemonic, string parent>
 }
 def TT_ReduceReturnOp : TT_CombinerReturnOp<"reduce.return", "ReduceOp">;
 def TT_ScanReturnOp : TT_CombinerReturnOp<"scan.return", "ScanOp">;
+def TT_MapReturnOp : TT_CombinerReturnOp<"map_elementwise.return", "MapOp">;
 
 // Debugging
 

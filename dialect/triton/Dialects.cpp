@@ -52,12 +52,9 @@ std::string unsupportedOpText(StringRef name) {
     return "is imported only in today's form, with a combiner region; write it so";
   StringRef remedy =
       llvm::StringSwitch<StringRef>(name)
-          .Cases("tt.make_tensor_ptr", "tt.advance", "tt.descriptor_load", "tt.descriptor_store",
-                 "give it the kernel's asm[\"ttgir\"], in which Triton has lowered this op")
-          .Cases("ttg.global_scratch_alloc", "ttng.tensormap_create", "tt.make_tensor_descriptor",
-                 "make the tensor descriptor on the host and pass it to the kernel")
-          .Case("ttg.warp_specialize",
-                "compile the kernel without it, or write its roles with tw.roles")
+          .Cases("tt.make_tensor_ptr", "tt.advance",
+                 "give it the kernel's asm[\"ttir\"], in which Triton has lowered this op")
+          .Case("ttg.inline_asm", "use inline_asm_elementwise")
           .Default("rewrite the kernel with the ops that docs/triton.md lists");
   return ("is not an op that Tilewright imports; " + remedy).str();
 }
@@ -74,6 +71,25 @@ std::optional<Dialect::ParseOpHook> ReadOnlyDialect::getParseOperationHook(Strin
   return ParseOpHook(parseUndefinedOp);
 }
 
+/// `<name = value, ...>`, as a dictionary of the values that are words. The others, such as the
+/// fraction of an L2 policy, are hints that we do not take.
+static Attribute parseCachePolicy(AsmParser &parser) {
+  NamedAttrList fields;
+  auto parseField = [&]() -> ParseResult {
+    StringRef name, word;
+    Attribute other;
+    if (parser.parseKeyword(&name) || parser.parseEqual())
+      return failure();
+    if (failed(parser.parseOptionalKeyword(&word)))
+      return parser.parseAttribute(other);
+    fields.set(name, parser.getBuilder().getStringAttr(word));
+    return success();
+  };
+  if (parser.parseCommaSeparatedList(AsmParser::Delimiter::LessGreater, parseField))
+    return {};
+  return fields.getDictionary(parser.getContext());
+}
+
 Attribute ReadOnlyDialect::parseAttribute(DialectAsmParser &parser, Type) const {
   SMLoc place = parser.getCurrentLocation();
   StringRef kind;
@@ -81,6 +97,8 @@ Attribute ReadOnlyDialect::parseAttribute(DialectAsmParser &parser, Type) const 
     return {};
   if (kind == kSharedMemory)
     return StringAttr::get(getContext(), kSharedMemory);
+  if (kind == "cache_policy")
+    return parseCachePolicy(parser);
   return parseLayout(parser, kind, place,
                      getNamespace() == ClassicGpuDialect::getDialectNamespace());
 }
@@ -126,13 +144,22 @@ void MemDescType::print(AsmPrinter &printer) const {
   printer << ">";
 }
 
-static Type parsePointer(AsmParser &parser) {
+/// An address space is a number until Triton 3.8, and then a name.
+static ParseResult parseAddressSpace(AsmParser &parser, int64_t &space) {
+  std::string name;
+  if (failed(parser.parseOptionalString(&name)))
+    return parser.parseInteger(space);
+  space = llvm::StringSwitch<int64_t>(name).Case("global", 1).Case("constant", 4).Default(0);
+  return success();
+}
+
+Type PointerType::parse(AsmParser &parser) {
   constexpr int64_t kGlobal = 1, kConstant = 4;
   Type pointee;
   int64_t space = kGlobal;
   SMLoc place = parser.getCurrentLocation();
   if (parser.parseLess() || parser.parseType(pointee) ||
-      (succeeded(parser.parseOptionalComma()) && parser.parseInteger(space)) ||
+      (succeeded(parser.parseOptionalComma()) && parseAddressSpace(parser, space)) ||
       parser.parseGreater())
     return {};
   if (space != kGlobal && space != kConstant) {
@@ -140,12 +167,33 @@ static Type parsePointer(AsmParser &parser) {
                             << " cannot be imported; use a pointer to global memory";
     return {};
   }
-  if (isa<ShapedType>(pointee)) {
+  if (llvm::isa<ShapedType>(pointee)) {
     parser.emitError(place) << "a block pointer cannot be imported; give Tilewright the kernel's "
-                               "asm[\"ttgir\"], in which Triton has lowered them";
+                               "asm[\"ttir\"], in which Triton has lowered them";
     return {};
   }
   return PointerType::get(parser.getContext(), pointee);
+}
+
+/// `<tensor<64x64xf16, #layout>>` until Triton 3.7, and then `<64x64xf16, #layout>`.
+Type TensorDescType::parse(AsmParser &parser) {
+  SMLoc place = parser.getCurrentLocation();
+  SmallVector<int64_t> shape;
+  Type type;
+  Attribute layout;
+  if (parser.parseLess() || parser.parseDimensionList(shape, /*allowDynamic=*/false) ||
+      parser.parseType(type) ||
+      (succeeded(parser.parseOptionalComma()) && parser.parseAttribute(layout)) ||
+      parser.parseGreater())
+    return {};
+  auto block = shape.empty()         ? llvm::dyn_cast<RankedTensorType>(type)
+               : type.isIntOrFloat() ? RankedTensorType::get(shape, type, layout)
+                                     : RankedTensorType();
+  if (block && block.getRank() && block.hasStaticShape())
+    return get(parser.getContext(), block);
+  parser.emitError(place) << "a descriptor needs the shape and the elements of its block, as in "
+                             "!tt.tensordesc<64x64xf16>";
+  return {};
 }
 
 Type ReadOnlyDialect::parseType(DialectAsmParser &parser) const {
@@ -155,17 +203,13 @@ Type ReadOnlyDialect::parseType(DialectAsmParser &parser) const {
   if (parser.parseKeyword(&kind))
     return {};
   if (kind == "ptr")
-    return parsePointer(parser);
+    return PointerType::parse(parser);
   if (kind == "memdesc")
     return MemDescType::parse(parser);
   if (kind == "async.token")
     return TokenType::get(getContext());
-  if (kind == "tensordesc") {
-    RankedTensorType block;
-    if (parser.parseLess() || parser.parseType(block) || parser.parseGreater())
-      return {};
-    return TensorDescType::get(getContext(), block);
-  }
+  if (kind == "tensordesc")
+    return TensorDescType::parse(parser);
   parser.emitError(place) << "!" << getNamespace() << "." << kind
                           << " is not a type that Tilewright imports; use !tt.ptr, "
                              "!tt.tensordesc, !ttg.memdesc or !ttg.async.token";

@@ -46,6 +46,10 @@ std::optional<mlir::RegisteredOperationName> currentName(mlir::OperationName nam
 /// The rest of a sentence that starts with the name of an op which cannot be imported.
 std::string unsupportedOpText(llvm::StringRef name);
 
+/// A padded layout is read as a dictionary with this one field: a swizzle that spreads elements
+/// over the banks in much the same way. Only a reinterpretation of the buffer can tell them apart.
+constexpr llvm::StringLiteral kPadded = "padded";
+
 /// Parses the fields of the layout `kind`, from its `<` on. Null after an error.
 mlir::Attribute parseLayout(mlir::AsmParser &parser, llvm::StringRef kind, llvm::SMLoc place,
                             bool classic);

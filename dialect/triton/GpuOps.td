@@ -33,7 +33,7 @@ def TTG_LocalLoadOp : TTG_Op<"local_load", [MemoryEffects<[MemRead]>]> {
   let arguments = (ins Triton_MemDesc:$buffer, Optional<Triton_Token>:$token);
   let results = (outs AnyRankedTensor:$result);
   let assemblyFormat = [{
-    $buffer (`token` $token^)? attr-dict `:` qualified(type($buffer)) `->` type($result)
+    $buffer (`token` $token^)? attr-dict `:` type($buffer) `->` type($result)
   }];
 }
 
@@ -43,6 +43,43 @@ def TTG_LocalStoreOp : TTG_Op<"local_store"> {
 }
 
 def TTG_LocalBarrierOp : TTG_Op<"local_barrier"> { let assemblyFormat = "attr-dict"; }
+
+// The kinds of memory that it orders are read and dropped, since our barrier orders all.
+def TTG_BarrierOp : TTG_Op<"barrier"> {
+  let arguments = (ins OptionalAttr<I32Attr>:$addrSpace);
+  let hasCustomAssemblyFormat = 1;
+}
+
+def TTG_LocalGatherOp : TTG_Op<"local_gather", [MemoryEffects<[MemRead]>]> {
+  let arguments = (ins Triton_MemDesc:$buffer, RankedTensorOf<[AnySignlessInteger]>:$indices,
+                       I32Attr:$axis, Optional<Triton_Token>:$token);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = [{
+    $buffer `[` $indices `]` (`token` $token^)? attr-dict
+    `:` qualified(type($buffer)) `,` type($indices) `->` type($result)
+  }];
+}
+
+def TTG_LocalScatterOp : TTG_Op<"local_scatter"> {
+  let arguments = (ins Triton_MemDesc:$buffer, AnyRankedTensor:$value,
+                       RankedTensorOf<[AnySignlessInteger]>:$indices, I32Attr:$axis,
+                       Optional<Triton_Token>:$token);
+  let assemblyFormat = [{
+    $buffer `[` $indices `]` `,` $value (`token` $token^)? attr-dict
+    `:` qualified(type($buffer)) `,` type($indices) `,` type($value)
+  }];
+}
+
+def TTG_LocalAtomicOp : TTG_Op<"local_atomic_scatter_rmw"> {
+  let arguments = (ins Triton_Update:$atomic_rmw_op, Triton_MemDesc:$buffer, AnyRankedTensor:$value,
+                       RankedTensorOf<[AnySignlessInteger]>:$indices, Optional<AnyType>:$mask,
+                       I32Attr:$axis);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = [{
+    $atomic_rmw_op `,` $buffer `[` $indices `]` `,` $value (`,` $mask^)? attr-dict
+    `:` functional-type(operands, results)
+  }];
+}
 
 class TTG_ViewOp<string mnemonic, dag more = (ins), string format = ""> : TTG_Op<mnemonic, [Pure]> {
   let arguments = !con((ins Triton_MemDesc:$source), more);
@@ -84,4 +121,35 @@ def TTG_AsyncWaitOp : TTG_Op<"async_wait"> {
   let arguments = (ins Variadic<Triton_Token>:$tokens, I32Attr:$num);
   let results = (outs Triton_Token:$token);
   let assemblyFormat = "($tokens^)? attr-dict";
+}
+
+def TTG_ScratchAllocOp : TTG_Op<"global_scratch_alloc"> {
+  let arguments = (ins I32Attr:$nbytes, I32Attr:$alignment);
+  let results = (outs Triton_Pointer:$result);
+  let assemblyFormat = "attr-dict `:` qualified(type($result))";
+}
+
+// Warp specialisation
+
+// The first region is the default one. Triton keeps the others in an op of their own, which its
+// custom syntax does not show.
+def TTG_WarpSpecializeOp : TTG_Op<"warp_specialize"> {
+  let arguments = (ins Variadic<AnyType>:$captures, DenseI32ArrayAttr:$partitionNumWarps,
+                       OptionalAttr<DenseI32ArrayAttr>:$warpGroupStartIds,
+                       OptionalAttr<DenseI32ArrayAttr>:$requestedRegisters,
+                       OptionalAttr<DenseI32ArrayAttr>:$actualRegisters);
+  let results = (outs Variadic<AnyType>);
+  let regions = (region MinSizedRegion<1>:$defaultRegion,
+                        VariadicRegion<MinSizedRegion<1>>:$partitions);
+  let hasCustomAssemblyFormat = 1;
+  let hasVerifier = 1;
+}
+
+def TTG_WarpYieldOp : TTG_Op<"warp_yield", [Pure, Terminator, HasParent<"WarpSpecializeOp">]> {
+  let arguments = (ins Variadic<AnyType>:$values);
+  let assemblyFormat = "($values^)? attr-dict (`:` type($values)^)?";
+}
+
+def TTG_WarpReturnOp : TTG_Op<"warp_return", [Pure, Terminator, HasParent<"WarpSpecializeOp">]> {
+  let assemblyFormat = "attr-dict";
 }

@@ -114,10 +114,11 @@ private:
   /// Each release has its own fields for spreading a tile over the blocks of a cluster.
   void checkSingleBlock() {
     auto refuseCluster = [&](StringRef name) {
-      refuse(llvm::formatv("spreads a tile over several blocks ({0} = {1}), which Tilewright does "
-                           "not do; compile the kernel with num_ctas=1",
-                           name, values.get(name))
-                 .str());
+      refuse(
+          llvm::formatv("spreads a tile over several blocks ({0} = {1}), which Tilewright does "
+                        "not do; compile the kernel with num_ctas=1, or give Tilewright its TTIR",
+                        name, values.get(name))
+              .str());
     };
     for (StringRef name : {"CTAsPerCGA", "CTASplitNum"})
       if (has(name) && llvm::any_of(list(name), [](int64_t blocks) { return blocks != 1; }))
@@ -149,8 +150,11 @@ Attribute readMma(Fields &fields) {
     fields.integer("versionMinor");
   Coordinates warps = fields.list("warpsPerCTA");
   Coordinates instruction = warps.size() == 3 ? Coordinates{1, 16, 8} : Coordinates{16, 8};
+  // Version 2 has one instruction, which Triton lets be written with or without a batch of 1.
   if (fields.has("instrShape") || version == 3)
-    instruction = fields.list("instrShape");
+    if (Coordinates given = fields.list("instrShape");
+        version != 2 || (given != Coordinates{16, 8} && given != Coordinates{1, 16, 8}))
+      instruction = given;
   return fields.build<tile::MmaAttr>(version, warps, instruction);
 }
 
@@ -200,15 +204,71 @@ Attribute readSharedLinear(Fields &fields) {
   return fields.build<tile::SharedLinearAttr>(fields.bases("offset"));
 }
 
+/// The bases of a padded layout that is given by its order and its shape.
+SmallVector<Coordinates> basesInOrder(Fields &fields) {
+  Coordinates order = fields.list("order"), shape = fields.list("shape");
+  SmallVector<Coordinates> bases;
+  if (llvm::errorToBool(checkOrder(order, shape.size())) ||
+      llvm::errorToBool(Shape::check(shape))) {
+    fields.refuse("needs a tile's shape, and an order that lists each of its dimensions once");
+    return bases;
+  }
+  for (int64_t dim : order)
+    for (int64_t step = 1; step < shape[dim]; step *= 2)
+      bases.emplace_back(shape.size())[dim] = step;
+  return bases;
+}
+
+/// `[interval:+padding, ...] {fields}`. Padding adds the number of an interval, times the padding,
+/// to an address. The swizzle takes the XOR of the two instead, within the first interval.
+Attribute parsePadded(AsmParser &parser, StringRef kind, SMLoc place) {
+  SmallVector<std::pair<int64_t, int64_t>> pairs;
+  auto parsePair = [&] {
+    auto &[interval, padding] = pairs.emplace_back();
+    return failure(parser.parseInteger(interval) || parser.parseColon() || parser.parsePlus() ||
+                   parser.parseInteger(padding));
+  };
+  DictionaryAttr values;
+  if (parser.parseLess() ||
+      parser.parseCommaSeparatedList(AsmParser::Delimiter::Square,
+                                     [&]() -> ParseResult { return parsePair(); }) ||
+      parser.parseAttribute(values) || parser.parseGreater())
+    return {};
+  Fields fields(parser, place, kind, values, /*classic=*/false);
+  Builder &builder = parser.getBuilder();
+  auto marked = [&](Attribute layout) -> Attribute {
+    return layout ? builder.getDictionaryAttr(builder.getNamedAttr(kPadded, layout)) : nullptr;
+  };
+  if (!fields.has("offset") && !fields.has("shape")) // Triton 3.5 has only an order.
+    return marked(
+        fields.build<tile::SwizzledAttr>(int64_t(1), int64_t(1), int64_t(1), fields.list("order")));
+  SmallVector<Coordinates> bases =
+      fields.has("shape") ? basesInOrder(fields)
+                          : llvm::map_to_vector(fields.bases("offset"), [](ArrayRef<int64_t> each) {
+                              return Coordinates(each);
+                            });
+  if (!pairs.empty()) {
+    auto [interval, padding] = *llvm::min_element(pairs);
+    for (size_t first = trailingZeros(interval), from = first, to = trailingZeros(padding);
+         from < bases.size() && to < first; ++from, ++to)
+      for (auto [own, other] : llvm::zip(bases[from], bases[to]))
+        own ^= other;
+  }
+  return marked(fields.build<tile::SharedLinearAttr>(llvm::map_to_vector(
+      bases, [&](const Coordinates &basis) { return builder.getDenseI64ArrayAttr(basis); })));
+}
+
 } // namespace
 
 Attribute parseLayout(AsmParser &parser, StringRef kind, SMLoc place, bool classic) {
+  if (kind == "padded_shared")
+    return parsePadded(parser, kind, place);
   auto *read = llvm::StringSwitch<Attribute (*)(Fields &)>(kind)
                    .Case("blocked", readBlocked)
                    .Cases("nvidia_mma", "mma", readMma)
                    .Case("slice", readSlice)
                    .Case("dot_op", readDotOperand)
-                   .Case("linear", readLinear)
+                   .Cases("linear", "generic_linear", readLinear)
                    .Cases("swizzled_shared", "shared", readSwizzled)
                    .Case("nvmma_shared", readMmaShared)
                    .Case("shared_linear", readSharedLinear)
@@ -217,7 +277,7 @@ Attribute parseLayout(AsmParser &parser, StringRef kind, SMLoc place, bool class
     parser.emitError(place)
         << "'" << kind
         << "' is not a layout that Tilewright imports; use blocked, nvidia_mma, "
-           "slice, dot_op, linear, swizzled_shared, nvmma_shared or "
+           "slice, dot_op, linear, swizzled_shared, nvmma_shared, padded_shared or "
            "shared_linear";
     return {};
   }

@@ -8,6 +8,15 @@ def TTNG_FenceOp : TTNG_Op<"fence_async_shared"> {
   let assemblyFormat = "attr-dict";
 }
 
+// A cluster has one block here, so these concern no other.
+def TTNG_ClusterBarrierOp : TTNG_Op<"cluster_barrier"> {
+  let arguments = (ins OptionalAttr<BoolAttr>:$relaxed);
+  let assemblyFormat = "attr-dict";
+}
+def TTNG_InitFenceOp : TTNG_Op<"fence_mbarrier_init_release_cluster"> {
+  let assemblyFormat = "attr-dict";
+}
+
 // mbarriers
 
 class TTNG_BarrierOp<string mnemonic, dag more, string format> : TTNG_Op<mnemonic> {
@@ -35,6 +44,31 @@ def TTNG_WaitBarrierOp : TTNG_Op<"wait_barrier", [AttrSizedOperandSegments]> {
 
 // TMA
 
+// The lists start with the innermost dimension. The strides count bytes, and lack that dimension.
+def TTNG_TensormapCreateOp : TTNG_Op<"tensormap_create", [AttrSizedOperandSegments]> {
+  let arguments = (ins Triton_Pointer:$address, Triton_Pointer:$base, Variadic<I32>:$box,
+                       Variadic<I32>:$shape, Variadic<I64>:$strides, Variadic<I32>:$steps,
+                       I32Attr:$elem_type, I32Attr:$interleave_layout, I32Attr:$swizzle_mode,
+                       I32Attr:$fill_mode);
+  let assemblyFormat = [{
+    $address `,` $base `,` `[` $box `]` `,` `[` $shape `]` `,` `[` $strides `]` `,` `[` $steps `]`
+    attr-dict `:` functional-type(operands, results)
+  }];
+}
+
+def TTNG_TensormapFenceOp : TTNG_Op<"tensormap_fenceproxy_acquire"> {
+  let arguments = (ins Triton_Pointer:$address);
+  let assemblyFormat = "$address attr-dict `:` qualified(type($address))";
+}
+
+def TTNG_DescriptorAtOp : TTNG_Op<"reinterpret_tensor_descriptor", [Pure]> {
+  let arguments = (ins Triton_Pointer:$address);
+  let results = (outs Triton_TensorDesc:$result);
+  let assemblyFormat = [{
+    $address attr-dict `:` qualified(type($address)) `to` qualified(type($result))
+  }];
+}
+
 def TTNG_TmaLoadOp : TTNG_Op<"async_tma_copy_global_to_local"> {
   let arguments = (ins Triton_TensorDesc:$descriptor, Variadic<I32>:$coordinates,
                        Triton_MemDesc:$barrier, Triton_MemDesc:$buffer, I1:$condition,
@@ -60,7 +94,7 @@ def TTNG_TmaReduceOp : TTNG_TmaWriteOp<"async_tma_reduce", (ins Triton_Reduction
                                        "$kind `,`">;
 
 def TTNG_TmaStoreWaitOp : TTNG_Op<"async_tma_store_wait"> {
-  let arguments = (ins I32Attr:$pendings);
+  let arguments = (ins I32Attr:$pendings, UnitAttr:$read_only);
   let assemblyFormat = "attr-dict";
 }
 
@@ -81,7 +115,7 @@ def TTNG_WarpGroupDotOp : TTNG_Op<"warp_group_dot", [AllTypesMatch<["c", "result
 def TTNG_WarpGroupWaitOp : TTNG_Op<"warp_group_dot_wait", [
     RangedTypesMatchWith<"the results have the types of the inputs", "inputs", "outputs",
                          "::mlir::TypeRange($_self)">]> {
-  let arguments = (ins Variadic<AnyType>:$inputs, I32Attr:$pendings);
+  let arguments = (ins Variadic<AnyType>:$inputs, I32Attr:$pendings, UnitAttr:$warpGroupLocal);
   let results = (outs Variadic<AnyType>:$outputs);
   let assemblyFormat = "$inputs attr-dict `:` type($inputs)";
 }

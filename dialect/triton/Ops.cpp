@@ -59,6 +59,22 @@ static void printPointersAndOffsets(OpAsmPrinter &printer, Operation *, Type poi
   printer << pointers << ", " << offsets;
 }
 
+/// Two types that may each lack their name: `<f16>, <tensor<64x64xf16>>`.
+static ParseResult parseDescribed(OpAsmParser &parser, Type &pointer, Type &descriptor) {
+  auto read = [&](Type &type, Type (*parseBody)(AsmParser &)) -> ParseResult {
+    OptionalParseResult named = parser.parseOptionalType(type);
+    if (!named.has_value())
+      type = parseBody(parser);
+    return success(type && (!named.has_value() || succeeded(*named)));
+  };
+  return failure(read(pointer, PointerType::parse) || parser.parseComma() ||
+                 read(descriptor, TensorDescType::parse));
+}
+
+static void printDescribed(OpAsmPrinter &printer, Operation *, Type pointer, Type descriptor) {
+  printer << pointer << ", " << descriptor;
+}
+
 } // namespace tilewright::triton
 
 #include "dialect/triton/Enums.cpp.inc"
@@ -157,6 +173,74 @@ LogicalResult FuncOp::verify() {
       (getArgAttrs() && getArgAttrs()->size() != getBody().getNumArguments()))
     return emitOpError() << "has arguments that differ from its type " << getFunctionType()
                          << "; make them agree";
+  return success();
+}
+
+ParseResult BarrierOp::parse(OpAsmParser &parser, OperationState &state) {
+  StringRef kind;
+  do {
+    if (parser.parseKeyword(&kind))
+      return failure();
+  } while (succeeded(parser.parseOptionalVerticalBar()));
+  return parser.parseOptionalAttrDict(state.attributes);
+}
+
+void BarrierOp::print(OpAsmPrinter &printer) { printer << " all"; }
+
+ParseResult WarpSpecializeOp::parse(OpAsmParser &parser, OperationState &state) {
+  SmallVector<OpAsmParser::UnresolvedOperand> captures;
+  if (parser.parseOperandList(captures, AsmParser::Delimiter::Paren) ||
+      parser.parseOptionalAttrDictWithKeyword(state.attributes) || parser.parseKeyword("default") ||
+      parser.parseRegion(*state.addRegion()))
+    return failure();
+  SmallVector<int32_t> warps;
+  while (succeeded(parser.parseOptionalKeyword("partition" + std::to_string(warps.size())))) {
+    SmallVector<OpAsmParser::Argument> arguments;
+    if (parser.parseArgumentList(arguments, AsmParser::Delimiter::Paren, /*allowType=*/true) ||
+        parser.parseKeyword("num_warps") || parser.parseLParen() ||
+        parser.parseInteger(warps.emplace_back()) || parser.parseRParen() ||
+        parser.parseRegion(*state.addRegion(), arguments))
+      return failure();
+  }
+  state.addAttribute(getPartitionNumWarpsAttrName(state.name),
+                     parser.getBuilder().getDenseI32ArrayAttr(warps));
+  FunctionType type;
+  if (parser.parseColonType(type))
+    return failure();
+  state.addTypes(type.getResults());
+  return parser.resolveOperands(captures, type.getInputs(), parser.getNameLoc(), state.operands);
+}
+
+void WarpSpecializeOp::print(OpAsmPrinter &printer) {
+  printer << "(" << getCaptures() << ")";
+  printer.printOptionalAttrDictWithKeyword((*this)->getAttrs(), {getPartitionNumWarpsAttrName()});
+  printer << " default ";
+  printer.printRegion(getDefaultRegion());
+  for (auto [index, region, warps] : llvm::enumerate(getPartitions(), getPartitionNumWarps())) {
+    printer << " partition" << index << "(";
+    llvm::interleaveComma(region.getArguments(), printer,
+                          [&](BlockArgument argument) { printer.printRegionArgument(argument); });
+    printer << ") num_warps(" << warps << ") ";
+    printer.printRegion(region, /*printEntryBlockArgs=*/false);
+  }
+  printer << " : ";
+  printer.printFunctionalType(*this);
+}
+
+LogicalResult WarpSpecializeOp::verify() {
+  size_t count = getPartitions().size();
+  if (getPartitionNumWarps().size() != count ||
+      getRequestedRegisters().value_or(getPartitionNumWarps()).size() != count)
+    return emitOpError() << "has " << count << " partitions; give each its warps and its registers";
+  if (getDefaultRegion().getNumArguments())
+    return emitOpError() << "has arguments in its default region; use the values from outside";
+  for (auto [region, warps] : llvm::zip(getPartitions(), getPartitionNumWarps())) {
+    if (region.getArgumentTypes() != getCaptures().getTypes())
+      return emitOpError() << "has a partition whose arguments are not what it captures; give each "
+                              "partition all of those";
+    if (warps < 1 || warps > int(kMaxWarps) || !llvm::has_single_bit(unsigned(warps)))
+      return emitOpError() << "has a partition of " << warps << " warps; use 1, 2, 4, 8 or 16";
+  }
   return success();
 }
 

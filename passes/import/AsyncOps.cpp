@@ -2,6 +2,7 @@
 #include "dialect/hopper/Ops.h"
 #include "passes/import/Importer.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -15,11 +16,12 @@ Type Importer::importDescriptor(TensorDescType type, Location loc) {
   auto integer = dyn_cast<IntegerType>(block.getElementType());
   // The buffers may lack the block's leading dimensions of extent 1.
   MemDescType buffer = descriptorBuffers.lookup(type);
-  if (!buffer && !block.getEncoding()) {
-    mlir::emitError(loc) << "the descriptor has no shared layout; give Tilewright the kernel's "
-                            "asm[\"ttgir\"], in which Triton has chosen one";
-    return {};
-  }
+  if (!buffer && !block.getEncoding())
+    return importType(
+               block.clone(integer ? getIntegerType(integer.getWidth()) : block.getElementType()),
+               loc)
+               ? viewType(type)
+               : Type();
   if (!buffer)
     buffer = MemDescType::get(getContext(), block.getShape(),
                               integer ? getIntegerType(integer.getWidth()) : block.getElementType(),
@@ -30,7 +32,15 @@ Type Importer::importDescriptor(TensorDescType type, Location loc) {
   auto emitProblem = [&] { return mlir::emitError(loc); };
   return hopper::DescriptorType::getChecked(tile::ErrorEmitter(emitProblem), getContext(), tile,
                                             block.getRank(), integer && !integer.isUnsigned(),
-                                            /*fillsNan=*/false);
+                                            madeWithNan.lookup(type));
+}
+
+TensormapCreateOp writerOf(DescriptorAtOp op) {
+  for (Operation *earlier = op; earlier; earlier = earlier->getPrevNode())
+    if (auto writer = dyn_cast<TensormapCreateOp>(earlier);
+        writer && writer.getAddress() == op.getAddress())
+      return writer;
+  return {};
 }
 
 namespace {
@@ -70,8 +80,8 @@ LogicalResult translate(Importer &b, AsyncCopyOp op) {
   Value buffer = b.get(op.getBuffer()), other = op.getOther();
   Type element = cast<tile::SharedType>(buffer.getType()).getElementType();
   auto [pointers, mask] = withContiguity(b, op, element);
-  tile::CacheModeAttr cache = importCache(b.getContext(), op.getCache());
-  tile::EvictionAttr evict = importEviction(b.getContext(), op.getEvict());
+  tile::CacheModeAttr cache = importCache(op);
+  tile::EvictionAttr evict = importEviction(op);
   // cp.async can only fill with zeros. A copy that lands at once is as good as a late one.
   if (mask && other && !matchPattern(other, m_Zero()) && !matchPattern(other, m_PosZeroFloat()))
     b.create<tile::SharedStoreOp>(b.create<tile::LoadOp>(b.typeOf(other), pointers, mask,
@@ -134,6 +144,63 @@ LogicalResult translate(Importer &b, WaitBarrierOp op) {
 
 /// The compiler puts proxy fences where its own buffers and barriers need them.
 LogicalResult translate(Importer &, FenceOp) { return success(); }
+LogicalResult translate(Importer &, InitFenceOp) { return success(); }
+
+// Descriptors that the kernel makes. Triton allocates memory for one, writes it, fences it and
+// takes it from there. We find the memory and fence ourselves, so only the last op counts.
+
+LogicalResult translate(Importer &b, ScratchAllocOp op) {
+  SmallVector<Operation *> users(op->getUsers());
+  while (!users.empty()) {
+    Operation *user = users.pop_back_val();
+    auto at = dyn_cast<DescriptorAtOp>(user);
+    if (isa<AddPtrOp>(user))
+      llvm::append_range(users, user->getUsers());
+    else if (at ? !writerOf(at) : !isa<TensormapCreateOp, TensormapFenceOp>(user))
+      return op.emitOpError() << "is imported only as the memory of a tensor descriptor; pass "
+                                 "other scratch memory to the kernel as an argument";
+  }
+  return b.replaceWith<tile::IntToPtrOp>(op, b.typeOf(op), b.constant(0, 64));
+}
+
+LogicalResult translate(Importer &, TensormapCreateOp op) {
+  Value memory = op.getAddress();
+  while (auto step = memory.getDefiningOp<AddPtrOp>())
+    memory = step.getBase();
+  if (memory.getDefiningOp<ScratchAllocOp>())
+    return success();
+  return op.emitOpError() << "writes a descriptor to memory of the program's own; make it with "
+                             "make_tensor_descriptor";
+}
+
+LogicalResult translate(Importer &, TensormapFenceOp) { return success(); }
+
+LogicalResult translate(Importer &b, DescriptorAtOp op) {
+  auto type = dyn_cast<hopper::DescriptorType>(b.typeOf(op));
+  if (!type)
+    return op.emitOpError() << "gives a descriptor with no shared layout; add one to its type";
+  TensormapCreateOp writer = writerOf(op);
+  if (!writer)
+    return b.replaceWith<hopper::DescriptorAtOp>(op, type, b.get(op.getAddress()));
+  if (writer.getInterleaveLayout() ||
+      !llvm::all_of(writer.getSteps(), [](Value step) { return matchPattern(step, m_One()); }))
+    return writer.emitOpError() << "interleaves or skips elements, which Tilewright's descriptors "
+                                   "do not; describe a dense block";
+  Value size = b.constant(tile::elementBytes(type.getTile().getElementType()), 64);
+  SmallVector<Value> shape = b.get(writer.getShape()), strides{b.constant(1, 64)};
+  for (Value bytes : writer.getStrides())
+    strides.push_back(b.create<arith::DivSIOp>(b.get(bytes), size));
+  std::reverse(shape.begin(), shape.end());
+  std::reverse(strides.begin(), strides.end());
+  auto emitProblem = [&] { return op.emitOpError(); };
+  type = hopper::DescriptorType::getChecked(tile::ErrorEmitter(emitProblem), b.getContext(),
+                                            type.getTile(), type.getRank(), type.getIsSigned(),
+                                            writer.getFillMode() != 0);
+  if (!type || shape.size() != strides.size())
+    return type ? writer.emitOpError() << "needs one stride fewer than extents" : failure();
+  b.map(op, b.create<hopper::MakeDescriptorOp>(type, b.get(writer.getBase()), shape, strides));
+  return success();
+}
 
 // TMA
 
@@ -141,8 +208,8 @@ LogicalResult translate(Importer &b, TmaLoadOp op) {
   return buildIf(b, op.getCondition(), [&] {
     b.create<hopper::TmaLoadOp>(b.get(op.getDescriptor()), b.get(op.getCoordinates()),
                                 b.get(op.getBuffer()), b.get(op.getBarrier()), b.constant(0),
-                                /*multicast=*/Value(), /*policy=*/Value(),
-                                importEviction(b.getContext(), op.getEvict()), nullptr);
+                                /*multicast=*/Value(), /*policy=*/Value(), importEviction(op),
+                                nullptr);
   });
 }
 
@@ -163,7 +230,8 @@ LogicalResult translate(Importer &b, TmaReduceOp op) {
 }
 
 LogicalResult translate(Importer &b, TmaStoreWaitOp op) {
-  return b.replaceWith<hopper::StoreWaitOp>(op, op.getPendingsAttr().getInt());
+  return b.replaceWith<hopper::StoreWaitOp>(op, op.getPendingsAttr().getInt(),
+                                            b.settings.awaitsWrites && !op.getReadOnly());
 }
 
 } // namespace
@@ -172,7 +240,9 @@ Outcome importAsyncOp(Importer &importer, Operation *op) {
   return llvm::TypeSwitch<Operation *, Outcome>(op)
       .Case<AsyncCopyOp, AsyncCommitOp, AsyncWaitOp, InitBarrierOp, InvalBarrierOp, BarrierExpectOp,
             ArriveBarrierOp, CopyArriveOp, WaitBarrierOp, FenceOp, TmaLoadOp, TmaStoreOp,
-            TmaReduceOp, TmaStoreWaitOp>([&](auto typed) { return translate(importer, typed); })
+            TmaReduceOp, TmaStoreWaitOp, InitFenceOp, ScratchAllocOp, TensormapCreateOp,
+            TensormapFenceOp, DescriptorAtOp>(
+          [&](auto typed) { return translate(importer, typed); })
       .Default([](Operation *) { return std::nullopt; });
 }
 

@@ -1,4 +1,4 @@
-// The rules for Triton's reductions and scans.
+// The rules for Triton's reductions, scans and maps.
 //
 // Triton's combiners may assert, as its checks for overflow do. Ours have no effects, because they
 // also run on values that are then dropped. So a failure travels as one more combined value, the
@@ -14,9 +14,7 @@ namespace {
 
 /// `number` as an i32, or as a tile of i32 in the shape and layout of `like`.
 Value numberLike(Importer &b, Value like, int32_t number) {
-  auto type = dyn_cast<ShapedType>(tile::withElement(like.getType(), b.getI32Type()));
-  return type ? b.create<arith::ConstantOp>(DenseElementsAttr::get(type, number))
-              : b.constant(number);
+  return b.filled(tile::withElement(like.getType(), b.getI32Type()), number);
 }
 
 /// Replaces `op` by one without the assertions `checks`, whose first results are those of `op`.
@@ -57,10 +55,9 @@ Operation *assertAfterwards(Importer &b, Operation *op, ArrayRef<tile::AssertOp>
   return wider;
 }
 
-LogicalResult importCombiner(Importer &b, Operation *from, Operation *to) {
+/// Gives the op that takes the place of `to`, whose combiner may assert.
+Operation *withoutAssertions(Importer &b, Operation *to) {
   Region &combiner = to->getRegion(0);
-  if (failed(b.importRegion(from->getRegion(0), combiner)))
-    return failure();
   SmallVector<tile::AssertOp> checks(combiner.getOps<tile::AssertOp>());
   if (!checks.empty()) {
     // Whatever else is wrong with the op is for its verifier to say.
@@ -74,7 +71,82 @@ LogicalResult importCombiner(Importer &b, Operation *from, Operation *to) {
     if (isWellFormed)
       to = assertAfterwards(b, to, checks);
   }
-  return b.replace(from, to->getResults().take_front(from->getNumResults()));
+  return to;
+}
+
+LogicalResult importCombiner(Importer &b, Operation *from, Operation *to) {
+  if (failed(b.importRegion(from->getRegion(0), to->getRegion(0))))
+    return failure();
+  return b.replace(from, withoutAssertions(b, to)->getResults().take_front(from->getNumResults()));
+}
+
+/// The types of a map's scalars: `pack` for each of its tiles.
+SmallVector<Type> packedTypes(TypeRange tiles, int64_t pack) {
+  SmallVector<Type> types;
+  for (Type type : tiles)
+    types.append(pack, getElementTypeOrSelf(type));
+  return types;
+}
+
+/// A combiner is our one region on the scalars of each thread, and may branch and loop. So a map is
+/// a reduction of two copies of each element, which runs the combiner once. That passes the inputs
+/// on, and puts the outputs in the places of some zeros.
+LogicalResult importMap(Importer &b, MapOp op) {
+  int64_t pack = op.getPackAttr().getInt();
+  auto first =
+      op->getNumOperands() ? dyn_cast<RankedTensorType>(b.typeOf(op->getOperand(0))) : nullptr;
+  auto isAlike = [&](Type type) { return cast<ShapedType>(type).getShape() == first.getShape(); };
+  if (!first || pack < 1 || first.getNumElements() % pack ||
+      !llvm::all_of(op->getOperandTypes(), isAlike) ||
+      op.getBody().getArgumentTypes() != packedTypes(op->getOperandTypes(), pack))
+    return op.emitOpError() << "needs tensors of one shape, a pack that divides their size, and a "
+                               "region that takes that many elements of each";
+  int64_t groups = first.getNumElements() / pack;
+  auto tileOf = [&](Type element, int64_t width) {
+    return RankedTensorType::get({groups, width}, getElementTypeOrSelf(element));
+  };
+  SmallVector<Value> sources;
+  for (Value source : b.get(op.getSources())) {
+    Value rows = b.reshaped(source, {groups, pack});
+    for (int64_t column = 0; column < pack; ++column)
+      sources.push_back(b.spread(
+          b.createOrFold<tile::ExtractOp>(tileOf(rows.getType(), 1), rows, Coordinates{0, column}),
+          tileOf(rows.getType(), 2)));
+  }
+  size_t inputs = sources.size();
+  for (Type type : packedTypes(b.typesOf(op->getResults()), pack)) {
+    if (!type.isIntOrFloat())
+      return op.emitOpError() << "gives pointers; give their addresses as integers";
+    sources.push_back(b.filled(tileOf(type, 2), 0));
+  }
+  SmallVector<Type> scalars = packedTypes(ValueRange(sources).getTypes(), 1);
+  Operation *reduce = b.create<tile::ReduceOp>(
+      llvm::map_to_vector(scalars,
+                          [&](Type type) -> Type { return RankedTensorType::get(groups, type); }),
+      sources, 1);
+  {
+    OpBuilder::InsertionGuard guard(b);
+    Block *combiner = b.createBlock(&reduce->getRegion(0));
+    for (size_t i = 0; i < 2 * scalars.size(); ++i)
+      combiner->addArgument(scalars[i % scalars.size()], op.getLoc());
+    SmallVector<Value> yielded(combiner->getArguments().take_front(inputs));
+    FailureOr<SmallVector<Value>> outputs =
+        b.inlineRegion(op.getBody(), yielded, packedTypes(op->getResultTypes(), pack));
+    if (failed(outputs))
+      return failure();
+    yielded.append(*outputs);
+    b.create<tile::YieldOp>(yielded);
+  }
+  ValueRange outputs = withoutAssertions(b, reduce)->getResults().drop_front(inputs);
+  b.setLoc(op.getLoc());
+  SmallVector<Value> results;
+  for (Type type : b.typesOf(op->getResults())) {
+    auto columns = llvm::map_to_vector(outputs.slice(results.size() * pack, pack),
+                                       [&](Value each) { return b.reshaped(each, {groups, 1}); });
+    Value rows = pack == 1 ? columns[0] : b.create<tile::ConcatOp>(tileOf(type, pack), columns, 1);
+    results.push_back(b.create<tile::ReshapeOp>(type, rows));
+  }
+  return b.replace(op, results);
 }
 
 } // namespace
@@ -82,6 +154,8 @@ LogicalResult importCombiner(Importer &b, Operation *from, Operation *to) {
 Outcome importCombiningOp(Importer &b, Operation *op) {
   if (isa<ReduceReturnOp, ScanReturnOp>(op))
     return b.replaceWith<tile::YieldOp>(op, b.get(op->getOperands()));
+  if (auto map = dyn_cast<MapOp>(op))
+    return importMap(b, map);
   if (auto reduce = dyn_cast<ReduceOp>(op))
     return importCombiner(b, op,
                           b.create<tile::ReduceOp>(b.typesOf(op->getResults()),

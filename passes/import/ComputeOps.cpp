@@ -17,32 +17,17 @@ LogicalResult translate(Importer &b, FpToFpOp op) {
                                                : tile::Rounding::NearestEven);
 }
 
-/// `tile.unpack` works along the last axis, so any other trades places with that for a moment.
 LogicalResult translate(Importer &b, Fp4ToFpOp op) {
-  Value source = b.get(op.getSource());
   auto result = cast<RankedTensorType>(b.typeOf(op));
   int64_t axis = op.getAxisAttr().getInt(), rank = result.getRank();
   if (axis < 0 || axis >= rank || op.getSource().getType().getRank() != rank)
     return op.emitOpError() << "cannot unpack " << op.getSource().getType() << " to "
                             << op.getType() << " along axis " << axis
                             << "; give both one rank, and an axis below it";
-  if (axis == rank - 1)
-    return b.replaceWith<tile::UnpackOp>(op, result, tile::PackedFormat::Fp4, source);
-  Coordinates order(llvm::reverse(rowMajorOrder(rank)));
-  std::swap(order[axis], order.back());
-  auto swapped = [&](Type type) {
-    auto given = cast<RankedTensorType>(type);
-    Attribute layout = given.getEncoding();
-    return RankedTensorType::get(permute(given.getShape(), order), given.getElementType(),
-                                 layout ? tile::transposeLayout(layout, given.getShape(), order)
-                                        : layout);
-  };
-  source = b.create<tile::TransposeOp>(swapped(source.getType()), source, order);
-  Value unpacked = b.create<tile::UnpackOp>(swapped(result), tile::PackedFormat::Fp4, source);
-  return b.replaceWith<tile::TransposeOp>(op, result, unpacked, order);
+  return b.replace(op, unpackFp4(b, b.get(op.getSource()), result, axis));
 }
 
-// Our square root and division are always correctly rounded.
+// Our square root and division are correctly rounded, unless they are marked.
 
 LogicalResult translate(Importer &b, PreciseSqrtOp op) {
   return b.replaceWith<math::SqrtOp>(op, b.get(op.getX()));
@@ -50,6 +35,39 @@ LogicalResult translate(Importer &b, PreciseSqrtOp op) {
 
 LogicalResult translate(Importer &b, PreciseDivFOp op) {
   return b.replaceWith<arith::DivFOp>(op, b.get(op.getX()), b.get(op.getY()));
+}
+
+LogicalResult translate(Importer &b, ApproxDivFOp op) {
+  return b.replaceWith<arith::MulFOp>(
+      op, b.get(op.getX()),
+      b.create<tile::ApproxOp>(tile::ApproxFunction::Reciprocal, b.get(op.getY())));
+}
+
+/// Triton approximates some functions of f32, and its programs count on their speed.
+Outcome importApproximation(Importer &b, Operation *op) {
+  using Function = tile::ApproxFunction;
+  if (!isa<arith::DivFOp, math::ExpOp, math::Exp2Op, math::SqrtOp, math::RsqrtOp>(op) ||
+      !getElementTypeOrSelf(op->getResult(0)).isF32())
+    return std::nullopt;
+  Value x = b.get(op->getOperand(0));
+  if (isa<arith::DivFOp>(op))
+    return b.replaceWith<arith::DivFOp>(op, x, b.get(op->getOperand(1)), arith::FastMathFlags::afn);
+  if (isa<math::ExpOp>(op)) {
+    // The instruction gives 0 for a subnormal result. Squaring keeps those, at half of what
+    // Triton's test and its two scalings cost.
+    Value factor = b.create<arith::ConstantOp>(b.getF32FloatAttr(llvm::numbers::log2ef / 2));
+    if (isa<TensorType>(x.getType()))
+      factor = b.createOrFold<tile::SplatOp>(x.getType(), factor);
+    Value root = b.create<tile::ApproxOp>(Function::Exp2, b.create<arith::MulFOp>(x, factor));
+    return b.replaceWith<arith::MulFOp>(op, root, root);
+  }
+  if (b.settings.keepsSubnormals)
+    return std::nullopt;
+  return b.replaceWith<tile::ApproxOp>(op,
+                                       isa<math::Exp2Op>(op)   ? Function::Exp2
+                                       : isa<math::SqrtOp>(op) ? Function::Sqrt
+                                                               : Function::Rsqrt,
+                                       x);
 }
 
 LogicalResult translate(Importer &b, MulHiUIOp op) {
@@ -73,24 +91,26 @@ LogicalResult translate(Importer &b, ExternOp op) {
 }
 
 LogicalResult translate(Importer &b, InlineAsmOp op) {
+  // Until Triton 3.8, `gdc_wait` and `gdc_launch_dependents` are these texts, with a dummy result.
+  StringRef text = op.getAsmString();
+  bool waits = text == "griddepcontrol.wait; // dummy $0";
+  if ((waits || text == "griddepcontrol.launch_dependents; // dummy $0") && op->use_empty() &&
+      op.getInputs().empty()) {
+    waits ? (void)b.create<tile::DependencyWaitOp>() : (void)b.create<tile::DependencyTriggerOp>();
+    return success();
+  }
   return b.replaceWith<tile::InlinePtxOp>(
       op, b.typesOf(op.getOutputs()), op.getAsmStringAttr(), b.get(op.getInputs()),
       b.getI64IntegerAttr(op.getPackedElementAttr().getInt()),
       op.getPure() ? b.getUnitAttr() : nullptr, op.getConstraintsAttr());
 }
 
-LogicalResult translate(Importer &b, DotOp op) {
-  if (op.getTransA() == true || op.getTransB() == true)
-    return op.emitOpError() << "transposes an operand itself; use tt.trans before it";
-  // The precisions that take several products stand for an exact one.
-  bool tf32 = op.getA().getType().getElementType().isF32() &&
-              (op.getInputPrecision() == Precision::TF32 || op.getAllowTF32() == true);
-  return b.replaceWith<tile::DotOp>(op, b.typeOf(op), b.get(op.getA()), b.get(op.getB()),
-                                    b.get(op.getC()), tf32);
-}
-
 LogicalResult translate(Importer &b, ReshapeOp op) {
-  return b.replaceWith<tile::ReshapeOp>(op, b.typeOf(op), b.get(op.getSource()));
+  Value source = b.get(op.getSource());
+  if (tile::isTileType(source.getType()) && tile::isTileType(b.typeOf(op)) &&
+      !tile::hasLayout(b.typeOf(op)))
+    return b.replace(op, b.reshaped(source, op.getType().getShape()));
+  return b.replaceWith<tile::ReshapeOp>(op, b.typeOf(op), source);
 }
 
 /// Reduces each dimension of extent 1 in turn, so the combiner never runs.
@@ -170,36 +190,6 @@ LogicalResult translate(Importer &b, HistogramOp op) {
                                           IntegerAttr());
 }
 
-tile::AtomicKind importUpdate(Update update) {
-  using Kind = tile::AtomicKind;
-  constexpr Kind kinds[] = {Kind::And, Kind::Or,  Kind::Xor,  Kind::Add,  Kind::Add,
-                            Kind::Max, Kind::Min, Kind::UMax, Kind::UMin, Kind::Exchange};
-  return kinds[int(update) - int(Update::And)];
-}
-
-tile::MemoryOrder importOrder(std::optional<Order> order) {
-  return tile::MemoryOrder(int(order.value_or(Order::AcqRel)) - int(Order::Relaxed));
-}
-
-tile::MemoryScope importScope(std::optional<Scope> scope) {
-  if (scope == Scope::Cta)
-    return tile::MemoryScope::Block;
-  return scope == Scope::System ? tile::MemoryScope::System : tile::MemoryScope::Gpu;
-}
-
-LogicalResult translate(Importer &b, AtomicRmwOp op) {
-  return b.replaceWith<tile::AtomicRmwOp>(op, b.typeOf(op), importUpdate(op.getAtomicRmwOp()),
-                                          b.get(op.getPointers()), b.get(op.getValue()),
-                                          b.get(op.getMask()), importOrder(op.getSem()),
-                                          importScope(op.getScope()));
-}
-
-LogicalResult translate(Importer &b, AtomicCasOp op) {
-  return b.replaceWith<tile::AtomicCasOp>(op, b.typeOf(op), b.get(op.getPointers()),
-                                          b.get(op.getExpected()), b.get(op.getValue()), Value(),
-                                          importOrder(op.getSem()), importScope(op.getScope()));
-}
-
 /// Triton prints each value on lines of its own.
 LogicalResult translate(Importer &b, PrintOp op) {
   std::string prefix;
@@ -222,17 +212,31 @@ LogicalResult translate(Importer &b, AssertOp op) {
 
 } // namespace
 
+/// `tile.unpack` works along the last axis, so any other trades places with that for a moment.
+Value unpackFp4(Importer &b, Value source, RankedTensorType result, int64_t axis) {
+  if (axis == result.getRank() - 1)
+    return b.create<tile::UnpackOp>(result, tile::PackedFormat::Fp4, source);
+  Coordinates order(llvm::reverse(rowMajorOrder(result.getRank())));
+  std::swap(order[axis], order.back());
+  auto swapped = [&](Type type) {
+    auto given = cast<RankedTensorType>(type);
+    Attribute layout = given.getEncoding();
+    return RankedTensorType::get(permute(given.getShape(), order), given.getElementType(),
+                                 layout ? tile::transposeLayout(layout, given.getShape(), order)
+                                        : layout);
+  };
+  source = b.create<tile::TransposeOp>(swapped(source.getType()), source, order);
+  Value unpacked = b.create<tile::UnpackOp>(swapped(result), tile::PackedFormat::Fp4, source);
+  return b.create<tile::TransposeOp>(result, unpacked, order);
+}
+
 Outcome importComputeOp(Importer &importer, Operation *op) {
-  // Triton's exp2 is one instruction, which gives 0 for a subnormal result. Ours takes four.
-  if (auto power = dyn_cast<math::Exp2Op>(op);
-      power && getElementTypeOrSelf(power.getType()).isF32())
-    return importer.replaceWith<tile::ApproxOp>(op, tile::ApproxFunction::Exp2,
-                                                importer.get(power.getOperand()));
+  if (Outcome outcome = importApproximation(importer, op))
+    return outcome;
   return llvm::TypeSwitch<Operation *, Outcome>(op)
       .Case<FpToFpOp, Fp4ToFpOp, PreciseSqrtOp, PreciseDivFOp, MulHiUIOp, ClampFOp, ExternOp,
-            InlineAsmOp, DotOp, ReshapeOp, UnsplatOp, JoinOp, SplitOp, CatOp, GatherOp, HistogramOp,
-            AtomicRmwOp, AtomicCasOp, PrintOp, AssertOp>(
-          [&](auto typed) { return translate(importer, typed); })
+            InlineAsmOp, ApproxDivFOp, ReshapeOp, UnsplatOp, JoinOp, SplitOp, CatOp, GatherOp,
+            HistogramOp, PrintOp, AssertOp>([&](auto typed) { return translate(importer, typed); })
       .Default([](Operation *) { return std::nullopt; });
 }
 

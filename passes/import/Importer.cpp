@@ -17,11 +17,18 @@ namespace tilewright::triton {
 constexpr int64_t kMaxImportedOps = 1 << 20;
 constexpr size_t kMaxNesting = 256;
 
-Importer::Importer(ModuleOp module)
-    : ImplicitLocOpBuilder(module.getLoc(), module.getContext()), module(module) {
+Importer::Importer(ModuleOp module, const Settings &settings)
+    : ImplicitLocOpBuilder(module.getLoc(), module.getContext()), settings(settings),
+      module(module) {
   module.walk([&](Operation *op) {
     llvm::TypeSwitch<Operation *>(op)
         .Case([&](MemDescIndexOp index) { arrays.insert(index.getSource().getType()); })
+        .Case<DotOp, DotScaledOp>([&](auto) { hasProducts = true; })
+        .Case([&](DescriptorAtOp at) {
+          TensormapCreateOp writer = writerOf(at);
+          madeWithNan.try_emplace(at.getType(), true).first->second &=
+              writer && writer.getFillMode();
+        })
         .Case<TmaLoadOp, TmaStoreOp, TmaReduceOp>([&](auto copy) {
           descriptorBuffers.try_emplace(copy.getDescriptor().getType(), copy.getBuffer().getType());
         });
@@ -40,9 +47,12 @@ Type Importer::importBuffer(MemDescType type, Location loc) {
   Type element = importType(type.getElementType(), loc);
   if (!element)
     return {};
+  Attribute layout = type.getLayout();
+  if (auto marked = dyn_cast<DictionaryAttr>(layout); marked && marked.contains(kPadded))
+    layout = marked.get(kPadded);
   Coordinates shape(type.getShape());
   int64_t slots = 0;
-  if (!shape.empty() && (arrays.contains(type) || rankOf(type.getLayout()) == shape.size() - 1)) {
+  if (!shape.empty() && (arrays.contains(type) || rankOf(layout) == shape.size() - 1)) {
     slots = shape.front();
     if (!slots)
       return mlir::emitError(loc) << type << " holds no buffer; give it at least 1", Type();
@@ -53,7 +63,6 @@ Type Importer::importBuffer(MemDescType type, Location loc) {
   }
   ArrayRef<int64_t> whole = slots ? ArrayRef(shape) : type.getAllocShape().take_back(shape.size());
   auto emitProblem = [&] { return mlir::emitError(loc); };
-  Attribute layout = type.getLayout();
   // Triton swizzles elements as if they had the layout's width, whatever their own.
   if (auto mma = dyn_cast<tile::MmaSharedAttr>(layout);
       mma && mma.getElementBitWidth() != 8 * int64_t(tile::elementBytes(element))) {
@@ -131,6 +140,50 @@ Value Importer::constant(int64_t value, unsigned bits) {
   return create<arith::ConstantIntOp>(value, bits);
 }
 
+Value Importer::filled(Type type, int64_t value) {
+  Type element = getElementTypeOrSelf(type);
+  TypedAttr number = isa<FloatType>(element) ? TypedAttr(getFloatAttr(element, double(value)))
+                                             : getIntegerAttr(element, value);
+  if (auto shaped = dyn_cast<ShapedType>(type))
+    number = DenseElementsAttr::get(shaped, Attribute(number));
+  return create<arith::ConstantOp>(number);
+}
+
+Value Importer::reshaped(Value tile, ArrayRef<int64_t> shape) {
+  auto type = RankedTensorType::get(shape, getElementTypeOrSelf(tile));
+  // The scheduler must see that a load with extents of 1, reshaped, is the matrix that it loads.
+  for (Value source = tile; source;) {
+    if (source.getType() == type)
+      return source;
+    Operation *op = source.getDefiningOp();
+    source = isa_and_present<tile::ReshapeOp, tile::ExpandDimsOp>(op) ? op->getOperand(0) : Value();
+  }
+  return create<tile::ReshapeOp>(type, tile);
+}
+
+Value Importer::positionsAlong(RankedTensorType like, unsigned dim) {
+  Coordinates shape(like.getRank(), 1);
+  shape[dim] = like.getDimSize(dim);
+  // From the result down to the range, each step drops one of the other dimensions.
+  SmallVector<std::pair<RankedTensorType, int64_t>> steps;
+  Attribute layout = like.getEncoding();
+  for (int64_t axis = like.getRank(); axis--;) {
+    if (axis == dim)
+      continue;
+    steps.emplace_back(RankedTensorType::get(shape, getI32Type(), layout), axis);
+    shape.erase(shape.begin() + axis);
+    layout = layout ? tile::SliceAttr::get(getContext(), axis, layout) : layout;
+  }
+  Value positions = create<tile::RangeOp>(RankedTensorType::get(shape, getI32Type(), layout), 0);
+  for (auto [type, axis] : llvm::reverse(steps))
+    positions = create<tile::ExpandDimsOp>(type, positions, axis);
+  return positions;
+}
+
+Value Importer::spread(Value tile, RankedTensorType like) {
+  return createOrFold<tile::BroadcastOp>(tile::withElement(like, getElementTypeOrSelf(tile)), tile);
+}
+
 LogicalResult Importer::importRegion(Region &from, Region &to) {
   if (from.empty())
     return success();
@@ -155,7 +208,7 @@ LogicalResult Importer::importRegion(Region &from, Region &to) {
 
 FailureOr<SmallVector<Value>> Importer::inlineFunction(Operation *function, ValueRange arguments) {
   auto type = cast<FunctionType>(function->getAttrOfType<TypeAttr>("function_type").getValue());
-  return importPath(&function->getRegion(0).front(), arguments, nullptr, type.getResults());
+  return inlineRegion(function->getRegion(0), arguments, type.getResults());
 }
 
 /// Imports the code from `block` up to `end`, and gives the arguments of `end`. If that is null,
@@ -182,7 +235,8 @@ FailureOr<SmallVector<Value>> Importer::importPath(Block *block, ValueRange argu
 
     Operation *last = &block->back();
     setLoc(last->getLoc());
-    if (isa<ReturnOp>(last) || last->getName().getStringRef() == "func.return") {
+    if (isa<ReturnOp, MapReturnOp, WarpYieldOp, WarpReturnOp>(last) ||
+        last->getName().getStringRef() == "func.return") {
       if (last->getOperandTypes() != returned)
         return last->emitOpError() << "returns other types than its function's; make them agree";
       return get(last->getOperands());
@@ -267,7 +321,9 @@ static bool isAdvice(StringRef name) {
          llvm::is_contained({"tt.num_stages", "tt.loop_unroll_factor", "tt.flatten", "tt.latency",
                              "tt.self_latency", "tt.scheduled_max_stage", "tt.warp_specialize",
                              "tt.disallow_acc_multi_buffer", "tt.disable_licm", "ttg.must-execute",
-                             "llvm.loop_annotation", "boundaryCheck"},
+                             "llvm.loop_annotation", "boundaryCheck", "async_task_id", "axis",
+                             "cachePolicy", "ignore_cta", "force_warp_shuffle",
+                             "tt.desired_encoding", "ttg.ws_generated_barrier"},
                             name);
 }
 
@@ -322,8 +378,9 @@ LogicalResult Importer::importOp(Operation *op) {
   Outcome outcome;
   if (isa<CallOp>(op) || op->getName().getStringRef() == "func.call")
     outcome = importCall(op, op->getAttrOfType<FlatSymbolRefAttr>("callee"));
-  for (auto *rule : {importTileOp, importComputeOp, importCombiningOp, importSharedOp,
-                     importAsyncOp, importWarpgroupOp})
+  for (auto *rule :
+       {importTileOp, importComputeOp, importCombiningOp, importSharedOp, importAsyncOp,
+        importWarpgroupOp, importDotOp, importAtomicOp, importViewOp, importPartitionOp})
     if (!outcome)
       outcome = rule(*this, op);
   if (!outcome && llvm::is_contained({"arith", "math", "scf"}, op->getName().getDialectNamespace()))

@@ -1,6 +1,8 @@
-// The pass that imports Triton's IR.
+// The passes that import Triton's IR.
 #ifndef TILEWRIGHT_PASSES_IMPORT_PASSES_H
 #define TILEWRIGHT_PASSES_IMPORT_PASSES_H
+
+#include "dialect/tile/Ops.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"

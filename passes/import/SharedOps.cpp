@@ -1,6 +1,7 @@
 // The rules for Triton's shared buffers and their views.
 #include "passes/import/Importer.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -47,7 +48,52 @@ LogicalResult translate(Importer &b, MemDescReshapeOp op) {
 }
 
 LogicalResult translate(Importer &b, MemDescReinterpretOp op) {
+  if (isa<DictionaryAttr>(op.getSource().getType().getLayout()) &&
+      op.getSource().getType() != op.getType())
+    return op.emitOpError() << "would show the padding of a buffer, in whose place Tilewright puts "
+                               "a swizzle; give the buffer a swizzled layout";
   return b.replaceWith<tile::SharedReinterpretOp>(op, b.typeOf(op), b.get(op.getSource()));
+}
+
+/// The positions that `op` names: its indices along its axis, and each element's own along the
+/// others. Empty after an error.
+template <typename Op>
+SmallVector<Value> positionsOf(Importer &b, Op op) {
+  Value indices = b.get(op.getIndices());
+  auto type = cast<RankedTensorType>(tile::withElement(indices.getType(), b.getI32Type()));
+  if (op.getAxis() >= type.getRank()) {
+    op.emitOpError() << "has axis " << op.getAxisAttr().getInt() << ", but its indices have rank "
+                     << type.getRank() << "; choose one of their dimensions";
+    return {};
+  }
+  if (unsigned bits = getElementTypeOrSelf(indices).getIntOrFloatBitWidth(); bits != 32)
+    indices = bits < 32 ? Value(b.create<arith::ExtUIOp>(type, indices))
+                        : b.create<arith::TruncIOp>(type, indices);
+  return llvm::map_to_vector(llvm::seq<unsigned>(type.getRank()), [&](unsigned dim) {
+    return dim == op.getAxis() ? indices : b.spread(b.positionsAlong(type, dim), type);
+  });
+}
+
+LogicalResult translate(Importer &b, LocalGatherOp op) {
+  SmallVector<Value> at = positionsOf(b, op);
+  return at.empty() ? failure()
+                    : b.replaceWith<tile::SharedGatherOp>(op, b.typeOf(op), b.get(op.getBuffer()),
+                                                          at, Value(), Value());
+}
+
+LogicalResult translate(Importer &b, LocalScatterOp op) {
+  SmallVector<Value> at = positionsOf(b, op);
+  return at.empty() ? failure()
+                    : b.replaceWith<tile::SharedScatterOp>(op, b.get(op.getValue()),
+                                                           b.get(op.getBuffer()), at, Value());
+}
+
+LogicalResult translate(Importer &b, LocalAtomicOp op) {
+  SmallVector<Value> at = positionsOf(b, op);
+  return at.empty() ? failure()
+                    : b.replaceWith<tile::SharedAtomicOp>(
+                          op, b.typeOf(op), importUpdate(op.getAtomicRmwOp()),
+                          b.get(op.getBuffer()), at, b.get(op.getValue()), b.get(op.getMask()));
 }
 
 } // namespace
@@ -55,7 +101,8 @@ LogicalResult translate(Importer &b, MemDescReinterpretOp op) {
 Outcome importSharedOp(Importer &importer, Operation *op) {
   return llvm::TypeSwitch<Operation *, Outcome>(op)
       .Case<LocalAllocOp, LocalDeallocOp, LocalLoadOp, LocalStoreOp, MemDescIndexOp,
-            MemDescSubsliceOp, MemDescTransOp, MemDescReshapeOp, MemDescReinterpretOp>(
+            MemDescSubsliceOp, MemDescTransOp, MemDescReshapeOp, MemDescReinterpretOp,
+            LocalGatherOp, LocalScatterOp, LocalAtomicOp>(
           [&](auto typed) { return translate(importer, typed); })
       .Default([](Operation *) { return std::nullopt; });
 }

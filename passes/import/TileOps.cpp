@@ -1,4 +1,5 @@
 // The rules for Triton's ops on shapes, pointers and global memory.
+#include "dialect/hopper/Ops.h"
 #include "passes/import/Importer.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -8,8 +9,18 @@ using namespace mlir;
 
 namespace tilewright::triton {
 
-tile::CacheModeAttr importCache(MLIRContext *context, std::optional<Cache> cache) {
-  switch (cache.value_or(Cache::None)) {
+/// A field of the `cachePolicy` in which Triton 3.9 keeps the hints; empty if there is none.
+static StringRef policyField(Operation *op, StringRef name) {
+  auto policy = op->getAttrOfType<DictionaryAttr>("cachePolicy");
+  auto field = policy ? policy.getAs<StringAttr>(name) : nullptr;
+  return field ? field.getValue() : "";
+}
+
+tile::CacheModeAttr importCache(Operation *op) {
+  auto given = op->getAttrOfType<CacheAttr>("cache");
+  MLIRContext *context = op->getContext();
+  switch (given ? given.getValue()
+                : symbolizeCache(policyField(op, "cache_modifier")).value_or(Cache::None)) {
   case Cache::None:
     return {};
   case Cache::CA:
@@ -26,11 +37,16 @@ tile::CacheModeAttr importCache(MLIRContext *context, std::optional<Cache> cache
   return {};
 }
 
-tile::EvictionAttr importEviction(MLIRContext *context, std::optional<Evict> evict) {
+tile::EvictionAttr importEviction(Operation *op) {
+  std::optional<Evict> evict = symbolizeEvict(policyField(op, "eviction_policy"));
+  if (!evict)
+    evict = symbolizeEvict(policyField(op, "l2_primary"));
+  if (auto given = op->getAttrOfType<EvictAttr>("evict"))
+    evict = given.getValue();
   if (evict.value_or(Evict::Normal) == Evict::Normal)
     return {};
-  return tile::EvictionAttr::get(context, evict == Evict::First ? tile::Eviction::First
-                                                                : tile::Eviction::Last);
+  return tile::EvictionAttr::get(op->getContext(), evict == Evict::First ? tile::Eviction::First
+                                                                         : tile::Eviction::Last);
 }
 
 namespace {
@@ -126,17 +142,15 @@ LogicalResult translate(Importer &b, AddPtrOp op) {
 
 LogicalResult translate(Importer &b, LoadOp op) {
   bool cached = !op.getIsVolatile();
-  return b.replaceWith<tile::LoadOp>(
-      op, b.typeOf(op), b.get(op.getPointers()), b.get(op.getMask()), b.get(op.getOther()),
-      cached ? importCache(b.getContext(), op.getCache()) : nullptr,
-      cached ? importEviction(b.getContext(), op.getEvict()) : nullptr,
-      cached ? nullptr : b.getUnitAttr());
+  return b.replaceWith<tile::LoadOp>(op, b.typeOf(op), b.get(op.getPointers()), b.get(op.getMask()),
+                                     b.get(op.getOther()), cached ? importCache(op) : nullptr,
+                                     cached ? importEviction(op) : nullptr,
+                                     cached ? nullptr : b.getUnitAttr());
 }
 
 LogicalResult translate(Importer &b, StoreOp op) {
-  return b.replaceWith<tile::StoreOp>(
-      op, b.get(op.getPointers()), b.get(op.getValue()), b.get(op.getMask()),
-      importCache(b.getContext(), op.getCache()), importEviction(b.getContext(), op.getEvict()));
+  return b.replaceWith<tile::StoreOp>(op, b.get(op.getPointers()), b.get(op.getValue()),
+                                      b.get(op.getMask()), importCache(op), importEviction(op));
 }
 
 LogicalResult translate(Importer &b, BitcastOp op) {
@@ -155,17 +169,30 @@ LogicalResult translate(Importer &b, PtrToIntOp op) {
 }
 
 /// Any value will do for poison, and zero needs nothing new of later passes.
-LogicalResult importPoison(Importer &b, Operation *op) {
-  Type type = b.typeOf(op->getResult(0));
+Value anyValue(Importer &b, Type type) {
   if (isa<tile::SharedType>(type))
-    return b.replaceWith<tile::SharedAllocOp>(op, type);
-  if (isa<TensorDescType>(op->getResult(0).getType()))
-    return op->emitOpError() << "cannot stand for a tensor descriptor; use one of the kernel's "
-                                "arguments in its place";
+    return b.create<tile::SharedAllocOp>(type);
+  if (auto view = dyn_cast<TupleType>(type))
+    return packView(
+        b, llvm::map_to_vector(view.getTypes(), [&](Type part) { return anyValue(b, part); }));
+  if (auto descriptor = dyn_cast<hopper::DescriptorType>(type)) {
+    SmallVector<Value> shape(descriptor.getRank(), b.constant(1)),
+        strides(descriptor.getRank(), b.constant(0, 64));
+    return b.create<hopper::MakeDescriptorOp>(
+        type, anyValue(b, LLVM::LLVMPointerType::get(b.getContext())), shape, strides);
+  }
   bool pointers = isa<LLVM::LLVMPointerType>(getElementTypeOrSelf(type));
   Value zero = b.create<arith::ConstantOp>(
       b.getZeroAttr(pointers ? tile::withElement(type, b.getI64Type()) : type));
-  return pointers ? b.replaceWith<tile::IntToPtrOp>(op, type, zero) : b.replace(op, zero);
+  return pointers ? b.create<tile::IntToPtrOp>(type, zero) : zero;
+}
+
+LogicalResult translate(Importer &b, DependencyWaitOp op) {
+  return b.replaceWith<tile::DependencyWaitOp>(op);
+}
+
+LogicalResult translate(Importer &b, DependencyTriggerOp op) {
+  return b.replaceWith<tile::DependencyTriggerOp>(op);
 }
 
 } // namespace
@@ -173,14 +200,16 @@ LogicalResult importPoison(Importer &b, Operation *op) {
 Outcome importTileOp(Importer &importer, Operation *op) {
   StringRef name = op->getName().getStringRef();
   if (name == "ub.poison")
-    return importPoison(importer, op);
+    return importer.replace(op, anyValue(importer, importer.typeOf(op->getResult(0))));
   if (isa<AssumeOp>(op) || name == "llvm.intr.assume")
     return success();
-  if (isa<LocalBarrierOp>(op) || name == "gpu.barrier" || name == "nvvm.barrier0")
+  if (isa<LocalBarrierOp, BarrierOp, ClusterBarrierOp>(op) || name == "gpu.barrier" ||
+      name == "nvvm.barrier0")
     return importer.replaceWith<tile::BarrierOp>(op);
   return llvm::TypeSwitch<Operation *, Outcome>(op)
       .Case<ProgramIdOp, NumProgramsOp, MakeRangeOp, SplatOp, BroadcastOp, ExpandDimsOp, TransOp,
-            ConvertLayoutOp, AddPtrOp, LoadOp, StoreOp, BitcastOp, IntToPtrOp, PtrToIntOp>(
+            ConvertLayoutOp, AddPtrOp, LoadOp, StoreOp, BitcastOp, IntToPtrOp, PtrToIntOp,
+            DependencyWaitOp, DependencyTriggerOp>(
           [&](auto typed) { return translate(importer, typed); })
       .Default([](Operation *) { return std::nullopt; });
 }

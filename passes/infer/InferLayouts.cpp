@@ -90,7 +90,8 @@ struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
       return failure();
     infer::chooseLayouts(graph);
     infer::applyLayouts(kernel, graph);
-    kernel->setAttr(tile::kUnorderedUpdates, UnitAttr::get(kernel.getContext()));
+    if (!kernel->hasAttr(tile::kUnorderedUpdates))
+      kernel->setAttr(tile::kUnorderedUpdates, UnitAttr::get(kernel.getContext()));
     return success();
   }
 

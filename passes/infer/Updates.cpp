@@ -1,6 +1,8 @@
 // Orders the updates in place that the chosen layouts would make a race.
-#include "dialect/tile/Ops.h"
+#include "dialect/hopper/Ops.h"
 #include "passes/analysis/ControlFlow.h"
+#include "passes/analysis/Origins.h"
+#include "passes/analysis/Uniformity.h"
 #include "passes/infer/Passes.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMTypes.h"
@@ -90,12 +92,83 @@ class UpdateOrderer : public FlowWalker<Reads> {
   DenseMap<Value, Value> arrays;
 };
 
+/// The accesses to global memory since the last barrier.
+using Unordered = llvm::SmallSetVector<Operation *, 8>;
+
+/// Keeps every two accesses to one array in order. A Triton program may count on that wherever
+/// Triton happens to give both the same layout.
+class AccessOrderer : public FlowWalker<Unordered> {
+public:
+  explicit AccessOrderer(tile::KernelOp kernel) : divergence(kernel, /*throughPtx=*/true) {}
+
+private:
+  bool join(Unordered &earlier, const Unordered &other) override {
+    return earlier.set_union(other);
+  }
+
+  void visit(Operation *op, Unordered &earlier) override {
+    if (auto barrier = dyn_cast<tile::BarrierOp>(op); barrier && !barrier.getWarp()) {
+      earlier.clear();
+    } else if (isa<tile::WarpScope>(op)) {
+      Unordered own;
+      walkRegions(op, own);
+    } else if (op->getNumRegions()) {
+      walkRegions(op, earlier);
+    } else if (isa<tile::LoadOp, tile::StoreOp, tile::AtomicRmwOp, tile::AtomicCasOp,
+                   hopper::AsyncCopyOp>(op)) {
+      if (llvm::any_of(earlier, [&](Operation *other) { return mayRace(other, op); }))
+        meet(op, earlier);
+      if (!isa<hopper::AsyncCopyOp>(op))
+        earlier.insert(op);
+    } else if (isa<hopper::FenceOp>(op) && !llvm::all_of(earlier, llvm::IsaPred<tile::LoadOp>)) {
+      meet(op->getNextNode(), earlier); // TMA is about to read what the threads have written.
+    }
+  }
+
+  void meet(Operation *next, Unordered &earlier) {
+    if (next && !isa<tile::BarrierOp>(next) && !divergence.isSteered(next) &&
+        !isa_and_present<tile::BarrierOp>(next->getPrevNode()))
+      OpBuilder(next).create<tile::BarrierOp>(next->getLoc());
+    earlier.clear();
+  }
+
+  bool mayRace(Operation *first, Operation *second) {
+    auto reads = llvm::IsaPred<tile::LoadOp, hopper::AsyncCopyOp>;
+    auto one = dyn_cast<tile::AtomicRmwOp>(first), other = dyn_cast<tile::AtomicRmwOp>(second);
+    if ((reads(first) && reads(second)) || (one && other && one.getKind() == other.getKind()))
+      return false;
+    Type a = first->getOperand(0).getType(), b = second->getOperand(0).getType();
+    bool isScalar = !isa<TensorType>(a), hasLayouts = tile::hasLayout(a) && tile::hasLayout(b);
+    bool isAlike = hasLayouts ? tile::layoutOf(a) == tile::layoutOf(b) : isScalar && a == b;
+    // One thread writes an element, but all that hold a copy read it.
+    if (isAlike &&
+        (!(reads(first) || reads(second)) || !(isScalar || tile::layoutOf(a).copyBits())))
+      return false;
+    SmallVector<Value, 1> own = arraysOf(first);
+    return llvm::any_of(arraysOf(second),
+                        [&](Value each) { return llvm::is_contained(own, each); });
+  }
+
+  const SmallVector<Value, 1> &arraysOf(Operation *access) {
+    SmallVector<Value, 1> &known = arrays[access];
+    if (known.empty())
+      known = originsOf(access->getOperand(0));
+    return known;
+  }
+
+  Divergence divergence;
+  DenseMap<Operation *, SmallVector<Value, 1>> arrays;
+};
+
 struct OrderUpdates : impl::OrderUpdatesBase<OrderUpdates> {
   void runOnOperation() override {
     bool changed = false;
     getOperation().walk<WalkOrder::PreOrder>([&](tile::KernelOp kernel) {
-      if (kernel->removeAttr(tile::kUnorderedUpdates)) {
-        UpdateOrderer().walk(kernel.getBody(), Reads());
+      if (Attribute which = kernel->removeAttr(tile::kUnorderedUpdates)) {
+        if (isa<UnitAttr>(which))
+          UpdateOrderer().walk(kernel.getBody(), Reads());
+        else
+          AccessOrderer(kernel).walk(kernel.getBody(), Unordered());
         changed = true;
       }
       return WalkResult::skip();

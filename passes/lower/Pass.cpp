@@ -95,6 +95,12 @@ static json::Object describeArgument(tile::KernelOp kernel, unsigned index) {
     argument["element"] = spell(element.getValue());
   if (auto step = kernel.getArgAttrOfType<IntegerAttr>(index, tile::KernelOp::kDivisibility))
     argument["divisibility"] = step.getValue().getZExtValue();
+  // The rank of an array that also fills the arguments after its address: its extents are the i32.
+  if (kernel.getArgAttr(index, hopper::DescriptorType::kExtents))
+    argument["extents"] = kernel.getArgumentTypes()
+                              .drop_front(index + 1)
+                              .take_while([](Type each) { return each.isInteger(32); })
+                              .size();
   return argument;
 }
 

@@ -50,10 +50,10 @@ void initializeBackend() {
       [](void *, const char *reason, bool) { throw BackendFailure(reason); });
 }
 
-std::unique_ptr<llvm::TargetMachine> createMachine(llvm::StringRef chip) {
+std::unique_ptr<llvm::TargetMachine> createMachine(llvm::StringRef chip, bool fusesFloats) {
   std::string unused;
   llvm::TargetOptions options;
-  options.AllowFPOpFusion = llvm::FPOpFusion::Fast;
+  options.AllowFPOpFusion = fusesFloats ? llvm::FPOpFusion::Fast : llvm::FPOpFusion::Standard;
   return std::unique_ptr<llvm::TargetMachine>(
       llvm::TargetRegistry::lookupTarget(kTriple.str(), unused)
           ->createTargetMachine(kTriple, chip, "+ptx84", options, llvm::Reloc::PIC_));
@@ -136,10 +136,11 @@ void throwOnError(const llvm::DiagnosticInfo *info, void *) {
 }
 
 Expected<std::string> compile(llvm::Module &module, llvm::StringRef target,
-                              llvm::StringRef libdevice) {
+                              llvm::StringRef libdevice, bool fusesFloats) {
   // LLVM 19 knows nothing past sm_90a, and emits nothing that sm_100a lacks.
   bool isBlackwell = target == "sm_100a";
-  std::unique_ptr<llvm::TargetMachine> machine = createMachine(isBlackwell ? "sm_90a" : target);
+  std::unique_ptr<llvm::TargetMachine> machine =
+      createMachine(isBlackwell ? "sm_90a" : target, fusesFloats);
   module.setTargetTriple(kTriple);
   module.setDataLayout(machine->createDataLayout());
   module.getContext().setDiagnosticHandlerCallBack(throwOnError);
@@ -175,11 +176,11 @@ Expected<std::string> compile(llvm::Module &module, llvm::StringRef target,
 } // namespace
 
 Expected<std::string> compileToPtx(llvm::Module &module, llvm::StringRef target,
-                                   llvm::StringRef libdevice) {
+                                   llvm::StringRef libdevice, bool fusesFloats) {
   static std::once_flag once;
   std::call_once(once, initializeBackend);
   try {
-    return compile(module, target, libdevice);
+    return compile(module, target, libdevice, fusesFloats);
   } catch (const BackendFailure &failure) {
     return formatError(
         "LLVM could not compile the kernel: {0}; check any inline PTX, and otherwise "

@@ -14,7 +14,7 @@ namespace tilewright {
 /// of this name. A failure inside LLVM becomes an error too; `module` must then be left alone for
 /// good.
 llvm::Expected<std::string> compileToPtx(llvm::Module &module, llvm::StringRef target,
-                                         llvm::StringRef libdevice);
+                                         llvm::StringRef libdevice, bool fusesFloats);
 
 } // namespace tilewright
 

@@ -85,7 +85,8 @@ struct EmitPtx : impl::EmitPtxBase<EmitPtx> {
         translateModuleToLLVMIR(device, *context, "tilewright");
     if (!translated)
       return signalPassFailure();
-    llvm::Expected<std::string> ptx = compileToPtx(*translated, Target::of(module).name, libdevice);
+    llvm::Expected<std::string> ptx =
+        compileToPtx(*translated, Target::of(module).name, libdevice, fusesFloats);
     if (!ptx) {
       // A function is declared at its first call, which is the place for a complaint about it.
       std::string message = llvm::toString(ptx.takeError());

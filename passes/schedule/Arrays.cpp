@@ -30,7 +30,8 @@ Access::Access(Operation *op) {
     outermost = whole;
 }
 
-/// A constant, or `{argument = N}`; null for anything else. A launch takes a negative extent for 0.
+/// A constant, or `{argument = N}` with an optional `factor`; null for anything else. A launch
+/// takes a negative extent for 0.
 static Attribute fromArguments(Value value, bool isExtent = false) {
   Builder b(value.getContext());
   if (std::optional<int64_t> constant = getConstantIntValue(value))
@@ -39,8 +40,16 @@ static Attribute fromArguments(Value value, bool isExtent = false) {
   if (!op && isa<tile::KernelOp>(value.getParentBlock()->getParentOp()))
     return b.getDictionaryAttr(
         b.getNamedAttr("argument", b.getI64IntegerAttr(cast<BlockArgument>(value).getArgNumber())));
-  if (isa_and_present<arith::ExtSIOp>(op))
+  if (isa_and_present<arith::ExtSIOp, tile::AssumeOp>(op))
     return fromArguments(op->getOperand(0), isExtent);
+  if (auto product = dyn_cast_if_present<arith::MulIOp>(op)) {
+    auto scaled = dyn_cast_if_present<DictionaryAttr>(fromArguments(product.getLhs()));
+    int64_t factor = getConstantIntValue(product.getRhs()).value_or(0);
+    if (!scaled || scaled.contains("factor") || factor < 1)
+      return {};
+    return b.getDictionaryAttr(
+        {*scaled.begin(), b.getNamedAttr("factor", b.getI64IntegerAttr(factor))});
+  }
   if (isExtent && isa_and_present<arith::MaxSIOp>(op) && isConstantIntValue(op->getOperand(1), 0))
     return fromArguments(op->getOperand(0), isExtent);
   return {};

@@ -29,7 +29,8 @@ std::string whyNotPersistent(tile::KernelOp kernel, const Slice &control) {
   std::string reason;
   kernel.walk([&](Operation *op) {
     bool isOwn = isa_and_present<hopper::HopperDialect>(op->getDialect());
-    if (isa<tile::InlinePtxOp, tile::PrintOp, tile::AssertOp>(op) ||
+    auto ptx = dyn_cast<tile::InlinePtxOp>(op);
+    if ((ptx && ptx.getText().contains('%')) || isa<tile::PrintOp, tile::AssertOp>(op) ||
         (writesOrOrders(op) && !onlyWrites(op) && !isOwn && !isRepeatableWait(op)))
       reason = nameOf(op) + " could tell the difference";
   });

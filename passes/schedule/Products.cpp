@@ -35,6 +35,21 @@ bool isFp8(tile::DotOp dot) {
   return isa<FloatType>(element) && tile::elementBytes(element) == 1;
 }
 
+/// How many fp8 products wgmma may sum before they are added in f32. Nothing if the kernel allows
+/// longer sums than this product's own, which may then go on in the next one.
+std::optional<int64_t> lengthOfSums(tile::DotOp dot) {
+  if (!isFp8(dot))
+    return std::nullopt;
+  int64_t depth = dot.getA().getType().getShape().back(), longest = kLongestFp8Sum;
+  if (auto given =
+          dot->getParentOfType<tile::KernelOp>()->getAttrOfType<IntegerAttr>(tile::kFp8Wgmma)) {
+    if (given.getInt() > depth)
+      return std::nullopt;
+    longest = std::max<int64_t>(llvm::bit_floor(uint64_t(given.getInt())), 32);
+  }
+  return depth <= longest ? depth : std::gcd(depth, longest);
+}
+
 /// Whether `value` is a product, or a sum that a loop carries, scaled or not.
 bool isRunningSum(Value value) {
   if (auto scaled = value.getDefiningOp<arith::MulFOp>())
@@ -323,9 +338,8 @@ private:
       Value product = b.create<hopper::WgmmaOp>(type, a, other, acc, Value(), first, second);
       return b.create<hopper::WgmmaWaitOp>(type, product, 0).getResult(0);
     };
-    if (isFp8(dot)) {
+    if (int64_t length = lengthOfSums(dot).value_or(0)) {
       int64_t depth = dot.getA().getType().getDimSize(1);
-      int64_t length = depth <= kLongestFp8Sum ? depth : std::gcd(depth, kLongestFp8Sum);
       for (int64_t start = 0; start < depth; start += length) {
         Value a = cut(left, 1, start, length, b);
         Value part = multiply(a, cut(right, 0, start, length, b), Value());

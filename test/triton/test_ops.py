@@ -341,25 +341,6 @@ def test_philox_gives_the_bits_of_our_language(run):
 
 
 @triton.jit
-def double(value):
-    return 2 * value
-
-
-@triton.jit
-def mapped(x):
-    tl.store(x + tl.arange(0, 128), tl.map_elementwise(double, tl.load(x + tl.arange(0, 128))))
-
-
-def test_other_op_is_refused_by_name_and_line(ttgir):
-    text = ttgir(mapped, np.zeros(128, np.int32))
-    line = next(number for number, line in enumerate(text.splitlines(), 1) if "tt.map_elementwise." in line)
-    with pytest.raises(
-        tw.CompileError, match=rf"(?s):{line}:.*'tt.map_elementwise.*' is not an op .*triton.md"
-    ):
-        tw.compile(text)
-
-
-@triton.jit
 def steered(x, out, n):
     i = tl.arange(0, 128)
     total = tl.zeros((128,), tl.float32)

@@ -126,13 +126,28 @@ static SmallVector<std::array<int, 4>> groupByWord(ArrayRef<Element> elements, u
   return groups;
 }
 
+/// The op to emit for one element or word: an LLVM intrinsic where the GPU has an instruction for
+/// it.
+static OperationName scalarOpName(Operation *op) {
+  StringRef name = llvm::StringSwitch<StringRef>(op->getName().getStringRef())
+                       .Case("math.absf", "llvm.intr.fabs")
+                       .Case("math.ceil", "llvm.intr.ceil")
+                       .Case("math.floor", "llvm.intr.floor")
+                       .Case("math.fma", "llvm.intr.fma")
+                       .Case("math.roundeven", "llvm.intr.roundeven")
+                       .Case("math.sqrt", "llvm.intr.sqrt")
+                       .Case("math.trunc", "llvm.intr.trunc")
+                       .Default("");
+  return name.empty() ? op->getName() : OperationName(name, op->getContext());
+}
+
 /// Works on whole words, following the way in which an operand is already packed.
 static bool lowerPacked(Operation *op, Lowering &b) {
   Type type = getElementTypeOrSelf(op->getResult(0));
   unsigned size = tile::elementBytes(type);
   bool isHalf =
-      (type.isF16() || type.isBF16()) &&
-      isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::MaxNumFOp, arith::MinNumFOp>(op);
+      (type.isF16() || type.isBF16()) && isa<arith::AddFOp, arith::SubFOp, arith::MulFOp,
+                                             math::FmaOp, arith::MaxNumFOp, arith::MinNumFOp>(op);
   bool isBitwise = size < 4 && isa<arith::AndIOp, arith::OrIOp, arith::XOrIOp>(op);
   bool isLowBit = isa<arith::TruncIOp>(op) && tile::elementBytes(op->getOperand(0).getType()) == 1;
   if (!isHalf && !isBitwise && !isLowBit)
@@ -162,7 +177,7 @@ static bool lowerPacked(Operation *op, Lowering &b) {
     if (auto unbias = words[0].getDefiningOp<arith::SubFOp>(); unbias && isZeroPoint)
       words = {unbias.getLhs(), addPairs(b, words[1], unbias.getRhs())};
     Value word = isLowBit ? b.binary<arith::AndIOp>(words[0], 0x01010101)
-                          : b.bitcast(b.pure(op->getName(), wordType, words), b.getI32Type());
+                          : b.bitcast(b.pure(scalarOpName(op), wordType, words), b.getI32Type());
     for (auto [byte, reg] : llvm::enumerate(group))
       if (reg >= 0)
         results[reg] = {word, int(byte)};
@@ -188,20 +203,6 @@ static bool lowerInPlace(Operation *op, Lowering &b) {
   return true;
 }
 
-/// The op to emit for one element: an LLVM intrinsic where the GPU has an instruction for it.
-static OperationName scalarOpName(Operation *op) {
-  StringRef name = llvm::StringSwitch<StringRef>(op->getName().getStringRef())
-                       .Case("math.absf", "llvm.intr.fabs")
-                       .Case("math.ceil", "llvm.intr.ceil")
-                       .Case("math.floor", "llvm.intr.floor")
-                       .Case("math.fma", "llvm.intr.fma")
-                       .Case("math.roundeven", "llvm.intr.roundeven")
-                       .Case("math.sqrt", "llvm.intr.sqrt")
-                       .Case("math.trunc", "llvm.intr.trunc")
-                       .Default("");
-  return name.empty() ? op->getName() : OperationName(name, op->getContext());
-}
-
 /// Whether the op has no instruction for this narrow float, and is computed in f32.
 static bool needsWidening(Operation *op, Type type) {
   if (!isa<FloatType>(type) || tile::elementBytes(type) >= 4 || isa<arith::SelectOp>(op))
@@ -218,12 +219,20 @@ static bool picksWholeWords(arith::SelectOp op, Lowering &b) {
          (elements.front().isPacked() || b.elements(op.getFalseValue()).front().isPacked());
 }
 
-/// One element of an op that has a value at the edges of its range, where LLVM's own instruction is
-/// undefined and would be folded to anything. Null for other ops.
-static Value definedAtEdges(Operation *op, Type result, ValueRange operands, Lowering &b) {
+/// One element of an op for which LLVM's own instruction will not do: it is undefined at the edges
+/// of its range, and would be folded to anything, or it is exact where speed is asked for. Null for
+/// other ops.
+static Value withOwnInstruction(Operation *op, Type result, ValueRange operands, Lowering &b) {
   if (isa<arith::DivSIOp, arith::RemSIOp>(op) && isConstantIntValue(operands[1], -1))
     return isa<arith::DivSIOp>(op) ? b.binary<arith::SubIOp>(b.zero(result), operands[0])
                                    : b.zero(result);
+  if (auto divide = dyn_cast<arith::DivFOp>(op);
+      divide && result.isF32() &&
+      bitEnumContainsAll(divide.getFastmath(), arith::FastMathFlags::afn)) {
+    Ptx approximate{"div.full.f32 $0, $1, $2;", {result}, operands};
+    approximate.pure = true;
+    return b.ptx(approximate).front();
+  }
   if (!isa<arith::FPToSIOp, arith::FPToUIOp>(op) || !isIndexLike(result))
     return {};
   Ptx saturating{llvm::formatv("cvt.rzi.{0}{1}.f{2} $0, $1;", isa<arith::FPToSIOp>(op) ? "s" : "u",
@@ -265,7 +274,7 @@ static LogicalResult lowerEachElement(Operation *op, Lowering &b) {
     auto own =
         llvm::map_to_vector(operands, [&](ArrayRef<Value> all) { return all[reg % all.size()]; });
     if (types.size() == 1) {
-      Value defined = definedAtEdges(op, types[0], own, b);
+      Value defined = withOwnInstruction(op, types[0], own, b);
       results[0].push_back({defined ? defined : b.pure(name, types[0], own, dictionary)});
       continue;
     }

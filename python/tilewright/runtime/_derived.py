@@ -21,7 +21,7 @@ _MOST_CACHED = 1024
 
 
 class Strided(NamedTuple):
-    """An array in terms of the kernel's arguments."""
+    """An array in terms of the kernel's arguments. An `Extent` with both of its parts is their product."""
 
     base: int
     shape: tuple[Extent, ...]
@@ -36,7 +36,10 @@ class Strided(NamedTuple):
             return at
 
         def extent(source: Any) -> Extent:
-            return Extent(source, None) if type(source) is int else Extent(None, index(source, is_integer))
+            if type(source) is int:
+                return Extent(source, None)
+            at = index(source, is_integer)
+            return Extent(typed(source.get("factor", 1), int, "a factor"), at)
 
         typed(entry, dict, "an array")
         shape, strides = (typed(entry.get(part), list, f"an array's {part}") for part in ("shape", "strides"))
@@ -53,7 +56,7 @@ class Strided(NamedTuple):
     def resolve(self, numbers: Mapping[int, int]) -> tuple[int, Extents, Extents]:
         """The address, the shape and the strides, from the values of the arguments."""
         shape, strides = (
-            tuple(e.fixed or 0 if e.argument is None else numbers[e.argument] for e in extents)
+            tuple((e.fixed or 0) * (1 if e.argument is None else numbers[e.argument]) for e in extents)
             for extents in (self.shape, self.strides)
         )
         return numbers[self.base], tuple(max(extent, 0) for extent in shape), strides

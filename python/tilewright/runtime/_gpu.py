@@ -65,6 +65,7 @@ class Kernel(Protocol):
     shared_bytes: int
     asm: Mapping[str, Any]
     _ptx: str
+    _info: Mapping[str, Any]
     _signature: Signature
     _dependent_launch: bool
     _scratch_bytes: int
@@ -241,6 +242,7 @@ class Launcher:
             dependent_launch=kernel._dependent_launch,
             device=device,
             stream=torch._C._cuda_getCurrentRawStream,
+            cooperative=bool(kernel._info.get("cooperative")),
         )
         function = (
             ScratchFunction(plain, kernel._scratch_bytes, device, torch) if kernel._scratch_bytes else plain

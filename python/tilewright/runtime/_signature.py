@@ -129,13 +129,15 @@ class Signature:
 
 
 def _parameter_for_each(arguments: Sequence[Argument]) -> list[dict[str, Any]]:
-    """A descriptor with "extents" also fills the arguments after it, with its array's shape and strides."""
+    """A descriptor or a pointer with "extents" also fills the arguments after it: the shape, then the strides."""
     entries: list[dict[str, Any]] = []
     rest = iter(arguments)
     for argument in rest:
         entries.append({"name": argument.name})
-        if argument.descriptor and argument.details.get("extents"):
-            passed = [None] * len(argument.descriptor.axes)
+        if extents := argument.details.get("extents"):
+            rank = len(argument.descriptor.axes) if argument.descriptor else typed(extents, int, "a rank")
+            require(rank < len(arguments), f"argument {argument.name!r} has too many extents")
+            passed = [None] * rank
             entries[-1].update(shape=passed, strides=passed)
             for _ in 2 * passed:
                 next(rest, None)

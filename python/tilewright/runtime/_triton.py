@@ -103,6 +103,7 @@ class Function:
         passing: How each argument is passed: "integer", "f32", "f64" or "tensor_map".
         device: The index of the current device.
         stream: Gives the handle of a device's current stream.
+        cooperative: Whether the launch fails unless all its blocks fit on the GPU together.
 
     Attributes:
         launch: `launch(x, y, z, *arguments)` queues the kernel on the current stream and checks nothing.
@@ -121,6 +122,7 @@ class Function:
         dependent_launch: bool,
         device: int,
         stream: Callable[[int], int],
+        cooperative: bool = False,
     ) -> None:
         _, self._handle, _, _, most_threads = _utilities().load_binary(name, image, shared_bytes, device)
         if 32 * num_warps > most_threads:
@@ -135,7 +137,7 @@ class Function:
             )
         self._device, self._stream, self._cluster_size = device, stream, cluster_size
         c_launch, fixed, packed = _c_launcher(
-            passing, self._handle, (num_warps, cluster_size, shared_bytes), dependent_launch
+            passing, self._handle, (num_warps, cluster_size, shared_bytes), dependent_launch, cooperative
         )
         self._c_launch, self._fixed, self._packed = c_launch, fixed, packed
 
@@ -164,7 +166,11 @@ class Function:
 
 
 def _c_launcher(
-    passing: Sequence[str], handle: int, block: tuple[int, int, int], dependent_launch: bool
+    passing: Sequence[str],
+    handle: int,
+    block: tuple[int, int, int],
+    dependent_launch: bool,
+    cooperative: bool,
 ) -> tuple[Callable[..., None], tuple[Any, ...], bool]:
     """Finds Triton's C `launch` and how to call it, which spares every launch Triton's Python.
 
@@ -180,7 +186,7 @@ def _c_launcher(
         num_ctas=block[1],
         cluster_dims=(block[1], 1, 1),
         launch_pdl=dependent_launch,
-        launch_cooperative_grid=False,
+        launch_cooperative_grid=cooperative,
         global_scratch_size=0,
         global_scratch_align=1,
         profile_scratch_size=0,

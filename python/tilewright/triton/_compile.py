@@ -1,27 +1,141 @@
-"""Compiles what Triton's front end made of a kernel."""
+"""Compiles what Triton's front end made of a kernel.
 
+TTIR, from before Triton chooses layouts, gets our inference and our scheduler. TTGIR keeps Triton's layouts
+and its pipeline. It serves where it is all that there is, where the program may count on those, and where
+our scheduler would do less than Triton's has.
+"""
+
+import contextlib
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tilewright.compiler._compile import lower, pipeline_options
+from tilewright._errors import CompileError
+from tilewright.compiler._compile import lower, pipeline_options, transform
 from tilewright.compiler._source import checked_source
 from tilewright.language._core import cache
 from tilewright.runtime import Kernel
+
+Lowered = tuple[str, dict[str, Any]]  # The PTX and the description.
+
+# Inline assembly whose result depends on which thread holds an element, or on who else runs it.
+_SEES_THREADS = re.compile(
+    r'inline_asm "[^"]*(%n?tid|%lane|%n?warpid|\b(shfl|vote|match|redux|elect|w?g?mma|ldmatrix|bar|barrier)\.)'
+)
 
 
 def compile_kernel(
     ir: Mapping[str, str], options: Mapping[str, Any], nan_padded: Sequence[int], target: str
 ) -> Kernel:
-    """Returns our compilation of a kernel, not yet assembled. Raises CompileError for a refusal."""
-    source = checked_source("<ttgir>", ir["ttgir"].encode())
-    name = cache.key_of(source.text, list(nan_padded), options.get("launch_pdl"), target) + ".kernel"
+    """Returns our compilation of a kernel, not yet assembled.
+
+    Args:
+        ir: Triton's `CompiledKernel.asm`, with "ttir" or "ttgir" or both.
+        options: Its metadata.
+        nan_padded: Which of the kernel's descriptors, counted in order, have NaN outside their tensors.
+        target: Our name for the architecture.
+
+    Raises:
+        CompileError: No form of the kernel can be compiled. The message is about the first that was tried.
+    """
+    forms = _Forms(ir, options, nan_padded, target)
+    name = f"{cache.key_of(vars(forms))}.kernel"
     try:
-        return Kernel._from_bytes(cache.read(name) or b"")
+        kernel = Kernel._from_bytes(cache.read(name) or b"")
     except ValueError:
-        ptx, info = lower(source, pipeline_options(target, None), {source.name: source.text})
-    descriptors = [entry for entry in info["arguments"] if entry["type"] == "descriptor"]
-    for index in nan_padded:
-        descriptors[index]["nan"] = True
-    kernel = Kernel(ptx, {**info, "dependent_launch": bool(options.get("launch_pdl"))})
-    cache.write(name, kernel._to_bytes(is_whole=False))
+        kernel = Kernel(*forms.best())
+        cache.write(name, kernel._to_bytes(is_whole=False))
+    kernel._compile_unscheduled = forms.for_any_arguments
     return kernel
+
+
+class _Forms:
+    """The forms of one kernel, with all that decides how they compile."""
+
+    def __init__(
+        self, ir: Mapping[str, str], options: Mapping[str, Any], nan_padded: Sequence[int], target: str
+    ) -> None:
+        self._texts = {form: ir[form] for form in ("ttir", "ttgir") if form in ir}
+        self._nan_padded, self._target = list(nan_padded), target
+        self._fuses = bool(options.get("enable_fp_fusion", True))
+        self._is_cooperative = bool(options.get("launch_cooperative_grid"))
+        release = [int(part) for part in re.findall(r"\d+", options.get("triton_version", ""))[:2]]
+        settings = {
+            "num-warps": options.get("num_warps", 0),
+            "max-registers": options.get("maxnreg") or 0,
+            "dependent-launch": bool(options.get("launch_pdl")),
+            "cooperative": self._is_cooperative,
+            "keep-subnormals": not options.get("enable_reflect_ftz", True),
+            "await-writes": release >= [3, 8],
+            "python-lines": True,
+        }
+        self._settings = " ".join(f"{name}={value:d}" for name, value in settings.items())
+        if nan_padded:
+            self._settings += f" nan-padded={','.join(map(str, nan_padded))}"
+
+    def best(self) -> Lowered:
+        if len(self._texts) == 1:
+            return self._lower(*self._texts)
+        if _SEES_THREADS.search(self._texts["ttir"]):
+            return self._lower("ttgir")
+        first, second = ("ttgir", "ttir") if self._is_cooperative else ("ttir", "ttgir")
+        try:
+            chosen = self._lower(first)
+        except CompileError:
+            with contextlib.suppress(CompileError):
+                return self._lower(second)
+            raise
+        if first == "ttir" and _may_lag(chosen[1], self._texts["ttgir"]):
+            with contextlib.suppress(CompileError):
+                if _lags(chosen, other := self._lower("ttgir")):
+                    return other
+        return chosen
+
+    def for_any_arguments(self) -> Lowered:
+        """The kernel for a launch that does not suit our schedule, as when two arguments overlap."""
+        # A descriptor is an address to the one form, and a TMA descriptor to the other.
+        if "ttgir" in self._texts and not re.search(r"tt\.func public .*tensordesc", self._texts["ttgir"]):
+            with contextlib.suppress(CompileError):
+                return self._lower("ttgir")
+        return self._lower("ttir", schedule=False)
+
+    def _lower(self, form: str, *, schedule: bool = True) -> Lowered:
+        source = checked_source(f"<{form}>", self._texts[form].encode(errors="surrogatepass"))
+        sources = {source.name: source.text}
+        imported = transform(source, f"import-triton{{{self._settings}}}", sources)
+        options = f"{pipeline_options(self._target, None)} schedule={schedule:d} fp-fusion={self._fuses:d}"
+        ptx, info = lower(imported, options, sources)
+        # Only the launch needs to know the padding of a TMA descriptor.
+        for index, entry in enumerate(entry for entry in info["arguments"] if entry.get("extents")):
+            if entry["type"] == "descriptor":
+                entry["nan"] = index in self._nan_padded
+        return ptx, {**info, "cooperative": self._is_cooperative}
+
+
+def _may_lag(info: Mapping[str, Any], ttgir: str) -> bool:
+    """Whether Triton's schedule is worth compiling, to compare it with ours."""
+    decisions = [remark["decision"] for remark in info["remarks"] if remark["kind"] == "load"]
+    if "_to_local" in ttgir and "scf.for" in ttgir and (not decisions or "in place" in " ".join(decisions)):
+        return True
+    return "warp_group_dot" in ttgir and (
+        not _products(info) or any("mma.sync" in d for d in _products(info))
+    )
+
+
+def _lags(ours: Lowered, theirs: Lowered) -> bool:
+    """Whether Triton's schedule has wgmma where ours has none, or runs a load ahead that ours does not."""
+    if "mma.sync" in ours[0] and "mma.sync" not in theirs[0]:
+        return True
+    ahead = {
+        (remark["file"], remark["line"])
+        for remark in ours[1]["remarks"]
+        if remark["kind"] == "load" and "in place" not in remark["decision"]
+    }
+    return any(
+        remark.get("op") in ("async_copy", "tma_load") and (remark["file"], remark["line"]) not in ahead
+        for remark in theirs[1]["remarks"]
+    )
+
+
+def _products(info: Mapping[str, Any]) -> list[str]:
+    return [r["decision"] for r in info["remarks"] if r["kind"] == "product" and "decision" in r]
