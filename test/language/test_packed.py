@@ -159,6 +159,18 @@ def test_nibbles_that_are_cut_out_by_hand(device, dtype, word, offset):
         check(device, both, x, exact.astype(np.float32).astype(dtype))
 
 
+@pytest.mark.parametrize("dtype", [np.float16, bf16])
+@pytest.mark.parametrize("count", [1, 1024])
+def test_a_multiply_add_of_halves_rounds_once(device, dtype, count):
+    def square_less_one(t):
+        return tw.fma(t, t, tw.full((), -1, t.dtype))
+
+    x = np.random.default_rng(0).uniform(0.9, 1.1, count).astype(dtype)
+    check(device, square_less_one, x, (x.astype(float) ** 2 - 1).astype(dtype))
+    ptx = through.compile(square_less_one, x, x, x.shape).asm["ptx"]
+    assert len(re.findall(r"fma\.rn\.b?f16", ptx)) == max(count // 256, 1)
+
+
 def interleaved(words, format_, dtype):
     """Numbers i and i + 4 of a word become neighbours, and each word goes to one thread of a product."""
     numbers = tw.unpack(words, format_, dtype).reshape(64, 4, 4, 2, 4)

@@ -117,6 +117,10 @@ def ceil(x: Operand) -> Tile:
 
 def fma(a: Operand, b: Operand, c: Operand) -> Tile:
     """`a * b + c`, with no rounding of the product."""
+    dtypes = {x.dtype if isinstance(x, Tile) else None for x in (a, b, c)}
+    if dtypes in ({types.float16}, {types.bfloat16}):  # One instruction does two of these.
+        tiles = [broadcast_to(x, common_shape(a, b, c)) for x in (a, b, c)]
+        return make(ods.math.fma, tiles, tiles[0].dtype, tiles[0].shape)
     return _apply("fma", a, b, c)
 
 

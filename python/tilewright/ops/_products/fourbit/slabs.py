@@ -56,8 +56,7 @@ class Slab(NamedTuple):
         steps = tw.stack([scales * step for step in _STEPS], -1)[:, :, :, None, :, None]
         steps = tw.broadcast_to(steps, (*scales.shape, BLOCK // 16 // scales.shape[-1], 2, 8))
         numbers = self._in_order(tw.stack(pairs, -1), tw.bfloat16)
-        terms = numbers, steps.reshape(numbers.shape), _spread(scales * (zeros * -_STEP))
-        return tw.inline_ptx("fma.rn.bf16x2 $0, $1, $2, $3;", *terms, dtype=tw.bfloat16, pack=2)
+        return tw.fma(numbers, steps.reshape(numbers.shape), _spread(scales * (zeros * -_STEP)))
 
     def _fp4(self, dtype: tw.DType) -> tw.Tile:
         words, exponents = self.codes.bitcast(tw.uint32), self.column_scales()
