@@ -74,15 +74,9 @@ def multiply_packed(
     def produce_weights() -> None:
         if tiling.is_fresh:
             tw.dependency_wait()
-        done, fetched = 0, tiling.stages[0]
         for place in places():
             for step in range(right.steps):
                 right.load(place.group, place.column, step)
-                done += 1
-                if tiling.ahead and done >= tiling.stages[0]:
-                    while fetched < done + tiling.ahead:
-                        right.prefetch(fetched, order.stride)
-                        fetched += 1
 
     def produce_rows() -> None:
         for place in places():

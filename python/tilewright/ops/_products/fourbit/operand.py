@@ -6,7 +6,6 @@ import tilewright as tw
 from tilewright.ops._products.fourbit.packing import BLOCK, UNIT, WORDS, Weights
 from tilewright.ops._products.fourbit.slabs import Slab
 from tilewright.ops._products.fourbit.tiling import Tiling
-from tilewright.ops._products.operands import _PREFETCH
 from tilewright.ops._products.tensors import Index
 
 FOLD = 64  # The elements in a row of the widest swizzle.
@@ -69,16 +68,6 @@ class PackedOperand:
                     # A thin product reads each code once. Scales share their lines with other tiles'.
                     evict = "first" if tiling.is_thin and name == "codes" else None
                     tw.tma_load(array, at, getattr(stage, f"{name}{side}"), evict=evict)
-
-    def prefetch(self, position: Index, stride: Index) -> None:
-        codes, tiling = self._arrays["codes"], self._tiling
-        tile, step = divmod(tw.cast(position, tw.uint32), tw.cast(self.steps, tw.uint32))
-        first = (tw.program_id() + tile.to(tw.int32) * stride) * tiling.tile_units
-        block = step.to(tw.int32) * tiling.blocks
-        size = tw.minimum(codes.shape[1] - block, tiling.blocks) * 1024
-        for i in tw.static_range(tiling.tile_units):
-            if first + i < codes.shape[2] and tw.lane_id() == 0:
-                tw.inline_ptx(_PREFETCH, codes.ptr + (first + i) * codes.strides[2] + block * 256, size)
 
     def read(self, stage: tw.Stage, side: int, at: tuple[Index, Index], shape: tuple[int, int]) -> Slab:
         """`at` and `shape` count blocks and units."""

@@ -36,7 +36,6 @@ class Tiling:
     resident: int = 1
     swap: bool = False
     piece: int = 64
-    ahead: int = 0
     early: bool = True
     late_trigger: bool = False
     is_fresh: bool = False
