@@ -152,8 +152,8 @@ def test_one_operand_by_tma_and_one_with_no_unit_stride(device):
 def test_large_operands_that_rule_out_tma_are_copied_first(device, monkeypatch, dtype):
     monkeypatch.setattr(_gemm, "_WORK_FOR_A_COPY", 0)
     monkeypatch.setattr(_gemm, "_examine", _gemm._examine.__wrapped__)
-    copied, copy = [], _gemm._aligned_copy
-    monkeypatch.setattr(_gemm, "_aligned_copy", lambda x: copied.append(x) or copy(x))
+    copied, copy = [], _gemm.aligned_copy
+    monkeypatch.setattr(_gemm, "aligned_copy", lambda x: copied.append(x) or copy(x))
     check(device, matrix((257, 35), dtype, 1, padding=0), matrix((1, 35, 259), dtype, 2, padding=0))
     assert len(copied) == 2
 
@@ -253,7 +253,7 @@ def test_the_plan_and_the_kernel_agree_on_how_an_operand_lies(dtype):
     for shape in [(0, 48), (48, 0), (1, 48), (48, 1), (1, 1), (48, 48)]:
         for strides in [(0, 0), (1, 1), (1, 64), (64, 1), (3, 64), (64, 3)]:
             x = as_strided(memory, shape, [stride * memory.itemsize for stride in strides])
-            look.compile(x, _gemm._Array.of(x).loading(-1)[:2])
+            look.compile(x, _gemm.Array.of(x).loading(-1)[:2])
 
 
 def test_tiles_fit_a_ragged_m_unless_the_epilogue_forbids_it():

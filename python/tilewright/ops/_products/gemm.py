@@ -1,32 +1,33 @@
 """`tw.ops.gemm`: checks the arguments, chooses a configuration and launches the kernels."""
 
 import functools
-import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tilewright.ops import _arrays
+from tilewright.ops._products.arguments import (
+    LARGEST_EXTENT,
+    OUTPUT_BYTES,
+    Array,
+    aligned_copy,
+    type_of_result,
+)
 from tilewright.ops._products.block_scales import BlockScales
 from tilewright.ops._products.choice import choose
-from tilewright.ops._products.config import CHUNK, ROW_BYTES
 from tilewright.ops._products.epilogue_steps import Fused
 from tilewright.ops._products.fourbit.launch import multiply_packed, stand_in
 from tilewright.ops._products.fourbit.packing import PackedWeights
 from tilewright.ops._products.fused import make_epilogue, result_shape
-from tilewright.ops._products.kernel import copy_matrices, kernel_for
+from tilewright.ops._products.kernel import kernel_for
 from tilewright.ops._products.plan import Loading, Plan, Problem
 from tilewright.ops._products.reductions import has_row_sums, reducing
 from tilewright.ops._products.regions import Region
 from tilewright.ops._products.scales import divide_scales, scaled
 from tilewright.ops._products.shares import workspace_floats
-from tilewright.runtime._arrays import contiguous_axis
 
-_FP8 = ("float8_e4m3fn", "float8_e5m2")
-_OUTPUT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2} | dict.fromkeys(_FP8, 1)
 _PLAIN = Fused("", ())
 _UNSCALED = BlockScales()
-_LARGEST_EXTENT = 2**30 - 1  # Positions are int32, and a tile may overshoot.
 # An operand that TMA cannot load is copied first if it is read this often, in a product this large.
 _REUSE_FOR_A_COPY, _WORK_FOR_A_COPY = 256, 2**24
 
@@ -79,7 +80,7 @@ def gemm(
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):  # Only numpy has negative strides.
         a, b = (x.copy() if min(x.strides, default=0) < 0 else x for x in (a, b))
     try:
-        left, right, given = _Array.of(a), _Array.of(b), None if out is None else _Array.of(out)
+        left, right, given = Array.of(a), Array.of(b), None if out is None else Array.of(out)
     except AttributeError:
         _arrays.check_places(a=a, b=b, **({} if out is None else {"out": out}))
         raise
@@ -102,7 +103,7 @@ def gemm(
         for name, scale in (("a_scale", a_scale), ("b_scale", b_scale)):
             if regions and scale is not None and 0 not in scale.shape:
                 gap = _arrays.address_of(scale) - _arrays.address_of(out)
-                regions[0].check_apart(Region(name, _Array.of(scale)), gap)
+                regions[0].check_apart(Region(name, Array.of(scale)), gap)
     if not (c is bias is epilogue is None and type(alpha) is float and alpha == 1):
         fused = make_epilogue(out, c=c, alpha=alpha, beta=beta, bias=bias, epilogue=epilogue, a=a, b=b)
         problem = _with_epilogue(problem, fused.registers, fused.may_transpose, has_row_sums(fused))
@@ -113,13 +114,13 @@ def gemm(
     if 0 in shape:
         return out
     if packed is not None:
-        is_aligned, copy = left.loading(-1)[:2] == (True, False), functools.partial(_aligned_copy, a)
+        is_aligned, copy = left.loading(-1)[:2] == (True, False), functools.partial(aligned_copy, a)
         multiply_packed(a, packed, out, fused, blocks, is_aligned, copy, None, bool(batch_invariant))
         return out
     if copies[0]:
-        a = _aligned_copy(a)
+        a = aligned_copy(a)
     if copies[1]:
-        b = _aligned_copy(b.swapaxes(-1, -2)).swapaxes(-1, -2)
+        b = aligned_copy(b.swapaxes(-1, -2)).swapaxes(-1, -2)
     _run(a, b, out, fused, blocks, choose(problem))
     return out
 
@@ -129,15 +130,6 @@ def _with_epilogue(problem: Problem, registers: int, may_swap: bool, row_sums: b
     return problem._replace(epilogue_registers=registers, may_swap=may_swap, has_row_sums=row_sums)
 
 
-def _aligned_copy(x: Any) -> Any:
-    """A row-major copy whose rows start at multiples of 128 bytes."""
-    *batch, rows, columns = x.shape
-    padded = columns + -columns % (ROW_BYTES // x.itemsize)
-    copy = _arrays.empty((*batch, rows, padded), _arrays.dtype_name(x.dtype), x)
-    _arrays.launch(copy_matrices, math.prod(batch) * -(-rows // CHUNK) * -(-padded // CHUNK), x, copy)
-    return copy[..., :columns]
-
-
 def _run(a: Any, b: Any, out: Any, fused: Fused, scales: BlockScales, plan: Plan) -> None:
     config, blocks, division = plan
     workspace = _arrays.empty((workspace_floats(config, blocks),), "float32", out) if division.tiles else None
@@ -145,45 +137,11 @@ def _run(a: Any, b: Any, out: Any, fused: Fused, scales: BlockScales, plan: Plan
         _arrays.launch(kernel_for(config), blocks, a, b, out, fused, workspace, division, scales)
 
 
-class _Array(NamedTuple):
-    """All that the checks and the choice of a kernel need to know of an array."""
-
-    dtype: Any
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    is_aligned: bool  # To 16 bytes.
-    device: str | int  # The number of its GPU or `_arrays.SIMULATED`, or where else it lies.
-
-    @classmethod
-    def of(cls, array: Any) -> "_Array":
-        if isinstance(array, np.ndarray):
-            strides, address, device = _arrays.strides_of(array), array.ctypes.data, "numpy"
-        else:
-            strides, address = array.stride(), array.data_ptr()
-            device = (
-                array.get_device()
-                if array.is_cuda or _arrays.is_simulated_tensor(array)
-                else str(array.device)
-            )
-        return tuple.__new__(cls, (array.dtype, array.shape, strides, address % 16 == 0, device))
-
-    def loading(self, depth_axis: int) -> Loading:
-        """How the kernel will find this operand. The axis of K is -1 or -2."""
-        size, rank = self.dtype.itemsize, len(self.shape)
-        unit, steps = contiguous_axis(self.shape, self.strides)
-        pitches = [step * size for step in steps]
-        is_aligned = (self.is_aligned or 0 in self.shape) and all(pitch % 16 == 0 for pitch in pitches)
-        depth, across = rank + depth_axis, rank - 3 - depth_axis
-        if is_aligned and unit in (depth, across)[:size]:  # fp8 may not be flipped.
-            return Loading(True, unit != depth, any(pitch % 32 for pitch in pitches))
-        return Loading(by_tma=False)
-
-
 @functools.lru_cache(maxsize=4096)
 def _examine(
-    a: _Array,
-    b: _Array,
-    out: _Array | None,
+    a: Array,
+    b: Array,
+    out: Array | None,
     shape: tuple[int, ...],
     out_dtype: str | None,
     fast_accumulation: bool,
@@ -198,7 +156,7 @@ def _examine(
     if len({x.device for x in arrays.values()}) > 1 or (isinstance(a.device, str) and a.device != "numpy"):
         places = {name: _arrays.place_name(x.device) for name, x in arrays.items()}
         raise TypeError(f"the arrays lie in {places}; {_arrays.WHERE_TO_RUN}")
-    result_type = _result_type(a, b, out, out_dtype)
+    result_type = type_of_result(a, b, out, out_dtype)
     if out is not None and tuple(out.shape) != shape:
         raise ValueError(
             f"out has the shape {tuple(out.shape)}, but the product has {shape}; make them equal"
@@ -213,14 +171,14 @@ def _examine(
     copies = [is_large and not x.by_tma and uses >= _REUSE_FOR_A_COPY for x, uses in ((left, n), (right, m))]
     # TMA cannot start the right half of a pair within 16 bytes.
     copies[1] |= right.is_flipped and width != n and width * b.dtype.itemsize % 16 > 0
-    result = out.loading(-1) if out else Loading(width * _OUTPUT_BYTES[result_type] % 16 == 0)
+    result = out.loading(-1) if out else Loading(width * OUTPUT_BYTES[result_type] % 16 == 0)
     problem = Problem(
         batch,
         m,
         n,
         a.shape[-1],
         input_bytes=a.dtype.itemsize,
-        output_bytes=_OUTPUT_BYTES[result_type],
+        output_bytes=OUTPUT_BYTES[result_type],
         a=Loading() if copies[0] else left,
         b=Loading() if copies[1] else right,
         promote=a.dtype.itemsize == 1 and not fast_accumulation,
@@ -233,19 +191,6 @@ def _examine(
     return result_type, problem, copies, regions
 
 
-def _result_type(a: _Array, b: _Array, out: _Array | None, given: str | None) -> str:
-    left, right = _arrays.dtype_name(a.dtype), _arrays.dtype_name(b.dtype)
-    if not (left in _FP8 and right in _FP8) and (left != right or left not in ("float16", "bfloat16")):
-        raise TypeError(f"gemm cannot multiply {left} by {right}; make both float16, bfloat16 or fp8")
-    if out is not None:
-        if given not in (None, _arrays.dtype_name(out.dtype)):
-            raise TypeError(f"out is {out.dtype}, but out_dtype is {given}; leave out_dtype out")
-        given = _arrays.dtype_name(out.dtype)
-    if given not in (None, *_OUTPUT_BYTES):
-        raise TypeError(f"gemm cannot give {given}; choose from {', '.join(_OUTPUT_BYTES)}")
-    return given or ("bfloat16" if left in _FP8 else left)
-
-
 def _product_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     if len(a) not in (2, 3) or len(b) not in (2, 3) or a[-1] != b[-2]:
         raise ValueError(f"gemm cannot multiply {a} by {b}; pass [M, K] and [K, N], each with a batch or not")
@@ -254,6 +199,6 @@ def _product_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
         raise ValueError(
             f"a has a batch of {a[0]}, but b has one of {b[0]}; make them equal, or one of them 1"
         )
-    if max(*a, *b) > _LARGEST_EXTENT:
+    if max(*a, *b) > LARGEST_EXTENT:
         raise ValueError(f"gemm takes extents below 2**30, but got {a} and {b}; multiply in pieces")
     return (*(batches - {1} or batches), a[-2], b[-1])

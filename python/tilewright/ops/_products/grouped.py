@@ -5,19 +5,21 @@ from typing import Any
 import numpy as np
 
 from tilewright.ops import _arrays
+from tilewright.ops._products.arguments import LARGEST_EXTENT, Array, aligned_copy, type_of_result
 from tilewright.ops._products.block_scales import BlockScales
 from tilewright.ops._products.config import ROW_BYTES
+from tilewright.ops._products.epilogue_steps import Fused
 from tilewright.ops._products.fourbit.launch import multiply_packed, stand_in
 from tilewright.ops._products.fourbit.packing import PackedWeights
-from tilewright.ops._products.epilogue_steps import Fused
 from tilewright.ops._products.fused import Grouping, make_epilogue, result_shape
-from tilewright.ops._products.gemm import _LARGEST_EXTENT, _PLAIN, _aligned_copy, _Array, _result_type
 from tilewright.ops._products.grouped_choice import GroupedProblem, choose_grouped, copies_first
 from tilewright.ops._products.grouped_kernel import GATHERED_ELEMENTS, Groups, gather_rows, grouped_kernel_for
 from tilewright.ops._products.reductions import reducing
 from tilewright.ops._products.regions import Region
 from tilewright.ops._products.scales import check_beside, divide_scales, scaled
 from tilewright.ops._products.tickets import new_tickets
+
+_PLAIN = Fused("", ())
 
 
 def grouped_gemm(
@@ -100,8 +102,8 @@ def grouped_gemm(
     if 0 in (total, groups, n):
         return out
     if packed is not None:
-        is_aligned = _Array.of(a).loading(-1)[:2] == (True, False)
-        copy = (lambda: _aligned_copy(a)) if rows is None else lambda: _gathered(a, rows, ROW_BYTES // 2)
+        is_aligned = Array.of(a).loading(-1)[:2] == (True, False)
+        copy = (lambda: aligned_copy(a)) if rows is None else lambda: _gathered(a, rows, ROW_BYTES // 2)
         multiply_packed(a, packed, out, fused, blocks, is_aligned, copy, Groups(ends, rows, out_rows))
         return out
     problem = GroupedProblem(
@@ -110,10 +112,10 @@ def grouped_gemm(
         n,
         k,
         output_bytes=out.itemsize,
-        a=_Array.of(a).loading(-1),
-        b=_Array.of(b).loading(-2),
+        a=Array.of(a).loading(-1),
+        b=Array.of(b).loading(-2),
         multiprocessors=_arrays.multiprocessors(a),
-        stores_by_tma=_Array.of(out).loading(-1)[:2] == (True, False),
+        stores_by_tma=Array.of(out).loading(-1)[:2] == (True, False),
         promote=blocks.has_any or (a.itemsize == 1 and not fast_accumulation),
         epilogue_registers=fused.registers,
         is_paired=is_paired,
@@ -121,9 +123,9 @@ def grouped_gemm(
     )
     problem, copies = copies_first(problem)
     if copies[0]:
-        a, rows = _aligned_copy(a) if rows is None else _gathered(a, rows, ROW_BYTES // a.itemsize), None
+        a, rows = aligned_copy(a) if rows is None else _gathered(a, rows, ROW_BYTES // a.itemsize), None
     if copies[1]:
-        b = _aligned_copy(b.swapaxes(1, 2)).swapaxes(1, 2)
+        b = aligned_copy(b.swapaxes(1, 2)).swapaxes(1, 2)
     _launch(problem, a, b, out, fused, Groups(ends, rows, out_rows), blocks)
     return out
 
@@ -164,16 +166,16 @@ def grouped_weight_gradient(
     )
     # TMA cannot start at any place along the contiguous axis, so the groups must not divide that.
     a, gradient = (
-        x if _Array.of(x).loading(-1)[:2] == (True, False) else _aligned_copy(x) for x in (a, gradient)
+        x if Array.of(x).loading(-1)[:2] == (True, False) else aligned_copy(x) for x in (a, gradient)
     )
     problem = GroupedProblem(
         *shape,
         total,
         output_bytes=out.itemsize,
-        a=_Array.of(a).loading(-2),
-        b=_Array.of(gradient).loading(-2),
+        a=Array.of(a).loading(-2),
+        b=Array.of(gradient).loading(-2),
         multiprocessors=_arrays.multiprocessors(a),
-        stores_by_tma=_Array.of(out).loading(-1).by_tma,
+        stores_by_tma=Array.of(out).loading(-1).by_tma,
         divides_k=True,
     )
     _launch(problem, a.T, gradient, out, _PLAIN, Groups(ends), BlockScales())
@@ -222,7 +224,7 @@ def _checked_groups(a: Any, other: tuple[int, ...], groups: int, ends: Any, rows
         raise ValueError(
             f"out_rows has {len(out_rows)} row numbers, but the result has {total} rows; give one for each"
         )
-    if max(total, *a.shape, *other) > _LARGEST_EXTENT:
+    if max(total, *a.shape, *other) > LARGEST_EXTENT:
         raise ValueError(
             f"grouped_gemm takes extents below 2**30, but got {tuple(a.shape)} and {tuple(other)}, with "
             f"{total} rows in the groups; multiply in pieces"
@@ -234,18 +236,18 @@ def _checked_output(shape: tuple[int, ...], out: Any, out_dtype: Any, a: Any, b:
     """`out`, or a new array. The kernel reads `a`, `b` and the arrays in `read` while it writes that."""
     if out_dtype is not None:
         out_dtype = _arrays.type_name(out_dtype, "out_dtype")
-    result_type = _result_type(_Array.of(a), _Array.of(b), None if out is None else _Array.of(out), out_dtype)
+    result_type = type_of_result(Array.of(a), Array.of(b), None if out is None else Array.of(out), out_dtype)
     if out is None:
         return _arrays.empty(shape, result_type, a)
     if tuple(out.shape) != shape:
         raise ValueError(f"out has the shape {tuple(out.shape)}, but the result has {shape}; make them equal")
     if 0 not in shape:
-        region = Region("out", _Array.of(out))
+        region = Region("out", Array.of(out))
         region.check_output()
         for name, array in {"a": a, "b": b, **read}.items():
             if hasattr(array, "__dlpack__") and 0 not in array.shape:
                 gap = _arrays.address_of(array) - _arrays.address_of(out)
-                region.check_apart(Region(name, _Array.of(array)), gap)
+                region.check_apart(Region(name, Array.of(array)), gap)
     return out
 
 
