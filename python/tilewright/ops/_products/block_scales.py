@@ -49,7 +49,7 @@ class Factors:
         ]
         self._depth, self._rows, self._columns, self._first = depth, rows, columns, first
         self._ahead = self._read(first)
-        self._held = [[tw.zeros((CHUNK, _STEPS), layout=_LAYOUT) for _ in columns] for _ in rows]
+        self._held = [[no_factors() for _ in columns] for _ in rows]
 
     def _read(self, step: Index) -> tuple[list[tw.Tile], list[tw.Tile]]:
         blocks = (step + tw.arange(_STEPS)[None, :]) // (BLOCK // self._depth)
@@ -73,6 +73,11 @@ class Factors:
         """Gives all four lanes of a row the step's factor."""
         held, lane = self._held[chunk][run], (step - self._first) % _STEPS
         return tw.inline_ptx("shfl.sync.idx.b32 $0, $1, $2, 0x1c1f, -1;", held, lane, dtype=tw.float32)
+
+
+def no_factors() -> tw.Tile:
+    """Zeros, in the form that `Factors.of` gives."""
+    return tw.zeros((CHUNK, _STEPS), layout=_LAYOUT)
 
 
 def add_scaled(total: tw.Tile, product: tw.Tile, factors: tw.Tile) -> tw.Tile:

@@ -12,7 +12,7 @@ _L2_BYTES = 50 * 2**20
 _BAND_ROWS = 2048
 _WORK_FOR_TICKETS = 2**35  # Products. Clearing the counter takes a launch.
 _REUSE_FOR_A_COPY = 256  # An operand that TMA cannot load is copied first if it is read this often.
-_REUSE_FOR_A_GATHER = 8192  # The same for gathered rows, which cp.async loads almost as fast.
+_REUSE_FOR_A_GATHER = 3072  # The same for gathered rows, which cp.async loads a tenth more slowly.
 
 
 class GroupedProblem(NamedTuple):

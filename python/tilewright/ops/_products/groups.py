@@ -17,8 +17,7 @@ class Place(NamedTuple):
 
     Attributes:
         group: Which group it belongs to.
-        start, end: The group's bounds, which lie inside the arrays. If groups divide the rows, `end` may come
-            earlier: the block stores the rows from `row` up to it, which may be none.
+        start, end: The group's bounds, which lie inside the arrays.
         row, column: Where the tile starts.
     """
 
@@ -111,14 +110,7 @@ class GroupOrder:
 
     def _place(self, group: Index, start: Index, end: Index, number: Index) -> Place:
         """This block's part of the tile that has a number within its group."""
-        config, down = self._config, self._config.cluster[0]
+        config = self._config
         row, column = in_bands(number, self._tiles_down(end - start), self._columns, config)
-        row, column = tw.cast(row, tw.int32), tw.cast(column * config.columns, tw.int32)
-        if self._rows is not None:
-            return Place(group, start, end, row * config.tile_rows, column)
-        # The blocks of a cluster keep in step, so they share a group's last rows evenly.
-        top, share = start + row // down * down * config.tile_rows, config.tile_rows
-        if down > 1:
-            share = tw.minimum(tw.cdiv(end - top, down * config.rows) * config.rows, share)
-        row = top + row % down * share
-        return Place(group, start, tw.minimum(end, row + share), row, column)
+        row, column = tw.cast(row * config.tile_rows, tw.int32), tw.cast(column * config.columns, tw.int32)
+        return Place(group, start, end, start + row if self._rows is None else row, column)

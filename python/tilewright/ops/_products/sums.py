@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 import tilewright as tw
-from tilewright.ops._products.block_scales import BLOCK, BlockScales, Factors, add_scaled
+from tilewright.ops._products.block_scales import BLOCK, BlockScales, Factors, add_scaled, no_factors
 from tilewright.ops._products.config import CHUNK, Config
 from tilewright.ops._products.tensors import Index
 
@@ -77,39 +77,44 @@ class Sums:
         width = config.columns // (1 if config.columns <= _WIDEST_PRODUCT else 2)
         side = config.columns // sides
         run = width if scales.b is None else math.gcd(width, side, BLOCK)  # These columns have one scale.
-        downs, acrosses = (
+        downs, lefts = (
             list(tw.static_range(0, config.rows, CHUNK)),
             list(tw.static_range(0, config.columns, run)),
         )
-        pieces = [
-            (i, j) for i in tw.static_range(len(downs)) for j in tw.static_range(0, config.columns, width)
-        ]
+        # Each product, by its chunk of rows and its first run of columns.
+        pieces = [(i, j) for i in range(len(downs)) for j in range(0, len(lefts), width // run)]
         if scales.has_any:
-            starts = [column // sides + j % side + j // side * (self._columns // 2) for j in acrosses]
+            starts = [column // sides + j % side + j // side * (self._columns // 2) for j in lefts]
             factors = Factors(scales, self._depth, batch, [row + i for i in downs], starts, first)
-        sums = [[tw.zeros((CHUNK, run), tw.float32) for _ in acrosses] for _ in downs]
+        sums = [[tw.zeros((CHUNK, run)) for _ in lefts] for _ in downs]
+        product, weights = tw.zeros((CHUNK, width)), [no_factors() for _ in range(width // run)]
         # A product that might add to the one before cannot get other registers, of which there are too few.
-        product, never = tw.zeros((CHUNK, width), tw.float32), len(pieces) > 1 and tw.num_programs(1) > 1
+        is_crowded, never = len(pieces) > 1, tw.num_programs(1) > 1
+
+        def add(chunk: int, start: int) -> None:
+            for i, weight in enumerate(weights):
+                total, part = sums[chunk][start + i], product[:, i * run : (i + 1) * run]
+                sums[chunk][start + i] = add_scaled(total, part, weight) if scales.has_any else total + part
+
         for step in range(first, stop):
             stage = self._ring.wait()
-            for chunk, left in pieces:
+            for number, (chunk, start) in enumerate(pieces):
+                if is_crowded:  # Here the additions hide the work of starting the next product.
+                    add(*pieces[number - 1])
                 a = stage.a.slice((self._own_rows + downs[chunk], 0), (CHUNK, self._depth))
-                product = tw.wgmma(
-                    a, stage.b[left : left + width].T, product if pieces[1:] else None, accumulate=never
-                )
-                runs = list(tw.static_range(left // run, (left + width) // run))
+                b = stage.b[lefts[start] : lefts[start] + width].T
+                product = tw.wgmma(a, b, product if is_crowded else None, accumulate=never)
                 if scales.has_any:
-                    if (chunk, left) == pieces[0]:
+                    if number == 0:
                         factors.advance(step)
-                    weights = {i: factors.of(step, chunk, i) for i in runs}
-                    if getattr(config, "mode", 1):
-                        _keep_order()
+                    weights = [factors.of(step, chunk, start + i) for i in range(len(weights))]
+                    _keep_order()
                 product = tw.wgmma_wait(product)
-                if (chunk, left) == pieces[-1]:
-                    self._ring.release()
-                for i in runs:
-                    total, part = sums[chunk][i], product[:, i * run - left : (i + 1) * run - left]
-                    sums[chunk][i] = add_scaled(total, part, weights[i]) if scales.has_any else total + part
+            self._ring.release()
+            if not is_crowded:
+                add(*pieces[0])
+        if is_crowded:
+            add(*pieces[-1])
         return tw.concatenate([tw.concatenate(chunks, 1) for chunks in sums])
 
 

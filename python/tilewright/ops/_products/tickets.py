@@ -29,7 +29,7 @@ def _clear(tickets: tw.Tensor) -> None:
 
 
 class Dealer:
-    """Gives a block the numbers of its cluster's tiles, in rising order. With no `tickets`, the deal is fixed.
+    """Gives a block the rising numbers of its cluster's tiles. With no `tickets`, the deal is fixed.
 
     Attributes:
         tile: The present one.
