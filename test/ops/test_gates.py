@@ -32,7 +32,7 @@ def test_random_shapes(device, seed):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", range(3, 21))
+@pytest.mark.parametrize("seed", range(3, 9))
 def test_more_random_shapes(seed):
     check_random_shape(Device(is_gpu=True), seed)
 

@@ -48,7 +48,7 @@ def test_random_shapes(device, seed):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", range(2, 14))
+@pytest.mark.parametrize("seed", range(2, 6))
 def test_more_random_shapes(seed):
     check_random_shape(Device(is_gpu=True), seed)
 

@@ -13,6 +13,7 @@ from tilewright.ops.epilogue import Expression
 from tilewright.runtime._arrays import note_write
 
 _SIMPLE = frozenset([type(None), bool, int, float, str])
+_PLAIN_TENSORS = frozenset([Tensor, torch.nn.Parameter])
 _OPERANDS = ("a", "b", "x", "weight", "q", "k", "v", "gradient")
 
 
@@ -24,12 +25,12 @@ def route(function: Callable[..., Any], through_torch: Callable[[bool], Callable
     output = "into" if function.__name__ == "attention_backward" else "out"
 
     def detour(args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        tensors = _tensors_in([*args, *keywords.values()])
-        if tensors and is_watching():
-            return through_torch(False)(*args, **keywords)
-        if any(type(x) not in (Tensor, torch.nn.Parameter) or x.is_neg() for x in tensors):
-            return through_torch(False)(*args, **keywords)
-        if (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)) or (
+        is_watched, is_needy = is_watching(), False
+        for x in _tensors_in([*args, *keywords.values()]):
+            if is_watched or type(x) not in _PLAIN_TENSORS or x.is_neg():
+                return through_torch(False)(*args, **keywords)
+            is_needy = is_needy or x.requires_grad
+        if (is_needy and torch.is_grad_enabled()) or (
             torch._C._is_any_autocast_enabled()
             and any(autocast_type(torch, operand) for operand in (*args, *map(keywords.get, _OPERANDS)))
         ):
@@ -48,7 +49,7 @@ def _tensors_in(pending: list[Any]) -> list[Tensor]:
     tensors, seen = [], set()
     for value in pending:
         kind = type(value)
-        if isinstance(value, Tensor):
+        if kind in _PLAIN_TENSORS or isinstance(value, Tensor):
             tensors.append(value)
         elif kind not in _SIMPLE and id(value) not in seen:
             seen.add(id(value))

@@ -136,7 +136,7 @@ class Analysis:
 
     def _factor(self, name: str, default: float) -> Any:
         value = self._options.get(name, default)
-        if not isinstance(value, (Real, torch.SymInt, torch.SymFloat)):
+        if not isinstance(value, (float, Real, torch.SymInt, torch.SymFloat)):
             self._refuse(f"a tensor as {name}; it has one for a number")
         return value
 

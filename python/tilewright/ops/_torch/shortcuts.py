@@ -25,7 +25,7 @@ def grouped_gemm(a: Tensor, b: Any, ends: Tensor, **options: Any) -> Tensor:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     is_usual = isinstance(x, Tensor) and isinstance(weight, Tensor) and weight.ndim == 2
-    if not is_usual or not (bias is None or (isinstance(bias, Tensor) and bias.shape == weight.shape[:1])):
+    if not is_usual or not (bias is None or (isinstance(bias, Tensor) and bias.shape == (weight.shape[0],))):
         return operators.linear_by(gemm, x, weight, bias)
     if torch._C._is_any_autocast_enabled():
         x, weight = operators.autocast(x), operators.autocast(weight)
