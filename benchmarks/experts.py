@@ -1,12 +1,13 @@
 """tw.ops.grouped_gemm beside torch._grouped_mm and quack, on layers of experts with uneven groups.
 
-    python benchmarks/experts.py [--tables plain gated backward decode] [--no-quack]
+    python benchmarks/experts.py [--tables plain gated backward decode] [--quack default|tuned|none]
 
 Each layer's weights are many times the size of L2. The data is random, each result is checked first, and the
 contenders take turns.
 """
 
 import argparse
+import functools
 import importlib.util
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -19,6 +20,11 @@ from tilewright.ops import epilogue as ep
 from tilewright.ops._products.grouped import grouped_weight_gradient
 
 Contenders = dict[str, Callable[[], Any]]
+
+
+class Quack(NamedTuple):
+    gemm: Callable[..., Any]
+    gemm_act: Callable[..., Any]
 
 
 class Layer(NamedTuple):
@@ -62,7 +68,7 @@ def swiglu(x: Any) -> Any:
     return torch.nn.functional.silu(gate) * up
 
 
-def plain(layer: Layer, quack: Any) -> tuple[Contenders, Any, Any]:
+def plain(layer: Layer, quack: Quack | None) -> tuple[Contenders, Any, Any]:
     """The contenders, an index into their results, and what is expected there."""
     x, b, ends, rows = routed(layer)
     a, bounds = x[rows], torch.nn.functional.pad(ends, (1, 0))
@@ -71,11 +77,11 @@ def plain(layer: Layer, quack: Any) -> tuple[Contenders, Any, Any]:
         "torch": lambda: torch._grouped_mm(a, b, offs=ends),
     }
     if quack:
-        contenders["quack"] = lambda: quack.gemm(a, b, cu_seqlens_m=bounds, tuned=False)
+        contenders["quack"] = lambda: quack.gemm(a, b, cu_seqlens_m=bounds)
     return contenders, *last_rows(a, b, ends)
 
 
-def gated(layer: Layer, quack: Any) -> tuple[Contenders, Any, Any]:
+def gated(layer: Layer, quack: Quack | None) -> tuple[Contenders, Any, Any]:
     x, b, ends, rows = routed(layer)
     contenders = {
         "Tilewright": lambda: tw.ops.grouped_gemm(x, b, ends, rows=rows, epilogue=ep.swiglu),
@@ -88,12 +94,12 @@ def gated(layer: Layer, quack: Any) -> tuple[Contenders, Any, Any]:
             "A_idx": rows,
             "store_preact": False,
         }
-        contenders["quack"] = lambda: quack.gemm_act(x, mixed, activation="swiglu", tuned=False, **options)[1]
+        contenders["quack"] = lambda: quack.gemm_act(x, mixed, activation="swiglu", **options)[1]
     picks, products = last_rows(x[rows], b, ends)
     return contenders, picks, swiglu(products)
 
 
-def backward(layer: Layer, quack: Any) -> tuple[Contenders, Any, Any]:
+def backward(layer: Layer, quack: Quack | None) -> tuple[Contenders, Any, Any]:
     x, _, ends, rows = routed(layer)
     a, gradient = x[rows], torch.randn(len(rows), layer.n, device="cuda", dtype=torch.bfloat16)
     contenders = {
@@ -102,7 +108,7 @@ def backward(layer: Layer, quack: Any) -> tuple[Contenders, Any, Any]:
     }
     if quack:
         bounds = torch.nn.functional.pad(ends, (1, 0))
-        contenders["quack"] = lambda: quack.gemm(a.T, gradient, cu_seqlens_k=bounds, tuned=False)
+        contenders["quack"] = lambda: quack.gemm(a.T, gradient, cu_seqlens_k=bounds)
     last = slice(int(ends[-2]), None)
     return contenders, -1, a[last].double().T @ gradient[last].double()
 
@@ -127,12 +133,14 @@ def teraflops(layer: Layer, contenders: Contenders, index: Any, expected: Any) -
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
-    parser.add_argument("--no-quack", action="store_true")
+    parser.add_argument("--quack", choices=["default", "tuned", "none"], default="default")
     options = parser.parse_args()
     print(card(), "\n")
     quack = None
-    if not options.no_quack and importlib.util.find_spec("quack"):
-        quack = importlib.import_module("quack.gemm_interface")
+    if options.quack != "none" and importlib.util.find_spec("quack"):
+        from quack.gemm_interface import gemm, gemm_act
+
+        quack = Quack(*(functools.partial(f, tuned=options.quack == "tuned") for f in (gemm, gemm_act)))
     else:
         print("quack is left out.\n")
     for title, contest, layers in map(TABLES.__getitem__, options.tables):

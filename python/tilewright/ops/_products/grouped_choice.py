@@ -94,7 +94,7 @@ def _tile(problem: GroupedProblem) -> Config:
         return Config(64, 128)
     is_light = problem.epilogue_registers <= _FEW_REGISTERS
     is_wide = fills(128, 256, 1.5) and -problem.n % 256 <= -problem.n % 128 + problem.n // 8
-    is_wide = is_wide and problem.epilogue_registers < _MANY_REGISTERS
+    is_wide = is_wide and problem.epilogue_registers < _MANY_REGISTERS // (1 + problem.is_gathered)
     if problem.promote:
         is_wide = is_wide and is_light and not problem.is_gathered
     defer = is_light and problem.output_bytes <= 2 and problem.stores_by_tma and not problem.promote
