@@ -27,7 +27,7 @@ def kernel_for(tiling: Tiling, is_gathered: bool = False) -> tw.KernelFunction:
 
     @tw.kernel(
         num_warps=warps,
-        max_registers=65536 // (32 * warps * tiling.resident) // 8 * 8 if tiling.resident > 1 else None,
+        max_registers=512 // -(-warps * tiling.resident // 4) // 8 * 8 if tiling.resident > 1 else None,
         dependent_launch=True,
         schedule=False,
     )
@@ -57,8 +57,10 @@ def multiply_packed(
     sums = (ThinSums if tiling.is_thin else WideSums)(ring, right, tiling, a.dtype)
 
     def places() -> Iterator[Place]:
-        for tile in range(order.first, order.count, order.stride):
-            batch, row, column = order.locate(tile)
+        count = tw.maximum(order.count, order.stride) if tiling.fill and tiling.is_thin else order.count
+        for tile in range(order.first, count, order.stride):
+            batch, row, column = order.locate(tw.minimum(tile, order.count - 1))
+            row = tw.where(tile < order.count, row, 2**30)
             yield Place(batch, 0, None, row, column)
 
     def load_rows(batch: Index, rows: Index, step: Index) -> None:
@@ -67,7 +69,7 @@ def multiply_packed(
         for part in tw.static_range(count):
             with ring.produce() as stage:
                 tw.dependency_wait()  # All that comes before overlaps the end of the previous kernel.
-                if tiling.late_trigger:
+                if tiling.trigger == 1:
                     tw.dependency_trigger()
                 left.load(batch, rows, count * step + part, stage.a)
 
@@ -76,6 +78,8 @@ def multiply_packed(
             tw.dependency_wait()
         for place in places():
             for step in range(right.steps):
+                if tiling.lead and step == tiling.lead:
+                    tw.dependency_wait()
                 right.load(place.group, place.column, step)
 
     def produce_rows() -> None:
@@ -110,6 +114,6 @@ def multiply_packed(
     else:
         consumer, producer = (224, 56) if consumer and not left.by_tma else (consumer, producer)
         producers = [tw.Role(produce_groups, warps=1 if left.by_tma else WARPS, registers=producer)]
-    if not tiling.late_trigger:
+    if tiling.trigger == 0:
         tw.dependency_trigger()
     tw.roles(tw.Role(consume, copies=tiling.consumers, registers=consumer), *producers)

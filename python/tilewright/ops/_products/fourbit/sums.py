@@ -81,6 +81,8 @@ class ThinSums:
         for step in range(weights.steps):
             goes_on = step < weights.steps - 1
             with self._ring.consume() as stage:
+                if tiling.trigger == 2:
+                    tw.dependency_trigger()
                 rows = self._rows(stage.a, block)
                 if tiling.early:
                     slabs = [weights.read(packed, side, (block, unit), (WARPS, 1)) for side, unit in units]

@@ -37,7 +37,9 @@ class Tiling:
     swap: bool = False
     piece: int = 64
     early: bool = True
-    late_trigger: bool = False
+    trigger: int = 1
+    lead: int = 0
+    fill: bool = True
     is_fresh: bool = False
     paired: bool = False
     evict: str | None = None
