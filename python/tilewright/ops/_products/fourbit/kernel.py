@@ -96,14 +96,15 @@ def multiply_packed(
                 right.load(place.group, place.column, step)
                 load_rows(0, rows, step)
 
-    def consume() -> None:
+    def consume(index: Index = None) -> None:
+        index = tw.role_index() if index is None else index
         target, fused = (out.T, epilogue.transposed()) if tiling.swap else (out, epilogue)
         output = Output(target, fused, tiling.output, groups is not None, groups and groups.out_rows)
-        own = tw.role_index() * tiling.own_columns
+        own = index * tiling.own_columns
         for place in places() if groups is None else order.follow():
             at = (place.column + own, place.row) if tiling.swap else (place.row, place.column + own)
             tw.dependency_wait()
-            sums.make(output, (place.group, *at, place.end), factor_for(b, a.dtype))
+            sums.make(index, output, (place.group, *at, place.end), factor_for(b, a.dtype))
 
     consumer, producer = (232, 40) if tiling.moves_registers else (None, None)
     if groups is None:
@@ -116,4 +117,8 @@ def multiply_packed(
         producers = [tw.Role(produce_groups, warps=1 if left.by_tma else WARPS, registers=producer)]
     if tiling.trigger == 0:
         tw.dependency_trigger()
-    tw.roles(tw.Role(consume, copies=tiling.consumers, registers=consumer), *producers)
+    if tiling.apart:
+        consumers = [tw.Role(consume, index) for index in tw.static_range(tiling.consumers)]
+    else:
+        consumers = [tw.Role(consume, copies=tiling.consumers, registers=consumer)]
+    tw.roles(*consumers, *producers)

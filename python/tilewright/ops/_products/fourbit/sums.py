@@ -9,6 +9,7 @@ from tilewright.ops._products.fourbit.slabs import Slab
 from tilewright.ops._products.fourbit.packing import BLOCK, UNIT
 from tilewright.ops._products.fourbit.tiling import WARPS, Tiling
 from tilewright.ops._products.output import Output
+from tilewright.ops._products.tensors import Index
 
 _At = tuple[Any, ...]  # A tile's position, as `Output` takes it.
 _WARP_SUMS = tw.MmaLayout((WARPS, 1, 1))
@@ -20,14 +21,14 @@ class WideSums:
     def __init__(self, ring: tw.Pipeline, weights: PackedOperand, tiling: Tiling, dtype: tw.DType) -> None:
         self._ring, self._weights, self._tiling, self._dtype = ring, weights, tiling, dtype
 
-    def make(self, output: Output, at: _At, factor: tw.Tile) -> None:
+    def make(self, index: Index, output: Output, at: _At, factor: tw.Tile) -> None:
         """Multiplies the next tile, and passes it to the epilogue."""
         tiling, ring, depth = self._tiling, self._ring, self._tiling.step_bytes // 2
         output.start_tile(*at)
         acc = tw.zeros((tiling.own_columns, tiling.rows), tw.float32)
         for step in range(self._weights.steps):
             with self._weights.ring.consume() as packed:
-                own = (0, tw.role_index() * tiling.units), (1, tiling.units)
+                own = (0, index * tiling.units), (1, tiling.units)
                 slabs = [self._weights.read(packed, side, *own) for side in tw.static_range(tiling.sides)]
             weights = tw.concatenate([slab.weights(self._dtype).reshape(-1, BLOCK) for slab in slabs], 0)
             for k in tw.static_range(0, BLOCK, tiling.piece):
@@ -68,9 +69,9 @@ class ThinSums:
         self._height = max(tiling.rows, 8)  # The least that `mma.sync` takes.
         self._written = tw.NamedBarrier("sums") if tiling.depth > 1 else None
 
-    def make(self, output: Output, at: _At, factor: tw.Tile) -> None:
+    def make(self, index: Index, output: Output, at: _At, factor: tw.Tile) -> None:
         """Multiplies the next tile, and passes it to the epilogue."""
-        tiling, weights, index = self._tiling, self._weights, tw.role_index()
+        tiling, weights = self._tiling, self._weights
         block, first = index % tiling.depth * WARPS, index // tiling.depth * tiling.units
         units = [
             (side, first + i) for side in tw.static_range(tiling.sides) for i in tw.static_range(tiling.units)
@@ -100,7 +101,7 @@ class ThinSums:
             rooms[side].slice((block, unit * UNIT, 0), acc.shape).store(acc)
         if self._written is not None:
             self._written.sync()
-        total = tw.concatenate([self._total(room) for room in rooms], 1) * factor
+        total = tw.concatenate([self._total(room, index) for room in rooms], 1) * factor
         weights.ring.release()
         if self._height < UNIT:
             total = tw.concatenate([total, tw.zeros(total.shape, tw.float32)], 0)
@@ -113,11 +114,11 @@ class ThinSums:
         tile = tile.reshape(WARPS, folds, rows, FOLD).permute(0, 1, 3, 2).reshape(WARPS, BLOCK, rows)
         return tw.broadcast_to(tile, (WARPS, BLOCK, self._height))
 
-    def _total(self, room: tw.SharedBuffer) -> tw.Tile:
+    def _total(self, room: tw.SharedBuffer, index: Index) -> tw.Tile:
         """Adds up the warps' sums for this consumer's columns, always in the same order."""
         tiling = self._tiling
         columns = tiling.own_columns // tiling.sides
-        own = room.slice((0, tw.role_index() * columns, 0), (tiling.blocks, columns, self._height))
+        own = room.slice((0, index * columns, 0), (tiling.blocks, columns, self._height))
         layout = tw.BlockedLayout([1, 1, 1], [1, 32 // self._height, self._height], [1, WARPS, 1])
         return tw.sum(own.load(layout=layout), 0).T
 

@@ -39,6 +39,7 @@ class Tiling:
     early: bool = True
     trigger: int = 1
     lead: int = 0
+    apart: bool = False
     fill: bool = True
     is_fresh: bool = False
     paired: bool = False
