@@ -14,7 +14,7 @@ _SHARED_BYTES = 228 * 1024  # Of a multiprocessor.
 _RESERVED_BYTES = 3072  # In each block, for the driver, the barriers and alignment.
 _L2_BYTES = 50 * 2**20
 _MOST_STAGES = 8
-_FEW_REGISTERS, _MANY_REGISTERS = 8, 32  # For an epilogue's inputs.
+_MANY_REGISTERS = 32  # For an epilogue's inputs.
 
 
 class Problem(NamedTuple):
@@ -81,10 +81,11 @@ def candidates(problem: Problem) -> Iterator[Tiling]:
                 is_small = registers < _MANY_REGISTERS and units * thin.sides <= 2
                 yield replace(thin, resident=2 if is_small else 1)
     swap = problem.may_swap and not problem.groups
-    most = 256 // (1 + paired) // (1 if registers < _MANY_REGISTERS else 2)
+    is_light = registers < (_MANY_REGISTERS if swap or paired else _MANY_REGISTERS // 2)
+    most = (256 if is_light else 128) // (1 + paired)
     for rows, consumers in itertools.product((32, 64, 128, 192, 256), (1, 2)):
         if rows <= most and (swap or rows >= CHUNK):
-            yield Tiling(rows, consumers=consumers, swap=swap, paired=paired)
+            yield Tiling(rows, consumers=consumers, swap=swap, paired=paired, piece=32 if paired else 64)
 
 
 def cycles(problem: Problem, tiling: Tiling) -> float:

@@ -99,6 +99,8 @@ def multiply_packed(
     def consume(index: Index = None) -> None:
         index = tw.role_index() if index is None else index
         target, fused = (out.T, epilogue.transposed()) if tiling.swap else (out, epilogue)
+        # The weights take registers too, so the epilogue must read only half as far ahead.
+        fused = fused._replace(registers=2 * fused.registers)
         output = Output(target, fused, tiling.output, groups is not None, groups and groups.out_rows)
         own = index * tiling.own_columns
         for place in places() if groups is None else order.follow():
@@ -106,14 +108,15 @@ def multiply_packed(
             tw.dependency_wait()
             sums.make(index, output, (place.group, *at, place.end), factor_for(b, a.dtype))
 
-    consumer, producer = (232, 40) if tiling.moves_registers else (None, None)
+    consumer, producer = (240, 24) if tiling.moves_registers else (None, None)
     if groups is None:
         producers = [
             tw.Role(produce_rows, warps=1, registers=producer),
             tw.Role(produce_weights, warps=1, registers=producer),
         ]
     else:
-        consumer, producer = (224, 56) if consumer and not left.by_tma else (consumer, producer)
+        if tiling.moves_registers:
+            consumer, producer = (232, 40) if left.by_tma else (224, 56)
         producers = [tw.Role(produce_groups, warps=1 if left.by_tma else WARPS, registers=producer)]
     if tiling.trigger == 0:
         tw.dependency_trigger()
