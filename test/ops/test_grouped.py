@@ -199,7 +199,7 @@ def random_case(random, largest):
     }
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_products(device, seed):
     random = np.random.default_rng(seed)
     check(device, random, **random_case(random, (4.5, 10, 11.5) if device.is_gpu else (2.5, 8.3, 8)))

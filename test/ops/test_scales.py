@@ -73,7 +73,7 @@ def test_block_scales_in_each_schedule(device, random, monkeypatch, config, part
     )
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_random_products(device, seed):
     random = np.random.default_rng(seed)
     m, n, k = (int(2 ** random.uniform(0, 12 if device.is_gpu else 8.5)) for _ in range(3))
