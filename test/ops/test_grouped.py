@@ -301,6 +301,18 @@ def test_a_row_has_the_same_bits_in_every_tile(device, random, force, dtype):
     assert (results[0] == results[1]).all()
 
 
+def test_4_bit_weights_keep_a_rows_bits_on_request(device, random):
+    a, codes = among_nans(random, (150, 512), BF16), random.integers(0, 16, (2, 512, 24))
+
+    def last_rows(a, codes, scales, ends):
+        b = tw.ops.pack_4bit(codes, scales)
+        return tw.ops.grouped_gemm(a, b, ends, out_dtype=tw.float32, batch_invariant=True)[-3:]
+
+    scales = random.random((2, 4, 24), np.float32)
+    many, few = (device.call(last_rows, a[-m:], codes, scales, np.array([1, m], np.int32)) for m in (150, 4))
+    assert (many == few).all()
+
+
 def test_views_with_no_rows_or_no_stride(device, random):
     a, b = (
         among_nans(random, (12, 16), BF16),

@@ -39,6 +39,7 @@ def grouped_gemm(
     out_dtype: Any = None,
     out: Any = None,
     fast_accumulation: bool = False,
+    batch_invariant: bool = False,
 ) -> Any:
     """Multiplies each group of rows by a matrix of its own, as experts do; see docs/grouped.md.
 
@@ -63,6 +64,7 @@ def grouped_gemm(
         out_dtype: float32 or a type that the operands may have. By default theirs, or bfloat16 for fp8.
         out: Where to put the result, in place of a new array. With `out_rows`, it may have any height.
         fast_accumulation: For fp8, keeps the whole sum in the tensor cores, which hold only some 14 bits.
+        batch_invariant: Makes a row's bits independent of the other rows. Only 4-bit weights need it.
 
     Raises:
         TypeError: An argument is no such array, or has another type.
@@ -104,7 +106,8 @@ def grouped_gemm(
     if packed is not None:
         is_aligned = Array.of(a).loading(-1)[:2] == (True, False)
         copy = (lambda: aligned_copy(a)) if rows is None else lambda: _gathered(a, rows, ROW_BYTES // 2)
-        multiply_packed(a, packed, out, fused, blocks, is_aligned, copy, Groups(ends, rows, out_rows))
+        routes = Groups(ends, rows, out_rows)
+        multiply_packed(a, packed, out, fused, blocks, is_aligned, copy, routes, bool(batch_invariant))
         return out
     problem = GroupedProblem(
         groups,

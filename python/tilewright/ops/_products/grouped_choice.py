@@ -51,9 +51,8 @@ def copies_first(problem: GroupedProblem) -> tuple[GroupedProblem, tuple[bool, b
     else:  # TMA cannot start at any place along the contiguous axis, as a group does.
         copies_a = problem.a.is_flipped or (not problem.a.by_tma and problem.n >= _REUSE_FOR_A_COPY)
     copies_b = not problem.b.by_tma and size >= _REUSE_FOR_A_COPY
-    copies_b |= (
-        problem.is_paired and problem.b.is_flipped and problem.n % 16 > 0
-    )  # Nor can it start a right half.
+    # Nor can it start the right half of a pair within 16 bytes.
+    copies_b |= problem.is_paired and problem.b.is_flipped and problem.n % 16 > 0
     if copies_a:
         problem = problem._replace(a=Loading(), is_gathered=False)
     return problem._replace(b=Loading()) if copies_b else problem, (copies_a, copies_b)
