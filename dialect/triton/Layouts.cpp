@@ -150,10 +150,12 @@ Attribute readMma(Fields &fields) {
     fields.integer("versionMinor");
   Coordinates warps = fields.list("warpsPerCTA");
   Coordinates instruction = warps.size() == 3 ? Coordinates{1, 16, 8} : Coordinates{16, 8};
-  // Version 2 has one instruction, which Triton lets be written with or without a batch of 1.
+  // Our version 2 has one instruction. Triton's may leave out the batch of 1, or have 8 rows for
+  // f64.
+  const Coordinates same[] = {{16, 8}, {1, 16, 8}, {8, 8}, {1, 8, 8}};
   if (fields.has("instrShape") || version == 3)
     if (Coordinates given = fields.list("instrShape");
-        version != 2 || (given != Coordinates{16, 8} && given != Coordinates{1, 16, 8}))
+        version != 2 || !llvm::is_contained(same, given))
       instruction = given;
   return fields.build<tile::MmaAttr>(version, warps, instruction);
 }

@@ -137,7 +137,9 @@ LogicalResult translate(Importer &b, CopyArriveOp op) {
 
 LogicalResult translate(Importer &b, WaitBarrierOp op) {
   return buildIf(b, op.getCondition(), [&] {
-    b.create<hopper::BarrierWaitOp>(b.get(op.getBarrier()), b.constant(0), b.get(op.getPhase()),
+    // Triton widens a flag with its sign, and counts on the hardware to read one bit.
+    Value parity = b.create<arith::AndIOp>(b.get(op.getPhase()), b.constant(1));
+    b.create<hopper::BarrierWaitOp>(b.get(op.getBarrier()), b.constant(0), parity,
                                     /*leader=*/false, ValueRange());
   });
 }

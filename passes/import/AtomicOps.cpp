@@ -29,10 +29,15 @@ tile::MemoryScope importScope(std::optional<Scope> scope) {
 }
 
 LogicalResult translate(Importer &b, AtomicRmwOp op) {
+  // Every atomic of Triton's acquires by default, but a sum of floats that nobody looks at learns
+  // nothing by that. Without it, neighbours share an instruction that need not wait.
+  tile::MemoryOrder order = importOrder(op.getSem());
+  if (order == tile::MemoryOrder::AcqRel && op.getAtomicRmwOp() == Update::FAdd &&
+      isa<TensorType>(op.getType()) && op->use_empty())
+    order = tile::MemoryOrder::Release;
   return b.replaceWith<tile::AtomicRmwOp>(op, b.typeOf(op), importUpdate(op.getAtomicRmwOp()),
                                           b.get(op.getPointers()), b.get(op.getValue()),
-                                          b.get(op.getMask()), importOrder(op.getSem()),
-                                          importScope(op.getScope()));
+                                          b.get(op.getMask()), order, importScope(op.getScope()));
 }
 
 LogicalResult translate(Importer &b, AtomicCasOp op) {

@@ -1,4 +1,5 @@
 // Does for a kernel from TTIR what its author has left to Triton's later passes.
+#include "passes/analysis/Alignment.h"
 #include "passes/import/Passes.h"
 #include "passes/import/Rectangles.h"
 #include "passes/infer/Graph.h"
@@ -43,20 +44,48 @@ bool countsOnItsWarps(tile::KernelOp kernel) {
 }
 
 /// With `num_ctas` or `warp_specialize`, Triton spreads a tile over more warps than it was given.
+/// Each new warp must get rows of its own, or a chain of products would cross warps.
 void addWarps(tile::KernelOp kernel) {
-  constexpr int64_t kComfortable = 200, kAll = 255, kFarTooMany = 320;
-  int64_t rows = INT64_MAX;
+  constexpr int64_t kComfortable = 200, kFarTooMany = 320, kMostWarps = 16, kRowsOfWarp = 16;
+  int64_t rows = INT64_MAX, products = 0;
   kernel.walk([&](tile::DotOp dot) {
     rows = std::min(rows, dot.getType().getDimSize(dot.getType().getRank() - 2));
+    ++products;
   });
-  for (int64_t warps = kernel.getScopeWarps(); warps < 16; warps *= 2) {
-    // Warps that split the columns of a chain of products pass its tiles through shared memory.
-    bool splitsRows = rows >= 32 * warps;
-    int64_t most = warps == 8 ? kFarTooMany : splitsRows ? kComfortable : 2 * kAll;
-    if (schedule::registersNeeded(kernel) <= (warps < 4 ? std::max(most, kFarTooMany) : most))
+  for (int64_t warps = kernel.getScopeWarps(); warps < kMostWarps; warps *= 2) {
+    bool splitsRows = rows >= 2 * warps * kRowsOfWarp;
+    int64_t most = warps == kWarpgroupWarps && splitsRows ? kComfortable : kFarTooMany;
+    if ((!splitsRows && products > 1) || schedule::registersNeeded(kernel) <= most)
       return;
     kernel.setNumWarps(2 * warps);
   }
+}
+
+/// Triton takes `(block * SIZE + range) % n` to rise in runs, as it does unless `block` is
+/// negative. Its matrix products wrap their rows so, and count on wide loads.
+void promiseWrappedRuns(tile::KernelOp kernel) {
+  AlignmentAnalysis alignment(kernel);
+  kernel.walk([&](arith::RemSIOp rest) {
+    auto type = dyn_cast<RankedTensorType>(rest.getType());
+    auto sum = rest.getLhs().getDefiningOp<arith::AddIOp>();
+    if (!type || type.getRank() != 1 || !sum || !llvm::any_of(sum->getOperands(), [](Value term) {
+          auto start = term.getDefiningOp<tile::SplatOp>();
+          return start && start.getSource().getDefiningOp<arith::MulIOp>();
+        }))
+      return;
+    Variation positions = alignment.of(sum), limit = alignment.of(rest.getRhs());
+    unsigned bits = std::min({positions.firstTrailingZeros, limit.firstTrailingZeros,
+                              trailingZeros(type.getNumElements())});
+    for (unsigned digit = 0; digit < trailingZeros(type.getNumElements()); ++digit)
+      if (positions.steps[digit].exact != int64_t(bit(digit)) || !limit.steps[digit].isZero())
+        return;
+    if (positions.nonNegative || !bits)
+      return;
+    OpBuilder b(rest->getNextNode());
+    DenseI64ArrayAttr run = b.getDenseI64ArrayAttr(int64_t(bit(bits)));
+    auto promise = b.create<tile::AssumeOp>(rest.getLoc(), rest, run, run, nullptr, nullptr);
+    rest.getResult().replaceAllUsesExcept(promise, promise);
+  });
 }
 
 struct PrepareTriton : impl::PrepareTritonBase<PrepareTriton> {
@@ -71,6 +100,7 @@ struct PrepareTriton : impl::PrepareTritonBase<PrepareTriton> {
     infer::carryScalars(kernel);
     if (failed(runPipeline(tidy, kernel)))
       return signalPassFailure();
+    promiseWrappedRuns(kernel);
     if (!schedule::contains<tile::DotOp>(kernel))
       return;
     if (int64_t given = kernel.getScopeWarps(); !countsOnItsWarps(kernel)) {

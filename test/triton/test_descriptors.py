@@ -30,33 +30,32 @@ def test_padding(run, padding, columns):
 
 
 @triton.jit
-def copy_block(x, out, shape: tl.constexpr, strides: tl.constexpr, block: tl.constexpr, at: tl.constexpr):
-    source = tl.make_tensor_descriptor(x, shape, strides, block)
-    tl.make_tensor_descriptor(out, shape, strides, block).store(at, source.load(at))
+def copy_block(source, target, at):
+    target.store(at, source.load(at))
 
 
-@pytest.mark.parametrize(
-    ("dtype", "shape", "block", "at"),
-    [
-        (np.int8, (80,), (64,), (32,)),
-        (np.int64, (5, 1, 6), (4, 1, 2), (2, 0, 4)),
-        (np.float16, (2, 3, 2, 3, 24), (1, 2, 2, 4, 16), (1, 2, 0, 0, 16)),
-    ],
-)
-def test_ranks_and_types(run, dtype, shape, block, at):
-    x, out, expected = counting(*shape, dtype=dtype), np.zeros(shape, dtype), np.zeros(shape, dtype)
-    strides = tuple(step // x.itemsize for step in x.strides)
-    given = {"shape": shape, "strides": strides, "block": block, "at": at}
-    run(
-        copy_block,
-        1,
-        x,
-        out,
-        **{name: tl.tuple([*map(tl.constexpr, value)]) for name, value in given.items()},
-    )
-    part = tuple(slice(start, start + length) for start, length in zip(at, block, strict=True))
-    expected[part] = x[part]
-    np.testing.assert_array_equal(out, expected)
+@triton.jit
+def ranks(x, out):
+    for i in tl.static_range(2):
+        line = tl.make_tensor_descriptor(out if i else x, [80], [1], [64])
+        cube = tl.make_tensor_descriptor((out if i else x) + 96, [5, 1, 48], [48, 48, 1], [4, 1, 16])
+        five = tl.make_tensor_descriptor(
+            (out if i else x) + 336, [2, 3, 2, 3, 32], [576, 192, 96, 32, 1], [1, 2, 2, 4, 16]
+        )
+        if i == 0:
+            sources = line, cube, five
+    copy_block(sources[0], line, (32,))
+    copy_block(sources[1], cube, (2, 0, 32))
+    copy_block(sources[2], five, (1, 2, 0, 0, 16))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float16, np.int64])
+def test_ranks_and_types(run, dtype):
+    x, out, copied = counting(1488, dtype=dtype), np.zeros(1488, dtype), np.zeros(1488, bool)
+    run(ranks, 1, x, out)
+    copied[32:80] = copied[96:336].reshape(5, 48)[2:, 32:] = True
+    copied[336:].reshape(2, 3, 2, 3, 32)[1, 2:, ..., 16:] = True
+    np.testing.assert_array_equal(out, x * copied)
 
 
 @triton.jit(noinline=True)

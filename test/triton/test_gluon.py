@@ -13,6 +13,12 @@ import tilewright as tw
 RELEASE = tuple(map(int, triton.__version__.split(".")[:2]))
 pytestmark = pytest.mark.skipif(RELEASE < (3, 6), reason="Gluon was spelled otherwise before Triton 3.6")
 
+# Later releases renamed these.
+tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
+reinterpret = (
+    getattr(gl.shared_memory_descriptor, "reinterpret", None) or gl.shared_memory_descriptor._reinterpret
+)
+
 
 @pytest.fixture
 def form():
@@ -38,8 +44,8 @@ def produce(a, b, left, right, full, empty, steps):
         stage = step % 2
         mbarrier.wait(empty.index(stage), step // 2 % 2 ^ 1)
         mbarrier.expect(full.index(stage), 2 * 64 * 64 * 2)
-        tma.async_copy_global_to_shared(a, [0, 64 * step], full.index(stage), left.index(stage))
-        tma.async_copy_global_to_shared(b, [64 * step, 0], full.index(stage), right.index(stage))
+        tma_load(a, [0, 64 * step], full.index(stage), left.index(stage))
+        tma_load(b, [64 * step, 0], full.index(stage), right.index(stage))
 
 
 @gluon.jit
@@ -135,7 +141,7 @@ def padded(x, out, shared: gl.constexpr, reinterprets: gl.constexpr):
     ring = gl.allocate_shared_memory(gl.int32, [2, 64, 32], shared)
     ring.index(1).store(gl.load(x + grid_of(64, 32, layout)))
     if reinterprets:
-        part = ring._reinterpret(gl.int32, [16, 32], gl.SwizzledSharedLayout(1, 1, 1, [1, 0]))
+        part = reinterpret(ring, gl.int32, [16, 32], gl.SwizzledSharedLayout(1, 1, 1, [1, 0]))
     else:
         part = ring.index(1).slice(32, 32, 0).slice(16, 16, 1).permute([1, 0])
     gl.store(out + grid_of(16, 32, layout), part.load(layout))

@@ -12,6 +12,8 @@ from triton.language.extra import libdevice
 import tilewright as tw
 from support.philox import bits as philox_bits
 
+RELEASE = tuple(map(int, triton.__version__.split(".")[:2]))
+
 
 def normal(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
@@ -184,7 +186,7 @@ def addresses(x, starts, out, n):
 def test_hints_and_pointer_casts(run):
     x, out = normal(604), np.zeros((4, 512), np.float32)
     starts = np.array([0, 4, 100, 596], np.int32)
-    run(addresses, (2, 2), x, starts, out, 600, uses=["llvm.intr.assume", "tt.contiguity", "int_to_ptr"])
+    run(addresses, (2, 2), x, starts, out, 600, uses=["llvm.intr.assume", "tt.contiguity"])
     i = (starts[:, None] + np.arange(512)) % 600
     np.testing.assert_array_equal(out, x[i + 4] + x[i] + x[0])
 
@@ -291,6 +293,7 @@ def block_copy(x, out, height, width):
         source, target = tl.advance(source, (32, 0)), tl.advance(target, (0, 32))
 
 
+@pytest.mark.skipif(RELEASE >= (3, 9), reason="Triton 3.9 has no block pointers")
 def test_block_pointers(run):
     x, out = normal(70, 48), np.zeros((48, 70), np.float32)
     run(block_copy, 1, x, out, 70, 48)

@@ -214,17 +214,17 @@ def specialized(a, b, out, m, k):
     left = tl.make_tensor_descriptor(a, [m, k], [k, 1], [128, 64])
     right = tl.make_tensor_descriptor(b, [128, k], [k, 1], [128, 64])
     target = tl.make_tensor_descriptor(out, [m, 128], [128, 1], [128, 128])
-    for row in tl.range(0, m, 128, warp_specialize=True):
-        total = tl.zeros((128, 128), tl.float32)
-        for done in range(0, k, 64):
-            total = tl.dot(left.load([row, done]), right.load([0, done]).T, total)
-        target.store([row, 0], total.to(tl.float16))
+    row, column = tl.program_id(0) * 128, tl.program_id(1) * 128
+    total = tl.zeros((128, 128), tl.float32)
+    for step in tl.range(tl.cdiv(k, 64), warp_specialize=True):
+        total = tl.dot(left.load([row, step * 64]), right.load([column, step * 64]).T, total)
+    target.store([row, column], total.to(tl.float16))
 
 
 @pytest.mark.parametrize("form", ["ttir", "ttgir"])
 def test_warp_specialize(run):
     a, b, out = small(200, 208), small(128, 208, seed=1), np.zeros((200, 128), np.float16)
-    run(specialized, 1, a, b, out, 200, 208, uses=["ttg.warp_specialize"])
+    run(specialized, 2, a, b, out, 200, 208, uses=["ttg.warp_specialize"])
     np.testing.assert_array_equal(out, a.astype(float) @ b.T)
 
 

@@ -126,11 +126,8 @@ def _lags(ours: Lowered, theirs: Lowered) -> bool:
     """Whether Triton's schedule has wgmma where ours has none, or runs a load ahead that ours does not."""
     if "mma.sync" in ours[0] and "mma.sync" not in theirs[0]:
         return True
-    ahead = {
-        (remark["file"], remark["line"])
-        for remark in ours[1]["remarks"]
-        if remark["kind"] == "load" and "in place" not in remark["decision"]
-    }
+    loads = [((r["file"], r["line"]), r["decision"]) for r in ours[1]["remarks"] if r["kind"] == "load"]
+    ahead = {line for line, _ in loads} - {line for line, decision in loads if "in place" in decision}
     return any(
         remark.get("op") in ("async_copy", "tma_load") and (remark["file"], remark["line"]) not in ahead
         for remark in theirs[1]["remarks"]
