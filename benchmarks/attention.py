@@ -69,7 +69,9 @@ def dense(case: Case, *tokens: torch.Tensor) -> dict[str, Callable[[], torch.Ten
     return {OURS: ours} | ({FLASH: flash} if HAS_FLASH else {}) | ({} if window else {CUDNN: cudnn})
 
 
-def packed(case: Case, *qkv: torch.Tensor) -> dict[str, Callable[[], torch.Tensor]]:
+def packed(
+    case: Case, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor
+) -> dict[str, Callable[[], torch.Tensor]]:
     starts = torch.tensor([0, *case.lengths().cumsum()], dtype=torch.int32, device="cuda")
     longest = int(case.lengths().max())
 
@@ -78,11 +80,11 @@ def packed(case: Case, *qkv: torch.Tensor) -> dict[str, Callable[[], torch.Tenso
 
         sizes = {"max_seqlen_q": longest, "max_seqlen_k": longest}
         return flash_attn_varlen_func(
-            *qkv, cu_seqlens_q=starts, cu_seqlens_k=starts, causal=case.causal, **sizes
+            q, k, v, cu_seqlens_q=starts, cu_seqlens_k=starts, causal=case.causal, **sizes
         )[0]
 
     def ours() -> torch.Tensor:
-        return tw.ops.attention_varlen(*qkv, starts, starts, causal=case.causal)
+        return tw.ops.attention_varlen(q, k, v, starts, starts, causal=case.causal)
 
     return {OURS: ours} | ({FLASH: flash} if HAS_FLASH else {})
 
@@ -94,7 +96,7 @@ def inputs(case: Case) -> list[torch.Tensor]:
 
 
 def contenders(case: Case, qkv: list[torch.Tensor]) -> dict[str, Callable[[], torch.Tensor]]:
-    return (packed if case.kind == "packed" else dense)(case, *qkv)
+    return packed(case, *qkv) if case.kind == "packed" else dense(case, *qkv)
 
 
 def fill_caches(cases: list[Case]) -> None:

@@ -40,9 +40,12 @@ def test_shortest_lengths(queries, keys, device):
     assert_close(out, reference(q, k, v, visible(q, k, True, bottom_right=True))[0])
 
 
-@pytest.mark.parametrize(("dim", "causal"), _LARGER)
-def test_the_tiles_for_long_sequences(dim, causal, device, monkeypatch):
-    monkeypatch.setitem(_LARGER, (dim, causal), (0, _LARGER[dim, causal][1]))
+@pytest.mark.parametrize(
+    ("dim", "causal", "least"),
+    [(*key, least) for key, sizes in _LARGER.items() for least in sizes if least > 1],
+)
+def test_the_tiles_for_long_sequences(dim, causal, least, device, monkeypatch):
+    monkeypatch.setitem(_LARGER, (dim, causal), {0: _LARGER[dim, causal][least]})
     q, k, v = arrays(2, np.float16, 1, 2, 1, *((3000, 3333) if device.is_gpu else (200, 333)), dim)
     out = device.call(tw.ops.attention, q, k, v, causal=causal)
     assert_close(out, reference(q, k, v, visible(q, k, causal))[0])

@@ -89,9 +89,9 @@ class PlannedWalk:
     def tiles(self, heads: Any) -> Iterator[Turn]:
         """Yields this block's tiles. Each ticket is drawn as late as can be, when the last tile is done."""
         plan, blocks = self.plan, tw.num_programs()
-        ticket, row = tw.program_id(), 0
+        ticket, row = tw.program_id(), tw.cast(0, tw.int32)
         while ticket < plan[plan.shape[0] - 1, 0] * heads:
-            passed = 32
+            passed = tw.cast(32, tw.int32)
             while passed == 32:
                 ends = plan[:, 0].load(row + 1, 32, other=tw.int32.max // heads)
                 passed = tw.sum((ends * heads <= ticket).to(tw.int32))
@@ -116,11 +116,11 @@ def _in_sections(tile: Any, heads: Any, depth: Any, blocks: Any) -> tuple[Any, A
 def _planner(chunk: int, size: int, over_keys: bool) -> tw.KernelFunction:
     @tw.kernel(num_warps=min(chunk // 32, 8), dependent_launch=True)
     def plan_tiles(
-        plan: tw.dynamic[tw.Tensor], sequences: Sequences, queries: tw.int32, keys: tw.int32
+        plan: tw.dynamic[tw.Tensor], sequences: Sequences, queries: tw.dynamic[int], keys: tw.dynamic[int]
     ) -> None:
         tw.dependency_wait()
         tw.dependency_trigger()
-        count, tiles = plan.shape[0] - 1, 0
+        count, tiles = plan.shape[0] - 1, tw.cast(0, tw.int32)
         plan.store((0, 0), tw.zeros((2,), tw.int32))
         for start in range(0, count, chunk):
             index = start + tw.arange(chunk)

@@ -22,6 +22,8 @@ class Config:
         staged: The columns of the buffer through which the output leaves by TMA. With 0 it is stored plainly.
         holds_queries: Whether the queries move to registers, which spares shared memory's bandwidth.
         skips: Whether a consumer passes over the blocks that only the others see.
+        lazy: Whether rows keep their maximum while they can, so that most turns do not scale the sum.
+        waits_late: Whether the wait for the values comes after the scores have been started.
         reserved: The bytes of shared memory that a producer needs for itself.
     """
 
@@ -34,6 +36,8 @@ class Config:
     staged: int = 0
     holds_queries: bool = False
     skips: bool = False
+    lazy: bool = False
+    waits_late: bool = False
     reserved: int = 0
 
     @property
@@ -66,17 +70,20 @@ class Config:
 _USUAL = {
     64: Config(64, 64, 128, staged=64),
     96: Config(96, 96, 128, staged=96),
-    128: Config(128, 128, 128, turns=False, staged=128),
-    192: Config(192, 192, 96),
-    256: Config(256, 256, 64, staged=128),
+    128: Config(128, 128, 128, turns=False, staged=128, lazy=True, waits_late=True),
+    192: Config(192, 192, 96, staged=64, lazy=True),
+    256: Config(256, 256, 64, staged=128, lazy=True),
 }
-# By head dimension and whether it is causal: the least length, and what is faster from there on.
+_THREE = Config(64, 64, 128, consumers=3, staged=64, skips=True)
+_HELD = replace(_USUAL[128], holds_queries=True)
+# By head dimension and whether it is causal: each least length, falling, and what is faster from there on.
 _LARGER = {
-    (64, False): (512, Config(64, 64, 128, consumers=3, staged=64)),
-    (64, True): (1536, Config(64, 64, 128, consumers=3, staged=64)),
-    (96, False): (2048, Config(96, 96, 96, consumers=3, staged=96)),
-    (128, False): (8192, Config(128, 128, 160, turns=False, staged=128)),
-    (256, True): (16384, Config(256, 256, 64, turns=False, staged=128)),
+    (64, False): {8192: replace(_THREE, skips=False), 1: _THREE},
+    (64, True): {1: _THREE},
+    (96, False): {2048: Config(96, 96, 96, consumers=3, staged=96)},
+    (128, False): {8192: replace(_USUAL[128], keys=160), 1: _HELD},
+    (128, True): {1: replace(_HELD, skips=True)},
+    (256, True): {1: replace(_USUAL[256], skips=True)},
 }
 
 
@@ -90,8 +97,8 @@ def choose(dim: int, value_dim: int, causal: bool, length: int) -> Config:
     if dim != value_dim:
         config = replace(_USUAL[max(dim, value_dim)], dim=dim, value_dim=value_dim, staged=value_dim)
         return fitted(replace(config, keys=128) if value_dim <= 128 else config)
-    least, larger = _LARGER.get((dim, causal), (0, _USUAL[dim]))
-    return larger if length >= least else _USUAL[dim]
+    larger = _LARGER.get((dim, causal), {})
+    return next((config for least, config in larger.items() if length >= least), _USUAL[dim])
 
 
 def fitted(config: Config) -> Config:

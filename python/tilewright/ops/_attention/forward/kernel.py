@@ -106,14 +106,17 @@ class Consumer:
     def step(
         self, q: Any, work: Work, place: Place, block: Any, masked: bool = False, first: bool = False
     ) -> None:
-        k, v = self.keys.wait().k, self.values.wait().v
+        k, v = self.keys.wait().k, None if self.config.waits_late else self.values.wait().v
         with self.turns:
             products = tw.wgmma(q, k.T)
+            if v is None:
+                v = self.values.wait().v
             total = tw.wgmma(self.weights, v, self.total, accumulate=self.has_total)
         products = tw.wgmma_wait(products, pending=1)
         self.release_keys(block)
         softmax = self.new_softmax() if first else self.softmax
-        weights, shrink = softmax.add(self.scores(products, work, place, block, masked), lazy=not first)
+        scores = self.scores(products, work, place, block, masked)
+        weights, shrink = softmax.add(scores, lazy=self.config.lazy and not first)
         if self.config.frees_queries_early:
             tw.inline_ptx("pmevent 0;")  # After that branch, ptxas would move the wait above the softmax.
         self.total = tw.wgmma_wait(total)
@@ -123,7 +126,8 @@ class Consumer:
             self.store()
             self.begin(place, softmax)
         else:
-            self.total, self.has_total = shrunk(self.total, shrink), True
+            self.total = shrunk(self.total, shrink) if self.config.lazy else self.total * shrink[:, None]
+            self.has_total = True
 
     def skip_to(self, q: Any, work: Work, place: Place, block: Any) -> None:
         """Finishes the last tile and starts this one at `block`, with a turn for each block on the way."""

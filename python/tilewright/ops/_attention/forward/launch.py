@@ -39,6 +39,7 @@ def config_for(problem: Problem, out: Any, pages: Pages | None = None) -> Config
         length //= max(problem.sequences.count(1) - STRAYS, 1)
     if window.left is not None and window.right is not None:
         length = min(length, int(window.left) + int(window.right))
+    length = max(length, 1)
     if problem.scoring.function is not None or pages is not None:
         length = 0  # The tiles for long sequences leave no registers for a score function or for gathering.
     config = _config.choose(q.shape[3], problem.v.shape[3], window.right is not None, length)
