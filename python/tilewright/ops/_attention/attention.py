@@ -65,7 +65,7 @@ def attention(
         first_keys=first_keys,
     )
     rows = tuple(q.shape[:3])
-    out = checks.output(out, (*rows, v.shape[3]), q, q=q, k=k, v=v, sinks=sinks)
+    out = checks.output(out, (*rows, v.shape[3]), q, q=q, k=k, v=v, sinks=sinks, **vars(problem.sequences))
     lse = _arrays.empty(rows, "float32", q) if return_lse else None
     (decode.run if decode.suits(q, k.shape[2]) else attend)(problem, out, lse)
     return (out, lse) if return_lse else out
@@ -117,7 +117,9 @@ def attention_varlen(
         sinks=sinks,
     )
     tokens, heads, _ = q.shape
-    out = checks.output(out, (tokens, heads, v.shape[2]), q, q=q, k=k, v=v, sinks=sinks)
+    out = checks.output(
+        out, (tokens, heads, v.shape[2]), q, q=q, k=k, v=v, sinks=sinks, **vars(problem.sequences)
+    )
     lse = _arrays.empty((heads, tokens), "float32", q) if return_lse else None
     attend(problem, checks.as_batch(out), None if lse is None else lse[None])
     return (out, lse) if return_lse else out
