@@ -1,6 +1,7 @@
 """The choice of ptxas, and what is done about the releases that overwrite a wgmma's operand."""
 
 import dataclasses
+import re
 import warnings
 
 import numpy as np
@@ -188,3 +189,22 @@ def test_a_copied_operand_gives_the_right_product(path, monkeypatch):
     with warnings.catch_warnings(action="ignore"):
         tw.kernel(copying)[528](a, b, out, 64)
     assert torch.equal(out, 8 * (a.float().view(64, 8, 64).sum(1) @ b.float().T))
+
+
+@tw.kernel
+def store_on_either_side(x, out, is_doubled):
+    buffer = tw.shared((64, 128), x.dtype)
+    for i in range(x.shape[0]):
+        buffer.store(x.load((i, 0, 0), (64, 128)))
+        if is_doubled[i]:
+            out.store((i, 0, 0), 2 * buffer.load())
+        else:
+            out.store((i, 1, 0), buffer.load())
+
+
+def test_no_masked_store_comes_just_before_a_jump():
+    """ptxas would branch on the mask, and in a large kernel it has then left the lanes apart."""
+    x, out = np.zeros((3, 64, 128), np.float16), np.zeros((3, 4, 128), np.float16)
+    ptx = store_on_either_side.compile(x, out, np.zeros(3, bool)).asm["ptx"]
+    code = re.sub(r"\s*(//|\.loc).*", "", ptx)
+    assert len(re.findall(r"@%p\d+ st\.global.*\s+bar\.warp\.sync", code)) == 2

@@ -17,9 +17,29 @@ static LogicalResult lowerRegion(Lowering &b, Block &from, Block *to, function_r
   return success();
 }
 
-static LogicalResult lowerYielding(Lowering &b, Block &from, Block *to) {
-  return lowerRegion(b, from, to,
-                     [&] { b.create<scf::YieldOp>(b.carry(from.getTerminator()->getOperands())); });
+static Operation *lastWithEffects(Block &block) {
+  auto ops = llvm::reverse(block);
+  auto last = llvm::find_if(ops, [](Operation &op) { return !isMemoryEffectFree(&op); });
+  return last == ops.end() ? nullptr : &*last;
+}
+
+/// Whether `from` ends in an op on tiles, which all threads reach, and `to` in a masked access.
+static bool endsInMaskedAccess(Block &from, Block &to) {
+  Operation *source = lastWithEffects(from);
+  auto ptx = dyn_cast_if_present<LLVM::InlineAsmOp>(lastWithEffects(to));
+  return source && !source->getNumRegions() &&
+         llvm::any_of(source->getOperandTypes(), llvm::IsaPred<TensorType>) && ptx &&
+         ptx.getAsmString().starts_with("@");
+}
+
+/// ptxas turns the mask of an access that comes just before a jump into a branch, and may then
+/// never join the lanes again. A warp barrier in between costs a NOP.
+static LogicalResult lowerBranch(Lowering &b, Block &from, Block *to, bool mayJump) {
+  return lowerRegion(b, from, to, [&] {
+    if (mayJump && endsInMaskedAccess(from, *to))
+      b.warpBarrier();
+    b.create<scf::YieldOp>(b.carry(from.getTerminator()->getOperands()));
+  });
 }
 
 static Block *addBlock(Lowering &b, Region &region, TypeRange types) {
@@ -36,11 +56,11 @@ static void bindArguments(Lowering &b, Block &from, Block *to) {
 }
 
 static LogicalResult lowerIf(scf::IfOp op, Lowering &b) {
-  auto branch =
-      b.create<scf::IfOp>(b.carriedTypes(op.getResultTypes()), b.scalar(op.getCondition()),
-                          /*addThenBlock=*/true, op.elseBlock() != nullptr);
-  if (failed(lowerYielding(b, *op.thenBlock(), branch.thenBlock())) ||
-      (op.elseBlock() && failed(lowerYielding(b, *op.elseBlock(), branch.elseBlock()))))
+  bool hasElse = op.elseBlock() != nullptr;
+  auto branch = b.create<scf::IfOp>(b.carriedTypes(op.getResultTypes()),
+                                    b.scalar(op.getCondition()), /*addThenBlock=*/true, hasElse);
+  if (failed(lowerBranch(b, *op.thenBlock(), branch.thenBlock(), hasElse)) ||
+      (hasElse && failed(lowerBranch(b, *op.elseBlock(), branch.elseBlock(), hasElse))))
     return failure();
   b.defineCarried(op.getResults(), branch.getResults());
   return success();
@@ -50,13 +70,12 @@ static LogicalResult lowerIf(scf::IfOp op, Lowering &b) {
 /// would otherwise jump back from each side, and ptxas then takes all that the loop carries to
 /// differ between threads, and keeps it out of the uniform registers that wgmma and TMA read.
 static void joinThreads(Lowering &b, Block &body) {
-  auto ops = llvm::reverse(body);
-  auto last = llvm::find_if(ops, [](Operation &op) { return !isMemoryEffectFree(&op); });
+  Operation *last = lastWithEffects(body);
   auto findElection = [](LLVM::InlineAsmOp ptx) {
     return ptx.getAsmString().contains("elect.sync") ? WalkResult::interrupt()
                                                      : WalkResult::advance();
   };
-  if (last != ops.end() && isa<scf::IfOp>(*last) && last->walk(findElection).wasInterrupted())
+  if (isa_and_present<scf::IfOp>(last) && last->walk(findElection).wasInterrupted())
     b.ptx({"// The threads meet."});
 }
 
