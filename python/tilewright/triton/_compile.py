@@ -20,7 +20,8 @@ Lowered = tuple[str, dict[str, Any]]  # The PTX and the description.
 
 # Inline assembly whose result depends on which thread holds an element, or on who else runs it.
 _SEES_THREADS = re.compile(
-    r'inline_asm "[^"]*(%n?tid|%lane|%n?warpid|\b(shfl|vote|match|redux|elect|w?g?mma|ldmatrix|bar|barrier)\.)'
+    r'inline_asm "[^"]*(%n?tid|%lane|%n?warpid'
+    r"|\b(shfl|vote|match|redux|elect|w?g?mma|ldmatrix|bar|barrier)\.)"
 )
 
 
