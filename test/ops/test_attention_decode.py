@@ -36,7 +36,7 @@ def check(device, q, k, v, sinks=None, **options):
 
 
 @pytest.mark.parametrize(
-    "shape", [(1, 8, 2, 1, 1500), (5, 8, 2, 1, 700), (12, 8, 2, 1, 130), (2, 4, 2, 3, 1)]
+    "shape", [(1, 8, 2, 1, 1500), (5, 8, 2, 1, 700), (12, 8, 2, 1, 130), (150, 8, 2, 5, 70), (2, 4, 2, 3, 1)]
 )
 def test_is_as_exact_as_torch(device, shape):
     q, k, v = arrays(0, ml_dtypes.bfloat16, *shape, 128)

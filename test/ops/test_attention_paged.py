@@ -192,7 +192,7 @@ def test_wrong_arguments(change, error, message):
 def test_other_batches_tables_and_page_sizes_need_no_other_kernel(monkeypatch):
     check(Device(False), *arrays(8, BFLOAT16, 4, 4, 1, 3, 700, 128), 650, 16, **AT_THE_END)
     monkeypatch.setattr("tilewright.language._jit.kernel.Traced", None)
-    check(Device(False), *arrays(8, BFLOAT16, 3, 6, 3, 5, 211, 128), 200, 48, **AT_THE_END)
+    check(Device(False), *arrays(8, BFLOAT16, 3, 6, 3, 5, 211, 128), 200, 5, **AT_THE_END)
 
 
 def test_under_torch_compile(device):

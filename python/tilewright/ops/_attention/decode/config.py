@@ -3,6 +3,7 @@
 import functools
 from dataclasses import dataclass, replace
 
+from tilewright.ops._attention.checks import Form
 from tilewright.ops._attention.softmax import ROWS
 
 WIDEST = 256  # The columns of one wgmma, and so the values that one warpgroup can sum.
@@ -21,7 +22,8 @@ class Config:
         narrow_stages: Those that wait there in fp8; 0 for a cache of 16 bits.
         query_stages: The tiles of queries in shared memory.
         residents: The blocks of the grid that share a multiprocessor.
-        box: The keys that TMA loads at once, which divide a page; 0 if all are gathered.
+        by_tma: Whether TMA loads whole blocks. It is slower than a gather for smaller pages.
+        is_tall: Whether a tile has rows for more than one warp.
         evict: The keys' policy in L2.
         change: What a change of jobs costs, in blocks of keys.
     """
@@ -34,7 +36,9 @@ class Config:
     narrow_stages: int = 0
     query_stages: int = 1
     residents: int = 1
-    box: int = 0
+    by_tma: bool = False
+    is_tall: bool = False
+    skips: bool = False
     evict: str | None = None
     change: int = 1
 
@@ -58,22 +62,21 @@ def _pieces(letter: str, dim: int) -> dict[str, tuple[int, int]]:
 
 
 @functools.lru_cache(maxsize=4096)
-def choose(
-    dim: int, value_dim: int, is_latent: bool, is_narrow: bool, run: int | None, is_reread: bool
-) -> Config:
-    """The configuration of a call.
-
-    Args:
-        dim: Of the keys.
-        value_dim: Of the values.
-        is_latent: See `Config`.
-        is_narrow: Whether the cache is fp8.
-        run: The keys that lie together in a page: 0 if there are no pages, and None if TMA cannot read them.
-        is_reread: Whether there are so many queries that L2 should keep the keys.
-    """
-    config = _sizes(dim, value_dim, is_latent, is_narrow)
-    box = 0 if run is None else next((n for n in (config.keys, 16) if run % n == 0), 0)
-    return replace(config, box=box, evict=None if is_reread else "first", change=2 if dim > WIDEST else 1)
+def choose(q: Form, k: Form, v: Form, is_paged: bool, is_same_memory: bool) -> Config:
+    """`is_same_memory` says that k and v start at one address."""
+    _, heads, queries, dim = q.shape
+    steps = zip(k.strides, v.strides, k.shape, strict=True)
+    is_latent = dim > WIDEST and is_same_memory and all(a == b or n == 1 for a, b, n in steps)
+    config = _sizes(dim, v.shape[3], is_latent, is_narrow=k.dtype.itemsize == 1)
+    by_tma = k.suits_tma and v.suits_tma and 0 not in k.shape and not (is_paged and k.shape[1] % config.keys)
+    return replace(
+        config,
+        stages=config.stages if by_tma else min(config.stages, 4),  # cp.async gains more from a larger L1.
+        by_tma=by_tma,
+        is_tall=heads // k.shape[2 if is_paged else 1] * queries > 16,
+        evict="first" if queries <= ROWS else None,
+        change=2 if dim > WIDEST else 1,
+    )
 
 
 def _sizes(dim: int, value_dim: int, is_latent: bool, is_narrow: bool) -> Config:

@@ -19,7 +19,7 @@ from tilewright.ops._attention.decode.teams import Part, Teams
 from tilewright.ops._attention.masks import Mask
 from tilewright.ops._attention.pages import Pages, gather_rows, row_layout, row_numbers, scale_for
 from tilewright.ops._attention.problem import Problem
-from tilewright.ops._attention.softmax import ROWS, Softmax
+from tilewright.ops._attention.softmax import ROWS, Softmax, shrunk
 
 
 @dataclass
@@ -67,11 +67,8 @@ def produce(call: Call, config: Config, rings: Rings) -> None:
             for name, (column, _) in config.key_pieces.items():
                 gather_rows(q, (part.batch, *place), column, getattr(stage, name))
 
-    def load_next(loader: Loader, block: Any, stage: tw.Stage) -> None:
-        loader.load(loader.advance(), stage, config.pieces)
-
-    def widen(source: tw.Stage) -> None:
-        with rings.keys.produce() as stage:
+    def widen() -> None:
+        with narrow.consume() as source, rings.keys.produce() as stage:
             for name in config.pieces:
                 tile = getattr(source, name).load(layout=row_layout(call.problem.k.dtype))
                 getattr(stage, name).store(tile.to(q.dtype))
@@ -81,12 +78,15 @@ def produce(call: Call, config: Config, rings: Rings) -> None:
         loader = Loader(call.problem, call.pages, config, part)
         if config.narrow_stages:
             load_queries(part)
-            for _, stage in narrow.stream(part.blocks, functools.partial(load_next, loader)):
-                widen(stage)
+            ahead = config.narrow_stages - 1
+            for block in range(part.blocks + ahead):
+                if block < part.blocks:
+                    loader.fill(narrow)
+                if block >= ahead:
+                    widen()
         else:
             for block in range(part.blocks):
-                with rings.keys.produce() as stage:
-                    load_next(loader, block, stage)
+                loader.fill(rings.keys)
                 if block == 0:  # Not before the keys, since the last part's queries may still be in use.
                     load_queries(part)
         if scratch is not None and part.is_first:
@@ -128,7 +128,8 @@ def attend(call: Call, config: Config, rings: Rings) -> None:
                 with rings.weights.produce() as shared:
                     shared.weights.store(weights)
                     shared.factors.store(shrink)
-            total = tw.wgmma_wait(tw.wgmma(weights, getattr(stage, values), total * shrink[:, None]))
+            total = shrunk(total, shrink) if config.skips else total * shrink[:, None]
+            total = tw.wgmma_wait(tw.wgmma(weights, getattr(stage, values), total))
             if block < part.blocks - 1:
                 rings.keys.release()
                 stage = rings.keys.wait()
@@ -157,7 +158,11 @@ def assist(call: Call, config: Config, rings: Rings) -> None:
         total, stage = tw.zeros((ROWS, width), tw.float32), rings.keys.wait()
         for block in range(part.blocks):
             with rings.weights.consume() as shared:
-                total *= shared.factors.load()[:, None]
+                total = (
+                    shrunk(total, shared.factors.load())
+                    if config.skips
+                    else total * shared.factors.load()[:, None]
+                )
                 total = tw.wgmma_wait(tw.wgmma(shared.weights, getattr(stage, values), total))
             if block < part.blocks - 1:
                 rings.keys.release()
@@ -192,30 +197,32 @@ def is_whole(call: Call, part: Part) -> Any:
 
 
 def store(
-    call: Call,
-    config: Config,
-    part: Part,
-    column: int,
-    total: tw.Tile,
-    factors: tw.Tile,
-    room: tw.SharedBuffer,
+    call: Call, config: Config, part: Part, column: int, total: tw.Tile, factors: tw.Tile, v: tw.SharedBuffer
 ) -> None:
-    """Stores `total` times each row's factor, as the result or as a part of it."""
+    """Stores `total` times each row's factor, as the result or as a part of it. `v` is no longer needed."""
+    room = v if config.is_tall else None
     if is_whole(call, part):
         place = call.results.place(part.key_head, part.row + tw.arange(ROWS))
-        for first, chunk, layout in _in_lines(total, factors, call.results.out.dtype, room):
+        for first, chunk, layout in _chunks(total, factors, call.results.out.dtype, room):
             call.results.store(part.batch, place, column + first, chunk, layout)
     elif call.scratch is not None:
         totals = call.scratch.own(config.value_dim)[0][call.scratch.slot(part)]
-        for first, chunk, _ in _in_lines(total, factors, tw.float32, room):
-            totals.store((0, column + first), chunk)
+        for first, chunk, layout in _chunks(total, factors, tw.float32, room):
+            pointers, mask = totals.pointers((0, column + first), chunk.shape)
+            tw.store(tw.pin(pointers, layout), chunk, mask)
 
 
-def _in_lines(total: tw.Tile, factors: tw.Tile, dtype: tw.DType, room: tw.SharedBuffer) -> Iterator[Any]:
-    """Yields chunks of columns in which eight lanes hold 128 bytes, since a store costs by the lines it touches.
+def _chunks(
+    total: tw.Tile, factors: tw.Tile, dtype: tw.DType, room: Any
+) -> Iterator[tuple[int, tw.Tile, Any]]:
+    """Yields the result's columns in chunks, each after its position and before its layout.
 
-    They pass through `room`, the last block of values: the stages leave no other space in shared memory.
+    A store costs by the lines that it touches. So many rows pass through `room`, after which eight lanes
+    hold a whole line. The stages leave no other space in shared memory.
     """
+    if room is None:
+        yield 0, total * factors[:, None], tw.MmaLayout((4, 1), 3, (16, total.shape[1], 16))
+        return
     layout = tw.BlockedLayout((4, 16 // dtype.itemsize), (4, 8), (4, 1))
     width = math.gcd(total.shape[1], 1 << (room.nbytes // (ROWS * dtype.itemsize)).bit_length() - 1)
     buffer = room.reinterpret((ROWS, width), dtype)

@@ -73,7 +73,7 @@ def run(
     problem: Problem, out: Any, lse: Any, pages: Pages | None = None, config: Config | None = None
 ) -> None:
     """Fills `out`, which has elements, and `lse` unless it is None. With `pages`, k and v are the caches."""
-    q, k, v = problem.q, problem.k, problem.v
+    q, k = problem.q, problem.k
     if config is None:
         config = config_for(problem, pages)
     key_heads, keys = k.shape[1:3] if pages is None else (k.shape[2], pages.table.shape[1] * k.shape[1])
@@ -88,11 +88,7 @@ def run(
 
 
 def config_for(problem: Problem, pages: Pages | None) -> Config:
-    k, v, (*_, queries, dim) = Form.of(problem.k), Form.of(problem.v), problem.q.shape
-    is_latent = (
-        dim > WIDEST
-        and _arrays.address_of(problem.v) == _arrays.address_of(problem.k)
-        and all(a == b or n == 1 for a, b, n in zip(k.strides, v.strides, k.shape, strict=True))
+    is_same_memory = _arrays.address_of(problem.k) == _arrays.address_of(problem.v)
+    return choose(
+        Form.of(problem.q), Form.of(problem.k), Form.of(problem.v), pages is not None, is_same_memory
     )
-    run = (0 if pages is None else k.shape[1]) if k.suits_tma and v.suits_tma and 0 not in k.shape else None
-    return choose(dim, v.shape[3], is_latent, k.dtype.itemsize == 1, run, queries > ROWS)

@@ -12,50 +12,45 @@ from tilewright.ops._attention.problem import Problem
 class Loader:
     """Goes through the blocks in order, and looks their pages up one block ahead.
 
-    TMA loads a block if it is made of whole boxes that lie inside the part. Any other is gathered row by row,
-    with zeros past the part's end.
+    With `config.by_tma`, TMA loads each block that lies within one page and within the part. Any other is
+    gathered row by row, with zeros past the part's end.
     """
 
     def __init__(self, problem: Problem, pages: Pages | None, config: Config, part: Part) -> None:
         self.pages, self.config, self.part = pages, config, part
         self.k, self.v = (x if pages is None else x.permute(0, 2, 1, 3) for x in (problem.k, problem.v))
         self.column = part.begin
-        self.ahead = self._look_up()
+        self.place = self._find(self.column) if config.by_tma else self._find_rows()
 
-    def advance(self) -> tuple[Any, Any]:
-        """The next block, for `load`."""
-        block = self.column, self.ahead
-        self.column += self.config.keys
-        self.ahead = self._look_up()
-        return block
+    def fill(self, ring: tw.Pipeline) -> None:
+        """Loads the next block into the ring's next stage."""
+        config, (page, slot) = self.config, self.place
+        with ring.produce() as stage:
+            if not config.by_tma:
+                self.column += config.keys
+                self.place = self._find_rows()  # First, or the answer would queue behind the copies.
+                self._gather(stage, page, slot)
+            elif self.column + config.keys <= self.part.end and slot + config.keys <= self.k.shape[2]:
+                for source, first, buffer in self._pieces(stage):
+                    tw.tma_load(source, (page, self.part.key_head, slot, first), buffer, evict=config.evict)
+            else:
+                self._gather(stage, *self._find_rows())
+        if config.by_tma:  # Last, since the warp waits for a scalar at once.
+            self.column += config.keys
+            self.place = self._find(self.column)
 
-    def load(self, block: tuple[Any, Any], stage: tw.Stage, pieces: dict[str, tuple[int, int]]) -> None:
-        (column, places), config, head = block, self.config, self.part.key_head
-        copies = [
-            (self.k if n[0] == "k" else self.v, first, getattr(stage, n)) for n, (first, _) in pieces.items()
+    def _gather(self, stage: tw.Stage, pages: Any, slots: tw.Tile) -> None:
+        for source, first, buffer in self._pieces(stage):
+            gather_rows(source, (pages, self.part.key_head, slots), first, buffer, self.config.evict)
+
+    def _pieces(self, stage: tw.Stage) -> list[tuple[tw.Tensor, int, tw.SharedBuffer]]:
+        return [
+            (self.k if name in self.config.key_pieces else self.v, first, getattr(stage, name))
+            for name, (first, _) in self.config.pieces.items()
         ]
-        if (
-            config.box
-            and column + config.keys <= self.part.end
-            and (self.pages is None or column % config.box == 0)
-        ):
-            for source, first, buffer in copies:
-                for index, (page, slot) in enumerate(places):
-                    box = buffer[index * config.box : (index + 1) * config.box]
-                    tw.tma_load(source, (page, head, slot, first), box, evict=config.evict)
-        else:
-            page, slot = (
-                self._find(column + row_numbers(config.keys, self.k.dtype)) if config.box else places[0]
-            )
-            for source, first, buffer in copies:
-                gather_rows(source, (page, head, slot), first, buffer, config.evict)
 
-    def _look_up(self) -> list[tuple[Any, Any]]:
-        """Where each box starts or, with no boxes, where each row lies."""
-        keys, box = self.config.keys, self.config.box
-        if not box:
-            return [self._find(self.column + row_numbers(keys, self.k.dtype))]
-        return [self._find(self.column + row) for row in tw.static_range(0, keys, box)]
+    def _find_rows(self) -> tuple[Any, Any]:
+        return self._find(self.column + row_numbers(self.config.keys, self.k.dtype))
 
     def _find(self, keys: Any) -> tuple[Any, Any]:
         """The page and the slot. With no pages, each sequence is one."""
