@@ -5,7 +5,13 @@ from tilewright.ops._attention import attention as _attention_op
 from tilewright.ops._attention import paged as _paged
 from tilewright.ops._attention.backward import backward as _backward
 from tilewright.ops._frameworks import adapted as _adapted
-from tilewright.ops._frameworks import custom_op, linear_relu, register_with_torch
+from tilewright.ops._frameworks import (
+    custom_op,
+    linear_cross_entropy,
+    linear_relu,
+    register_transformers,
+    register_with_torch,
+)
 from tilewright.ops._products import gemm as _gemm
 from tilewright.ops._products import grouped as _grouped
 from tilewright.ops._products import linear as _linear
@@ -29,7 +35,9 @@ __all__ = [
     "gemm",
     "grouped_gemm",
     "linear",
+    "linear_cross_entropy",
     "linear_relu",
     "pack_4bit",
+    "register_transformers",
     "register_with_torch",
 ]

@@ -11,6 +11,8 @@ from typing import Any, ParamSpec, TypeVar
 
 import tilewright as tw
 from tilewright.ops._arrays import known
+from tilewright.ops._products.cross_entropy import check, losses_and_gradients, reduced
+from tilewright.ops._products.linear import as_rows
 from tilewright.ops.epilogue import _READY_MADE, Expression, _has_step, acc
 
 _P = ParamSpec("_P")
@@ -100,6 +102,40 @@ def linear_relu(x: Any, weight: Any, bias: Any = None, residual: Any = None) -> 
     return linear.linear_relu(x, weight, bias, residual)
 
 
+def linear_cross_entropy(
+    x: Any, weight: Any, targets: Any, *, ignore_index: int = -100, reduction: str = "mean"
+) -> Any:
+    """Returns torch's `cross_entropy(x @ weight.T, targets)` in float32, with autograd; see docs/models.md.
+
+    It holds the logits of a quarter of the tokens at a time: at least 128, and at most 4096.
+
+    Args:
+        x: [..., K], of float16 or bfloat16, or under `torch.autocast` of float32 too.
+        weight: [vocabulary, K].
+        targets: [...], int32 or int64. One outside the vocabulary makes its loss and its gradients NaN.
+        ignore_index: A target that adds nothing, and does not count in the mean.
+        reduction: "mean", "sum", or "none" for each token's loss.
+    """
+    if not all(hasattr(value, "shape") for value in (x, weight, targets)):
+        raise TypeError("linear_cross_entropy takes arrays for x, weight and targets")
+    if all(hasattr(value, "is_cuda") for value in (x, weight, targets)):
+        from tilewright.ops._torch import cross_entropy
+
+        return cross_entropy.linear_cross_entropy(x, weight, targets, ignore_index, reduction)
+    x, weight, targets = map(known, (x, weight, targets))
+    check(x, weight, targets, reduction)
+    losses = losses_and_gradients(as_rows(x), weight, targets.reshape(-1), ignore_index)
+    return reduced(losses.reshape(targets.shape), targets, ignore_index, reduction)
+
+
+def register_transformers() -> None:
+    """Makes `attn_implementation="tilewright"` work in Hugging Face transformers; see docs/models.md."""
+    from tilewright.ops._torch import transformers
+
+    register_with_torch()
+    transformers.register()
+
+
 def custom_op(name: str, *, mutates_args: Sequence[str] = ()) -> Callable[[Callable[..., Any]], Any]:
     """A decorator that makes a torch custom op of a function that launches kernels.
 
@@ -118,4 +154,4 @@ def custom_op(name: str, *, mutates_args: Sequence[str] = ()) -> Callable[[Calla
 
 def register_with_torch() -> None:
     """Defines the ops of `torch.ops.tilewright`. Call it before loading an exported or traced program."""
-    from tilewright.ops._torch import attention, linear, operators  # noqa: F401
+    from tilewright.ops._torch import attention, cross_entropy, linear, operators  # noqa: F401

@@ -1,0 +1,180 @@
+"""Our attention as an `attn_implementation` of Hugging Face transformers.
+
+transformers asks once for a mask, and hands it to each layer's attention. It passes on only a tensor
+of four dimensions, and `torch.compile` can branch only on a shape. So our mask is an int32 view of
+[1, numbers, kind, reach], in which only the second axis has a stride:
+
+- `kind` is 1 plus the sum of the flags below.
+- `reach` is 2 plus how many keys a query sees to its left, or 1 for all.
+- The numbers are the starts of packed sequences. Or they are each sequence's first key and then its length,
+  if there is padding, and then a flag for each key, if there are gaps in it.
+"""
+
+import dataclasses
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import tilewright as tw
+
+NAME = "tilewright"
+_CAUSAL, _BOTTOM_RIGHT, _PACKED = 1, 2, 4
+_REMEDY = 'use attn_implementation="sdpa" or "eager" for this'
+_KNOWN_MASKS = ("causal_mask_function", "bidirectional_mask_function", "and_mask")
+_OTHER_BIASES = ("position_bias", "attn_bias", "head_mask", "alibi")
+
+
+def register() -> None:
+    from transformers import AttentionInterface, AttentionMaskInterface
+
+    AttentionInterface.register(NAME, attend)
+    AttentionMaskInterface.register(NAME, describe_mask)
+
+
+def describe_mask(
+    batch_size: int,
+    q_length: int,
+    kv_length: int,
+    mask_function: Any,
+    config: Any,
+    device: Any,
+    q_offset: Any = 0,
+    kv_offset: int = 0,
+    attention_mask: Tensor | None = None,
+    local_size: int | None = None,
+    **hints: Any,
+) -> Tensor:
+    """Query i stands at the position `q_offset + i`, and key j at `kv_offset + j`."""
+    name = mask_function.__name__.split(".")[-1]  # Under torch.compile it is qualified.
+    is_chunked = local_size is not None and local_size == getattr(config, "attention_chunk_size", None)
+    if hints.get("use_vmap") or is_chunked or name not in _KNOWN_MASKS:
+        raise NotImplementedError(
+            "Tilewright's attention takes causal masks, sliding windows, padding and packed sequences, but "
+            f"this model builds another mask; {_REMEDY}"
+        )
+    kind = 0 if "allow_is_bidirectional_skip" in hints else _CAUSAL
+    reach = 1 if local_size is None else local_size + 2 - kind  # A causal window counts the query's own key.
+    is_aligned = kind == _CAUSAL or local_size is not None
+    if is_aligned and (isinstance(q_offset, Tensor) or q_offset != kv_offset):
+        kind += _BOTTOM_RIGHT
+    is_combined = name == "and_mask" and not hints.get("allow_is_causal_skip", True)
+    if kind == _CAUSAL and is_combined and attention_mask is None and q_length == kv_length:
+        kind, numbers = kind + _PACKED, _starts(mask_function, batch_size, q_length, device)
+    else:
+        end = q_length + q_offset - kv_offset if kind & _BOTTOM_RIGHT else kv_length
+        numbers = _bounds(attention_mask, batch_size, kv_offset, kv_length, end, kind, device)
+    return numbers.int()[None, :, None, None].expand(1, -1, kind + 1, reach)
+
+
+def _starts(mask_function: Any, batch: int, length: int, device: Any) -> Tensor:
+    """A sequence starts at each token that does not see the one before it."""
+    rows, tokens = torch.arange(batch, device=device)[:, None], torch.arange(length, device=device)[None]
+    goes_on = mask_function(rows, 0, tokens, (tokens - 1).clamp(min=0)) & (tokens > 0)
+    starts = torch.nonzero(~torch.nn.functional.pad(goes_on.expand(batch, length).flatten(), (0, 1)))[:, 0]
+    torch._check(starts.shape[0] >= 2)
+    return starts
+
+
+def _bounds(
+    mask: Tensor | None, batch: int, offset: int, keys: int, end: Any, kind: int, device: Any
+) -> Tensor:
+    """`end` counts the keys up to the last query's own. A static cache has more."""
+    zeros = torch.zeros(batch, dtype=torch.int64, device=device)
+    if mask is None:
+        return zeros[:0] if not isinstance(end, Tensor) and end == keys else torch.cat([zeros, zeros + end])
+    positions = torch.arange(keys, device=device)
+    mask = mask[:, offset : offset + keys]
+    mask = torch.nn.functional.pad(mask, (0, keys - mask.shape[1])) & (positions < end)
+    lengths = zeros + end if kind & _BOTTOM_RIGHT else ((positions + 1) * mask).amax(1)
+    firsts = torch.minimum(torch.where(mask, positions, keys).amin(1), lengths)
+    may_wait = not (
+        torch.compiler.is_compiling() or (mask.is_cuda and torch.cuda.is_current_stream_capturing())
+    )
+    has_gaps = not may_wait or bool((mask.sum(1) != lengths - firsts).any())
+    return torch.cat([firsts, lengths, *([mask.flatten()] if has_gaps else [])])
+
+
+@dataclasses.dataclass
+class _Scores:
+    cap: Any
+    visible: Any  # [batch, keys], or None.
+
+    def __call__(self, scores: tw.Tile, batch: Any, head: Any, queries: tw.Tile, keys: tw.Tile) -> tw.Tile:
+        if self.cap is not None:
+            scores = self.cap * tw.tanh(scores * (1 / self.cap), approx=True)
+        return scores if self.visible is None else tw.where(self.visible[batch, keys] != 0, scores, -math.inf)
+
+
+def attend(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    softcap: float | None = None,
+    s_aux: Tensor | None = None,
+    **others: Any,
+) -> tuple[Tensor, None]:
+    """Takes [batch, heads, length, dim], and gives [batch, length, heads, dim]."""
+    _check(query, attention_mask, dropout, others)
+    batch, _, length, _ = query.shape
+    if attention_mask is None:  # The model has not asked for one.
+        is_causal = (
+            getattr(module, "is_causal", True) if others.get("is_causal") is None else others["is_causal"]
+        )
+        window = others.get("sliding_window")
+        kind, left, numbers = (
+            _CAUSAL + _BOTTOM_RIGHT if is_causal else 0,
+            (window or 0) - 1,
+            query.new_empty(0),
+        )
+    else:
+        kind, left = _fixed(attention_mask.shape[2]) - 1, _fixed(attention_mask.shape[3]) - 2
+        numbers = attention_mask[0, :, 0, 0]
+    options: dict[str, Any] = {"causal": bool(kind & _CAUSAL), "scale": scaling, "sinks": s_aux}
+    if left >= 0:
+        options["window"] = left, left
+    score = _Scores(None if softcap is None else float(softcap), None)
+    starts = (
+        (numbers, numbers) if kind & _PACKED else (others.get("cu_seq_lens_q"), others.get("cu_seq_lens_k"))
+    )
+    if starts[0] is not None:
+        q, k, v = (x.transpose(1, 2).flatten(0, 1) for x in (query, key, value))
+        options["score"] = None if softcap is None else score
+        out = tw.ops.attention_varlen(q, k, v, *(x.int() for x in starts), **options)
+        return out.unflatten(0, (batch, length)), None
+    if numbers.shape[0]:
+        options["first_keys"], options["key_lengths"] = numbers[:batch], numbers[batch : 2 * batch]
+    if numbers.shape[0] > 2 * batch:
+        score.visible = numbers[2 * batch :].unflatten(0, (batch, -1))
+    options["score"] = None if softcap is None and score.visible is None else score
+    out = tw.ops.attention(query, key, value, bottom_right=bool(kind & _BOTTOM_RIGHT), **options)
+    return out.transpose(1, 2).contiguous(), None
+
+
+def _fixed(extent: int) -> int:
+    """Makes `torch.compile` take a symbolic extent as a constant."""
+    return range(extent).stop
+
+
+def _check(query: Tensor, mask: Any, dropout: float, others: dict[str, Any]) -> None:
+    lacking = [f"`{name}`" for name in _OTHER_BIASES if others.get(name) is not None]
+    if dropout:
+        lacking.append(f"dropout, and the config asks for {dropout}")
+    if others.get("output_attentions"):
+        lacking.append("weights to give for output_attentions")
+    if mask is not None and not (
+        isinstance(mask, Tensor) and mask.dtype == torch.int32 and mask.ndim == 4 and mask.shape[0] == 1
+    ):
+        lacking.append("arbitrary masks, only attention_mask of [batch, length]")
+    if query.dtype == torch.float32 and not torch.is_autocast_enabled(query.device.type):
+        raise TypeError(
+            "Tilewright's attention takes 16-bit floats, but the model is float32; load it with "
+            "dtype=torch.bfloat16, or run it under torch.autocast"
+        )
+    if lacking:
+        raise NotImplementedError(f"Tilewright's attention has no {lacking[0]}; {_REMEDY}")
