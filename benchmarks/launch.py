@@ -44,6 +44,8 @@ def main() -> None:
         launch()
         assert torch.equal(out, x + y), f"{name} gave a wrong result"
     seconds = host_seconds(contenders)
+    with tw.triton.use("gpu", strict=True):
+        seconds["Triton's launch, with the switch on"] = host_seconds({0: contenders["Triton"]})[0]
     rows = [[name, f"{1e6 * time:.2f}", time / seconds["Triton"]] for name, time in seconds.items()]
     print_table(["launch", "microseconds", "over Triton's"], rows)
 
