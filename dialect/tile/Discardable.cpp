@@ -68,6 +68,7 @@ constexpr Row kDiscardables[] = {
     {kRoute, Row::on<ConvertLayoutOp>, Row::is<StringAttr>, "a string"},
     {kLikely, Row::on<scf::IfOp>, Row::is<UnitAttr>, "a flag with no value"},
     {kBufferOperand, Row::on<SharedLoadOp>, Row::is<UnitAttr>, "a flag with no value"},
+    {"tile.open_ended", Row::on<InArrayOp>, Row::is<UnitAttr>, "a flag with no value"},
     {kInEachThread, Row::on<StoreOp, PrintOp>, Row::is<UnitAttr>, "a flag with no value"},
     {kInEachWarp, Row::on<StoreOp, PrintOp>, Row::is<UnitAttr>, "a flag with no value"},
 };

@@ -35,8 +35,8 @@ def PrepareTriton : Pass<"prepare-triton", "::tilewright::tile::KernelOp"> {
     Moves what a loop does not change out of it, and adds warps if the products would
     not fit the registers. Then each access gets a `tile.in_array` that names its
     argument and, if its pointers and its mask are provably a rectangle, its place.
-    The true extents are not known, so a launch finds two arguments to overlap only
-    near their starts. Other kernels are left alone.
+    The true extents are not known, so the op is marked `tile.open_ended`, and a launch
+    compares the arguments' whole allocations. Other kernels are left alone.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect"];
 }

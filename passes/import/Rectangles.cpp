@@ -57,7 +57,7 @@ public:
           if (schedule::Access(op).array())
             return;
         }
-    op->setOperand(0, inArray(pointers, access.mask, origins.front(), {}, {}, {}));
+    op->setOperand(0, inArgument(pointers, access.mask, origins.front(), {}, {}));
   }
 
 private:
@@ -161,6 +161,14 @@ private:
     return b.create<tile::InArrayOp>(pointers.getType(), pointers, mask, base, shape, strides, at);
   }
 
+  /// Only the launch knows where such an array ends.
+  Value inArgument(Value pointers, Value mask, Value argument, ValueRange shape,
+                   ValueRange strides) {
+    Value promised = inArray(pointers, mask, argument, shape, strides, {});
+    promised.getDefiningOp()->setAttr(schedule::kOpenEnded, b.getUnitAttr());
+    return promised;
+  }
+
   /// The length of the rows, and the tile's place in them; null if the mask has no such form.
   /// Either the mask has the array's own bounds, or the tile `slides`: the rows are as long as the
   /// tile's, and start so far before it that they end where the mask does.
@@ -220,7 +228,7 @@ private:
     };
     // The array has more than one row, and that is all that the window needs to know.
     SmallVector<Value> strides = ordered(stride, number(1, 64));
-    Value whole = inArray(pointers, access.mask, argument, ordered(number(2), length), strides, {});
+    Value whole = inArgument(pointers, access.mask, argument, ordered(number(2), length), strides);
     return inArray(whole, access.mask, base, ordered(rows, length), strides,
                    ordered(b.createOrFold<arith::SubIOp>(number(0), begin), column));
   }

@@ -144,9 +144,23 @@ private:
     if (isAlike &&
         (!(reads(first) || reads(second)) || !(isScalar || tile::layoutOf(a).copyBits())))
       return false;
+    if (mayMeetInPlace(first, second))
+      return true;
     SmallVector<Value, 1> own = arraysOf(first);
     return llvm::any_of(arraysOf(second),
                         [&](Value each) { return llvm::is_contained(own, each); });
+  }
+
+  /// Two arguments may be one array. Triton's threads then keep an order only between tiles that
+  /// are alike. A copy is not among them: the launch checks that no store overlaps what it reads.
+  static bool mayMeetInPlace(Operation *first, Operation *second) {
+    auto sizesOf = [](Operation *access) {
+      auto type = dyn_cast<RankedTensorType>(
+          (access->getNumResults() ? access->getResult(0) : access->getOperand(1)).getType());
+      return type ? std::optional(std::pair(type.getNumElements(), tile::elementBytes(type)))
+                  : std::nullopt;
+    };
+    return !isa<hopper::AsyncCopyOp>(second) && sizesOf(first) && sizesOf(first) == sizesOf(second);
   }
 
   const SmallVector<Value, 1> &arraysOf(Operation *access) {

@@ -68,10 +68,13 @@ DictionaryAttr Access::array() const {
   if (!base || llvm::is_contained(shape, nullptr) || llvm::is_contained(strides, nullptr))
     return {};
   Builder b(op);
-  return b.getDictionaryAttr(
-      {b.getNamedAttr("base", base), b.getNamedAttr("shape", b.getArrayAttr(shape)),
-       b.getNamedAttr("strides", b.getArrayAttr(strides)),
-       b.getNamedAttr("size", b.getI64IntegerAttr(tile::elementBytes(type)))});
+  SmallVector<NamedAttribute> parts{
+      b.getNamedAttr("base", base), b.getNamedAttr("shape", b.getArrayAttr(shape)),
+      b.getNamedAttr("strides", b.getArrayAttr(strides)),
+      b.getNamedAttr("size", b.getI64IntegerAttr(tile::elementBytes(type)))};
+  if (op->hasAttr(kOpenEnded))
+    parts.push_back(b.getNamedAttr("open", b.getI64IntegerAttr(1)));
+  return b.getDictionaryAttr(parts);
 }
 
 std::string Access::source() const {

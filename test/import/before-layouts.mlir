@@ -35,7 +35,7 @@ tt.func public @product(%a: !tt.ptr<f16> {tt.divisibility = 16 : i32},
   %target = tt.splat %out : !tt.ptr<f32> -> tensor<64x64x!tt.ptr<f32>>
   %places = tt.addptr %target, %offsets : tensor<64x64x!tt.ptr<f32>>, tensor<64x64xi32>
   // Nothing says that these are aligned, so only their argument is promised.
-  // CHECK: tile.in_array %{{.*}} of %out : tensor
+  // CHECK: tile.in_array %{{.*}} of %out {tile.open_ended} : tensor
   tt.store %places, %product : tensor<64x64x!tt.ptr<f32>>
   tt.return
 }

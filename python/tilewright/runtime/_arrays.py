@@ -80,6 +80,18 @@ def host_array(value: Any) -> Array:
     return Array(value, value.ctypes.data, value.dtype.name, value.shape, strides)
 
 
+def allocation_of(value: Array | int | None) -> range:
+    """The addresses that a kernel may reach from a pointer. From a bare address, that is all of them."""
+    if not isinstance(value, Array):
+        return range(2**64 if value else 0)
+    if isinstance(value.data, np.ndarray):
+        from tilewright.sim._arguments import span
+
+        return range(*span(value.data))
+    storage = value.data.untyped_storage()
+    return range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
+
+
 def note_write(value: Any) -> None:
     """If a value is torch's tensor, makes a backward pass that saved it fail, not use the new contents.
 

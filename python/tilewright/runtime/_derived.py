@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tilewright.runtime._arrays import allocation_of
 from tilewright.runtime._checks import Grid
 from tilewright.runtime._descriptors import Extents
 from tilewright.runtime._elements import is_integer
@@ -83,6 +84,8 @@ class Derived:
         described: The descriptors, each with its array. They come first.
         is_persistent: Whether the grid's three extents follow. Any number of blocks then does its work.
         inputs: The caller's arguments on which all this depends.
+        separate: Pairs of arguments whose whole allocations must not overlap, because the kernel may reach
+            any part of one. `check` leaves these to whoever has the arrays.
     """
 
     def __init__(
@@ -100,21 +103,35 @@ class Derived:
         rest = [(a.type, a.details["derived"]) for a in self.arguments[len(self.described) :]]
         self.is_persistent = bool(rest)
         require(not rest or rest == [("i32", {"grid": axis}) for axis in range(3)], "it derives no grid")
-        self._pairs = [(Strided.read(one, given), Strided.read(other, given)) for one, other in disjoint]
+        self._pairs: list[tuple[Strided, Strided]] = []
+        self.separate: set[tuple[int, int]] = set()
+        for pair in disjoint:
+            one, other = (Strided.read(entry, given) for entry in pair)
+            if any("open" in entry for entry in pair):
+                self.separate.add((min(one.base, other.base), max(one.base, other.base)))
+            else:
+                self._pairs.append((one, other))
         arrays = [*(array for _, array in self.described), *(array for pair in self._pairs for array in pair)]
         self.inputs = sorted({index for array in arrays for index in array.arguments})
 
     def check(self, numbers: Mapping[int, int]) -> None:
         """Raises ValueError if the schedule does not hold for these values of the `inputs`."""
         for one, other in self._pairs:
-            first, second = one.span(numbers), other.span(numbers)
-            if max(first.start, second.start) < min(first.stop, second.stop):
+            if _overlap(one.span(numbers), other.span(numbers)):
                 raise ValueError("two of its arrays overlap")
         for descriptor, array in self.described:
             address, shape, strides = array.resolve(numbers)
             if not address:
                 raise ValueError("one of its arrays is null")
             descriptor.geometry(address, shape, strides)
+
+    def are_separate(self, values: Sequence[Any]) -> bool:
+        """Whether all pairs in `separate` are, among these results of `check_values`."""
+        return not any(_overlap(*(allocation_of(values[index]) for index in pair)) for pair in self.separate)
+
+
+def _overlap(first: range, second: range) -> bool:
+    return max(first.start, second.start) < min(first.stop, second.stop)
 
 
 class ScheduledFunction:

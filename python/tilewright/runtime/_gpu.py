@@ -124,7 +124,7 @@ class Launcher:
         """Checks and encodes the values once. The result keeps their arrays alive."""
         torch = _torch()
         device, checked, arguments = self._prepare(values)
-        launch = on_current = self.function(device).bind(grid, arguments)
+        launch = on_current = self._function_for(device, checked).bind(grid, arguments)
         if torch.cuda.device_count() > 1:
             current_device = torch._C._cuda_getDevice
 
@@ -167,10 +167,12 @@ class Launcher:
         """The general path, which takes every kind of value and explains every refusal."""
         refuse_keywords(self._kernel.name, self._kernel._signature, keywords)
         torch = _torch()
-        device, _alive, arguments = self._prepare(values)
-        function = self.function(device)
+        device, checked, arguments = self._prepare(values)
+        function = self._function_for(device, checked)
         with torch.cuda.device(device):
             function.launch(*grid, *arguments)
+        if self._kernel._derived and self._kernel._derived.separate:
+            return  # The fast path knows addresses, and not allocations.
         if device not in self._fast_paths:
             self._fast_paths[device] = make_fast_path(
                 self._kernel._signature,
@@ -182,6 +184,11 @@ class Launcher:
                 self.encoders(device),
             )
         self.launch = self._fast_paths[device]
+
+    def _function_for(self, device: int, checked: Sequence[Any]) -> Loaded:
+        derived = self._kernel._derived
+        suits = derived is None or derived.are_separate(checked)
+        return (self if suits else self._kernel._unscheduled._gpu).function(device)
 
     def _prepare(self, values: Sequence[Any]) -> tuple[int, list[Any], list[Any]]:
         """Returns the device to run on, the checked values, and their encodings for the launcher."""

@@ -58,7 +58,10 @@ def prepare_simulation(
         numbers = {i: int(getattr(checked[i], "address", checked[i]) or 0) for i in derived.inputs}
         try:
             derived.check(numbers)
+            suits = derived.are_separate(checked)
         except ValueError:
+            suits = False
+        if not suits:
             kernel = kernel._unscheduled
         else:
             for descriptor, array in derived.described:

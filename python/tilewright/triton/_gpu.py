@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -71,8 +71,9 @@ class Launcher:
     def _generate(self, kernel: Kernel, device: int, nan_padded: tuple[int, ...]) -> Run:
         """Straight-line code, since a loop over the arguments would cost more than Triton's launcher."""
         signature, scope = kernel._signature, dict(_SCOPE)
-        scope |= {"launch": kernel._gpu.function(device).launch, "device": device, "other": self._run_any}
-        steps, usual = [], ["current_device() == device"] * (torch.cuda.device_count() > 1)
+        scope |= {"scheduled": kernel._gpu.function(device).launch, "device": device, "other": self._run_any}
+        scope["careful"] = lambda *passed: kernel._unscheduled._gpu.function(device).launch(*passed)
+        steps, arrays, usual = [], {}, ["current_device() == device"] * (torch.cuda.device_count() > 1)
         descriptors = [leaf for leaf in self._leaves if leaf.is_descriptor]
         for leaf, parameter in zip(self._leaves, signature.parameters, strict=True):
             value, at = f"v{leaf.path[0]}" + "".join(f"[{i}]" for i in leaf.path[1:]), parameter.argument
@@ -88,7 +89,9 @@ class Launcher:
                         f"a{e.argument} = {part}{at}[{i}]" for i, e in enumerate(extents or ()) if e.argument
                     ]
                 value += ".base"
+            arrays[at] = value
             steps.append(f"a{at} = {_encoded(leaf, value, at)}")
+        steps += _choice_of_launch(kernel._derived.separate if kernel._derived else (), arrays)
         for index, source in signature.descriptors.items():
             scope[f"encode{index}"] = kernel._gpu.encoders(device)[index]
             steps.append(f"d{index} = encode{index}(a{source}, shape{source}, strides{source})")
@@ -107,6 +110,22 @@ class Launcher:
         ]
         run: Run = define("run", lines, scope)
         return run
+
+
+def _choice_of_launch(separate: Collection[tuple[int, int]], arrays: Mapping[int, str]) -> list[str]:
+    """The steps that set `launch`. They do what `Derived.are_separate` does, in less time."""
+    if not separate:
+        return ["launch = scheduled"]
+    apart = " and ".join(f"(end{i} <= start{j} or end{j} <= start{i})" for i, j in sorted(separate))
+    return [
+        "try:",
+        *(
+            f"    s = {arrays[i]}.untyped_storage(); start{i} = s.data_ptr(); end{i} = start{i} + s.nbytes()"
+            for i in sorted({index for pair in separate for index in pair})
+        ),
+        f"    launch = scheduled if {apart} else careful",
+        "except AttributeError: launch = careful",  # What is no tensor may lie anywhere.
+    ]
 
 
 def _encoded(leaf: Leaf, value: str, at: int) -> str:
