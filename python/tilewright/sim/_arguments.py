@@ -24,6 +24,9 @@ class Interior(np.ndarray[Any, Any]):
     """A view through which a kernel may reach all the bytes of `whole`, and no others."""
 
     whole: Array
+    is_tagged = (
+        True  # If not, its pointer is the host's address, and reaches every array that the kernel can.
+    )
 
 
 def owner_of(array: Array) -> Array:
@@ -108,7 +111,8 @@ class GlobalMemory:
         self._buffers.append(_Buffer(*span(array, overhang), array.flags.writeable, name, array))
         if len(self._buffers) << TAG_SHIFT >= min(GENERIC_BASES.values()):
             raise LaunchError("there are too many arrays to simulate")
-        return (len(self._buffers) << TAG_SHIFT) + array.ctypes.data
+        is_tagged = not isinstance(array, Interior) or array.is_tagged
+        return (len(self._buffers) * is_tagged << TAG_SHIFT) + array.ctypes.data
 
     def seal(self) -> tuple[Any, ...]:
         """Describes the memory to the engine, once every argument has been added."""

@@ -1,5 +1,6 @@
 """Keeps Triton's autotuner from timing the simulator, and from keeping choices that were made for us."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -15,35 +16,41 @@ _prune, _time = Autotuner.prune_configs, Autotuner._bench
 
 
 def install(patches: ExitStack, is_timed: bool) -> None:
-    tuners: set[Any] = set()
+    is_settled: dict[Any, bool] = {}  # For each tuner, whether its latest search has found a configuration.
     caches = patches.enter_context(ExitStack())
 
-    def prune(tuner: Any, keywords: dict[str, Any]) -> Sequence[Any]:
-        if tuner not in tuners:
-            tuners.add(tuner)
+    def prune(tuner: Any, keywords: dict[str, Any]) -> Any:
+        """Every search starts here."""
+        if tuner not in is_settled:
             caches.enter_context(patch.dict(tuner.cache))
-        configs = _prune(tuner, keywords)
-        if is_timed:
-            return list(configs)
-        # If none compiles, the launch of the first raises its error.
-        return [next((config for config in configs if _compiles(tuner, config, keywords)), configs[0])]
+        is_settled[tuner] = False
+        return _prune(tuner, keywords)
+
+    def rank(tuner: Any, *args: Any, config: Any, **keywords: Any) -> list[float]:
+        """The first that compiles wins. If none does, the launch of the first raises its error."""
+        if is_settled.get(tuner) or not _compiles(tuner, config, args, keywords):
+            return [math.inf] * 3
+        is_settled[tuner] = True
+        return [0.0] * 3
 
     def skip_disk(tuner: Any, key: Any, configs: Any, tune: Callable[[], None]) -> bool:
         tune()
         return False
 
-    time = _time if is_timed else lambda *args, **keywords: [0.0] * 3
+    time = _time if is_timed else rank
     patches.enter_context(
         patch.multiple(Autotuner, prune_configs=prune, check_disk_cache=skip_disk, _bench=time)
     )
 
 
-def _compiles(tuner: Any, config: Any, keywords: dict[str, Any]) -> bool:
+def _compiles(tuner: Any, config: Any, args: Sequence[Any], keywords: dict[str, Any]) -> bool:
+    if conflicts := sorted(keywords.keys() & config.kwargs.keys()):
+        raise ValueError(f"Conflicting meta-parameters: the autotuner sets {conflicts}; do not pass them too")
     keywords = {**keywords, **config.all_kwargs(), "warmup": True}
     if config.pre_hook is not None:  # It may set a descriptor's block.
         config.pre_hook({**tuner.nargs, **keywords})
     try:
-        tuner.fn.run(*tuner.nargs.values(), **keywords)._init_handles()
+        tuner.fn.run(*args, **keywords)._init_handles()
     except (OutOfResources, CompileTimeAssertionFailure, PTXASError, CompileError):
         return False
     return True

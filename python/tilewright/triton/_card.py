@@ -1,10 +1,15 @@
 """What `torch.cuda` says of the simulated H100. Work on it has always ended, so nothing needs to wait."""
 
+import functools
+import inspect
 import time
 import unittest
-from contextlib import nullcontext
+import uuid
+from collections import defaultdict
+from contextlib import ExitStack, nullcontext
 from types import SimpleNamespace
 from typing import Any, NoReturn
+from unittest.mock import patch
 
 import torch
 
@@ -30,6 +35,10 @@ CARD = SimpleNamespace(
     memory_bus_width=5120,
     is_integrated=0,
     is_multi_gpu_board=0,
+    uuid=uuid.UUID(int=0),
+    pci_bus_id=0,
+    pci_device_id=0,
+    pci_domain_id=0,
 )
 DEVICE = torch.device("cuda", 0)
 
@@ -55,7 +64,7 @@ class Event(torch.Event):
 
 
 class Stream(torch.Stream):
-    cuda_stream, device = 0, DEVICE
+    cuda_stream, priority, device = 0, 0, DEVICE
 
     def __new__(cls, *args: Any, **keywords: Any) -> Any:
         return super().__new__(cls, "cpu")
@@ -68,7 +77,7 @@ class Stream(torch.Stream):
         event.record()
         return event
 
-    query = _always(True)
+    query, is_capturing = _always(True), _always(False)
     __exit__ = wait_event = wait_stream = synchronize = _always(None)
 
 
@@ -81,39 +90,66 @@ def _refuse_graphs(*args: Any, **keywords: Any) -> NoReturn:
     raise unittest.SkipTest("the simulator cannot capture a CUDA graph; run this on a GPU")
 
 
-def _seeder() -> Any:
-    return lambda seed: torch.default_generator.manual_seed(seed)
-
-
 def _answering(answer: Any, names: str) -> dict[str, Any]:
-    return {name: _always(answer) for name in names.split()}
+    return dict.fromkeys(names.split(), _always(answer))
 
 
-# The replacements of `torch.cuda`'s attributes. The host's generator makes all random numbers. No two are one
-# object, because torch.compile keeps a rule for each.
-ATTRIBUTES = {
+# The replacements of `torch.cuda`'s attributes. The host's generator makes all random numbers.
+_ATTRIBUTES = {
     **_answering(
-        0, "memory_allocated max_memory_allocated memory_reserved max_memory_reserved current_device"
+        0,
+        """current_device current_device_index memory_allocated max_memory_allocated memory_reserved
+        max_memory_reserved get_sync_debug_mode""",
     ),
-    **_answering(None, "init set_device set_stream synchronize empty_cache reset_peak_memory_stats"),
-    **_answering(True, "is_available is_bf16_supported is_tf32_supported"),
+    **_answering(
+        None,
+        """init set_device set_device_index set_stream synchronize _sleep set_sync_debug_mode empty_cache
+        ipc_collect set_per_process_memory_fraction reset_peak_memory_stats reset_accumulated_memory_stats
+        reset_max_memory_allocated reset_max_memory_cached""",
+    ),
+    **_answering(True, "is_available is_initialized is_bf16_supported is_tf32_supported"),
     **_answering(Stream(), "current_stream default_stream"),
-    **{name: type(name, (_OnDevice,), {}) for name in ("device", "device_of", "stream")},
-    "manual_seed": _seeder(),
-    "manual_seed_all": _seeder(),
+    **_answering((CARD.total_memory, CARD.total_memory), "mem_get_info get_memory_info"),
+    **_answering(nullcontext(), "device_index device_of stream"),
+    **dict.fromkeys(("manual_seed", "manual_seed_all"), torch.default_generator.manual_seed),
+    **dict.fromkeys(("seed", "seed_all"), torch.default_generator.seed),
+    **dict.fromkeys(("CUDAGraph", "graph", "graph_pool_handle", "make_graphed_callables"), _refuse_graphs),
+    "initial_seed": torch.default_generator.initial_seed,
+    "default_generators": (torch.default_generator,),
+    "current_accelerator": _always(torch.device("cuda")),
     "device_count": _always(1),
     "get_arch_list": _always(["sm_90"]),
     "get_device_capability": _always((CARD.major, CARD.minor)),
     "get_device_name": _always(CARD.name),
     "get_device_properties": _always(CARD),
-    "mem_get_info": _always((CARD.total_memory, CARD.total_memory)),
+    "memory_stats": lambda device=None: defaultdict(int),
     "is_current_stream_capturing": _always(False),
     "get_rng_state": lambda device=None: torch.get_rng_state(),
     "set_rng_state": lambda state, device=None: torch.set_rng_state(state),
     "get_rng_state_all": lambda: [torch.get_rng_state()],
     "set_rng_state_all": lambda states: torch.set_rng_state(next(iter(states))),
+    "device": _OnDevice,
     "Event": Event,
     "Stream": Stream,
-    "CUDAGraph": _refuse_graphs,
+    "ExternalStream": Stream,
 }
-NVTX = _answering(None, "range_push range_pop range_start range_end mark")
+
+
+def install(patches: ExitStack) -> None:
+    cuda = torch.cuda
+    for module, attributes in (
+        *(
+            (module, _ATTRIBUTES)
+            for module in (cuda, cuda.memory, cuda.random, cuda.streams, torch.accelerator)
+        ),
+        (cuda.nvtx, _answering(None, "range_push range_pop range_start range_end mark")),
+        (cuda.profiler, _answering(None, "start stop")),
+        (torch.version, {"cuda": torch.version.cuda or "12.8"}),
+    ):
+        # Dynamo keeps a rule for each of torch's functions, so no two may be one object.
+        present = {
+            name: functools.partial(value) if inspect.isroutine(value) else value
+            for name, value in attributes.items()
+            if hasattr(module, name)
+        }
+        patches.enter_context(patch.multiple(module, **present))

@@ -5,11 +5,11 @@ from it is marked too, and moving it to or from the host copies it. So a test th
 reference still has the old values after a kernel has changed `x`.
 """
 
-import importlib
 import sys
+import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from typing import Any
 from unittest.mock import patch
 
@@ -18,7 +18,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device, checkpoint
 
-from tilewright.triton._card import ATTRIBUTES, DEVICE, NVTX
+from tilewright.triton import _card, _cuda_ops
+from tilewright.triton._card import DEVICE
 
 _HOST, _PINNED, _GPU = "host", "pinned", "gpu"
 _MOVES = {Tensor.cuda: _GPU, Tensor.cpu: _HOST, Tensor.pin_memory: _PINNED}
@@ -30,12 +31,6 @@ _ANSWERS = {
     Tensor.get_device: 0,
     Tensor.record_stream: None,
 }
-# CUDA's autocast runs these in float32, and the CPU's does not.
-_IN_FLOAT32 = frozenset(
-    """__pow__ __rpow__ __rdiv__ __rtruediv__ acos asin cosh cosine_similarity cumprod cumsum dist erfinv exp
-    expm1 group_norm layer_norm log log10 log1p log2 log_softmax logsumexp norm normalize pdist pow prod
-    reciprocal renorm rsqrt sinh softmax softmin softplus sum tan""".split()  # noqa: SIM905
-)
 _Generator = torch.Generator
 _current: list["_StandIn"] = []
 
@@ -49,17 +44,23 @@ class _StandIn(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), keywords: Any = None) -> Any:
         keywords = dict(keywords or {})
+        if self not in _current:  # A thread has outlived the switch.
+            return function(*args, **keywords)
         if function in _ANSWERS:
             # Our own launches and `tw.ops` get the truth, and so they simulate.
             is_ours = sys._getframe(1).f_globals.get("__name__", "").startswith("tilewright.")
             return _ANSWERS[function] if self._place(args[0]) == _GPU and not is_ours else function(*args)
         if function in (torch.device, torch._C._nn._parse_to):
-            return function(
-                *(f"cuda:{x}" if i == 0 and type(x) is int else x for i, x in enumerate(args)), **keywords
-            )
+            if args and type(args[0]) is int:
+                args = f"cuda:{args[0]}", *args[1:]
+            result = function(*args, **keywords)
+            return (DEVICE, *result[1:]) if _GPU in map(self._place, _tensors(args)) else result
         if function is Tensor.is_pinned:
             return self._place(args[0]) == _PINNED
-        if function is Tensor.data_ptr and (storage := _storage(args[0])) is not None:
+        if (
+            function in (Tensor.data_ptr, Tensor.untyped_storage)
+            and (storage := _storage(args[0])) is not None
+        ):
             self.addressed.add(storage)
         if function in _MOVES:
             keywords = {name: keywords[name] for name in keywords.keys() & {"memory_format"}}
@@ -103,13 +104,9 @@ class _StandIn(TorchFunctionMode):
             place = _PINNED
         if function in (torch.as_tensor, torch.asarray) and args:
             return self._moved(args[0], function(*args, **keywords), place)
-        casting: Any = nullcontext()
-        if place == _GPU and torch.is_autocast_enabled("cuda"):
-            casting = torch.autocast("cpu", torch.get_autocast_dtype("cuda"))
-            if getattr(function, "__name__", "") in _IN_FLOAT32 and not keywords.keys() & {"out"}:
-                args = [x.float() if isinstance(x, Tensor) and x.dtype in _NARROW else x for x in args]
-        with casting:
-            return self._mark(function(*args, **keywords), place)
+        if place == _GPU:
+            return self._mark(_cuda_ops.call(function, args, keywords, self), place)
+        return self._mark(function(*args, **keywords), place)
 
     def _place(self, tensor: Tensor) -> str:
         storage = _storage(tensor)
@@ -129,13 +126,23 @@ class _StandIn(TorchFunctionMode):
         with patch.object(self, "_unmarked", place), self:
             return engine(roots, *args, **keywords)
 
+    def location_of(self, storage: Any) -> str | None:
+        """For `torch.save`."""
+        return str(DEVICE) if self._places.get(storage) == _GPU else None
 
-_NARROW = (torch.float16, torch.bfloat16)
+    def restore(self, storage: Any, location: str) -> Any:
+        """For `torch.load`."""
+        if not location.startswith("cuda"):
+            return None
+        self._places[storage], _ = _resolve(location)
+        return storage
 
 
 def _storage(tensor: Tensor) -> Any:
-    """None for a tensor with no memory on the host: a meta, fake, sparse or batched one."""
-    if not torch._C._has_storage(tensor) or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+    """None for a tensor with no memory on the host: a meta, fake or sparse one."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    if not torch._C._has_storage(tensor):
         return None
     storage = tensor.untyped_storage()
     return storage if storage.device.type == "cpu" else None
@@ -179,14 +186,22 @@ def addressed_storages() -> list[Any]:
 
 
 def install(patches: ExitStack) -> None:
-    importlib.import_module(
-        "torch._dynamo"
-    )  # Optimizers import it, and it keeps what it finds in torch.cuda.
+    from torch._dynamo import (
+        trace_rules,
+    )  # Optimizers import Dynamo, which keeps what it finds in torch.cuda.
+
+    trace_rules.get_torch_obj_rule_map()
+    patches.enter_context(torch.compiler.set_stance("force_eager"))  # Inductor cannot target the stand-in.
+    _card.install(patches)
     mode, engine = _StandIn(), torch.autograd._engine_run_backward
+    run_thread, profile = threading.Thread._bootstrap_inner, torch.autograd.profiler.profile  # type: ignore[attr-defined]
+
+    def run_thread_in_mode(thread: threading.Thread) -> None:
+        with mode:
+            run_thread(thread)
+
+    places = [(0, mode.location_of, mode.restore), *torch.serialization._package_registry]
     for replacement in (
-        patch.multiple(torch.cuda, create=True, **ATTRIBUTES),
-        patch.multiple(torch.cuda.nvtx, **NVTX),
-        patch.object(torch.version, "cuda", torch.version.cuda or "12.8"),
         patch.object(torch, "Generator", _AnyGenerator("Generator", (), {})),
         patch.object(
             torch.autograd, "_engine_run_backward", lambda *a, **k: mode.run_backward(engine, *a, **k)
@@ -195,6 +210,10 @@ def install(patches: ExitStack) -> None:
         patch.dict(
             checkpoint._allowed_determinism_checks_to_fns, default=lambda x: {"form": (x.shape, x.dtype)}
         ),
+        patch.object(torch.serialization, "_package_registry", places),
+        patch.object(threading.Thread, "_bootstrap_inner", run_thread_in_mode),
+        # Told the truth, the profiler warns and records only the host's work.
+        patch.object(profile, "__init__", patch("torch.cuda.is_available", bool)(profile.__init__)),
         mode,
     ):
         patches.enter_context(replacement)

@@ -7,11 +7,12 @@ Triton's caches hold nothing of ours when the switch ends.
 import functools
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 from unittest.mock import patch
 
 from triton import knobs
 from triton.compiler import CompiledKernel
+from triton.runtime.interpreter import GridExecutor
 
 _load, _describe = CompiledKernel._init_handles, CompiledKernel.launch_metadata
 _RESOURCES = ("n_regs", "n_spills", "n_max_threads")
@@ -33,7 +34,10 @@ def install(patches: ExitStack, make: Callable[[Any], Launcher]) -> None:
 
     def launcher(compiled: Any) -> Launcher:
         if compiled.hash not in launchers:
+            about = None, None, compiled.name, compiled.metadata_group, compiled.hash
+            _tell(knobs.runtime.kernel_load_start_hook, *about)
             launchers[compiled.hash] = make(compiled)
+            _tell(knobs.runtime.kernel_load_end_hook, *about)
         return launchers[compiled.hash]
 
     def load(compiled: Any) -> None:
@@ -57,6 +61,19 @@ def install(patches: ExitStack, make: Callable[[Any], Launcher]) -> None:
         "__getattr__": resource,
     }
     patches.enter_context(patch.multiple(CompiledKernel, create=True, **replacements))
+    patches.enter_context(patch.object(GridExecutor, "__call__", _refuse_to_interpret))
+
+
+def _refuse_to_interpret(executor: Any, *args: Any, **keywords: Any) -> NoReturn:
+    raise RuntimeError(
+        f"{executor.fn.__name__} was defined with TRITON_INTERPRET=1, so it would run in Triton's "
+        "interpreter and not in Tilewright; unset that variable before the kernel is defined"
+    )
+
+
+def _tell(hook: Any, *news: Any) -> None:
+    if hook is not None:
+        hook(*news)
 
 
 def _has_listeners(hook: Any) -> bool:
@@ -65,11 +82,11 @@ def _has_listeners(hook: Any) -> bool:
 
 def announced(description: Any, enter: Any, leave: Any, launch: Callable[[], None]) -> None:
     """Launches between the hooks of a profiler. `description` is None if nobody listens."""
-    if description is not None and enter is not None:
-        enter(description)
+    if description is None:
+        return launch()
+    _tell(enter, description)
     launch()
-    if description is not None and leave is not None:
-        leave(description)
+    _tell(leave, description)
 
 
 def tritons_launcher(compiled: Any) -> Callable[..., None]:

@@ -18,18 +18,24 @@ from tilewright.triton import _cuda
 
 
 class HostMemory:
-    def __init__(self) -> None:
-        self._wholes: dict[
-            int, tuple[Any, Any, Array]
-        ] = {}  # A storage, its host's copy or itself, its bytes.
+    """If the kernel `sees_addresses` as numbers, they are those that `data_ptr()` gives."""
+
+    def __init__(self, sees_addresses: bool) -> None:
+        self._sees_addresses = sees_addresses
+        # Each storage, its copy on the host or itself, and that one's bytes.
+        self._wholes: dict[int, tuple[Any, Any, Array]] = {}
 
     def view(self, name: str, value: Any, size: int, shape: Sequence[int], strides: Sequence[int]) -> Array:
         """An array of unsigned elements of `size` bytes that starts where a tensor or an address points."""
-        while not isinstance(value, torch.Tensor | int) and hasattr(value, "base"):  # From `reinterpret`.
+        while (
+            not isinstance(value, torch.Tensor) and getattr(value, "base", None) is not None
+        ):  # From `reinterpret`.
             value = value.base
         if isinstance(value, torch.Tensor):
             storage = value.untyped_storage()
             offset = value.storage_offset() * value.element_size()
+        elif not (isinstance(value, int) or hasattr(value, "data_ptr")):
+            raise TypeError(f"argument `{name}` is a pointer, and cannot take {value!r}; pass a tensor")
         else:
             address = value if isinstance(value, int) else value.data_ptr()
             storage = self._holder_of(name, address)
@@ -39,7 +45,7 @@ class HostMemory:
         array = np.lib.stride_tricks.as_strided(first, shape, [size * step for step in strides]).view(
             Interior
         )
-        array.whole = whole
+        array.whole, array.is_tagged = whole, not self._sees_addresses
         return array
 
     def expose_all(self) -> None:

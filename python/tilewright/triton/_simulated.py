@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import unittest
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from triton.runtime import _allocation
@@ -22,38 +22,42 @@ from tilewright.sim._arguments import aligned
 from tilewright.sim._base.errors import OverBudget
 from tilewright.sim._base.types import MAX_SHARED_BYTES
 from tilewright.sim._machine import Leniency
+from tilewright.sim._run import _STEP_LIMIT
 from tilewright.triton import _hooks, _ours, _races
 from tilewright.triton._host_memory import HostMemory
 from tilewright.triton._parameters import Leaf, leaves_of
-from tilewright.triton._settings import Settings
+from tilewright.triton._settings import LONG, Settings
 
 # Triton numbers a descriptor's type as `tensormap.replace` does.
-_MAP_TYPES = (
-    "u8",
-    "u16",
-    "u32",
-    "s32",
-    "u64",
-    "s64",
-    "f16",
-    "f32",
-    "f32ftz",
-    "f64",
-    "bf16",
-    "tf32",
-    "tf32ftz",
+_MAP_TYPES = "u8 u16 u32 s32 u64 s64 f16 f32 f32ftz f64 bf16 tf32 tf32ftz".split()  # noqa: SIM905
+_MOST_THREADS = 1024
+_HOW_TO_POINT = (
+    "Keep each tensor alive while its `data_ptr()` is in use. Where torch has a GPU, pass the tensor"
 )
+
+
+class DeviceAssertionError(sim.TrapError, RuntimeError):
+    """A test that expects an assertion to fail catches the `RuntimeError` that torch would raise."""
 
 
 class Launcher:
     """See `_hooks.Launcher`."""
 
     def __init__(self, compiled: Any, settings: Settings) -> None:
+        if "ptx" not in compiled.asm:
+            raise sim.UnsupportedError(
+                f"Triton kept no PTX of {compiled.name}; unset TRITON_STORE_BINARY_ONLY"
+            )
         self._compiled, self._settings, self._leaves = compiled, settings, leaves_of(compiled)
         self._ours = functools.cache(functools.partial(_ours.compile_ours, compiled))
         # Gluon's IR is the only one that has its layouts from the start.
         self._is_gluon = "ttir" not in compiled.asm
-        self._follows_addresses = any(sign in compiled.asm["ttgir"] for sign in ("int_to_ptr", "ptr<!tt.ptr"))
+        ir = compiled.asm["ttgir"]
+        self._follows_addresses = bool(re.search(r"int_to_ptr|ptr<!tt\.ptr|inline_asm", ir))
+        self._sees_addresses = bool(re.search(r"ptr_to_int|ptr<!tt\.ptr", ir))
+        self._has_while = "scf.while" in ir
+        if 32 * compiled.metadata.num_warps > _MOST_THREADS:
+            raise OutOfResources(32 * compiled.metadata.num_warps, _MOST_THREADS, "threads")
         if settings.is_ours:
             self._ours(())
         elif compiled.metadata.shared > MAX_SHARED_BYTES:
@@ -72,10 +76,13 @@ class Launcher:
     def run(self, x: int, y: int, z: int, stream: int, *rest: Any) -> None:
         _, _, description, enter, leave, *arguments = rest
         launch = functools.partial(self._launch, check_grid((x, y, z)), stream, arguments)
-        _hooks.announced(description, enter, leave, launch)
+        try:
+            _hooks.announced(description, enter, leave, launch)
+        except sim.SimulationError as error:  # The fault is the kernel's, so our frames would only hide it.
+            raise error.with_traceback(None) from None
 
     def _launch(self, grid: Grid, stream: int, arguments: Sequence[Any]) -> None:
-        settings, name, memory = self._settings, self._compiled.name, HostMemory()
+        settings, name, memory = self._settings, self._compiled.name, HostMemory(self._sees_addresses)
         if len(arguments) != len(self._compiled.src.signature):
             raise TypeError(
                 f"{name} takes {len(self._compiled.src.signature)} arguments, but got {len(arguments)}"
@@ -86,18 +93,16 @@ class Launcher:
             memory.expose_all()
         races: list[sim.RaceError] = []
         left = settings.budget - settings.spent if settings.budget else Leniency().budget
-        options = {**settings.options, "_leniency": Leniency(races.append, left), "_stream": None}
+        options = {"step_limit": max(settings.budget or LONG, _STEP_LIMIT), **settings.options}
+        options |= {"_leniency": Leniency(races.append, left), "_stream": None}
         try:
             if settings.is_ours:
                 report = self._run_ours(grid, arguments, memory, options)
             else:
                 report = self._run_tritons(grid, stream, arguments, memory, options)
-        except OverBudget as error:
-            self._report(races)
-            self._skip(str(error))
-        except sim.SimulationError:
+        except sim.SimulationError as error:
             self._report(races)  # A race is the likely cause of what follows it.
-            raise
+            self._fail(error)
         memory.write_back()
         settings.spent += report.steps
         self._report(races)
@@ -106,7 +111,22 @@ class Launcher:
         is_tritons = not (self._settings.is_ours or self._is_gluon)
         _races.report(self._compiled.name, races, self._settings.races, is_tritons)
 
-    def _skip(self, cause: str) -> None:
+    def _fail(self, error: sim.SimulationError) -> NoReturn:
+        if isinstance(error, OverBudget):
+            self._skip(str(error))
+        if isinstance(error, sim.StepLimitError) and "step_limit" not in self._settings.options:
+            if self._settings.budget and not self._has_while:  # Its loops all end.
+                self._skip("took too many steps in one program")
+            error.add_note("In pytest, --tw-triton-budget raises that limit.")
+        if isinstance(error, sim.TrapError):
+            failure = DeviceAssertionError(f"device-side assert triggered in {self._compiled.name}: {error}")
+            failure.line = error.line
+            raise failure
+        advice = "For a pointer kept in memory, use `tw.sim.address(array)`"
+        error.args = (str(error).replace(advice, _HOW_TO_POINT),)
+        raise error
+
+    def _skip(self, cause: str) -> NoReturn:
         raise unittest.SkipTest(
             f"too large to simulate: {self._compiled.name} {cause}, and the budget is "
             f"{self._settings.budget:,}. Use smaller shapes, or raise budget= (in pytest, --tw-triton-budget)"

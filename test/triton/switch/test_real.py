@@ -1,4 +1,4 @@
-"""Real libraries' public functions against torch, forward and backward. TILEWRIGHT_REAL=all tries them all."""
+"""Real libraries' functions against torch, forward and backward. TILEWRIGHT_REAL=all tries them all."""
 
 import os
 

@@ -115,6 +115,48 @@ def test_the_budget_skips_with_a_reason(compiler):
             flag[(10**6,)](done)
 
 
+@triton.jit
+def spin(x, n, IS_BOUNDED: tl.constexpr):
+    if IS_BOUNDED:
+        for i in range(n):
+            tl.store(x, i)
+    else:
+        while n != 0:
+            n += 2
+            tl.store(x, n)
+
+
+def test_a_long_loop_is_skipped_unless_it_may_be_endless(monkeypatch):
+    monkeypatch.setattr(
+        "tilewright.triton._simulated._STEP_LIMIT", 1
+    )  # The least limit, which takes seconds.
+    with tw.triton.use("sim", budget=5000):
+        x = torch.zeros(1, dtype=torch.int32, device="cuda")
+        with pytest.raises(unittest.SkipTest, match="spin took too many steps in one program"):
+            spin[(1,)](x, 10**9, True)
+        with pytest.raises(tw.sim.StepLimitError, match="--tw-triton-budget"):
+            spin[(1,)](x, 3, False)
+
+
+def test_a_failed_assertion_is_the_error_that_torch_raises(compiler):
+    @triton.jit(debug=True)
+    def check(x):
+        tl.device_assert(tl.load(x) > 0, "is positive")
+
+    with tw.triton.use("sim", compiler=compiler), pytest.raises(RuntimeError) as caught:
+        check[(1,)](torch.zeros(1, device="cuda"))
+    assert caught.match("device-side assert.*is positive") and isinstance(caught.value, tw.sim.TrapError)
+    assert caught.value.line == (__file__, line_of(check, "device_assert"))
+
+
+def test_bad_launches(compiler):
+    with tw.triton.use("sim", compiler=compiler):
+        with pytest.raises(TypeError, match=r"argument `done` is a pointer, and cannot take 1\.5"):
+            flag.warmup(torch.int32, grid=(1,))[1, 1, 1](1.5)
+        with pytest.raises(triton.OutOfResources, match="threads"):
+            flag[(1,)](torch.zeros(2, dtype=torch.int32, device="cuda"), num_warps=64)
+
+
 def test_a_kernel_too_large_for_the_card_fails_as_on_one():
     @triton.jit
     def square(x, steps):

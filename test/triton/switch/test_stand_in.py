@@ -1,6 +1,8 @@
 """With no GPU, torch's "CUDA" tensors behave as they would with one."""
 
 import copy
+import io
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -44,6 +46,7 @@ def test_a_move_copies(move):
 def test_results_lie_where_their_operands_do():
     x = torch.randn(4, 4, device="cuda")
     on_gpu = [x.T, x[0], x @ x, x.half(), torch.cat([x, x]), *x.max(0), x.new_zeros(0), copy.deepcopy(x)]
+    on_gpu += [torch.vmap(torch.sin)(x), torch.nn.Linear(1, 1).to(x).weight]
     on_host = [torch.ones(2), x.to("cpu"), torch.zeros_like(x, device="cpu"), torch.empty(4, 4).copy_(x)]
     assert all(y.is_cuda for y in on_gpu) and not any(y.is_cuda for y in on_host)
     assert x.to("meta").is_meta and torch.empty(2, pin_memory=True).is_pinned() and not x.is_pinned()
@@ -84,9 +87,65 @@ def test_autocast_leaves_the_host_alone():
         )
 
 
+def test_autocast_widens_keywords_too():
+    norm, x = torch.nn.LayerNorm(2).cuda().half(), torch.ones(2, 2, device="cuda").half()
+    with torch.autocast("cuda"):
+        assert norm(x).dtype == torch.float32
+
+
+def test_forms_that_only_cuda_has():
+    x, total = torch.full((1, 3), 257.0, device="cuda").half(), torch.ones(1, 1, device="cuda")
+    assert torch.mm(x, x.T, out_dtype=torch.float32).item() == 3 * 257**2
+    assert torch.addmm(total, x, x.T, out_dtype=torch.float32, out=total).item() == 3 * 257**2 + 1
+    counts = torch.histc(torch.tensor([0, 2, 2], device="cuda"), 3, 0, 2)
+    assert counts.tolist() == [1, 0, 2] and counts.dtype == torch.int64
+
+
+def test_a_custom_op_runs_its_cuda_kernel():
+    @torch.library.custom_op("stand_in::scale", mutates_args=(), device_types="cuda")
+    def scale(x: torch.Tensor) -> torch.Tensor:
+        assert x.is_cuda
+        return x * torch.full((1,), 2.0, device="cuda")
+
+    scale.register_kernel("cpu")(lambda x: 3 * x)
+    scale.register_autograd(lambda context, gradient: scale(gradient))
+    x = torch.ones(1, device="cuda", requires_grad=True)
+    (y := torch.ops.stand_in.scale(x)).backward()
+    assert (y.item(), x.grad.item(), scale(x.cpu()).item()) == (2, 2, 3) and y.is_cuda
+
+
+def test_compiled_functions_run_eagerly():
+    shifted = torch.compile(lambda x: x + torch.ones(2, device=x.device), fullgraph=True)
+    assert (y := shifted(torch.ones(2, device="cuda"))).is_cuda and y.tolist() == [2, 2]
+
+
+def test_saving_keeps_the_device():
+    torch.save([torch.ones(1, device="cuda"), torch.ones(1)], file := io.BytesIO())
+    for location, expected in ((None, [True, False]), ("cuda", [True, True]), ("cpu", [False, False])):
+        assert [x.is_cuda for x in torch.load(io.BytesIO(file.getvalue()), location)] == expected
+
+
+def test_a_new_thread_has_the_gpu_too():
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(lambda: torch.ones(1, device="cuda").is_cuda).result()
+        tw.triton.use(None)
+        assert pool.submit(lambda: torch.ones(1, device="cuda")).exception()
+
+
+def test_the_profiler_records_the_host():
+    activities = torch.profiler.ProfilerActivity
+    with (
+        pytest.warns(UserWarning, match="CUDA is not available"),
+        torch.profiler.profile(activities=[activities.CPU, activities.CUDA]) as profile,
+    ):
+        torch.ones(1, device="cuda")
+    assert "aten::ones" in [event.name for event in profile.events()]
+
+
 def test_random_numbers_follow_their_seeds():
     def draw():
-        torch.cuda.manual_seed(3)
+        torch.cuda.random.manual_seed(3)
+        assert torch.cuda.initial_seed() == torch.cuda.default_generators[0].initial_seed() == 3
         generator = torch.Generator(device="cuda").manual_seed(4)
         assert isinstance(generator, torch.Generator)
         return torch.cat([torch.rand(2, device="cuda"), torch.rand(2, device="cuda", generator=generator)])
@@ -96,6 +155,9 @@ def test_random_numbers_follow_their_seeds():
 
 def test_questions_streams_and_events():
     assert torch.cuda.get_device_properties(torch.ones(1).cuda().device).multi_processor_count == 132
+    assert torch.ones(1, device=torch.accelerator.current_accelerator()).is_cuda
+    torch.cuda.memory.reset_peak_memory_stats()
+    torch.accelerator.synchronize()
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     with torch.cuda.device(0), torch.cuda.stream(stream := torch.cuda.Stream(priority=-1)):
         start.record()

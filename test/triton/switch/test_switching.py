@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import textwrap
+import threading
 import warnings
 
 import pytest
@@ -11,6 +12,7 @@ import torch._dynamo  # The switch imports it, which changes torch.
 import triton
 import triton.language as tl
 from triton.runtime.autotuner import Autotuner
+from triton.runtime.interpreter import GridExecutor
 
 import tilewright as tw
 from tilewright.testing import _why_no_gpu
@@ -26,14 +28,16 @@ def fill(x, BLOCK: tl.constexpr):
 
 def state():
     owners = torch, torch.cuda, torch.cuda.nvtx, torch.version, torch.autograd, triton.runtime.driver
-    owners += triton.compiler.CompiledKernel, Autotuner
+    owners += torch.cuda.memory, torch.cuda.random, torch.accelerator, torch.serialization, threading.Thread
+    owners += triton.compiler.CompiledKernel, Autotuner, GridExecutor, torch.autograd.profiler.profile
     named = {
         (index, name): value
         for index, owner in enumerate(owners)
         for name, value in vars(owner).items()
         if not isinstance(value, type(sys)) and name != "__slotnames__"
     }
-    return named, torch.overrides._get_current_function_mode_stack(), dict(fill.cache)
+    modes = torch.overrides._get_current_function_mode_stack(), torch._dynamo.eval_frame._stance
+    return named, modes, dict(fill.cache)
 
 
 def test_nothing_stays_patched(no_gpu):
@@ -47,6 +51,12 @@ def test_nothing_stays_patched(no_gpu):
     assert state() == before and not x.is_cuda and x.sum() == 7 * 16
     with pytest.raises(RuntimeError, match="active drivers"):
         fill.fn[(1,)](x, 16)
+
+
+def test_tritons_interpreter_cannot_pass_for_the_simulator(monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    with tw.triton.use("sim"), pytest.raises(RuntimeError, match="fill was defined with TRITON_INTERPRET=1"):
+        triton.jit(fill.fn.fn)[(1,)](torch.zeros(16, device="cuda"), 16)
 
 
 def test_importing_changes_nothing():
