@@ -1,7 +1,7 @@
 """tw.ops.gemm beside cuBLAS, a persistent Triton matmul and, in fp8, torch._scaled_mm.
 
     python benchmarks/gemm.py [--peers cublas triton fp8] [--transposed] [--json OUT]
-    python benchmarks/gemm.py --irregular [--count 200] [--seed 0] [--peers cublas quack invariant] [--json OUT]
+    python benchmarks/gemm.py --irregular [--count 200] [--seed 0] [--peers cublas quack invariant]
 
 `--irregular` takes random shapes in all four orders of operands, with more of them in rotation than L2 holds.
 Its peer `invariant` is our own product with `batch_invariant`. The data is random, each result is checked
@@ -9,6 +9,7 @@ first, and the contenders take turns.
 """
 
 import argparse
+import functools
 import importlib.util
 import itertools
 import json
@@ -18,7 +19,7 @@ from typing import Any
 
 import torch
 from products import Operands, Shape, random_shapes
-from timing import card, geomean, gpu_seconds, print_table
+from timing import card, geomean, gpu_seconds, in_processes, print_table
 
 import tilewright as tw
 
@@ -99,17 +100,32 @@ def microseconds(
     return {name: 1e6 * seconds for name, seconds in gpu_seconds(contenders, rounds=rounds).items()}
 
 
-def irregular(options: argparse.Namespace) -> dict[str, dict[str, float]]:
-    """Prints the speed over each peer by order of operands and by M, and the shapes that are slowest."""
+def products_for(peers: list[str]) -> dict[str, Callable[..., Any]]:
     products: dict[str, Callable[..., Any]] = {"Tilewright": tw.ops.gemm, "cuBLAS": torch.mm}
-    if "quack" in options.peers and importlib.util.find_spec("quack"):
+    if "quack" in peers and importlib.util.find_spec("quack"):
         quack = importlib.import_module("quack.gemm_interface")
         products["quack"] = lambda a, b: quack.gemm(a, b, tuned=False)
-    elif "quack" in options.peers:
-        print("quack is not installed, so it is left out.\n")
-    if "invariant" in options.peers:
+    if "invariant" in peers:
         products["batch_invariant"] = lambda a, b: tw.ops.gemm(a, b, batch_invariant=True)
-    pool, shapes = Operands(), itertools.islice(random_shapes(options.seed), options.count)
+    return products
+
+
+def fill_caches(peers: list[str], shapes: list[Shape]) -> None:
+    pool, products = Operands(), products_for(peers)
+    for shape, product in itertools.product(shapes, products.values()):
+        product(*pool.rotation(shape)[0])
+
+
+def irregular(options: argparse.Namespace) -> dict[str, dict[str, float]]:
+    """Prints the speed over each peer by order of operands and by M, and the shapes that are slowest."""
+    shapes = list(itertools.islice(random_shapes(options.seed), options.count))
+    alike = [sorted(shapes[order::4]) for order in range(4)]  # Neighbours share their kernels.
+    parts = [half for own in alike for half in (own[: len(own) // 2], own[len(own) // 2 :])]
+    in_processes(functools.partial(fill_caches, options.peers), parts if torch.cuda.device_count() else [])
+    print(card(), "\n")
+    pool, products = Operands(), products_for(options.peers)
+    if "quack" in options.peers and "quack" not in products:
+        print("quack is not installed, so it is left out.\n")
     times = {shape: microseconds(shape, pool, products, options.rounds) for shape in shapes}
     groups: dict[str, list[Shape]] = {}
     for shape in sorted(times, key=lambda shape: shape.order):
@@ -151,7 +167,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9, help="for each of them")
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
-    print(card(), "\n")
+    if not options.irregular:
+        print(card(), "\n")
     tables: dict[str, dict[str, dict[str, float]]] = {}
     shapes = [] if options.irregular else SHAPES
     for m, n, k in shapes if {"cublas", "triton"} & {*options.peers} else []:

@@ -123,7 +123,7 @@ class Times:
         return (cycles(self.work, weights) / CYCLES_A_SECOND).log()
 
     def misfit(self, weights: Weights) -> Any:
-        """The errors count mostly within a shape, and mostly among its faster plans. So does a wrong choice."""
+        """Errors count mostly within a shape, and among its faster plans. A wrong choice counts too."""
         import torch
 
         estimates = self.estimates(weights)
@@ -153,7 +153,7 @@ def fitted(times: Times, start: Weights = FITTED) -> Weights:
 
     def loss() -> Any:
         optimiser.zero_grad()
-        value = times.misfit(Weights(*first * changes.exp())) + 3e-4 * changes.square().sum()
+        value = times.misfit(Weights(*first * changes.exp())) + 1e-4 * changes.square().sum()
         value.backward()
         return value
 

@@ -25,7 +25,7 @@ class Shape(NamedTuple):
 def random_shapes(seed: int, least: int = 512, steps: tuple[int, ...] = (64,)) -> Iterator[Shape]:
     """M runs from 8 to 8192, and N and K up to 16384 in one of the steps, all uniform in the logarithm.
 
-    The four orders of operands take turns. Where M is contiguous it is a multiple of 8, or cuBLAS would be slow.
+    The four orders of operands take turns. A contiguous M is a multiple of 8, or cuBLAS would be slow.
     """
     draw = random.Random(seed)
     for a_transposed, b_transposed in itertools.cycle(itertools.product((False, True), repeat=2)):

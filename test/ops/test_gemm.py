@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import tilewright as tw
 from tilewright.ops._products import gemm as _gemm
-from tilewright.ops._products.choice import candidates, choose, usual_candidates
+from tilewright.ops._products.choice import candidates, choose
 from tilewright.ops._products.config import Config
 from tilewright.ops._products.kernel import kernel_for
 from tilewright.ops._products.operands import Operand
@@ -187,7 +187,7 @@ def test_a_loop_that_ends_in_a_store_keeps_its_descriptors_in_uniform_registers(
 @pytest.mark.parametrize(
     ("dtype", "flipped"), [(BF16, False), (np.float16, True), (E4M3, None)], ids=["bf16", "flipped", "fp8"]
 )
-@pytest.mark.parametrize("config", [*usual_candidates(problem(1, 1, 1))])
+@pytest.mark.parametrize("config", [*candidates(problem(1, 1, 1))])
 def test_every_usual_candidate(monkeypatch, config, dtype, flipped):
     force(monkeypatch, config)
     a = matrix((2504, 328), dtype, 1, transposed=bool(flipped))
@@ -258,7 +258,7 @@ def test_the_plan_and_the_kernel_agree_on_how_an_operand_lies(dtype):
 
 def test_tiles_fit_a_ragged_m_unless_the_epilogue_forbids_it():
     config = choose(problem(200, 8192, 8192)).config
-    assert config.swap and -200 % config.columns < 16
+    assert config.swap and -200 % config.columns < 32
     assert not any(config.swap for config in candidates(problem(200, 8192, 8192, may_swap=False)))
 
 

@@ -76,12 +76,6 @@ class Config:
         return [widest] * (self.columns // widest) + [n for n in (32, 16, 8) if self.columns % widest & n]
 
     @property
-    def summed_together(self) -> int:
-        """How many of other blocks' partial sums the registers hold at once."""
-        room = 64 if self.consumers == 3 or self.resident > 1 else 128
-        return min(max(room * 128 // (self.rows * self.columns), 1), 8)
-
-    @property
     def num_warps(self) -> int:
         return 4 * (self.consumers + 1)
 

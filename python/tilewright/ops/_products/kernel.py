@@ -10,7 +10,7 @@ from tilewright.ops._products.config import CHUNK, Config
 from tilewright.ops._products.operands import Operand
 from tilewright.ops._products.order import TileOrder
 from tilewright.ops._products.output import Output
-from tilewright.ops._products.shares import Division, Exchange, Piece, Share
+from tilewright.ops._products.shares import Division, Exchange, Piece, Share, spare_registers
 from tilewright.ops._products.sums import Sums
 from tilewright.ops._products.tensors import Index
 
@@ -118,14 +118,7 @@ def multiply_tiles(
                 acc = exchange.add(acc, givers)
             output.finish_tile(acc, batch, row + own_rows, column)
 
-        exchange = Exchange(workspace, division, config)
-        if by_tma and division.ahead > 0 and tw.role_index() == 0:
-            piece = share.first_piece()
-            batch, row, column = order.locate(piece.tile)
-            weights, own, other = (left, row, column) if config.swap else (right, column, row)
-            if other == 0:
-                size = tw.minimum(division.ahead, (piece.stop - piece.start) * config.step_bytes)
-                weights.prefetch(batch, own, piece.start, size)
+        exchange = Exchange(workspace, division, config, spare_registers(config, by_tma, epilogue.registers))
         tw.dependency_wait()
         if config.ping_pong:
             ring.skip(turn * steps)

@@ -7,8 +7,6 @@ import tilewright as tw
 from tilewright.ops._products.config import strip_rows
 from tilewright.ops._products.tensors import Index, is_contiguous
 
-_PREFETCH = "{ .reg .pred inside; setp.ne.u32 inside, $1, 0; @inside prefetch.global.L2 [$0]; }"
-
 
 class _GatheredRows(NamedTuple):
     first: Index
@@ -92,6 +90,8 @@ class Operand:
             self._load_rows(batch, row, step, buffer, within)
             return
         run, half = self._run, self._tensor.shape[-2] // 2
+        if self._is_flipped:  # An empty matrix counts as flipped, so no copy can align its right half.
+            half = tw.where(self._tensor.shape[-1] > 0, half, 0)
         for piece in tw.static_range(buffer.shape[0] // run):
             first = piece % 2 * half + row // 2 + piece // 2 * run
             self._load_rows(batch, first, step, buffer[piece * run : (piece + 1) * run], within)
@@ -134,21 +134,3 @@ class Operand:
             numbers = self._gathered[: rows.end].load(rows.first + first, strip, other=-1)
             part = buffer.slice((first, 0), (strip, self.depth))
             tw.async_load(self._tensor, (numbers, column), part, cache="global")
-
-    def prefetch(self, batch: Index, row: Index, step: Index, size: Index) -> None:
-        """Has L2 fetch a tile's next `size` bytes along K. It reads nothing, so the data may still change."""
-        source, (rows, _), itemsize = self._tensor, self.buffer[0], self._tensor.dtype.itemsize
-        if source.ndim == 3:
-            source = source[min(batch, source.shape[0] - 1)]
-        at, extents = (row, step * self.depth), (rows, size // itemsize)
-        if self._is_flipped:
-            source, at, extents = source.T, at[::-1], extents[::-1]
-        lines, width = [
-            tw.minimum(n, whole - i) for n, whole, i in zip(extents, source.shape, at, strict=True)
-        ]
-        each = tw.cast(tw.cdiv(width * itemsize, 64), tw.uint32)
-        if width > 0 and lines > 0:
-            for first in range(0, tw.cast(lines * each, tw.int32), 128):
-                line, part = divmod((first + tw.arange(128)).to(tw.uint32), each)
-                start = source.ptr + (at[0] + line) * source.strides[0] + at[1] + part * (64 // itemsize)
-                tw.inline_ptx(_PREFETCH, start, (line < lines).to(tw.int32))

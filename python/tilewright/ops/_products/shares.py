@@ -12,9 +12,12 @@ from typing import NamedTuple
 
 import tilewright as tw
 from tilewright.ops._products.config import CHUNK, Config
+from tilewright.ops._products.sums import keep_order
 from tilewright.ops._products.tensors import Index
 
 _MOST_GIVERS = 128  # Of sums to one tile: a thread waits for each.
+_RUN = 512  # Four registers of each thread.
+_ORDER = (0, 4, 1, 3, 5, 2, 6)  # Of an accumulator's digits: its runs, warps, lanes and registers.
 _FLAG_FLOATS = 32  # A flag has a line of the cache to itself.
 
 # A flag is raised while it holds this number, and its reader lowers it. No other memory holds the number,
@@ -37,14 +40,12 @@ class Division(NamedTuple):
         span: The steps that each takes in the line. More than it has, if no share is to cross into the next.
         share: The steps of the line that each cluster takes.
         token: What raises a flag.
-        ahead: The bytes along K of B's first tiles that L2 fetches while the previous kernel runs.
     """
 
     tiles: tw.int32 = 0
     span: tw.int32 = 1
     share: tw.int32 = 1
     token: tw.int64 = TOKEN
-    ahead: tw.int32 = 0
 
 
 def workspace_floats(config: Config, blocks: int) -> int:
@@ -125,22 +126,29 @@ class Share:
         return Piece(tile, first, stop, first if self._in_order else start)
 
 
-class Exchange:
-    """Passes partial sums between the same consumer of two clusters, through a slot that each has."""
+def spare_registers(config: Config, by_tma: bool, epilogue_registers: int) -> int:
+    """Those in which a consumer can hold other blocks' sums. An epilogue has read its inputs by then."""
+    budget = config.budgets(by_tma)[0] or 255 // config.resident + 1
+    inputs = min(epilogue_registers * len(config.widths) * config.rows // CHUNK, 72)
+    return min(max(budget - config.rows * config.columns // 128 - inputs - 32, 16), 96)
 
-    def __init__(self, workspace: tw.Tile, division: Division, config: Config) -> None:
-        self._floats, self._token = config.rows * config.columns, division.token
+
+class Exchange:
+    """Passes partial sums between the same consumer of two clusters, through a slot that each has.
+
+    A slot holds the threads' registers four at a time, so that no value has to change threads.
+    """
+
+    def __init__(self, workspace: tw.Tile, division: Division, config: Config, registers: int) -> None:
+        self._floats, self._token, self._registers = config.rows * config.columns, division.token, registers
         block = config.consumers * (self._floats + _FLAG_FLOATS)
         own = tw.cast(tw.program_id(), tw.int32) * block + tw.role_index() * (self._floats + _FLAG_FLOATS)
         self._slot, self._gap = workspace + own, config.cluster_size * block
-        # A slot holds a thread's registers four at a time, so that no value has to change threads.
         self._digits = config.rows // CHUNK, 4, 2, 8, config.columns // 8, 4, 2
-        self._layout = tw.BlockedLayout([1, 4], [1, 32], [1, 4])
-        self._together = config.summed_together
 
     def give(self, acc: tw.Tile) -> None:
-        values = acc.reshape(self._digits).permute(0, 4, 1, 3, 5, 2, 6).reshape(-1, 512)
-        tw.store(self._slot + self._offsets(), tw.convert_layout(values, self._layout, free=True))
+        offsets = _RUN * tw.arange(self._floats // _RUN)[:, None] + tw.arange(_RUN)
+        tw.store(self._slot + offsets, self._in_runs(acc))
         tw.atomic("exchange", self._flags(0), self._token, order="release")
 
     def wait(self, givers: Index) -> None:
@@ -151,20 +159,34 @@ class Exchange:
             tw.barrier()
 
     def add(self, acc: tw.Tile, givers: Index) -> tw.Tile:
-        """Adds the sums that `wait` has waited for."""
-        order = 0, 4, 1, 3, 5, 2, 6
-        for first in range(1, givers + 1, self._together):
-            for back in [first + i for i in range(self._together)]:
-                mask = back <= givers if self._together > 1 else None
-                pointers = self._slot - back * self._gap + self._offsets()
-                values = tw.load(pointers, mask, layout=self._layout, cache="global")
-                values = values.reshape([self._digits[i] for i in order]).permute(0, 2, 5, 3, 1, 4, 6)
-                layout = tw.MmaLayout((4, 1), 3, (16, acc.shape[1], 16))
-                acc += tw.convert_layout(values.reshape(acc.shape), layout, free=True)
-        return acc
+        """Adds the sums that `wait` has waited for, reading as many runs at once as the registers hold."""
+        runs, room = list(self._in_runs(acc)), self._registers // 4
+        together, size = min(max(room // len(runs), 1), 8), tw.cdiv(len(runs), tw.cdiv(len(runs), room))
+        for first in range(1, givers + 1, together):
+            for start in tw.static_range(0, len(runs), size):
+                places = [
+                    (first + i, j)
+                    for i in range(together)
+                    for j in range(start, min(start + size, len(runs)))
+                ]
+                sums = [
+                    self._read(back, run, back <= givers if together > 1 else None) for back, run in places
+                ]
+                keep_order()  # ptxas would keep too few loads in flight, or so many that it spills.
+                for (_, run), values in zip(places, sums, strict=True):
+                    runs[run] += values
+                keep_order()
+        digits = tw.stack(runs).reshape([self._digits[i] for i in _ORDER])
+        total = digits.permute([_ORDER.index(i) for i in range(len(_ORDER))]).reshape(acc.shape)
+        return tw.convert_layout(total, tw.MmaLayout((4, 1), 3, (16, acc.shape[1], 16)), free=True)
 
-    def _offsets(self) -> tw.Tile:
-        return 512 * tw.arange(self._floats // 512)[:, None] + tw.arange(512)
+    def _in_runs(self, acc: tw.Tile) -> tw.Tile:
+        runs = acc.reshape(self._digits).permute(_ORDER).reshape(-1, _RUN)
+        return tw.convert_layout(runs, tw.BlockedLayout([1, 4], [1, 32], [1, 4]), free=True)
+
+    def _read(self, back: Index, run: int, is_given: tw.Tile | None) -> tw.Tile:
+        pointers = self._slot - back * self._gap + tw.arange(_RUN) + run * _RUN
+        return tw.load(pointers, is_given, layout=tw.BlockedLayout([4], [32], [4]), cache="global")
 
     def _flags(self, back: Index) -> tw.Tile:
         return (self._slot - back * self._gap + self._floats).to(tw.pointer(tw.int64))

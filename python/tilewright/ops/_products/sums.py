@@ -108,7 +108,7 @@ class Sums:
                     if number == 0:
                         factors.advance(step)
                     weights = [factors.of(step, chunk, start + i) for i in range(len(weights))]
-                    _keep_order()
+                    keep_order()
                 product = tw.wgmma_wait(product)
             self._ring.release()
             if not is_crowded:
@@ -118,6 +118,6 @@ class Sums:
         return tw.concatenate([tw.concatenate(chunks, 1) for chunks in sums])
 
 
-def _keep_order() -> None:
+def keep_order() -> None:
     """ptxas moves nothing across this. It would otherwise put the wait before the work that hides it."""
     tw.inline_ptx("pmevent 0;")
