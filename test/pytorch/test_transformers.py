@@ -124,3 +124,10 @@ def test_what_it_cannot_do_is_an_error(where):
         transformers.masking_utils.create_causal_mask(ours.config, embedded, None, None, or_mask_function=max)
     with pytest.raises(TypeError, match=r"dtype=torch\.bfloat16"):
         ours.float()(**given)
+
+
+def test_the_starts_of_a_flattening_collator(where):
+    ours, theirs = pair("llama", where)
+    collate = transformers.DataCollatorWithFlattening(return_flash_attn_kwargs=True)
+    given = collate([{"input_ids": list(range(3, 3 + count))} for count in (7, 2, 5)])
+    check_training(ours, theirs, {name: x.to(where) for name, x in given.items() if torch.is_tensor(x)})

@@ -6,8 +6,9 @@ of four dimensions, and `torch.compile` can branch only on a shape. So our mask 
 
 - `kind` is 1 plus the sum of the flags below.
 - `reach` is 2 plus how many keys a query sees to its left, or 1 for all.
-- The numbers are the starts of packed sequences. Or they are each sequence's first key and then its length,
-  if there is padding, and then a flag for each key, if there are gaps in it.
+- With `_PACKED`, the numbers are the starts of the sequences. With `_NUMBERED`, they give each token's
+  sequence. Otherwise they are each row's first key and then its length, if there is padding, and then a flag
+  for each key, if there may be gaps in it.
 """
 
 import dataclasses
@@ -20,7 +21,7 @@ from torch import Tensor
 import tilewright as tw
 
 NAME = "tilewright"
-_CAUSAL, _BOTTOM_RIGHT, _PACKED = 1, 2, 4
+_CAUSAL, _BOTTOM_RIGHT, _PACKED, _NUMBERED = 1, 2, 4, 8
 _REMEDY = 'use attn_implementation="sdpa" or "eager" for this'
 _KNOWN_MASKS = ("causal_mask_function", "bidirectional_mask_function", "and_mask")
 _OTHER_BIASES = ("position_bias", "attn_bias", "head_mask", "alibi")
@@ -61,20 +62,32 @@ def describe_mask(
         kind += _BOTTOM_RIGHT
     is_combined = name == "and_mask" and not hints.get("allow_is_causal_skip", True)
     if kind == _CAUSAL and is_combined and attention_mask is None and q_length == kv_length:
-        kind, numbers = kind + _PACKED, _starts(mask_function, batch_size, q_length, device)
+        is_first = _first_tokens(mask_function, batch_size, q_length, device)
+        if _may_wait(is_first):
+            kind, numbers = (
+                kind + _PACKED,
+                torch.nn.functional.pad(is_first, (0, 1), value=True).nonzero()[:, 0],
+            )
+        else:
+            kind, numbers = kind + _NUMBERED, is_first.cumsum(0)
     else:
         end = q_length + q_offset - kv_offset if kind & _BOTTOM_RIGHT else kv_length
         numbers = _bounds(attention_mask, batch_size, kv_offset, kv_length, end, kind, device)
     return numbers.int()[None, :, None, None].expand(1, -1, kind + 1, reach)
 
 
-def _starts(mask_function: Any, batch: int, length: int, device: Any) -> Tensor:
+def _may_wait(tensor: Tensor) -> bool:
+    """Whether the host may read a tensor's values, and choose a faster form of the mask by them."""
+    return not (
+        torch.compiler.is_compiling() or (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+    )
+
+
+def _first_tokens(mask_function: Any, batch: int, length: int, device: Any) -> Tensor:
     """A sequence starts at each token that does not see the one before it."""
     rows, tokens = torch.arange(batch, device=device)[:, None], torch.arange(length, device=device)[None]
     goes_on = mask_function(rows, 0, tokens, (tokens - 1).clamp(min=0)) & (tokens > 0)
-    starts = torch.nonzero(~torch.nn.functional.pad(goes_on.expand(batch, length).flatten(), (0, 1)))[:, 0]
-    torch._check(starts.shape[0] >= 2)
-    return starts
+    return ~goes_on.expand(batch, length).flatten()
 
 
 def _bounds(
@@ -89,22 +102,28 @@ def _bounds(
     mask = torch.nn.functional.pad(mask, (0, keys - mask.shape[1])) & (positions < end)
     lengths = zeros + end if kind & _BOTTOM_RIGHT else ((positions + 1) * mask).amax(1)
     firsts = torch.minimum(torch.where(mask, positions, keys).amin(1), lengths)
-    may_wait = not (
-        torch.compiler.is_compiling() or (mask.is_cuda and torch.cuda.is_current_stream_capturing())
-    )
-    has_gaps = not may_wait or bool((mask.sum(1) != lengths - firsts).any())
+    has_gaps = not _may_wait(mask) or bool((mask.sum(1) != lengths - firsts).any())
     return torch.cat([firsts, lengths, *([mask.flatten()] if has_gaps else [])])
 
 
 @dataclasses.dataclass
 class _Scores:
+    """Each field may be None."""
+
     cap: Any
-    visible: Any  # [batch, keys], or None.
+    visible: Any  # [batch, keys]
+    sequences: Any  # [batch, tokens]
 
     def __call__(self, scores: tw.Tile, batch: Any, head: Any, queries: tw.Tile, keys: tw.Tile) -> tw.Tile:
         if self.cap is not None:
             scores = self.cap * tw.tanh(scores * (1 / self.cap), approx=True)
-        return scores if self.visible is None else tw.where(self.visible[batch, keys] != 0, scores, -math.inf)
+        if self.visible is not None:
+            scores = tw.where(self.visible[batch, keys] != 0, scores, -math.inf)
+        if self.sequences is not None:
+            scores = tw.where(
+                self.sequences[batch, keys] == self.sequences[batch, queries], scores, -math.inf
+            )
+        return scores
 
 
 def attend(
@@ -138,20 +157,22 @@ def attend(
     options: dict[str, Any] = {"causal": bool(kind & _CAUSAL), "scale": scaling, "sinks": s_aux}
     if left >= 0:
         options["window"] = left, left
-    score = _Scores(None if softcap is None else float(softcap), None)
-    starts = (
-        (numbers, numbers) if kind & _PACKED else (others.get("cu_seq_lens_q"), others.get("cu_seq_lens_k"))
-    )
-    if starts[0] is not None:
+    cap, visible, sequences = None if softcap is None else float(softcap), None, None
+    starts = others.get("cu_seq_lens_q"), others.get("cu_seq_lens_k")
+    if starts[0] is not None or kind & _PACKED:
         q, k, v = (x.transpose(1, 2).flatten(0, 1) for x in (query, key, value))
-        options["score"] = None if softcap is None else score
-        out = tw.ops.attention_varlen(q, k, v, *(x.int() for x in starts), **options)
+        options["score"] = None if cap is None else _Scores(cap, None, None)
+        out = tw.ops.attention_varlen(
+            q, k, v, *(numbers if x is None else x.int() for x in starts), **options
+        )
         return out.unflatten(0, (batch, length)), None
-    if numbers.shape[0]:
+    if kind & _NUMBERED:
+        sequences = numbers.unflatten(0, (batch, length))
+    elif numbers.shape[0]:
         options["first_keys"], options["key_lengths"] = numbers[:batch], numbers[batch : 2 * batch]
-    if numbers.shape[0] > 2 * batch:
-        score.visible = numbers[2 * batch :].unflatten(0, (batch, -1))
-    options["score"] = None if softcap is None and score.visible is None else score
+        visible = numbers[2 * batch :].unflatten(0, (batch, -1)) if numbers.shape[0] > 2 * batch else None
+    if not (cap is None and visible is None and sequences is None):
+        options["score"] = _Scores(cap, visible, sequences)
     out = tw.ops.attention(query, key, value, bottom_right=bool(kind & _BOTTOM_RIGHT), **options)
     return out.transpose(1, 2).contiguous(), None
 
