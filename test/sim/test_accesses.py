@@ -185,6 +185,17 @@ def test_report_counts_by_line():
     assert str(report).splitlines()[-1].split() == ["total", "24", "72", "40", "2"]
 
 
+def test_inline_assembly_has_one_line():
+    body = """
+        .loc 1 7 0
+        // begin inline asm
+        .loc 1 8 0
+        bar.sync 0;
+        // end inline asm
+        bar.sync 0;"""
+    assert run(body, before='.file 1 "k.py"')[1].lines == {("k.py", 7): sim.Counts(barriers=2)}
+
+
 def test_arrival_that_nothing_takes_up_is_listed():
     assert run(only("eq warp, 0", "bar.arrive 5, 64;"))[1].unbalanced_barriers == [((0, 0, 0), 5)]
 

@@ -127,6 +127,8 @@ def parse(ptx: str) -> Module:
             )
         elif kind == "inline":
             is_inline = match[kind][1] == "<"
+        elif kind == "loc" and is_inline:
+            continue  # Triton 3.9's LLVM counts each line of the assembly as one more line of the source.
         elif kind == "loc":
             here = _position(match["at"])
             caller = _position(match["caller"]) if match["caller"] else None
