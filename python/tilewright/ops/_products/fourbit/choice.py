@@ -76,7 +76,7 @@ def candidates(problem: Problem) -> Iterator[Tiling]:
     if size <= 4 * UNIT and not (problem.batch_invariant or problem.has_masks):
         rows = 1 if problem.m == 1 else 8 if problem.m <= 8 else UNIT
         for units, depth in itertools.product((1, 2, 3, 4), (2, 1)):
-            thin = Tiling(rows, units, depth=depth, paired=paired, early=units * (1 + paired) <= 2)
+            thin = Tiling(rows, units, depth=depth, paired=paired)
             if units * thin.sides <= 4:
                 is_small = registers < _MANY_REGISTERS and units * thin.sides <= 2
                 yield replace(thin, resident=2 if is_small else 1)
@@ -85,7 +85,7 @@ def candidates(problem: Problem) -> Iterator[Tiling]:
     most = (256 if is_light else 128) // (1 + paired)
     for rows, consumers in itertools.product((32, 64, 128, 192, 256), (1, 2)):
         if rows <= most and (swap or rows >= CHUNK):
-            yield Tiling(rows, consumers=consumers, swap=swap, paired=paired, piece=32 if paired else 64)
+            yield Tiling(rows, consumers=consumers, swap=swap, paired=paired)
 
 
 def cycles(problem: Problem, tiling: Tiling) -> float:

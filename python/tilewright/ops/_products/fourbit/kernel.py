@@ -57,7 +57,8 @@ def multiply_packed(
     sums = (ThinSums if tiling.is_thin else WideSums)(ring, right, tiling, a.dtype)
 
     def places() -> Iterator[Place]:
-        count = tw.maximum(order.count, order.stride) if tiling.fill and tiling.is_thin else order.count
+        """A spare block holds its place on the multiprocessor, with a tile past the last row."""
+        count = tw.maximum(order.count, order.stride) if tiling.is_thin else order.count
         for tile in range(order.first, count, order.stride):
             batch, row, column = order.locate(tw.minimum(tile, order.count - 1))
             row = tw.where(tile < order.count, row, 2**30)
@@ -69,8 +70,7 @@ def multiply_packed(
         for part in tw.static_range(count):
             with ring.produce() as stage:
                 tw.dependency_wait()  # All that comes before overlaps the end of the previous kernel.
-                if tiling.trigger == 1:
-                    tw.dependency_trigger()
+                tw.dependency_trigger()
                 left.load(batch, rows, count * step + part, stage.a)
 
     def produce_weights() -> None:
@@ -78,15 +78,12 @@ def multiply_packed(
             tw.dependency_wait()
         for place in places():
             for step in range(right.steps):
-                if tiling.lead and step == tiling.lead:
-                    tw.dependency_wait()
                 right.load(place.group, place.column, step)
 
     def produce_rows() -> None:
         for place in places():
             for step in range(right.steps):
                 load_rows(place.group, place.row, step)
-        tw.dependency_wait()  # A block with no tile keeps its place.
 
     def produce_groups() -> None:
         tw.dependency_wait()
@@ -96,8 +93,8 @@ def multiply_packed(
                 right.load(place.group, place.column, step)
                 load_rows(0, rows, step)
 
-    def consume(index: Index = None) -> None:
-        index = tw.role_index() if index is None else index
+    def consume() -> None:
+        index = tw.role_index()
         target, fused = (out.T, epilogue.transposed()) if tiling.swap else (out, epilogue)
         # The weights take registers too, so the epilogue must read only half as far ahead.
         fused = fused._replace(registers=2 * fused.registers)
@@ -118,10 +115,4 @@ def multiply_packed(
         if tiling.moves_registers:
             consumer, producer = (232, 40) if left.by_tma else (224, 56)
         producers = [tw.Role(produce_groups, warps=1 if left.by_tma else WARPS, registers=producer)]
-    if tiling.trigger == 0:
-        tw.dependency_trigger()
-    if tiling.apart:
-        consumers = [tw.Role(consume, index) for index in tw.static_range(tiling.consumers)]
-    else:
-        consumers = [tw.Role(consume, copies=tiling.consumers, registers=consumer)]
-    tw.roles(*consumers, *producers)
+    tw.roles(tw.Role(consume, copies=tiling.consumers, registers=consumer), *producers)

@@ -5,8 +5,8 @@ from typing import Any
 import tilewright as tw
 from tilewright.ops._products.config import CHUNK
 from tilewright.ops._products.fourbit.operand import FOLD, PackedOperand
-from tilewright.ops._products.fourbit.slabs import Slab
 from tilewright.ops._products.fourbit.packing import BLOCK, UNIT
+from tilewright.ops._products.fourbit.slabs import Slab
 from tilewright.ops._products.fourbit.tiling import WARPS, Tiling
 from tilewright.ops._products.output import Output
 from tilewright.ops._products.tensors import Index
@@ -82,18 +82,16 @@ class ThinSums:
         for step in range(weights.steps):
             goes_on = step < weights.steps - 1
             with self._ring.consume() as stage:
-                if tiling.trigger == 2:
-                    tw.dependency_trigger()
                 rows = self._rows(stage.a, block)
-                if tiling.early:
+                if tiling.reads_early:
                     slabs = [weights.read(packed, side, (block, unit), (WARPS, 1)) for side, unit in units]
-            if not tiling.early:
+            if not tiling.reads_early:
                 slabs = [weights.read(packed, side, (block, unit), (WARPS, 1)) for side, unit in units]
             elif goes_on:
                 weights.ring.release()
             sums = [self._add(slab, rows, acc) for slab, acc in zip(slabs, sums, strict=True)]
             if goes_on:
-                if not tiling.early:
+                if not tiling.reads_early:
                     weights.ring.release()
                 packed = weights.ring.wait()
         rooms = [weights.scratch(packed, side) for side in tw.static_range(tiling.sides)]

@@ -13,8 +13,8 @@ _BAND_ROWS = 2048
 class Tiling:
     """How the kernel divides the work.
 
-    A *thin* tile has 1, 8 or 16 rows of `a`. Each warp multiplies all of its consumer's units by its own block
-    of K, with `mma.sync`. In any other tile, each warp has one unit, and the warpgroup uses wgmma.
+    A *thin* tile has 1, 8 or 16 rows of `a`. Each warp multiplies all of its consumer's units by its own
+    block of K, with `mma.sync`. In any other tile, each warp has one unit, and the warpgroup uses wgmma.
 
     Attributes:
         rows: Those of `a` in a tile.
@@ -35,12 +35,6 @@ class Tiling:
     stages: tuple[int, int] = (2, 2)
     resident: int = 1
     swap: bool = False
-    piece: int = 64
-    early: bool = True
-    trigger: int = 1
-    lead: int = 0
-    apart: bool = False
-    fill: bool = True
     is_fresh: bool = False
     paired: bool = False
     evict: str | None = None
@@ -74,6 +68,16 @@ class Tiling:
         return ROW_BYTES if self.rows > CHUNK else 2 * BLOCK * self.blocks
 
     @property
+    def piece(self) -> int:
+        """The elements along K that are unpacked for each wgmma."""
+        return 64 // self.sides
+
+    @property
+    def reads_early(self) -> bool:
+        """Whether a thin tile's registers hold a whole stage of weights, which is then released at once."""
+        return self.units * self.sides <= 2
+
+    @property
     def moves_registers(self) -> bool:
         """Whether the consumers need some of the producers' registers."""
         return self.consumers == 2 and self.rows * self.sides > CHUNK
@@ -82,7 +86,8 @@ class Tiling:
     def order(self) -> Config:
         """A block's tile, as the tile order sees it."""
         columns = self.tile_units * UNIT * self.sides
-        return Config(self.rows, columns, 1, band=_BAND_ROWS // self.rows, paired=self.paired)
+        band = _BAND_ROWS // max(self.rows, CHUNK)  # The tiles of a band must have a 32-bit count.
+        return Config(self.rows, columns, 1, band=band, paired=self.paired)
 
     @property
     def output(self) -> Config:
