@@ -124,10 +124,24 @@ def test_sums_of_arrays_around_an_activation(where, compiled, with_compiler):
     check(compiled(ours) if with_compiler else ours, torchs, [randn(where, *s, grad=True) for s in shapes])
 
 
-@pytest.mark.parametrize("left, right", [((2,), (2,)), ((), (2,)), ((2,), (1,)), ((1,), ()), ((0,), ())])
+@pytest.mark.parametrize(
+    "left, right",
+    [((2,), (2,)), ((), (2,)), ((2,), (1,)), ((1,), (2,)), ((1,), ()), ((0,), ()), ((1,), (0,))],
+)
 def test_batches(where, left, right):
     inputs = [randn(where, *s, grad=True) for s in [(*left, 32, 24), (*right, 32, 48), (1, 48)]]
     check(lambda x, w, bias: tw.ops.gemm(x.mT, w, bias=bias), lambda x, w, bias: x.mT @ w + bias, inputs)
+
+
+def test_what_is_no_tensor_is_named():
+    x, ends = randn("cpu", 16, 16, grad=True), torch.tensor([16], dtype=torch.int32)
+    for message, call in {
+        "a is a ndarray": lambda: tw.ops.gemm(np.ones((16, 16), np.float16), x),
+        "out is a list": lambda: tw.ops.gemm(x, x, out=[0.0]),
+        "rows is a list": lambda: tw.ops.grouped_gemm(x, x[None], ends, rows=[0], epilogue=ep.silu),
+    }.items():
+        with pytest.raises(TypeError, match=f"{message}.*pass a torch tensor"):
+            call()
 
 
 @pytest.mark.parametrize("needy", range(3))

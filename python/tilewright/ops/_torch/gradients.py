@@ -99,7 +99,7 @@ def _of_product(
     gemm: Callable[..., Tensor],
 ) -> list[Tensor | None]:
     def product(left: Tensor, right: Tensor, like: Operand, **options: Any) -> Tensor:
-        if left.ndim == right.ndim == 3 and left.shape[0] != (like.shape[0] if len(like.shape) == 3 else 1):
+        if gradient.ndim == 3 and gradient.shape[0] != (like.shape[0] if len(like.shape) == 3 else 1):
             # The operand serves the whole batch, so the sum runs over that too.
             left, right = left.transpose(0, 1).flatten(1), right.flatten(0, 1)
         if like.is_transposed:

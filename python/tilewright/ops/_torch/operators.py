@@ -17,6 +17,7 @@ from tilewright.ops import _arrays
 from tilewright.ops import epilogue as ep
 from tilewright.ops._products import gemm as _gemm
 from tilewright.ops._products import grouped as _grouped
+from tilewright.ops._products.fourbit.packing import PackedWeights
 from tilewright.ops._products.linear import as_product
 from tilewright.ops._torch import gradients
 from tilewright.ops._torch.forms import Analysis
@@ -73,6 +74,13 @@ def linear_by(function: Callable[..., Tensor], x: Tensor, weight: Tensor, bias: 
 def prepared(a: Any, b: Any, options: Mapping[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
     """A call's operands after `torch.autocast`, and its options with torch's name for `out_dtype`."""
     options = {**options}
+    for name, value in (("a", a), ("b", b), ("out", options.get("out")), ("rows", options.get("rows"))):
+        is_spared = isinstance(value, PackedWeights) if name == "b" else name != "a" and value is None
+        if not (isinstance(value, Tensor) or is_spared):
+            raise TypeError(
+                f"{name} is a {type(value).__name__}, in a call that torch differentiates, casts or traces; "
+                "pass a torch tensor"
+            )
     if options.get("out_dtype") is not None and not isinstance(options["out_dtype"], torch.dtype):
         options["out_dtype"] = getattr(torch, _arrays.type_name(options["out_dtype"], "out_dtype"))
     if options.get("out") is None:  # As in torch, a call with out= is not cast.

@@ -35,11 +35,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def _multiply(name: str, a: Tensor, b: Any, options: Mapping[str, Any]) -> Tensor:
     a, b, options = operators.prepared(a, b, options)
     tree = options.get("epilogue")
-    if (
-        options.get("out") is not None
-        or (tree is not None and ep._outputs(tree))
-        or not isinstance(a, Tensor)
-    ):
+    if options.get("out") is not None or (tree is not None and ep._outputs(tree)):
         return operators.multiply(name, a, b, options)
     if not torch.is_grad_enabled():
         return operators.FUNCTIONS[name](a, b, **options)
