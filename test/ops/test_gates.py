@@ -105,6 +105,14 @@ def test_a_large_gate_is_one_kernel_that_does_not_spill(monkeypatch, keeps_input
     assert [kernel.spill_bytes for kernel in kernels] == [0]
 
 
+def test_no_k_with_halves_that_are_off_16_bytes():
+    a, b, bias = np.zeros((4, 0), bf16), np.zeros((0, 36), bf16), integers(36)
+    options = {"bias": bias, "epilogue": ep.swiglu, "out_dtype": np.float32}
+    expected = np.tile(GATES[0][1](bias[:18]) * bias[18:], (4, 1))
+    np.testing.assert_allclose(tw.ops.gemm(a, b, **options), expected, 1e-5)
+    np.testing.assert_allclose(tw.ops.grouped_gemm(a, b[None], np.int32([4]), **options), expected, 1e-5)
+
+
 def test_bad_pairs():
     a, b, _ = problem(16, 24)
     for pattern, keywords in [

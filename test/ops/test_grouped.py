@@ -392,6 +392,12 @@ ORDER, SHARED = np.arange(8), np.zeros((8, 16), np.float32)
         ({"out": A}, ValueError, "out overlaps a"),
         ({"out": SHARED, "ends": SHARED.view(np.int32)[0, :2]}, ValueError, "out overlaps ends"),
         ({"out": SHARED, "c": SHARED, "beta": 1.0, "out_rows": ORDER}, ValueError, "the result overlaps c"),
+        (
+            {"rows": SHARED.view(np.int32)[:, 0], "epilogue": ep.store(ep.acc, SHARED)},
+            ValueError,
+            "an output of the epilogue overlaps rows",
+        ),
+        ({"a": A[:2], "out": SHARED[:2], "bias": SHARED[:2]}, ValueError, "the result overlaps a row"),
         ({"bias": np.zeros((3, 16))}, ValueError, r"must be \(16,\) or \(2, 16\)"),
         ({"c": np.zeros((2, 8, 16)), "beta": 1.0}, ValueError, r"must be \(8, 16\)$"),
         ({"epilogue": ep.relu(ep.acc, mask=np.zeros((1, 16), np.uint8))}, ValueError, r"must be \(8, 2\)"),

@@ -104,6 +104,27 @@ def test_vectors_and_single_numbers(device, random):
     assert_close(out, product * rows[0] * columns[0], 32, E4M3)
 
 
+def test_one_row_takes_its_scales_in_the_order_of_many(random):
+    """A scale of [1, 1] is a scalar, and one of [M, 1] a column."""
+    a, b = among_nans(random, (8, 32), E4M3), among_nans(random, (32, 16), E4M3, transposed=True)
+    rows = random.random((8, 1), np.float32)
+    options = {"b_scale": np.array(0.7, np.float32), "alpha": 0.3, "out_dtype": np.float32}
+    whole = tw.ops.gemm(a, b, a_scale=rows, batch_invariant=True, **options)
+    for i in range(8):
+        row = tw.ops.gemm(a[i : i + 1], b, a_scale=rows[i : i + 1], batch_invariant=True, **options)
+        assert row.tobytes() == whole[i].tobytes()
+
+
+def test_no_output_may_overlap_a_scale():
+    a, shared = np.zeros((8, 256), E4M3), np.zeros((8, 8), np.float32)
+    for name, keywords in {
+        "out": {"out": shared},
+        "epilogue": {"epilogue": ep.store(ep.acc, shared)},
+    }.items():
+        with pytest.raises(ValueError, match=f"{name} overlaps a_scale"):
+            tw.ops.gemm(a, a.T, a_scale=shared[:, :2], **keywords)
+
+
 def test_no_k_gives_zeros(device):
     a, b = np.zeros((8, 0), E4M3), np.zeros((0, 256), E4M3)
     scales = {"a_scale": np.ones((8, 0), np.float32), "b_scale": np.ones((0, 2), np.float32)}

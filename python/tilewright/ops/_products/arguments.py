@@ -1,5 +1,6 @@
 """The arrays of a matrix product, as the host sees them: their types, their strides and their copies."""
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ from tilewright.ops import _arrays
 from tilewright.ops._products.config import CHUNK, ROW_BYTES
 from tilewright.ops._products.kernel import copy_matrices
 from tilewright.ops._products.plan import Loading
+from tilewright.ops._products.regions import Region
+from tilewright.ops.epilogue import _outputs
 from tilewright.runtime._arrays import contiguous_axis
 
 _FP8 = ("float8_e4m3fn", "float8_e5m2")
@@ -61,6 +64,16 @@ def type_of_result(a: Array, b: Array, out: Array | None, given: str | None) -> 
     if given not in (None, *OUTPUT_BYTES):
         raise TypeError(f"gemm cannot give {given}; choose from {', '.join(OUTPUT_BYTES)}")
     return given or ("bfloat16" if left in _FP8 else left)
+
+
+def check_untouched(out: Any, epilogue: Any, **read: Any) -> None:
+    """Raises ValueError if `out`, or an output of the checked epilogue, overlaps an array that is read."""
+    read = {name: array for name, array in read.items() if array is not None and 0 not in array.shape}
+    stored = [("an output of the epilogue", _arrays.known(array)) for array in _outputs(epilogue)]
+    for (name, output), other in itertools.product([("out", out), *stored], read):
+        if 0 not in output.shape:
+            gap = _arrays.address_of(read[other]) - _arrays.address_of(output)
+            Region(name, Array.of(output)).check_apart(Region(other, Array.of(read[other])), gap)
 
 
 def aligned_copy(x: Any) -> Any:

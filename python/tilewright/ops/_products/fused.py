@@ -189,6 +189,7 @@ class _Program:
         self.unreached: list[tuple[int, str]] = []
         self._reads: list[int] = []
         self._writes = [out.place]
+        self._replaceable: set[int] = set()  # The inputs that may be the very view that `out` is.
         sides = _SIDES if self.is_paired else (None,)
         self._known = {(id(ep.acc), side): side or "acc" for side in sides}
         for step, array, name in (("matrix", c, "c"), ("row", bias, "bias")):
@@ -229,7 +230,7 @@ class _Program:
             self.regions[place].check_output()
         # A chunk of the result is stored last, so it may replace the same chunk of an input.
         self.pairs = [
-            (place, other, at == 0 and not (grouping and grouping.is_scattered))
+            (place, other, at == 0 and other in self._replaceable)
             for at, place in enumerate(self._writes)
             for other in (*self._writes[:at], *self._reads, *(operands if at else ()))
         ]
@@ -267,6 +268,8 @@ class _Program:
             if side != _SIDES[1]:
                 (self._writes if step in ep._WRITES else self._reads).append(array.place)
                 self.regions[array.place] = Region(name, array)
+                if not self._grouping or (step == "matrix" and not self._grouping.is_scattered):
+                    self._replaceable.add(array.place)
             access = step, array.dtype.itemsize, array.strides
             self.registers += registers_for(*access)
             self.may_transpose &= may_transpose(*access)

@@ -11,6 +11,7 @@ from tilewright.ops._products.arguments import (
     OUTPUT_BYTES,
     Array,
     aligned_copy,
+    check_untouched,
     type_of_result,
 )
 from tilewright.ops._products.block_scales import BlockScales
@@ -100,13 +101,11 @@ def gemm(
             a_scale, b_scale, a=a, b_shape=b.shape, is_grouped=False, is_paired=problem.is_paired
         )
         alpha = scaled(alpha, factors)
-        for name, scale in (("a_scale", a_scale), ("b_scale", b_scale)):
-            if regions and scale is not None and 0 not in scale.shape:
-                gap = _arrays.address_of(scale) - _arrays.address_of(out)
-                regions[0].check_apart(Region(name, Array.of(scale)), gap)
     if not (c is bias is epilogue is None and type(alpha) is float and alpha == 1):
         fused = make_epilogue(out, c=c, alpha=alpha, beta=beta, bias=bias, epilogue=epilogue, a=a, b=b)
         problem = _with_epilogue(problem, fused.registers, fused.may_transpose, has_row_sums(fused))
+    if not (a_scale is b_scale is None):
+        check_untouched(out, epilogue, a_scale=a_scale, b_scale=b_scale)
     if blocks.has_any:
         problem = problem._replace(promote=True, may_swap=False, has_block_scales=True)
     if batch_invariant:

@@ -5,7 +5,13 @@ from typing import Any
 import numpy as np
 
 from tilewright.ops import _arrays
-from tilewright.ops._products.arguments import LARGEST_EXTENT, Array, aligned_copy, type_of_result
+from tilewright.ops._products.arguments import (
+    LARGEST_EXTENT,
+    Array,
+    aligned_copy,
+    check_untouched,
+    type_of_result,
+)
 from tilewright.ops._products.block_scales import BlockScales
 from tilewright.ops._products.config import ROW_BYTES
 from tilewright.ops._products.epilogue_steps import Fused
@@ -85,9 +91,7 @@ def grouped_gemm(
     is_paired = shape[1] != n
     if out_rows is not None and out is not None and out.ndim == 2:
         shape = out.shape[0], shape[1]
-    out = _checked_output(
-        shape, out, out_dtype, a, b, ends=ends, rows=rows, out_rows=out_rows, a_scale=a_scale, b_scale=b_scale
-    )
+    out = _checked_output(shape, out, out_dtype, a, b)
     factors, blocks = divide_scales(
         a_scale, b_scale, a=a, b_shape=b.shape, is_grouped=True, is_paired=is_paired
     )
@@ -101,6 +105,7 @@ def grouped_gemm(
         fused = make_epilogue(
             out, c=c, alpha=alpha, beta=beta, bias=bias, epilogue=epilogue, a=a, b=b, grouping=grouping
         )
+    check_untouched(out, epilogue, ends=ends, rows=rows, out_rows=out_rows, a_scale=a_scale, b_scale=b_scale)
     if 0 in (total, groups, n):
         return out
     if packed is not None:
@@ -160,7 +165,8 @@ def grouped_weight_gradient(
             f"the gradient has {len(gradient)} rows, but the result has {total}; make them equal"
         )
     shape = len(ends), a.shape[1], gradient.shape[1]
-    out = _checked_output(shape, out, out_dtype, a, gradient, ends=ends, rows=rows, out_rows=out_rows)
+    out = _checked_output(shape, out, out_dtype, a, gradient)
+    check_untouched(out, None, ends=ends, rows=rows, out_rows=out_rows)
     if 0 in shape:
         return out
     width = ROW_BYTES // a.itemsize
@@ -235,8 +241,8 @@ def _checked_groups(a: Any, other: tuple[int, ...], groups: int, ends: Any, rows
     return int(total)
 
 
-def _checked_output(shape: tuple[int, ...], out: Any, out_dtype: Any, a: Any, b: Any, **read: Any) -> Any:
-    """`out`, or a new array. The kernel reads `a`, `b` and the arrays in `read` while it writes that."""
+def _checked_output(shape: tuple[int, ...], out: Any, out_dtype: Any, a: Any, b: Any) -> Any:
+    """`out`, or a new array."""
     if out_dtype is not None:
         out_dtype = _arrays.type_name(out_dtype, "out_dtype")
     result_type = type_of_result(Array.of(a), Array.of(b), None if out is None else Array.of(out), out_dtype)
@@ -245,12 +251,8 @@ def _checked_output(shape: tuple[int, ...], out: Any, out_dtype: Any, a: Any, b:
     if tuple(out.shape) != shape:
         raise ValueError(f"out has the shape {tuple(out.shape)}, but the result has {shape}; make them equal")
     if 0 not in shape:
-        region = Region("out", Array.of(out))
-        region.check_output()
-        for name, array in {"a": a, "b": b, **read}.items():
-            if hasattr(array, "__dlpack__") and 0 not in array.shape:
-                gap = _arrays.address_of(array) - _arrays.address_of(out)
-                region.check_apart(Region(name, Array.of(array)), gap)
+        Region("out", Array.of(out)).check_output()
+    check_untouched(out, None, a=a, b=b)
     return out
 
 

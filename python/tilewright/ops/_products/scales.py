@@ -45,16 +45,17 @@ def scaled(alpha: Any, factors: dict[str, Any]) -> Any:
     """`alpha` times the factors, as an expression."""
     if not factors:
         return alpha
-    nodes = [getattr(ep, step)(array) for step, array in factors.values()]
+    # Those with the fewest elements are multiplied first. But a's has a fixed place: with one row it is a
+    # scalar, and a row's bits must not depend on M.
+    names = "ab" if "b" in factors and factors["b"][0] == "row" else "ba"
+    nodes = [getattr(ep, factors[name][0])(factors[name][1]) for name in names if name in factors]
     if not (isinstance(alpha, (int, float)) and alpha == 1):
         try:
-            nodes.append(ep.scalar(alpha))
+            nodes.insert(0, ep.scalar(alpha))
         except TypeError:
             raise TypeError(
                 f"alpha is a {type(alpha).__name__}; pass a float, or an array with one"
             ) from None
-    # Those with the fewest elements are multiplied first.
-    nodes.sort(key=lambda node: (node._step == "row", node._step == "column"))
     return functools.reduce(ep.Expression.__mul__, nodes)
 
 
