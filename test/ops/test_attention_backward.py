@@ -125,6 +125,20 @@ def test_sinks_and_the_gradient_of_lse(keys, device):
     assert_near(gradients, expected, eps=2.0**-10)
 
 
+def test_tokens_of_no_sequence_do_not_reach_the_gradient_of_sinks(device):
+    inputs, sinks = problem(3, np.float16, 1, 2, 1, 150, 150, 64), np.float32([2.5, -1])
+    expected = exact(device, *(x[:, :, 3:80] for x in inputs), sinks=sinks)[-1]
+    packed = np.full((4, 150, 2, 64), math.nan, np.float16)
+    packed[:, 3:80] = [np.broadcast_to(x[0, :, 3:80].swapaxes(0, 1), (77, 2, 64)) for x in inputs]
+
+    def both_passes(gradient, q, k, v, starts, sinks):
+        options = {"query_starts": starts, "key_starts": starts, "sinks": sinks}
+        results = tw.ops.attention_varlen(q, k, v, return_lse=True, **options)
+        return tw.ops.attention_backward(gradient, q, k, v, *results, return_sinks_gradient=True, **options)
+
+    assert_near(device.call(both_passes, *packed, np.int32([3, 80]), sinks)[3:], [expected], eps=2.0**-10)
+
+
 @dataclasses.dataclass
 class Biased:
     """A soft cap, ALiBi, and a mask that leaves some queries no key. Past the ends it gives NaN."""

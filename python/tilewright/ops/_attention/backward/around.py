@@ -41,6 +41,8 @@ def prepare(
 
     if row < sequence.queries:
         means = tw.sum(load(gradient, value_dim) * load(out, value_dim), axis=1)
+        if sink_terms is not None:  # The gradient of a token of no sequence may hold anything.
+            means = tw.where(sequence.first_key < sequence.keys, means, 0.0)
         if lse_gradient is not None:
             means -= load(lse_gradient)
         logs = load(lse, other=-math.inf)

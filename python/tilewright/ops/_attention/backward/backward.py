@@ -37,7 +37,7 @@ def attention_backward(
 ) -> tuple[Any, ...]:
     """Returns dq, dk and dv for a call of `attention` or `attention_varlen`; see docs/training.md.
 
-    Pass the arrays and the options of that call. Keys that no query sees get zeros, whatever they hold.
+    Pass the arrays and the options of that call. Padding gets zeros, whatever it holds.
 
     Args:
         gradient: That of `out`, with its shape and type.
