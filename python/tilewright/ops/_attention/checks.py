@@ -263,7 +263,9 @@ def output(out: Any, shape: tuple[int, ...], like: Any, name: str = "out", /, **
         kinds = [_arrays.dtype_name(x.dtype) for x in (out, like)]
         raise TypeError(f"{name} is {kinds[0]}, but the result is {kinds[1]}; make them equal")
     if tuple(out.shape) != shape:
-        raise ValueError(f"{name} has the shape {tuple(out.shape)}, but the result has {shape}; make them equal")
+        raise ValueError(
+            f"{name} has the shape {tuple(out.shape)}, but the result has {shape}; make them equal"
+        )
     if 0 not in shape:
         own = _region(name, Form.of(out))
         own.check_output()

@@ -38,7 +38,6 @@ class Config:
     residents: int = 1
     by_tma: bool = False
     is_tall: bool = False
-    skips: bool = False
     evict: str | None = None
     change: int = 1
 

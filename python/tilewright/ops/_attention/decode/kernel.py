@@ -1,8 +1,8 @@
 """The kernel for few queries, and for latent attention.
 
-A producer warpgroup gathers blocks of keys with cp.async, so pages may have any size, and zeros stand for
-whatever lies outside a sequence. A consumer warpgroup does the products and the softmax one after the other,
-which keeps up with memory. Values of 512 columns need a second one, which gets the weights from the first.
+A producer warpgroup loads blocks of keys, in which zeros stand for whatever lies outside a sequence. A
+consumer warpgroup does the products and the softmax one after the other, which keeps up with memory. Values
+of 512 columns need a second one, which gets the weights from the first.
 """
 
 import functools
@@ -19,7 +19,7 @@ from tilewright.ops._attention.decode.teams import Part, Teams
 from tilewright.ops._attention.masks import Mask
 from tilewright.ops._attention.pages import Pages, gather_rows, row_layout, row_numbers, scale_for
 from tilewright.ops._attention.problem import Problem
-from tilewright.ops._attention.softmax import ROWS, Softmax, shrunk
+from tilewright.ops._attention.softmax import ROWS, Softmax
 
 
 @dataclass
@@ -128,8 +128,7 @@ def attend(call: Call, config: Config, rings: Rings) -> None:
                 with rings.weights.produce() as shared:
                     shared.weights.store(weights)
                     shared.factors.store(shrink)
-            total = shrunk(total, shrink) if config.skips else total * shrink[:, None]
-            total = tw.wgmma_wait(tw.wgmma(weights, getattr(stage, values), total))
+            total = tw.wgmma_wait(tw.wgmma(weights, getattr(stage, values), total * shrink[:, None]))
             if block < part.blocks - 1:
                 rings.keys.release()
                 stage = rings.keys.wait()
@@ -158,11 +157,7 @@ def assist(call: Call, config: Config, rings: Rings) -> None:
         total, stage = tw.zeros((ROWS, width), tw.float32), rings.keys.wait()
         for block in range(part.blocks):
             with rings.weights.consume() as shared:
-                total = (
-                    shrunk(total, shared.factors.load())
-                    if config.skips
-                    else total * shared.factors.load()[:, None]
-                )
+                total *= shared.factors.load()[:, None]
                 total = tw.wgmma_wait(tw.wgmma(shared.weights, getattr(stage, values), total))
             if block < part.blocks - 1:
                 rings.keys.release()

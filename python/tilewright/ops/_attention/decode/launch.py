@@ -69,13 +69,11 @@ def plan_for(
     return Plan(kernel_for(config), (members, count), teams, merge)
 
 
-def run(
-    problem: Problem, out: Any, lse: Any, pages: Pages | None = None, config: Config | None = None
-) -> None:
+def run(problem: Problem, out: Any, lse: Any, pages: Pages | None = None) -> None:
     """Fills `out`, which has elements, and `lse` unless it is None. With `pages`, k and v are the caches."""
-    q, k = problem.q, problem.k
-    if config is None:
-        config = config_for(problem, pages)
+    q, k, v = problem.q, problem.k, problem.v
+    is_same_memory = _arrays.address_of(k) == _arrays.address_of(v)
+    config = choose(Form.of(q), Form.of(k), Form.of(v), pages is not None, is_same_memory)
     key_heads, keys = k.shape[1:3] if pages is None else (k.shape[2], pages.table.shape[1] * k.shape[1])
     plan = plan_for(config, q.shape, key_heads, keys, problem.sequences.is_even, _arrays.multiprocessors(q))
     results, merge = Results(out, lse, problem.sinks, plan.teams.group), plan.merge
@@ -85,10 +83,3 @@ def run(
     (plan.kernel.simulate if is_simulated else plan.kernel)[plan.grid](call)
     if merge is not None:
         (merge.kernel.simulate if is_simulated else merge.kernel)[merge.grid](results, scratch)
-
-
-def config_for(problem: Problem, pages: Pages | None) -> Config:
-    is_same_memory = _arrays.address_of(problem.k) == _arrays.address_of(problem.v)
-    return choose(
-        Form.of(problem.q), Form.of(problem.k), Form.of(problem.v), pages is not None, is_same_memory
-    )

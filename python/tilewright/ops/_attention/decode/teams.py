@@ -56,7 +56,6 @@ class Teams:
     tiles: tw.Divisor
     jobs: tw.Divisor
     reach: Any
-    least: Any = np.int32(1)
 
     @classmethod
     def of(cls, shape: tuple[int, ...], key_heads: int, blocks: int, room: int) -> tuple["Teams", int]:
@@ -102,7 +101,7 @@ class Teams:
         is_even = is_even or batches == 1
         total = jobs * (batches * length_of(0) if is_even else _sum(length_of, batches))
         if is_split:
-            share = tw.maximum((total - change - 1) // self.count + 1, self.least)
+            share = (total - change - 1) // self.count + 1
         else:
             share = ((batches * jobs - 1) // self.count + 1) * length_of(0)
         start = team * share

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from tilewright.ops._attention.softmax import ROWS
 
 HEAD_DIMENSIONS = (64, 96, 128, 192, 256)  # TMA pads any other with zeros.
+STAGES = 2  # The blocks of keys, and of values, in shared memory.
 _SHARED_BYTES = 226 * 1024  # What a block may use, less room for barriers.
 
 
@@ -18,7 +19,6 @@ class Config:
         keys: The keys in one block.
         consumers: The consumer warpgroups.
         turns: Whether they take turns at the tensor cores.
-        stages: The blocks of keys, and of values, in shared memory.
         staged: The columns of the buffer through which the output leaves by TMA. With 0 it is stored plainly.
         holds_queries: Whether the queries move to registers, which spares shared memory's bandwidth.
         skips: Whether a consumer passes over the blocks that only the others see.
@@ -32,7 +32,6 @@ class Config:
     keys: int
     consumers: int = 2
     turns: bool = True
-    stages: int = 2
     staged: int = 0
     holds_queries: bool = False
     skips: bool = False
@@ -62,7 +61,7 @@ class Config:
     @property
     def spare_bytes(self) -> int:
         """Of shared memory, with one stage of queries."""
-        blocks = self.stages * self.keys * (self.dim + self.value_dim)
+        blocks = STAGES * self.keys * (self.dim + self.value_dim)
         return _SHARED_BYTES - self.reserved - 2 * (blocks + self.tile_rows * (self.dim + self.staged))
 
 

@@ -10,7 +10,7 @@ import functools
 from typing import Any, NamedTuple
 
 import tilewright as tw
-from tilewright.ops._attention.forward.config import Config
+from tilewright.ops._attention.forward.config import STAGES, Config
 from tilewright.ops._attention.forward.producer import Producer, Rings, widen
 from tilewright.ops._attention.forward.tiles import Tiles, Work
 from tilewright.ops._attention.pages import scale_for
@@ -198,8 +198,8 @@ def kernel_for(config: Config) -> tw.KernelFunction:
         tile: dict[str, Any] = {"sequence": tw.int32, "head": tw.int32, "row": tw.int32}
         rings = Rings(
             tw.Pipeline(config.query_stages * config.consumers, consumers=1, q=(q, dtype), **tile),
-            tw.Pipeline(config.stages, k=(k, dtype)),
-            tw.Pipeline(config.stages, v=(v, dtype)),
+            tw.Pipeline(STAGES, k=(k, dtype)),
+            tw.Pipeline(STAGES, v=(v, dtype)),
         )
         turns = tw.Turns(config.turns)
         tw.dependency_wait()

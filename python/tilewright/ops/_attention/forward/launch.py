@@ -29,7 +29,9 @@ def attend(problem: Problem, out: Any, lse: Any, pages: Pages | None = None) -> 
         if lse is not None:
             lse[...] = -math.inf if problem.sinks is None else problem.sinks[:, None]
         return
-    run(config_for(problem, out, pages), problem, out, lse, pages)
+    config = config_for(problem, out, pages)
+    grid, arguments = launch_arguments(config, problem, out, lse, pages)
+    _arrays.launch(kernel_for(config), grid, *arguments)
 
 
 def config_for(problem: Problem, out: Any, pages: Pages | None = None) -> Config:
@@ -72,9 +74,3 @@ def launch_arguments(
         keys = problem.k.shape[2] if pages is None else int(pages.capacity)
         walk = PlannedWalk.of(sequences, q, keys, config.tile_rows)
     return blocks, (out, lse, problem, walk, pages)
-
-
-def run(config: Config, *others: Any) -> None:
-    """Takes the arguments of `launch_arguments`."""
-    grid, arguments = launch_arguments(config, *others)
-    _arrays.launch(kernel_for(config), grid, *arguments)

@@ -78,9 +78,8 @@ class Producer:
 
 def _gather(pages: Pages, cache: tw.Tensor, block: Block, buffer: tw.SharedBuffer) -> None:
     keys, dim = buffer.shape
-    rows = min(
-        keys & -keys, 32 * tw.num_warps(), 128 if 128 % dim == 0 else 32
-    )  # A producer has few registers.
+    most = 128 if 128 % dim == 0 else 32  # A producer has few registers.
+    rows = min(keys & -keys, 32 * tw.num_warps(), most)
     for row in tw.range(0, keys, rows):
         positions = block.column + row + spread_row_numbers(rows, cache.dtype)
         page, slot = pages.find(block.sequence.index, positions, block.end)
