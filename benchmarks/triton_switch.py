@@ -3,6 +3,7 @@
 The kernels are all that public functions of Liger-Kernel and flash-linear-attention launch, forward and
 backward, and a matmul and a flash attention of our own. Each compiler gets its best of a kernel's
 configurations. Each function is then run whole with those, and the two compilers' results must agree.
+The three best configurations of each compiler are printed on the way, with the times of both.
 
     python benchmarks/triton_switch.py [--only WORD ...] [--jobs N]
 """
@@ -42,7 +43,7 @@ OWN = {
 
 def own_kernel(name: str) -> Callable[[], list[torch.Tensor]]:
     size, depth = ttgir.SIZE, OWN[name]
-    tiles = [(128, 256, 8), (128, 128, 4)] if name == "matmul" else [(128, 128, 8), (128, 64, 8), (64, 64, 4)]
+    tiles = [(128, 256, 8), (128, 128, 4)] if name == "matmul" else ttgir.ATTENTION_TILES
     configs = [
         triton.Config({"ROWS": rows, "COLUMNS": columns}, num_warps=warps, num_stages=stages)
         for rows, columns, warps in tiles
@@ -111,6 +112,18 @@ def record(call: Callable[[], Any]) -> dict[str, list[Launch]]:
     return groups
 
 
+def settings_of(compiled: Any, configurations: list[Any]) -> str:
+    """Its warps and stages, and the constants that differ among a kernel's configurations."""
+    constants = [
+        f"{compiled.src.fn.arg_names[path[0]]}={value}"
+        for path, value in compiled.src.constants.items()
+        if any(other.src.constants.get(path) != value for other in configurations)
+    ]
+    return " ".join(
+        [*constants, f"warps={compiled.metadata.num_warps} stages={compiled.metadata.num_stages}"]
+    )
+
+
 def measure(name: str, turn: Any) -> list[list[Any]]:
     os.environ["FLA_CACHE_RESULTS"] = "0"
     call = (
@@ -122,20 +135,25 @@ def measure(name: str, turn: Any) -> list[list[Any]]:
         "Triton": _hooks.tritons_launcher,
         "ours": lambda compiled: _gpu.Launcher(compiled, Settings(True, True, "error", None)).run,
     }
+    recorded = record(call)
     runs = {
         kernel: {
             who: {c.hash: functools.partial(make(c), *values) for c, values in launches}
             for who, make in makers.items()
         }
-        for kernel, launches in record(call).items()
+        for kernel, launches in recorded.items()
     }
     rows, chosen = [], set()
     with turn:
         for kernel, contenders in runs.items():
-            best = {}
-            for who, configurations in contenders.items():
-                times = gpu_seconds(configurations, rounds=2, calls=2)
-                best[who] = min(times, key=times.__getitem__)
+            tried = {who: gpu_seconds(each, rounds=2, calls=2) for who, each in contenders.items()}
+            best = {who: min(each, key=each.__getitem__) for who, each in tried.items()}
+            forms = {compiled.hash: compiled for compiled, _ in recorded[kernel]}
+            for key in {
+                key: None for each in tried.values() for key in sorted(each, key=each.__getitem__)[:3]
+            }:
+                both = ", ".join(f"{who} {1e6 * each[key]:.1f} us" for who, each in tried.items())
+                print(f"  {name}, {kernel}, {settings_of(forms[key], [*forms.values()])}: {both}", flush=True)
             chosen.add(best["ours"])
             seconds = gpu_seconds({who: contenders[who][best[who]] for who in best}, rounds=5, calls=3)
             times = (f"{1e6 * seconds[who]:.1f}" for who in ("ours", "Triton"))

@@ -22,6 +22,7 @@ from triton.compiler import ASTSource
 import tilewright as tw
 
 SIZE, HEADS, BAND = 4096, 64, tl.constexpr(8)
+ATTENTION_TILES = [(128, 128, 8), (128, 64, 8), (64, 128, 4), (64, 64, 4), (128, 64, 4)]  # With their warps.
 
 
 @triton.jit

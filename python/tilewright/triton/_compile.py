@@ -61,8 +61,10 @@ class _Forms:
         self._fuses = bool(options.get("enable_fp_fusion", True))
         self._is_cooperative = bool(options.get("launch_cooperative_grid"))
         release = [int(part) for part in re.findall(r"\d+", options.get("triton_version", ""))[:2]]
+        # The metadata also counts the warps of partitions.
+        warps = re.search(r'"ttg.num-warps" = (\d+)', ir.get("ttgir", ""))
         settings = {
-            "num-warps": options.get("num_warps", 0),
+            "num-warps": int(warps[1]) if warps else options.get("num_warps", 0),
             "max-registers": options.get("maxnreg") or 0,
             "dependent-launch": bool(options.get("launch_pdl")),
             "cooperative": self._is_cooperative,
