@@ -90,6 +90,10 @@ def _refuse_graphs(*args: Any, **keywords: Any) -> NoReturn:
     raise unittest.SkipTest("the simulator cannot capture a CUDA graph; run this on a GPU")
 
 
+class _Graph:
+    __init__ = _refuse_graphs
+
+
 def _answering(answer: Any, names: str) -> dict[str, Any]:
     return dict.fromkeys(names.split(), _always(answer))
 
@@ -110,10 +114,11 @@ _ATTRIBUTES = {
     **_answering(True, "is_available is_initialized is_bf16_supported is_tf32_supported"),
     **_answering(Stream(), "current_stream default_stream"),
     **_answering((CARD.total_memory, CARD.total_memory), "mem_get_info get_memory_info"),
-    **_answering(nullcontext(), "device_index device_of stream"),
+    **{name: type(name, (_OnDevice,), {}) for name in ("device", "device_index", "device_of")},
+    **{name: type(name, (_Graph,), {}) for name in ("CUDAGraph", "graph")},
     **dict.fromkeys(("manual_seed", "manual_seed_all"), torch.default_generator.manual_seed),
     **dict.fromkeys(("seed", "seed_all"), torch.default_generator.seed),
-    **dict.fromkeys(("CUDAGraph", "graph", "graph_pool_handle", "make_graphed_callables"), _refuse_graphs),
+    **dict.fromkeys(("graph_pool_handle", "make_graphed_callables"), _refuse_graphs),
     "initial_seed": torch.default_generator.initial_seed,
     "default_generators": (torch.default_generator,),
     "current_accelerator": _always(torch.device("cuda")),
@@ -128,7 +133,7 @@ _ATTRIBUTES = {
     "set_rng_state": lambda state, device=None: torch.set_rng_state(state),
     "get_rng_state_all": lambda: [torch.get_rng_state()],
     "set_rng_state_all": lambda states: torch.set_rng_state(next(iter(states))),
-    "device": _OnDevice,
+    "stream": _always(nullcontext()),
     "Event": Event,
     "Stream": Stream,
     "ExternalStream": Stream,

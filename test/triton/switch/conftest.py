@@ -9,6 +9,11 @@ SIMULATED = [pytest.param(("sim", compiler), id=compiler) for compiler in ("trit
 _ON_GPU = [pytest.mark.gpu, pytest.mark.skipif(bool(_why_no_gpu()), reason=_why_no_gpu() or "")]
 
 
+@pytest.fixture(autouse=True)
+def own_triton_cache(by_triton):
+    """Triton's cache would give a kernel the path of whichever checkout compiled it first."""
+
+
 @pytest.fixture(params=[*SIMULATED, pytest.param(("gpu", None), id="gpu", marks=_ON_GPU)])
 def switched(request):
     mode, compiler = request.param

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import unittest
 import warnings
 
 import pytest
@@ -51,6 +52,16 @@ def test_nothing_stays_patched(no_gpu):
     assert state() == before and not x.is_cuda and x.sum() == 7 * 16
     with pytest.raises(RuntimeError, match="active drivers"):
         fill.fn[(1,)](x, 16)
+
+
+def test_a_class_stays_a_class(no_gpu):
+    """Libraries write annotations such as `torch.cuda.CUDAGraph | None`."""
+    before = state()[0]
+    with tw.triton.use("sim"):
+        during = state()[0]
+        with pytest.raises(unittest.SkipTest, match="CUDA graph"):
+            torch.cuda.CUDAGraph()
+    assert [key for key in before if isinstance(before[key], type) != isinstance(during[key], type)] == []
 
 
 def test_tritons_interpreter_cannot_pass_for_the_simulator(monkeypatch):
