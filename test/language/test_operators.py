@@ -286,3 +286,15 @@ def test_a_numpy_float64_argument_keeps_its_type(device):
     for number in map(np.float64, (0.1, 1e300, 1e-60)):
         device.run(keep, 1, out, number, (number,))
         assert out.tolist() == [number, number]
+
+
+def test_without_fp_fusion_a_product_is_rounded_before_it_is_added(device):
+    @tw.kernel
+    def square_less_one(x, out):
+        value = x[0]
+        out[0] = value * value - 1
+
+    x, out = np.float32([1 + 2**-13]), np.zeros(1, np.float32)
+    for fuses in (True, False):
+        device.run(square_less_one, 1, x, out, fp_fusion=fuses)
+        assert out[0] == 2**-12 + 2**-26 * fuses

@@ -75,7 +75,8 @@ class Traced:
         text = ir.module_text(kernel)
         self.source = Source.generated(text)
         ptxas = _assemblers.choose(target)
-        self.key = _cache.key_of(text, target, ptxas, options["shared_budget"], parameters, trace.arguments)
+        self._budget, self._fuses = options["shared_budget"], options["fp_fusion"]
+        self.key = _cache.key_of(text, target, ptxas, self._budget, self._fuses, parameters, trace.arguments)
 
     def text(self) -> str:
         """The IR as the compiler prints it."""
@@ -88,22 +89,24 @@ class Traced:
             kernel = Kernel._from_bytes(data or b"")
         except ValueError:
             kernel = self._lower()
-        source, target, budget = self.source, self._trace.target, self._trace.options["shared_budget"]
-        kernel._compile_unscheduled = lambda: lower_unscheduled(source, pipeline_options(target, budget), {})
+        source, settings = self.source, (self._trace.target, self._budget, self._fuses)
+        kernel._compile_unscheduled = lambda: lower_unscheduled(source, _pipeline_options(*settings), {})
         kernel._warn()
         return kernel
 
     def _lower(self) -> Kernel:
         trace = self._trace
         sources = _sources([self._file])
-        ptx, info = lower(
-            self.source, pipeline_options(trace.target, trace.options["shared_budget"]), sources
-        )
+        ptx, info = lower(self.source, _pipeline_options(trace.target, self._budget, self._fuses), sources)
         for entry, more in zip(info["arguments"], trace.arguments, strict=False):  # Derived ones follow.
             entry.update(more)
         kernel = Kernel(ptx, {**info, "parameters": self._parameters})
         remember(self.key, kernel)
         return kernel
+
+
+def _pipeline_options(target: str, shared_budget: int | None, fuses: bool) -> str:
+    return f"{pipeline_options(target, shared_budget)} fp-fusion={fuses:d}"
 
 
 def _run(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:

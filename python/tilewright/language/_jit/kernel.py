@@ -38,6 +38,7 @@ _DEFAULTS: dict[str, Any] = {
     "schedule": True,
     "num_stages": None,
     "fp8_wgmma": False,
+    "fp_fusion": True,
 }
 _VISIBLE = ("num_warps", "cluster_size")  # A parameter of such a name is the option. Others hide theirs.
 _USUAL_TARGET = "sm_90a"
@@ -149,7 +150,7 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
     options["num_stages"] = check_num_stages(options["num_stages"])
     return {
         **options,
-        **{name: bool(options[name]) for name in ("dependent_launch", "schedule", "fp8_wgmma")},
+        **{name: bool(options[name]) for name in ("dependent_launch", "schedule", "fp8_wgmma", "fp_fusion")},
     }
 
 
@@ -338,6 +339,7 @@ def kernel(
     schedule: bool = True,
     num_stages: int | None = None,
     fp8_wgmma: bool = False,
+    fp_fusion: bool = True,
 ) -> Callable[[Callable[..., None]], KernelFunction]: ...
 def kernel(function: Any = None, /, **options: Any) -> Any:
     """Makes a Python function a kernel, which each block of the grid runs; see docs/language.md.
@@ -356,6 +358,7 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
         schedule: Whether plain loads and products get TMA, wgmma, stages and roles; see docs/scheduling.md.
         num_stages: The stages that the scheduler gives each loop's loads. By default, what fits.
         fp8_wgmma: Lets fp8 products use wgmma, whose sums of up to 128 products keep only some 14 bits.
+        fp_fusion: Whether `a * b + c` may be rounded once, wherever the compiler finds that it can.
     """
     for name in options.keys() - _DEFAULTS.keys():
         raise TypeError(f"tw.kernel has no option '{name}'; choose from {', '.join(_DEFAULTS)}")
