@@ -173,6 +173,20 @@ def test_a_row_has_the_same_bits_in_any_batch(device, call, dtype, fast):
         assert part.tobytes() == whole[-count:].tobytes()
 
 
+def test_an_epilogue_rounds_alike_in_every_tile(device, monkeypatch):
+    """`0.3 * column` is the same in all chunks of a row, so the compiler makes it once for each tile."""
+
+    def layer(a, b, column):
+        tree = ep.acc + 0.3 * ep.column(column)
+        return tw.ops.gemm(a, b, epilogue=tree, out_dtype=tw.float32, batch_invariant=True)
+
+    arrays, results = (normal((40, 32)), normal((32, 128), seed=1), normal(40, np.float32, 2)), set()
+    for config in (Config(64, 64, consumers=1), Config(64, 128, consumers=1)):
+        monkeypatch.setattr(_gemm, "choose", lambda problem, config=config: Plan.of(problem, config))
+        results.add(device.call(layer, *arrays).tobytes())
+    assert len(results) == 1
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("number", range(8))
 def test_every_configuration_sums_alike(monkeypatch, number):

@@ -50,8 +50,10 @@ def check(call, learnt, given, is_replayed=True):
     replays.forget()
     expected, _ = launched(call, *given)
     replays.forget()
+    mock_gpu.current.stream += 1  # A replay goes to the stream of its own call.
     for _ in range(4):
         call(*learnt)
+    mock_gpu.current.stream -= 1
     assert launched(call, *learnt)[1] or is_replayed is None
     actual, was_replayed = launched(call, *given)
     assert was_replayed == bool(is_replayed)
@@ -61,7 +63,7 @@ def check(call, learnt, given, is_replayed=True):
 def check_usual_calls():
     def layer(x, w, bias, c, before, sums):
         tree = ep.store_sum(ep.swiglu(ep.store(ep.acc, before)), sums, -1)
-        return tw.ops.gemm(x, w.T, bias=bias, c=c, beta=0.5, epilogue=tree)
+        return tw.ops.gemm(x, w.T, bias=bias, c=c, beta=0.5, epilogue=tree, batch_invariant=True)
 
     def decoding(q, k, v):
         return tw.ops.attention(q, k, v, return_lse=True)
@@ -73,7 +75,6 @@ def check_usual_calls():
         (layer, [(64, 64), (128, 64), (128,), (64, 128), (64, 128), (64,)]),
         (decoding, [(1, 2, 1, 64), (1, 2, 4096, 64), (1, 2, 4096, 64)]),
     ]:
-        mock_gpu.current.stream += 1
         check(call, *([half(*shape) for shape in shapes] for _ in range(2)))
 
 

@@ -106,6 +106,10 @@ class Fused(NamedTuple):
     def begin(self) -> "Run":
         return Run(self)
 
+    def launch_options(self, batch_invariant: bool) -> dict[str, bool]:
+        """The compiler fuses a product that chunks share into the first one's sum only, so tiles differ."""
+        return {"fp_fusion": False} if batch_invariant and "call " in self.steps else {}
+
     def above(self, end: Index) -> "Fused":
         """The same epilogue, which stores no rows from `end` on."""
         operands = list(self.operands)

@@ -120,7 +120,7 @@ def gemm(
         a = aligned_copy(a)
     if copies[1]:
         b = aligned_copy(b.swapaxes(-1, -2)).swapaxes(-1, -2)
-    _run(a, b, out, fused, blocks, choose(problem))
+    _run(a, b, out, fused, blocks, choose(problem), fused.launch_options(batch_invariant))
     return out
 
 
@@ -129,11 +129,13 @@ def _with_epilogue(problem: Problem, registers: int, may_swap: bool, row_sums: b
     return problem._replace(epilogue_registers=registers, may_swap=may_swap, has_row_sums=row_sums)
 
 
-def _run(a: Any, b: Any, out: Any, fused: Fused, scales: BlockScales, plan: Plan) -> None:
+def _run(
+    a: Any, b: Any, out: Any, fused: Fused, scales: BlockScales, plan: Plan, options: dict[str, bool]
+) -> None:
     config, blocks, division = plan
     workspace = _arrays.empty((workspace_floats(config, blocks),), "float32", out) if division.tiles else None
     with reducing(fused, config) as fused:
-        _arrays.launch(kernel_for(config), blocks, a, b, out, fused, workspace, division, scales)
+        _arrays.launch(kernel_for(config), blocks, a, b, out, fused, workspace, division, scales, **options)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -70,7 +70,7 @@ def grouped_gemm(
         out_dtype: float32 or a type that the operands may have. By default theirs, or bfloat16 for fp8.
         out: Where to put the result, in place of a new array. With `out_rows`, it may have any height.
         fast_accumulation: For fp8, keeps the whole sum in the tensor cores, which hold only some 14 bits.
-        batch_invariant: Makes a row's bits independent of the other rows. Only 4-bit weights need it.
+        batch_invariant: Makes a row's bits independent of the arrays' heights and of the other rows.
 
     Raises:
         TypeError: An argument is no such array, or has another type.
@@ -134,7 +134,16 @@ def grouped_gemm(
         a, rows = aligned_copy(a) if rows is None else _gathered(a, rows, ROW_BYTES // a.itemsize), None
     if copies[1]:
         b = aligned_copy(b.swapaxes(1, 2)).swapaxes(1, 2)
-    _launch(problem, a, b, out, fused, Groups(ends, rows, out_rows), blocks)
+    _launch(
+        problem,
+        a,
+        b,
+        out,
+        fused,
+        Groups(ends, rows, out_rows),
+        blocks,
+        **fused.launch_options(batch_invariant),
+    )
     return out
 
 
@@ -192,13 +201,20 @@ def grouped_weight_gradient(
 
 
 def _launch(
-    problem: GroupedProblem, a: Any, b: Any, out: Any, fused: Fused, groups: Groups, scales: BlockScales
+    problem: GroupedProblem,
+    a: Any,
+    b: Any,
+    out: Any,
+    fused: Fused,
+    groups: Groups,
+    scales: BlockScales,
+    **options: bool,
 ) -> None:
     config, blocks, draws = choose_grouped(problem)
     if draws:
         groups = groups._replace(tickets=new_tickets(blocks // config.cluster_size, out))
     with reducing(fused, config, groups.ends) as fused:
-        _arrays.launch(grouped_kernel_for(config), blocks, a, b, out, fused, groups, scales)
+        _arrays.launch(grouped_kernel_for(config), blocks, a, b, out, fused, groups, scales, **options)
 
 
 def _forwards(x: Any) -> Any:

@@ -55,8 +55,8 @@ def multiply_packed(
 ) -> None:
     """The arguments have been checked, and `out` has elements.
 
-    `is_aligned` says whether TMA can load the rows of `a`. `copy` gives rows that it can, already gathered, and
-    padded with zeros to a multiple of 128 bytes.
+    `is_aligned` says whether TMA can load the rows of `a`. `copy` gives rows that it can, already gathered,
+    and padded with zeros to a multiple of 128 bytes.
     """
     if scales.has_any:
         raise ValueError(
@@ -92,5 +92,6 @@ def multiply_packed(
         a, groups, is_gathered = copy(), groups and groups._replace(rows=None), False
     if tiling.is_thin:
         a = folded(a)
+    options = fused.launch_options(batch_invariant)
     with reducing(fused, tiling.output, groups and groups.ends) as fused:
-        _arrays.launch(kernel_for(tiling, is_gathered), grid, a, weights, out, fused, groups)
+        _arrays.launch(kernel_for(tiling, is_gathered), grid, a, weights, out, fused, groups, **options)
