@@ -22,8 +22,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pytest
 
-from tilewright.triton._settings import LONG
-
 if TYPE_CHECKING:
     from tilewright.sim import Report
 
@@ -33,6 +31,7 @@ _ALIGNMENT = 256
 # The tests, each with its other parameters, whose first schedule spoke for all.
 _COVERED = pytest.StashKey[set[object]]()
 _IS_SWITCHED = pytest.StashKey[bool]()
+_BUDGET = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -169,9 +168,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--tw-triton-budget",
         type=int,
-        default=LONG,
+        default=_BUDGET,
         metavar="STEPS",
-        help=f"skip a test whose Triton kernels take more simulator steps; 0: never; default: {LONG}",
+        help=f"skip a test whose Triton kernels take more simulator steps; 0: never; default: {_BUDGET}",
     )
 
 

@@ -152,7 +152,7 @@ def install(patches: ExitStack) -> None:
         (torch.version, {"cuda": torch.version.cuda or "12.8"}),
     ):
         # Dynamo keeps a rule for each of torch's functions, so no two may be one object.
-        present = {
+        present: dict[str, Any] = {
             name: functools.partial(value) if inspect.isroutine(value) else value
             for name, value in attributes.items()
             if hasattr(module, name)

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-LONG = 50_000_000  # The steps that pytest grants a test, and that one program gets where there is no budget.
-
 
 @dataclass
 class Settings:

@@ -26,11 +26,12 @@ from tilewright.sim._run import _STEP_LIMIT
 from tilewright.triton import _hooks, _ours, _races
 from tilewright.triton._host_memory import HostMemory
 from tilewright.triton._parameters import Leaf, leaves_of
-from tilewright.triton._settings import LONG, Settings
+from tilewright.triton._settings import Settings
 
 # Triton numbers a descriptor's type as `tensormap.replace` does.
 _MAP_TYPES = "u8 u16 u32 s32 u64 s64 f16 f32 f32ftz f64 bf16 tf32 tf32ftz".split()  # noqa: SIM905
 _MOST_THREADS = 1024
+_MOST_STEPS = 50_000_000  # Of one program, where there is no budget.
 _HOW_TO_POINT = (
     "Keep each tensor alive while its `data_ptr()` is in use. Where torch has a GPU, pass the tensor"
 )
@@ -93,7 +94,7 @@ class Launcher:
             memory.expose_all()
         races: list[sim.RaceError] = []
         left = settings.budget - settings.spent if settings.budget else Leniency().budget
-        options = {"step_limit": max(settings.budget or LONG, _STEP_LIMIT), **settings.options}
+        options = {"step_limit": max(settings.budget or _MOST_STEPS, _STEP_LIMIT), **settings.options}
         options |= {"_leniency": Leniency(races.append, left), "_stream": None}
         try:
             if settings.is_ours:

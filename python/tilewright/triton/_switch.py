@@ -49,6 +49,7 @@ def use(
         races: "error" raises `tw.sim.RaceError` after a launch that has a race, and warns of those that are
             known to be harmless. "warn" warns of all, with a `RaceWarning`, and "ignore" of none.
         budget: The simulator's steps, over all launches of a test, past which it raises `unittest.SkipTest`.
+            Outside pytest, the steps add up for as long as the switch is on.
         options: For the simulator, as `tw.simulating` takes them.
 
     Returns:
