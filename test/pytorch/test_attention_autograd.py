@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -198,6 +199,42 @@ def test_gradients_that_we_cannot_give(where):
     (gradient,) = torch.autograd.grad(tw.ops.attention(q, q, q).sum(), q, create_graph=True)
     with pytest.raises(NotImplementedError, match="no second derivative"):
         gradient.sum().backward()
+
+
+class Sloped:
+    def __init__(self, holder):
+        self.holder = holder
+
+    def __call__(self, scores, batch, head, queries, keys):
+        return scores + self.holder.slopes[head] * (keys - queries)
+
+
+class SlopedModule(torch.nn.Module):
+    def __init__(self, slopes):
+        super().__init__()
+        self.slopes = slopes
+
+    def forward(self, scores, batch, head, queries, keys):
+        return scores + self.slopes[head] * (keys - queries)
+
+
+@pytest.mark.parametrize("is_module", [False, True])
+def test_no_kind_of_score_object_loses_a_gradient_in_silence(where, compiled, is_module):
+    q, slopes = randn(where, 1, 2, 16, 64), torch.nn.Parameter(torch.tensor([0.1, 0.02], device=where))
+    score = SlopedModule(slopes) if is_module else Sloped(SimpleNamespace(slopes=slopes))
+    out = tw.ops.attention(q, q, q, score=score)
+    bias = slopes.detach()[:, None, None] * (torch.arange(16) - torch.arange(16)[:, None]).to(where)
+    assert_near(out, by_hand(q, q, q, change=bias.add)[0])
+    with pytest.raises(NotImplementedError, match="a tensor that its score function holds"):
+        out.sum().backward()
+    with pytest.raises(RuntimeError, match="make it a dataclass or a named tuple"):
+        compiled(lambda q: tw.ops.attention(q, q, q, score=score))(q)
+
+
+def test_a_score_function_cannot_index_a_tensor_that_it_closes_over(where):
+    q, slopes = randn(where, 1, 2, 16, 64), randn(where, 2)
+    with pytest.raises(tw.CompileError, match="pass it as an argument or in a field of one"):
+        tw.ops.attention(q, q, q, score=lambda scores, batch, head, *_: scores * slopes[head])
 
 
 def test_torch_accepts_the_ops_declarations(where):

@@ -149,6 +149,13 @@ class Tile(Value):
             "To index an array, pass it as an argument or in a field of one"
         )
 
+    @classmethod
+    def __torch_function__(cls, *_: Any, **__: Any) -> NoReturn:
+        raise KernelError(
+            "torch's functions do not run on the device. To index a tensor, pass it as an argument or in a "
+            "field of one, such as a dataclass"
+        )
+
     def __neg__(self) -> "Tile":
         return operations.negative(self)
 

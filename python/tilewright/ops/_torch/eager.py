@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -26,7 +27,7 @@ def route(function: Callable[..., Any], through_torch: Callable[[bool], Callable
 
     def detour(args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         is_watched, is_needy = is_watching(), False
-        for x in _tensors_in([*args, *keywords.values()]):
+        for x in tensors_in([*args, *keywords.values()]):
             if is_watched or type(x) not in _PLAIN_TENSORS or x.is_neg():
                 return through_torch(False)(*args, **keywords)
             is_needy = is_needy or x.requires_grad
@@ -45,7 +46,14 @@ def route(function: Callable[..., Any], through_torch: Callable[[bool], Callable
     return replayed(run, detour, output)
 
 
-def _tensors_in(pending: list[Any]) -> list[Tensor]:
+def is_record(kind: Any) -> bool:
+    """Whether an instance of a class is nothing but its attributes, in which a kernel finds its tensors."""
+    if dataclasses.is_dataclass(kind) or kind is SimpleNamespace:
+        return True
+    return kind.__new__ is object.__new__ and bool(kind.__dictoffset__ or hasattr(kind, "__slots__"))
+
+
+def tensors_in(pending: list[Any]) -> list[Tensor]:
     tensors, seen = [], set()
     for value in pending:
         kind = type(value)
@@ -59,6 +67,6 @@ def _tensors_in(pending: list[Any]) -> list[Tensor]:
                 pending += value
             elif isinstance(value, dict):
                 pending += value.values()
-            elif dataclasses.is_dataclass(kind):
+            elif is_record(kind):
                 pending += attributes_of(value).values()
     return tensors

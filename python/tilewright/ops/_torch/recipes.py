@@ -8,7 +8,7 @@ description of the rest, the recipe. The op gets the recipe as text, and puts th
 import dataclasses
 import enum
 from collections.abc import Hashable, Sequence
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ import torch
 from tilewright.ops import epilogue as ep
 from tilewright.ops._arrays import attributes_of
 from tilewright.ops._torch import text as _torch_text
+from tilewright.ops._torch.eager import is_record, tensors_in
 
 _DEEPEST = 64  # Objects within objects.
 
@@ -63,7 +64,7 @@ class Parts:
         if isinstance(value, dict):
             return "dict", *[(key, self._describe(item, depth=depth + 1)) for key, item in value.items()]
         is_plain = value is None or isinstance(value, (int, str, torch.dtype, FunctionType))
-        if not is_plain and dataclasses.is_dataclass(value):
+        if not is_plain and _is_taken_apart(value):
             fields = [(name, self._describe(getattr(value, name), depth=depth + 1)) for name in _state(value)]
             return "object", type(value), *fields
         if not is_plain and not torch.compiler.is_compiling() and not isinstance(value, Hashable):
@@ -95,8 +96,30 @@ class _Held:
         return isinstance(other, _Held) and other.value is self.value
 
 
+def _is_taken_apart(value: Any) -> bool:
+    """Any object that holds a tensor must be, or autograd would not know that the result depends on it."""
+    if dataclasses.is_dataclass(value):
+        return True
+    if not torch.compiler.is_compiling():
+        return is_record(type(value)) and bool(tensors_in([value]))
+    _refuse_record(type(value))
+    return False
+
+
+@torch.compiler.assume_constant_result
+def _refuse_record(kind: type) -> None:
+    """It is not traced, because torch would drop the message."""
+    if is_record(kind):
+        raise TypeError(
+            f"torch.compile cannot take apart the {kind.__name__} in a score or an epilogue; make it a "
+            "dataclass or a named tuple"
+        )
+
+
 def _state(value: Any) -> list[str]:
-    """The names of a dataclass object's attributes."""
+    """The names of an object's attributes."""
+    if not dataclasses.is_dataclass(value):
+        return list(attributes_of(value))
     names = [field.name for field in dataclasses.fields(value)]
     if not torch.compiler.is_compiling():
         return list(attributes_of(value) or names)
@@ -152,7 +175,7 @@ def _build(leaves: dict[str, Any], kind: str, *rest: Any) -> Any:
             leaves["again"].append(node)
             return node
         case "object":
-            value = object.__new__(rest[0])
+            value = SimpleNamespace() if rest[0] is SimpleNamespace else object.__new__(rest[0])
             for name, field in rest[1:]:
                 object.__setattr__(value, name, _build(leaves, *field))
             return value
