@@ -11,6 +11,10 @@ CXX_SOURCES = $(shell find dialect passes simulator python examples test/checked
 # The wheel is tested on the environment's Python and on these.
 OTHER_PYTHONS := $(addprefix build/python-,3.11 3.13 3.14)
 
+# The oldest and the newest Triton that we read. `make triton-test` runs TRITON_SAMPLE tests from each file on each.
+TRITONS := 3.5.0 3.9.0
+TRITON_SAMPLE := 40
+
 # `make checked-test` runs SAMPLE tests from each file in these folders. SEED chooses which.
 CHECKED_TESTS := $(addprefix test/,compiler compute copies infer language roles sim triton)
 SAMPLE := 4
@@ -19,7 +23,7 @@ SEED := 0
 # `make quick` runs this many from every file.
 QUICK_SAMPLE := 3
 
-.PHONY: demo build quick test lint lit pytest checked checked-test downstream wheel wheel-test format clean
+.PHONY: demo build quick test lint lit pytest triton-test checked checked-test downstream wheel wheel-test format clean
 
 demo: build  ## Compiles a layout conversion and runs it: on the GPU if there is one, else simulated.
 	$(PYTHON) examples/demo/demo.py
@@ -28,7 +32,7 @@ build: .conda/.project build/build.ninja  ## Puts python, tilewright and tilewri
 	.conda/bin/cmake --build build --parallel $(JOBS)
 	ln -sf ../../build/bin/tilewright-opt .conda/bin/
 
-test: lit pytest checked-test downstream wheel-test lint  ## Runs every test and linter. Tests that need a GPU run if there is one.
+test: lit pytest triton-test checked-test downstream wheel-test lint  ## Runs every test and linter. Tests that need a GPU run if there is one.
 
 quick: lit  ## For everyday use: the fast linters, the IR tests, and a few tests from each Python file.
 	.conda/bin/ruff check
@@ -42,6 +46,13 @@ lit: build
 
 pytest: build
 	OMP_NUM_THREADS=1 $(PYTHON) -m pytest --quiet --numprocesses=$(JOBS) --maxprocesses=8
+
+triton-test: build $(TRITONS:%=build/triton-%/.packages)  ## Runs a sample of test/triton on other releases of Triton.
+	for release in $(TRITONS); do \
+		PYTHONPATH="$(CURDIR)/build/triton-$$release" OMP_NUM_THREADS=1 $(PYTHON) -m pytest --quiet \
+			--numprocesses=$(JOBS) --maxprocesses=4 -m "not gpu" --ignore=test/triton/switch/test_real.py \
+			-p checked.sample --sample=$(TRITON_SAMPLE) --sample-seed=$(SEED) test/triton || exit; \
+	done
 
 checked: build build/checked/build.ninja  ## Builds the C++ again, with sanitizers and assertions.
 	.conda/bin/cmake --build build/checked --parallel $(JOBS)
@@ -100,6 +111,11 @@ build/build.ninja: .conda/.packages
 
 build/checked/build.ninja: .conda/.packages
 	.conda/bin/cmake -S . -B build/checked $(CMAKE_FLAGS) -DTILEWRIGHT_CHECKED=ON
+
+build/triton-%/.packages: .conda/.packages
+	rm -rf $(@D)
+	$(PIP) install --no-deps --no-compile --target $(@D) triton==$*
+	touch $@
 
 build/python-%/.packages:
 	python3 tools/environment.py $(@D) --python $*
