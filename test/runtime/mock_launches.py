@@ -5,6 +5,7 @@ torch is a mock too, with two devices, because a build without CUDA cannot make 
 
 import contextlib
 import ctypes
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -200,6 +201,15 @@ def check_new_threads(kernel):
             assert thread.submit(launched, one, action).result()[1][-1] == address
 
 
+def check_triton_starting_later(kernel):
+    """Inductor moves Triton's cache, and then starts its driver."""
+    os.environ["TRITON_CACHE_DIR"] += "-moved"
+    assert sys.modules["triton"].runtime.driver.active.utils
+    later = Kernel(kernel._ptx, kernel._info, kernel._assemble())
+    given = Tensor(4096), Tensor(8192, "float32", (5, 7), (12, 1))
+    assert launched(later, partial(later[1], *given))[1][-1] == 8192
+
+
 def check_scratch():
     """Each launch, however it is made, takes memory on its own stream and gives it back."""
     plain = matrix_kernel()
@@ -240,7 +250,9 @@ check_scalars_and_streams(8)
 check_scalars_and_streams(len(SCALARS))
 check_tensors_and_devices()
 check_refusals()
-check_new_threads(check_descriptors())
+described = check_descriptors()
+check_new_threads(described)
+check_triton_starting_later(described)
 check_scratch()
 check_old_targets()
 check_largest_cluster()

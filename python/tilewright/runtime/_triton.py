@@ -81,7 +81,11 @@ def _build(make: Callable[[Any], _T]) -> _T:
 
 @functools.cache
 def _utilities() -> Any:
-    return _build(lambda driver: driver.CudaUtils())
+    """Those of Triton's own driver, so that they are loaded once.
+
+    A second load from another cache folder, which Inductor sets, would make a second type of descriptor.
+    """
+    return _build(lambda _: sys.modules["triton.runtime.driver"].driver.default.utils)
 
 
 def tensor_map_encoder() -> Callable[..., Any]:
