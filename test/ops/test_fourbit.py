@@ -46,7 +46,9 @@ def assert_close(out, expected, a, b, gain=1.0):
         np.max(np.nan_to_num(a.astype(float)) ** 2 @ np.max(b.reshape(-1, *b.shape[-2:]) ** 2, 0))
     )
     slack = 2 * gain * spread * float(ml_dtypes.finfo(a.dtype).eps)
-    np.testing.assert_allclose(out.astype(float), expected, float(ml_dtypes.finfo(out.dtype).eps), slack)
+    limits = ml_dtypes.finfo(out.dtype)  # A gate's product may overflow float16.
+    got, expected = (x.astype(float).clip(float(limits.min), float(limits.max)) for x in (out, expected))
+    np.testing.assert_allclose(got, expected, float(limits.eps), slack)
 
 
 def force(monkeypatch, tiling):
