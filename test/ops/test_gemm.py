@@ -188,20 +188,11 @@ def test_a_loop_that_ends_in_a_store_keeps_its_descriptors_in_uniform_registers(
     ("dtype", "flipped"), [(BF16, False), (np.float16, True), (E4M3, None)], ids=["bf16", "flipped", "fp8"]
 )
 @pytest.mark.parametrize("config", [*candidates(problem(1, 1, 1))])
-def test_every_usual_candidate(monkeypatch, config, dtype, flipped):
+def test_every_candidate(monkeypatch, config, dtype, flipped):
     force(monkeypatch, config)
     a = matrix((2504, 328), dtype, 1, transposed=bool(flipped))
     b = matrix((328, 4104), dtype, 2, transposed=flipped is not False)
     check(Device(is_gpu=True), a, b, fast_accumulation=dtype is E4M3)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("swap", [False, True])
-@pytest.mark.parametrize("width", range(32, 257, 8))
-def test_every_fitted_width(monkeypatch, width, swap):
-    consumers = 1 + width // 8 % (3 if width <= 128 else 2)
-    force(monkeypatch, Config(64, width, consumers, cluster=(1, 2) if width % 16 else (2, 1), swap=swap))
-    check(Device(is_gpu=True), matrix((1501, 328), BF16, 1), matrix((328, 2104), BF16, 2, transposed=True))
 
 
 @pytest.mark.parametrize(("m", "consumers"), [(1, 1), (9, 1), (32, 2), (90, 2)])
