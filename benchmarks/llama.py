@@ -9,7 +9,6 @@ compared with those of eager transformers. All of training at once takes about 1
 """
 
 import argparse
-import contextlib
 import importlib.util
 import multiprocessing
 import sys
@@ -107,12 +106,14 @@ def measure(work: str, name: str, batches: tuple[int, ...], turn: Any, ready: An
     """Returns the seconds, the peak of memory and the samples, for each size of batch."""
     try:
         calls = training(name) if work == "training" else decoding(name, batches)
-        with contextlib.nullcontext() if name != "eager" else turn:
-            samples = {batch: call() for batch, call in calls.items()}
+        if name != "eager":  # It compiles nothing, and needs the most memory.
+            for call in calls.values():
+                call()
             torch.cuda.empty_cache()
     finally:
         ready.wait()
     with turn:
+        samples = {batch: call() for batch, call in calls.items()}
         torch.cuda.reset_peak_memory_stats()
         seconds = (
             gpu_seconds(calls, rounds=3, calls=1) if work == "training" else gpu_seconds(calls, rounds=5)
