@@ -12,7 +12,7 @@ _MOST_STAGES = 8
 
 
 def strip_rows(rows: int, is_flipped: bool) -> int:
-    """The rows in which a tile is loaded at an edge, or 0. Each strip costs the producer time, so they are few."""
+    """The rows of the strips in which a tile at an edge is loaded, or 0. Each costs the producer time."""
     strip = math.gcd(rows, 64 if is_flipped or rows > 128 else 32 if rows > 64 else 16)
     return strip if rows >= 64 and 1 < rows // strip < 8 else 0
 
@@ -35,8 +35,8 @@ class Config:
         evict: The L2 policy of the stores.
         swap: Whether the kernel makes the transposed product, `b.T @ a.T`, which all the above then describe.
             A tile's rows come in steps of 64 and its columns in steps of 8, so this fits M more closely.
-        paired: Whether the epilogue has a gated pair. Each accumulator then takes half of its columns of b from
-            the left half of b, and the others from the same place in the right half.
+        paired: Whether the epilogue has a gated pair. Each accumulator then takes half of its columns of b
+            from the left half of b, and the others from the same place in the right half.
         staged: Whether results leave through shared memory. If not, they are stored from registers.
     """
 

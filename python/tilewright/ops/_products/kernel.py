@@ -30,7 +30,7 @@ def kernel_for(config: Config) -> tw.KernelFunction:
         b: tw.Tensor,
         out: tw.Tensor,
         epilogue: Any,
-        workspace: tw.pointer(tw.float32),
+        workspace: tw.pointer(tw.float32),  # type: ignore[valid-type]
         division: Division,
         scales: BlockScales = BlockScales(),  # noqa: B008
     ) -> None:

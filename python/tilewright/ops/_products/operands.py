@@ -18,7 +18,7 @@ class _GatheredRows(NamedTuple):
 class Operand:
     """A, or the transpose of B, and the way that tiles of `rows` of its rows reach shared memory.
 
-    With `gathered`, row i of the operand is row `gathered[i]` of the tensor, or zeros if there is no such row.
+    With `gathered`, row i of the operand is row `gathered[i]` of the tensor, or zeros if there is none.
 
     For a gated pair, `paired` is the rows that one accumulator takes. Half of them come from each half of the
     matrix; see `Config.paired`.
@@ -57,7 +57,7 @@ class Operand:
         return self._strip > 0 and self.loaded_from(row) <= rows - max(self._strip, rows // 4)
 
     def load_cut(self, batch: Index, row: Index, step: Index, buffer: tw.SharedBuffer) -> None:
-        """TMA is slow to fill in zeros. So this loads strips as far as there are rows, and leaves the rest."""
+        """TMA is slow to fill in zeros, so this loads strips as far as there are rows, and no more."""
         if self.is_cut(row):
             for first in range(0, self.loaded_from(row), self._strip):
                 self.load(batch, row + first, step, buffer.slice((first, 0), (self._strip, self.depth)))

@@ -15,7 +15,7 @@ def sharers(config: Config) -> tuple[list[list[int]], list[list[int]]]:
 
 
 def in_bands(number: Index, rows: Index, columns: Index, config: Config) -> tuple[Index, Index]:
-    """The row and the column of this block's tile, from the number of its cluster's among so many of those."""
+    """The row and column of this block's tile, from the number of its cluster's among `rows` x `columns`."""
     (down, across), rows, columns, number = (
         config.cluster,
         *(tw.cast(x, tw.uint32) for x in (rows, columns, number)),

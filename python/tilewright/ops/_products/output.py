@@ -89,8 +89,8 @@ class Output:
     With `config.paired`, positions are those of `TileOrder`, and so count both halves. The first half of the
     accumulator's columns, or with `config.swap` of its rows, is the left of the pair.
 
-    Where groups divide the rows, `is_grouped` is set, the batch is the group, and each tile comes with the `end`
-    of its rows. `out_rows` then may say to which row of `out` each row of the result goes.
+    Where groups divide the rows, `is_grouped` is set, the batch is the group, and each tile comes with the
+    `end` of its rows. `out_rows` then may say to which row of `out` each row of the result goes.
     """
 
     def __init__(

@@ -8,12 +8,17 @@ numbers. So none waits for one that has yet to start, and no two wait for each o
 
 import secrets
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import tilewright as tw
 from tilewright.ops._products.config import CHUNK, Config
 from tilewright.ops._products.sums import keep_order
 from tilewright.ops._products.tensors import Index
+
+if TYPE_CHECKING:
+    _Int32 = _Int64 = int
+else:  # A number with a stated type never causes another compilation.
+    _Int32, _Int64 = tw.int32, tw.int64
 
 _MOST_GIVERS = 128  # Of sums to one tile: a thread waits for each.
 _RUN = 512  # Four registers of each thread.
@@ -42,10 +47,10 @@ class Division(NamedTuple):
         token: What raises a flag.
     """
 
-    tiles: tw.int32 = 0
-    span: tw.int32 = 1
-    share: tw.int32 = 1
-    token: tw.int64 = TOKEN
+    tiles: _Int32 = 0
+    span: _Int32 = 1
+    share: _Int32 = 1
+    token: _Int64 = TOKEN
 
 
 def workspace_floats(config: Config, blocks: int) -> int:

@@ -75,7 +75,7 @@ def multiply_packed(
         m,
         n,
         packed.shape[-2],
-        groups=0 if groups is None else groups.ends.shape[0],
+        groups=0 if groups is None else packed.shape[0],
         block_bytes=sum(x.shape[-1] * x.itemsize for x in weights[:3] if x is not None),
         output_bytes=out.itemsize,
         epilogue_registers=fused.registers,

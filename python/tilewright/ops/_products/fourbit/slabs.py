@@ -6,7 +6,7 @@ import tilewright as tw
 from tilewright.ops._products.fourbit.packing import BLOCK, UNIT, Weights
 
 _FP4_BITS = 0x81C081C0  # Of two bfloat16: the sign, and the three around the lowest bit of the exponent.
-# The low byte of a bfloat16 counts steps of 2**-133. Multiplied by these, its two codes count steps of 2**-14.
+# The low byte of a bfloat16 counts steps of 2**-133. Times these, its two codes count steps of 2**-14.
 _STEPS, _STEP = (2.0**119, 2.0**115), 2.0**-14
 
 
