@@ -3,7 +3,7 @@
 The kernels are all that public functions of Liger-Kernel and flash-linear-attention launch, forward and
 backward, and a matmul and a flash attention of our own. Each compiler gets its best of a kernel's
 configurations. Each function is then run whole with those, and the two compilers' results must agree.
-The three best configurations of each compiler are printed on the way, with the times of both.
+The times of all configurations are printed on the way.
 
     python benchmarks/triton_switch.py [--only WORD ...] [--jobs N]
 """
@@ -47,7 +47,7 @@ def own_kernel(name: str) -> Callable[[], list[torch.Tensor]]:
     configs = [
         triton.Config({"ROWS": rows, "COLUMNS": columns}, num_warps=warps, num_stages=stages)
         for rows, columns, warps in tiles
-        for stages in ((3, 4) if name == "matmul" else (2, 3))
+        for stages in ((3, 4) if name == "matmul" else (2, 3, 4))
     ]
     tuned = triton.autotune(configs, key=[])(ttgir.matmul if name == "matmul" else ttgir.attention)
     shape = (2, size, size) if name == "matmul" else (3, ttgir.HEADS, size, depth)
@@ -149,9 +149,7 @@ def measure(name: str, turn: Any) -> list[list[Any]]:
             tried = {who: gpu_seconds(each, rounds=2, calls=2) for who, each in contenders.items()}
             best = {who: min(each, key=each.__getitem__) for who, each in tried.items()}
             forms = {compiled.hash: compiled for compiled, _ in recorded[kernel]}
-            for key in {
-                key: None for each in tried.values() for key in sorted(each, key=each.__getitem__)[:3]
-            }:
+            for key in forms:
                 both = ", ".join(f"{who} {1e6 * each[key]:.1f} us" for who, each in tried.items())
                 print(f"  {name}, {kernel}, {settings_of(forms[key], [*forms.values()])}: {both}", flush=True)
             chosen.add(best["ours"])

@@ -75,6 +75,8 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
                         llvm::cl::desc("False leaves plain loops as they are written")};
   Option<int64_t> numStages{*this, "num-stages", llvm::cl::init(0),
                             llvm::cl::desc("The stages of each ring; 0 for what fits")};
+  Option<int64_t> mostBlocks{*this, "most-blocks", llvm::cl::init(0),
+                             llvm::cl::desc("How many blocks should share a multiprocessor")};
   Option<bool> fp8Wgmma{*this, "fp8-wgmma", llvm::cl::desc("Allow wgmma's shorter sums for fp8")};
   Option<bool> fpFusion{*this, "fp-fusion", llvm::cl::init(true),
                         llvm::cl::desc("False rounds each product before it is added")};
@@ -114,7 +116,8 @@ void registerGroup(StringRef name, StringRef summary, const SmallVector<StringRe
 void toNvgpu(OpPassManager &manager, const PipelineOptions &options) {
   manager.addPass(createSetTarget({options.target, options.sharedBudget}));
   append(manager, "import-triton, tile.kernel(prepare-triton)");
-  manager.addPass(createScheduleAndLower({options.schedule, options.numStages, options.fp8Wgmma}));
+  manager.addPass(createScheduleAndLower(
+      {options.schedule, options.numStages, options.mostBlocks, options.fp8Wgmma}));
 }
 
 void toNvvm(OpPassManager &manager, const PipelineOptions &options) {

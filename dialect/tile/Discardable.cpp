@@ -50,6 +50,7 @@ constexpr Row kDiscardables[] = {
     {kUnorderedUpdates, Row::on<KernelOp>, isFlagOrAll, "a flag, or \"all\""},
     {kUnscheduled, Row::on<KernelOp>, Row::is<UnitAttr>, "a flag with no value"},
     {kNumStages, Row::on<KernelOp>, isPositive, "a number from 1"},
+    {"tile.most_blocks", Row::on<KernelOp>, isPositive, "a number from 1"},
     {kFp8Wgmma, Row::on<KernelOp>, isFlagOrPositive, "a flag, or the length of the longest sum"},
     {kRemarks, Row::on<KernelOp>, isListOf<DictionaryAttr>, "a list of dictionaries"},
     {kDisjoint, Row::on<KernelOp>, isListOf<ArrayAttr>, "a list of pairs"},

@@ -35,9 +35,17 @@ LogicalResult translate(Importer &b, AtomicRmwOp op) {
   if (order == tile::MemoryOrder::AcqRel && op.getAtomicRmwOp() == Update::FAdd &&
       isa<TensorType>(op.getType()) && op->use_empty())
     order = tile::MemoryOrder::Release;
-  return b.replaceWith<tile::AtomicRmwOp>(op, b.typeOf(op), importUpdate(op.getAtomicRmwOp()),
-                                          b.get(op.getPointers()), b.get(op.getValue()),
-                                          b.get(op.getMask()), order, importScope(op.getScope()));
+  Value value = b.get(op.getValue());
+  if (auto floats = dyn_cast<FloatType>(getElementTypeOrSelf(value));
+      floats && llvm::is_contained({Update::And, Update::Or, Update::Xor}, op.getAtomicRmwOp()))
+    value = b.create<arith::BitcastOp>(
+        tile::withElement(value.getType(), b.getIntegerType(floats.getWidth())), value);
+  Value old = b.create<tile::AtomicRmwOp>(value.getType(), importUpdate(op.getAtomicRmwOp()),
+                                          b.get(op.getPointers()), value, b.get(op.getMask()),
+                                          order, importScope(op.getScope()));
+  if (value != b.get(op.getValue()))
+    old = b.create<arith::BitcastOp>(b.get(op.getValue()).getType(), old);
+  return b.replace(op, old);
 }
 
 LogicalResult translate(Importer &b, AtomicCasOp op) {

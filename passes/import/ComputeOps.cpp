@@ -3,6 +3,8 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSwitch.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -90,6 +92,38 @@ LogicalResult translate(Importer &b, ExternOp op) {
                                           b.get(op.getInputs()));
 }
 
+/// The text and the constraints, with no clobbers and no input that is tied to a result. Such an
+/// input gets a register of its own, which is moved to the result's first.
+std::pair<std::string, std::string> withPlainConstraints(StringRef text, StringRef given) {
+  SmallVector<StringRef> constraints;
+  given.split(constraints, ',');
+  llvm::erase_if(constraints, [](StringRef each) { return each.trim().starts_with("~"); });
+  std::string plain;
+  DenseMap<size_t, size_t> tiedTo;
+  for (auto [index, constraint] : llvm::enumerate(constraints)) {
+    size_t result = 0;
+    if (constraint.trim().getAsInteger(10, result) || result >= index ||
+        !constraints[result].contains('='))
+      continue;
+    constraint = constraints[result].trim().take_back();
+    StringRef type = llvm::StringSwitch<StringRef>(constraint)
+                         .Case("b", "pred")
+                         .Cases("c", "h", "b16")
+                         .Cases("l", "d", "b64")
+                         .Default("b32");
+    plain += ("mov." + type + " $" + Twine(result) + ", $" + Twine(index) + ";\n").str();
+    tiedTo[index] = result;
+  }
+  while (!text.empty()) {
+    StringRef piece = text.take_front(text.starts_with("$$") ? 2 : 1);
+    plain += piece;
+    text = text.drop_front(piece.size());
+    if (uint32_t number = 0; piece == "$" && !text.consumeInteger(10, number))
+      plain += std::to_string(tiedTo.contains(number) ? tiedTo[number] : number);
+  }
+  return {plain, llvm::join(constraints, ",")};
+}
+
 LogicalResult translate(Importer &b, InlineAsmOp op) {
   // Until Triton 3.8, `gdc_wait` and `gdc_launch_dependents` are these texts, with a dummy result.
   StringRef text = op.getAsmString();
@@ -99,10 +133,11 @@ LogicalResult translate(Importer &b, InlineAsmOp op) {
     waits ? (void)b.create<tile::DependencyWaitOp>() : (void)b.create<tile::DependencyTriggerOp>();
     return success();
   }
+  auto [plainText, constraints] = withPlainConstraints(text, op.getConstraints());
   return b.replaceWith<tile::InlinePtxOp>(
-      op, b.typesOf(op.getOutputs()), op.getAsmStringAttr(), b.get(op.getInputs()),
+      op, b.typesOf(op.getOutputs()), b.getStringAttr(plainText), b.get(op.getInputs()),
       b.getI64IntegerAttr(op.getPackedElementAttr().getInt()),
-      op.getPure() ? b.getUnitAttr() : nullptr, op.getConstraintsAttr());
+      op.getPure() ? b.getUnitAttr() : nullptr, b.getStringAttr(constraints));
 }
 
 LogicalResult translate(Importer &b, ReshapeOp op) {

@@ -85,5 +85,7 @@ def ScheduleAndLower : Pass<"tile-schedule-and-lower", "::mlir::ModuleOp"> {
   let options = [
     Option<"schedules", "schedule", "bool", "true", "False leaves the kernel as it is written">,
     Option<"numStages", "num-stages", "int64_t", "0", "The stages of each ring; 0 for what fits">,
+    Option<"mostBlocks", "most-blocks", "int64_t", "0",
+           "How many blocks should share a multiprocessor, if they fit; 0 for two of 4 warps">,
     Option<"fp8Wgmma", "fp8-wgmma", "bool", "false", "Allow wgmma's shorter sums for fp8">];
 }

@@ -265,14 +265,27 @@ Operation *firstAfterSetup(tile::KernelOp kernel) {
       llvm::IsaPred<tile::SharedAllocOp, hopper::RingInitOp, hopper::DescriptorPrefetchOp>);
 }
 
-bool wantsTwoBlocks(tile::KernelOp kernel) {
-  return kernel.getScopeWarps() <= kWarpgroupWarps &&
-         registersOfInstruction(kernel) <= registersAtEntry(4 * int64_t(kWarpgroupWarps));
+bool hasRoomForProducer(tile::KernelOp kernel) {
+  constexpr int64_t kMostWarps = 24; // More would leave the consumers too few registers.
+  auto blocks = kernel->getAttrOfType<IntegerAttr>(kMostBlocks);
+  return !blocks || blocks.getInt() <= kMostWarps / (kernel.getScopeWarps() + kWarpgroupWarps);
 }
 
-int64_t halfOfSharedBytes(tile::KernelOp kernel) {
+int64_t blocksWanted(tile::KernelOp kernel, function_ref<bool(int64_t)> fits) {
+  constexpr int64_t kMostResident = 32;
+  int64_t warps = kernel.getScopeWarps(), blocks = warps <= kWarpgroupWarps ? 2 : 1;
+  if (auto given = kernel->getAttrOfType<IntegerAttr>(kMostBlocks))
+    blocks = std::min(given.getInt(), kMostResident);
+  warps += hasRoomForProducer(kernel) ? kWarpgroupWarps : 0;
+  while (blocks > 1 && (registersOfInstruction(kernel) > registersAtEntry(blocks * warps) ||
+                        !fits(sharedBytesOfEach(kernel, blocks))))
+    --blocks;
+  return blocks;
+}
+
+int64_t sharedBytesOfEach(tile::KernelOp kernel, int64_t blocks) {
   constexpr int64_t kReservedForBlock = 1024;
-  return (Target::of(kernel).sharedBytes - kReservedForBlock) / 2;
+  return (Target::of(kernel).sharedBytes - (blocks - 1) * kReservedForBlock) / blocks;
 }
 
 } // namespace tilewright::schedule

@@ -76,12 +76,19 @@ int64_t sharedBytesWithRings(tile::KernelOp kernel);
 /// The kernel's first op that does not allocate or set up a ring, or prefetch a descriptor.
 mlir::Operation *firstAfterSetup(tile::KernelOp kernel);
 
-/// Whether two blocks should share a multiprocessor. One warpgroup leaves the tensor cores idle
-/// whenever it does anything else. Both blocks need room for a producer's registers too.
-bool wantsTwoBlocks(tile::KernelOp kernel);
+/// On a kernel: the most blocks that should share a multiprocessor.
+constexpr llvm::StringLiteral kMostBlocks = "tile.most_blocks";
 
-/// The shared memory with which two blocks still fit on a multiprocessor.
-int64_t halfOfSharedBytes(tile::KernelOp kernel);
+/// False if so many blocks leave no registers for the warps of their producers.
+bool hasRoomForProducer(tile::KernelOp kernel);
+
+/// How many blocks should share a multiprocessor: the most whose share of its shared memory `fits`.
+/// One warpgroup leaves the tensor cores idle whenever it does anything else, so that is two unless
+/// the kernel says otherwise.
+int64_t blocksWanted(tile::KernelOp kernel, llvm::function_ref<bool(int64_t bytes)> fits);
+
+/// The shared memory with which so many blocks still fit on a multiprocessor.
+int64_t sharedBytesOfEach(tile::KernelOp kernel, int64_t blocks);
 
 } // namespace tilewright::schedule
 

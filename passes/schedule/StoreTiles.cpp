@@ -1,7 +1,6 @@
 // Stores the results of products through shared memory and TMA.
 #include "passes/schedule/Arrays.h"
 #include "passes/schedule/Plain.h"
-#include "passes/target/Target.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -60,11 +59,9 @@ public:
           !pinned.contains(store.getValue()) && followsProduct(store.getValue()))
         stores.push_back(store);
     });
-    int64_t used = sharedBytesWithRings(kernel) + kSpareBytes,
-            limit = Target::of(kernel).sharedBytes;
-    if (wantsTwoBlocks(kernel) && used <= halfOfSharedBytes(kernel))
-      limit = halfOfSharedBytes(kernel);
-    room = limit - used;
+    int64_t used = sharedBytesWithRings(kernel) + kSpareBytes;
+    int64_t blocks = blocksWanted(kernel, [&](int64_t bytes) { return used <= bytes; });
+    room = sharedBytesOfEach(kernel, blocks) - used;
     for (tile::StoreOp store : stores)
       wanted += bytesOf(store.getValue().getType());
     SmallVector<std::tuple<tile::StoreOp, tile::SharedType, unsigned>> chosen;

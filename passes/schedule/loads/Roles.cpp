@@ -23,14 +23,15 @@ struct Budgets {
 
 /// The producer gets what the consumers are not expected to need.
 Budgets shareRegisters(tile::KernelOp kernel, bool producerHasTiles) {
-  constexpr int64_t kOfTwoBlocks = 128, kLeast = 24;
+  constexpr int64_t kLeast = 24;
   int64_t groups = kernel.getScopeWarps() / kWarpgroupWarps;
+  int64_t blocks =
+      blocksWanted(kernel, [&](int64_t bytes) { return sharedBytesWithRings(kernel) <= bytes; });
   Budgets budgets;
-  if (groups == 1) {
-    if (!wantsTwoBlocks(kernel) || sharedBytesWithRings(kernel) > halfOfSharedBytes(kernel))
-      return {};
-    budgets.entry = kOfTwoBlocks;
-  }
+  if (blocks > 1)
+    budgets.entry = registersAtEntry(blocks * (groups + 1) * kWarpgroupWarps);
+  else if (groups == 1)
+    return {};
   int64_t pool =
       budgets.entry.value_or(registersAtEntry((groups + 1) * kWarpgroupWarps)) * (groups + 1);
   int64_t least = producerHasTiles && groups <= 2 ? 40 : kLeast, most = producerHasTiles ? 88 : 40;

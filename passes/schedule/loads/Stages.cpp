@@ -65,9 +65,8 @@ void chooseStages(tile::KernelOp kernel, std::deque<Ring> &rings, int64_t most) 
   Demand demand = demandOf(kernel, rings);
   if (!demand.stage)
     return;
-  int64_t all = Target::of(kernel).sharedBytes, room = all;
-  if (wantsTwoBlocks(kernel) && demand.stagesIn(halfOfSharedBytes(kernel)) >= 2)
-    room = halfOfSharedBytes(kernel);
+  int64_t blocks = blocksWanted(kernel, [&](int64_t bytes) { return demand.stagesIn(bytes) >= 2; });
+  int64_t all = Target::of(kernel).sharedBytes, room = sharedBytesOfEach(kernel, blocks);
   int64_t stages = std::min(demand.stagesIn(room), kMostUsefulStages);
   if (auto wanted = kernel->getAttrOfType<IntegerAttr>(tile::kNumStages)) {
     stages = std::min(wanted.getInt(), (all - demand.fixed) / demand.stage);

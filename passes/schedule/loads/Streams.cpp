@@ -172,6 +172,8 @@ private:
       return "a producer role needs sm_90a";
     if (!llvm::is_contained({4, 8, 16}, warps))
       return "a producer role needs 4, 8 or 16 warps beside it";
+    if (!hasRoomForProducer(kernel))
+      return "a producer role would take the room of other blocks";
     if (kernel.getMaxRegisters())
       return "max_registers leaves no registers to share with a producer role";
     if (warps == 16 && (registersNeeded(kernel) > kMostRegistersOfSixteen ||

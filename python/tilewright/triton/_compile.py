@@ -15,8 +15,11 @@ from tilewright.compiler._compile import lower, pipeline_options, transform
 from tilewright.compiler._source import checked_source
 from tilewright.language._core import cache
 from tilewright.runtime import Kernel
+from tilewright.runtime._ptxas import assemble
 
 Lowered = tuple[str, dict[str, Any]]  # The PTX and the description.
+
+_MOST_WARPS, _PRODUCER_WARPS = 24, 4  # The scheduler gives producers to no more warps on a multiprocessor.
 
 # Inline assembly whose result depends on which thread holds an element, or on who else runs it.
 _SEES_THREADS = re.compile(
@@ -63,8 +66,10 @@ class _Forms:
         release = [int(part) for part in re.findall(r"\d+", options.get("triton_version", ""))[:2]]
         # The metadata also counts the warps of partitions.
         warps = re.search(r'"ttg.num-warps" = (\d+)', ir.get("ttgir", ""))
+        self._warps = int(warps[1]) if warps else options.get("num_warps", 0)
+        self._stages = options.get("num_stages", 3)
         settings = {
-            "num-warps": int(warps[1]) if warps else options.get("num_warps", 0),
+            "num-warps": self._warps,
             "max-registers": options.get("maxnreg") or 0,
             "dependent-launch": bool(options.get("launch_pdl")),
             "cooperative": self._is_cooperative,
@@ -78,12 +83,12 @@ class _Forms:
 
     def best(self) -> Lowered:
         if len(self._texts) == 1:
-            return self._lower(*self._texts)
+            return self._scheduled() if "ttir" in self._texts else self._lower("ttgir")
         if _SEES_THREADS.search(self._texts["ttir"]):
             return self._lower("ttgir")
         first, second = ("ttgir", "ttir") if self._is_cooperative else ("ttir", "ttgir")
         try:
-            chosen = self._lower(first)
+            chosen = self._scheduled() if first == "ttir" else self._lower(first)
         except CompileError:
             with contextlib.suppress(CompileError):
                 return self._lower(second)
@@ -100,13 +105,27 @@ class _Forms:
         if "ttgir" in self._texts and not re.search(r"tt\.func public .*tensordesc", self._texts["ttgir"]):
             with contextlib.suppress(CompileError):
                 return self._lower("ttgir")
-        return self._lower("ttir", schedule=False)
+        return self._lower("ttir", "schedule=false")
 
-    def _lower(self, form: str, *, schedule: bool = True) -> Lowered:
+    def _scheduled(self) -> Lowered:
+        """From TTIR. Few stages ask for many small blocks, as they do of Triton."""
+        with_producers = _MOST_WARPS // (self._warps + _PRODUCER_WARPS)
+        if self._stages > 3 or with_producers < 2 or "tt.dot" not in self._texts["ttir"]:
+            return self._lower("ttir")
+        if self._stages == 3:
+            ptx, info = self._lower("ttir", f"most-blocks={with_producers}")
+        else:
+            ptx, info = self._lower("ttir", f"most-blocks={with_producers + 1} num-stages=2")
+        is_large = any(remark["kind"] == "warps" for remark in info["remarks"])
+        if is_large or ("setmaxnreg" in ptx and assemble(info["name"], ptx, self._target).spill_bytes):
+            return self._lower("ttir")
+        return ptx, info
+
+    def _lower(self, form: str, schedule: str = "") -> Lowered:
         source = checked_source(f"<{form}>", self._texts[form].encode(errors="surrogatepass"))
         sources = {source.name: source.text}
         imported = transform(source, f"import-triton{{{self._settings}}}", sources)
-        options = f"{pipeline_options(self._target, None)} schedule={schedule:d} fp-fusion={self._fuses:d}"
+        options = f"{pipeline_options(self._target, None)} fp-fusion={self._fuses:d} {schedule}"
         ptx, info = lower(imported, options, sources)
         # Only the launch needs to know the padding of a TMA descriptor.
         for index, entry in enumerate(entry for entry in info["arguments"] if entry.get("extents")):
