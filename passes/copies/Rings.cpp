@@ -37,6 +37,9 @@ public:
         uses.push_back(op);
       everywhere |= spansBlocks && reachesOtherBlocks(op) &&
                     (llvm::is_contained(op->getOperands(), barriers) || writesStage(op));
+      if (auto scalar = dyn_cast<hopper::ScalarStoreOp>(op))
+        holdsScalars |= llvm::any_of(buffers.rootsOf(scalar.getBuffer()),
+                                     [&](unsigned at) { return held.contains(at); });
       if (signalOf(op).barriers || isa<hopper::ScalarStoreOp>(op))
         return;
       if (writesStage(op)) {
@@ -60,7 +63,8 @@ public:
     if (!commits || !releases)
       return failure();
     fullCount = *commits * (usesCopies ? 1 + kWarpSize : 1);
-    freeCount = *releases * (everywhere ? hopper::clusterSizeAt(init) : 1);
+    freeCount =
+        *releases * (holdsScalars ? kWarpSize : 1) * (everywhere ? hopper::clusterSizeAt(init) : 1);
     return success();
   }
 
@@ -176,8 +180,10 @@ private:
   }
 
   void rewrite(hopper::RingReleaseOp op, ImplicitLocOpBuilder &b) {
-    b.create<hopper::BarrierArriveOp>(barriers, freeBarrier(b, op.getStage()), Party::Warp, 1,
-                                      Value(), Value(), everywhere);
+    // compute-sanitizer does not let one lane arrive for the reads of the others.
+    b.create<hopper::BarrierArriveOp>(barriers, freeBarrier(b, op.getStage()),
+                                      holdsScalars ? Party::Thread : Party::Warp, 1, Value(),
+                                      Value(), everywhere);
   }
 
   hopper::RingInitOp init;
@@ -190,6 +196,7 @@ private:
   /// The scopes whose threads write to the stages, and whether any does so by cp.async.
   DenseSet<Operation *> writers;
   bool usesCopies = false;
+  bool holdsScalars = false;
   DenseMap<Operation *, SmallVector<Value>> expected;
   DenseSet<Operation *> gathered;
 };

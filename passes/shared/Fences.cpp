@@ -149,7 +149,7 @@ static bool repeatsFence(Operation *fence) {
     if (hasOrdinaryAccesses(op) ||
         (!computes &&
          !isa<tile::BarrierOp, hopper::TmaStoreOp, hopper::BulkStoreOp, hopper::StoreCommitOp,
-              hopper::StoreWaitOp, hopper::BarrierArriveOp>(op)))
+              hopper::StoreWaitOp, hopper::BarrierArriveOp, hopper::WgmmaWaitOp>(op)))
       return false;
   }
   return isa<scf::IfOp>(fence->getParentOp()) && repeatsFence(fence->getParentOp());

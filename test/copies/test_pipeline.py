@@ -101,6 +101,26 @@ def test_one_fence_serves_two_releases_unless_a_read_parts_them(device, reads_be
     assert ptx[ptx.index("ld.shared") :].count("fence.proxy.async") == 1 + reads_between
 
 
+def test_one_fence_serves_a_release_after_the_wait_for_a_product(device):
+    @tw.kernel
+    def square(x, out):
+        ring, copy = tw.Pipeline(1, x=((64, 64), x.dtype)), tw.shared((64, 64), x.dtype)
+        with ring.produce() as stage:
+            tw.tma_load(x, (0, 0), stage.x)
+        with ring.consume() as stage:
+            product = tw.wgmma(stage.x, stage.x)
+            copy.store(stage.x.load())
+            tw.tma_store(x, (64, 0), copy)
+            product = tw.wgmma_wait(product)
+        out.store((0, 0), product)
+
+    x, out = np.tri(128, 64, dtype=np.float16), np.zeros((64, 64), np.float32)
+    device.run(square, 1, x, out)
+    np.testing.assert_array_equal(out, x[:64] @ x[64:])
+    ptx = square.compile(x, out).asm["ptx"]
+    assert ptx[ptx.index("wgmma.mma_async") :].count("fence.proxy.async") == 1
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint32, np.uint64])
 def test_unsigned_trips(device, dtype):
     @tw.kernel
