@@ -116,8 +116,12 @@ class _Forms:
             ptx, info = self._lower("ttir", f"most-blocks={with_producers}")
         else:
             ptx, info = self._lower("ttir", f"most-blocks={with_producers + 1} num-stages=2")
-        is_large = any(remark["kind"] == "warps" for remark in info["remarks"])
-        if is_large or ("setmaxnreg" in ptx and assemble(info["name"], ptx, self._target).spill_bytes):
+        if any(remark["kind"] == "warps" for remark in info["remarks"]):
+            return self._lower("ttir")
+        if "setmaxnreg" in ptx and (
+            any("no room" in remark.get("decision", "") for remark in info["remarks"])
+            or assemble(info["name"], ptx, self._target).spill_bytes
+        ):
             return self._lower("ttir")
         return ptx, info
 
