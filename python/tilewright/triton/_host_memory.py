@@ -5,7 +5,7 @@ its tensor's whole storage.
 """
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,16 @@ class HostMemory:
         """Lets the kernel follow any address that the program has asked a tensor for."""
         for storage in _cuda.addressed_storages():
             sim.address(self._bytes_of("", storage))
+
+    def saved(self) -> Callable[[], None]:
+        """Returns a function that puts back what all the arrays so far hold now."""
+        copies = [(whole, whole.copy()) for _, _, whole in self._wholes.values()]
+
+        def restore() -> None:
+            for whole, copy in copies:
+                whole[:] = copy
+
+        return restore
 
     def write_back(self) -> None:
         for storage, copy, _ in self._wholes.values():

@@ -75,6 +75,14 @@ def report(name: str, races: Sequence[RaceError], policy: str, manages_shared: b
         raise error
 
 
+def warn_of_registers(name: str, race: RaceError, policy: str) -> None:
+    """For a race that ends a simulation, which then starts again."""
+    if policy != "ignore":
+        text = f"{name} has a race on a product's registers, so each product is simulated with a wait: {race}"
+        file, line = race.line or Line("<ptx>", 0)
+        warnings.warn_explicit(text, RaceWarning, file, line, registry=_shown)
+
+
 _shown: dict[Any, int] = {}  # For `warnings`, which shows each text once for each line.
 
 

@@ -23,7 +23,7 @@ from tilewright.sim._base.errors import OverBudget
 from tilewright.sim._base.types import MAX_SHARED_BYTES
 from tilewright.sim._machine import Leniency
 from tilewright.sim._run import _STEP_LIMIT
-from tilewright.triton import _hooks, _ours, _races
+from tilewright.triton import _hooks, _lapses, _ours, _races
 from tilewright.triton._host_memory import HostMemory
 from tilewright.triton._parameters import Leaf, leaves_of
 from tilewright.triton._settings import Settings
@@ -57,6 +57,11 @@ class Launcher:
         self._follows_addresses = bool(re.search(r"int_to_ptr|ptr<!tt\.ptr|inline_asm", ir))
         self._sees_addresses = bool(re.search(r"ptr_to_int|ptr<!tt\.ptr", ir))
         self._has_while = "scf.while" in ir
+        self._has_tritons_roles = "ttg.warp_specialize" in ir and not (self._is_gluon or settings.is_ours)
+        self._ptx = compiled.asm["ptx"]
+        if self._has_tritons_roles:
+            self._ptx = _lapses.with_low_parities(self._ptx)
+        self._may_await = "wgmma" in self._ptx and not (self._is_gluon and settings.races == "error")
         if 32 * compiled.metadata.num_warps > _MOST_THREADS:
             raise OutOfResources(32 * compiled.metadata.num_warps, _MOST_THREADS, "threads")
         if settings.is_ours:
@@ -119,6 +124,11 @@ class Launcher:
             if self._settings.budget and not self._has_while:  # Its loops all end.
                 self._skip("took too many steps in one program")
             error.add_note("In pytest, --tw-triton-budget raises that limit.")
+        if self._has_tritons_roles and _lapses.is_stray_barrier(error):
+            raise unittest.SkipTest(
+                f"Triton's code for warp_specialize=True in {self._compiled.name} misuses an mbarrier, and "
+                f'cannot be simulated. Use Triton 3.8 or later, or compiler="tilewright". The fault: {error}'
+            ) from None
         if isinstance(error, sim.TrapError):
             failure = DeviceAssertionError(f"device-side assert triggered in {self._compiled.name}: {error}")
             failure.line = error.line
@@ -161,17 +171,19 @@ class Launcher:
         size = metadata.profile_scratch_size * math.prod(blocks)
         passed.append(("the profiler's memory", aligned(size) if size else None))
         names, values = map(list, zip(*passed, strict=True))
-        ptx = self._compiled.asm["ptx"]
-        return sim.run(
-            ptx,
-            blocks,
-            values,
-            metadata.num_warps,
-            metadata.shared,
-            cluster_size=cluster,
-            names=names,
-            **options,
-        )
+        launch = blocks, values, metadata.num_warps, metadata.shared
+        options = {**options, "cluster_size": cluster, "names": names}
+        if self._may_await:
+            restore = memory.saved()
+            try:
+                return sim.run(self._ptx, *launch, **options)
+            except sim.RaceError as error:
+                if not _lapses.is_register_race(error):
+                    raise
+                _races.warn_of_registers(self._compiled.name, error, self._settings.races)
+            restore()
+            self._ptx, self._may_await = _lapses.with_awaited_products(self._ptx), False
+        return sim.run(self._ptx, *launch, **options)
 
 
 def _value(leaf: Leaf, arguments: Sequence[Any], memory: HostMemory, size: int) -> Any:

@@ -95,6 +95,45 @@ def test_a_missing_barrier_within_a_program(compiler):
             reverse[(1,)](x, out, False)
 
 
+def test_tritons_race_on_a_products_registers_only_warns():
+    @triton.jit
+    def square(x, out, runs):
+        tl.atomic_add(runs, 1)
+        i = tl.arange(0, 64)
+        a = tl.load(x + i[:, None] * 64 + i)
+        tl.store(out + i[:, None] * 64 + i, tl.dot(a, a.T, max_num_imprecise_acc=32))
+
+    with tw.triton.use("sim"), pytest.warns(tw.triton.RaceWarning, match="a product's registers"):
+        x, out = torch.ones(64, 64, device="cuda"), torch.zeros(64, 64, device="cuda")
+        square[(1,)](x.to(torch.float8_e4m3fn), out, runs := torch.zeros(1, device="cuda"))
+        assert (out == 64).all() and runs.item() == 1
+
+
+def test_tritons_own_warp_specialisation():
+    @triton.jit
+    def product(x, y, out, k):
+        rows = tl.make_tensor_descriptor(x, [128, k], [k, 1], [128, 64])
+        columns = tl.make_tensor_descriptor(y, [128, k], [k, 1], [128, 64])
+        target = tl.make_tensor_descriptor(out, [128, 128], [128, 1], [128, 128])
+        i, j = tl.program_id(0) * 128, tl.program_id(1) * 128
+        total = tl.zeros((128, 128), tl.float32)
+        for step in tl.range(k // 64, warp_specialize=True):
+            total = tl.dot(rows.load([i, step * 64]), columns.load([j, step * 64]).T, total)
+        target.store([i, j], total.to(tl.float16))
+
+    with tw.triton.use("sim"):
+        triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
+        x, out = torch.ones(128, 320, device="cuda").half(), torch.zeros(128, 128, device="cuda").half()
+        try:
+            compiled = product[(1,)](x, x, out, 320)
+        except unittest.SkipTest as reason:
+            assert "misuses an mbarrier" in str(reason) and triton.__version__.startswith(
+                ("3.5", "3.6", "3.7")
+            )
+        else:
+            assert (out == 320).all() and "ttg.warp_specialize" in compiled.asm["ttgir"]
+
+
 def test_a_hang_is_reported_whatever_the_budget(compiler):
     @triton.jit
     def wait(lock):
