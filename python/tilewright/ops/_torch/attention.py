@@ -31,8 +31,8 @@ _LOST_GRADIENT = (
     "Leave that argument out, or call it under torch.no_grad() or on detached tensors"
 )
 _IN_SCORE = (
-    "tw.ops.{} has no backward for a tensor that its score function holds; it differentiates the function in "
-    "the scores alone. Detach that tensor"
+    "tw.ops.{} has no backward for its scale, or for a tensor that its score function holds; it "
+    "differentiates the function in the scores alone. Detach that tensor"
 )
 _SECOND_DERIVATIVE = (
     "tw.ops.attention_backward has no backward, so attention has no second derivative. Detach the gradients "

@@ -81,7 +81,8 @@ def _backward(context: Any, gradient: Tensor | None, *of_sums: Tensor | None) ->
     if context.reduction == "mean":
         gradient = gradient / (targets != context.ignored).sum().clamp(min=1)
     if any(is_wanted and made.ndim != 2 for is_wanted, made in zip(wanted, sums, strict=True)):
-        shares = gradient.expand(targets.shape)
+        # An ignored token's may be infinite, as after a division by the count of a row with no targets.
+        shares = torch.where(targets == context.ignored, 0.0, gradient)
         gradient = torch.nn.functional.pad(shares.detach().abs(), (0, 1), value=1e-30).max()
         sums = _gradients(x, weight, targets, context.ignored, shares / gradient, *wanted)
     for is_wanted, made in zip(wanted, sums, strict=True):

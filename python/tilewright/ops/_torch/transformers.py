@@ -2,8 +2,9 @@
 
 transformers asks once for a mask, and hands it to each layer's attention. It passes on only a tensor
 of four dimensions, and `torch.compile` can branch only on a shape. So our mask is an int32 view of
-[1, numbers, kind, reach], in which only the second axis has a stride:
+[mark, numbers, kind, reach], in which only the second axis has a stride:
 
+- `mark` is neither 1 nor the batch. So no caller's mask passes for ours, and ours cannot be added to scores.
 - `kind` is 1 plus the sum of the flags below.
 - `reach` is 2 plus how many keys a query sees to its left, or 1 for all.
 - With `_PACKED`, the numbers are the starts of the sequences. With `_NUMBERED`, they give each token's
@@ -12,7 +13,9 @@ of four dimensions, and `torch.compile` can branch only on a shape. So our mask 
 """
 
 import dataclasses
+import functools
 import math
+import sys
 from typing import Any
 
 import torch
@@ -55,6 +58,16 @@ def describe_mask(
             "Tilewright's attention takes causal masks, sliding windows, padding and packed sequences, but "
             f"this model builds another mask; {_REMEDY}"
         )
+    if not torch.compiler.is_compiling() and _has_own_attention(type(config).__module__):
+        raise NotImplementedError(
+            f"transformers' {config.model_type} model computes attention by itself, and cannot call "
+            f"Tilewright's; {_REMEDY}"
+        )
+    if attention_mask is not None and (attention_mask.ndim != 2 or len(attention_mask) != batch_size):
+        raise ValueError(
+            f"attention_mask is {tuple(attention_mask.shape)}, but the batch is {batch_size}; pass "
+            "[batch, length]"
+        )
     kind = 0 if "allow_is_bidirectional_skip" in hints else _CAUSAL
     reach = 1 if local_size is None else local_size + 2 - kind  # A causal window counts the query's own key.
     is_aligned = kind == _CAUSAL or local_size is not None
@@ -73,7 +86,19 @@ def describe_mask(
     else:
         end = q_length + q_offset - kv_offset if kind & _BOTTOM_RIGHT else kv_length
         numbers = _bounds(attention_mask, batch_size, kv_offset, kv_length, end, kind, device)
-    return numbers.int()[None, :, None, None].expand(1, -1, kind + 1, reach)
+    return numbers.int()[None, :, None, None].expand(_mark(batch_size), -1, kind + 1, reach)
+
+
+def _mark(batch: int) -> int:
+    return 3 if batch == 2 else 2
+
+
+@functools.cache
+def _has_own_attention(config_module: str) -> bool:
+    """Older models, such as Bloom, ask for our mask but never look up our attention."""
+    module = sys.modules.get(config_module.replace(".configuration_", ".modeling_"))
+    names = dir(module) if config_module.startswith("transformers.models.") else []
+    return "ALL_ATTENTION_FUNCTIONS" not in names and any(name.endswith("Attention") for name in names)
 
 
 def _may_wait(tensor: Tensor) -> bool:
@@ -100,6 +125,8 @@ def _bounds(
     positions = torch.arange(keys, device=device)
     mask = mask[:, offset : offset + keys]
     mask = torch.nn.functional.pad(mask, (0, keys - mask.shape[1])) & (positions < end)
+    if not kind & _BOTTOM_RIGHT and _may_wait(mask) and mask.all():
+        return zeros[:0]
     lengths = zeros + end if kind & _BOTTOM_RIGHT else ((positions + 1) * mask).amax(1)
     firsts = torch.minimum(torch.where(mask, positions, keys).amin(1), lengths)
     has_gaps = not _may_wait(mask) or bool((mask.sum(1) != lengths - firsts).any())
@@ -159,6 +186,9 @@ def attend(
         options["window"] = left, left
     cap, visible, sequences = None if softcap is None else float(softcap), None, None
     starts = others.get("cu_seq_lens_q"), others.get("cu_seq_lens_k")
+    if starts[0] is not None or starts[1] is not None:
+        is_padded = numbers.shape[0] > 0 and not kind & (_PACKED | _NUMBERED)
+        _check_starts(starts, is_padded, bool(kind & _CAUSAL) and key.shape[2] != length)
     if starts[0] is not None or kind & _PACKED:
         q, k, v = (x.transpose(1, 2).flatten(0, 1) for x in (query, key, value))
         options["score"] = None if cap is None else _Scores(cap, None, None)
@@ -182,15 +212,24 @@ def _fixed(extent: int) -> int:
     return range(extent).stop
 
 
+def _check_starts(starts: tuple[Any, Any], is_padded: bool, has_cache: bool) -> None:
+    if starts[0] is None or starts[1] is None:
+        raise ValueError("only one of cu_seq_lens_q and cu_seq_lens_k is given; pass both")
+    if is_padded or has_cache:
+        raise NotImplementedError(
+            "Tilewright's attention cannot combine cu_seq_lens_q with attention_mask or with cached keys; "
+            "pass no attention_mask, and use_cache=False"
+        )
+
+
 def _check(query: Tensor, mask: Any, dropout: float, others: dict[str, Any]) -> None:
     lacking = [f"`{name}`" for name in _OTHER_BIASES if others.get(name) is not None]
     if dropout:
         lacking.append(f"dropout, and the config asks for {dropout}")
     if others.get("output_attentions"):
         lacking.append("weights to give for output_attentions")
-    if mask is not None and not (
-        isinstance(mask, Tensor) and mask.dtype == torch.int32 and mask.ndim == 4 and mask.shape[0] == 1
-    ):
+    is_like_ours = isinstance(mask, Tensor) and mask.dtype == torch.int32 and mask.ndim == 4
+    if mask is not None and not (is_like_ours and mask.shape[0] == _mark(query.shape[0])):
         lacking.append("arbitrary masks, only attention_mask of [batch, length]")
     if query.dtype == torch.float32 and not torch.is_autocast_enabled(query.device.type):
         raise TypeError(
