@@ -12,8 +12,9 @@ from support.epilogues import bf16, guarded, integers, pack, problem, run
 from tilewright.ops import _arrays
 from tilewright.ops import epilogue as ep
 from tilewright.ops._products import gemm as _gemm
+from tilewright.ops._products.choice import candidates
 from tilewright.ops._products.config import Config
-from tilewright.ops._products.plan import Plan
+from tilewright.ops._products.plan import Loading, Plan, Problem
 from tilewright.testing import Device
 
 GATES = [
@@ -103,6 +104,19 @@ def test_a_large_gate_is_one_kernel_that_does_not_spill(monkeypatch, keeps_input
     x = np.empty((4096, 4096), bf16)
     tw.ops.gemm(x, x.T, bias=x[0], epilogue=ep.swiglu(ep.store(ep.acc, x.copy() if keeps_input else None)))
     assert [kernel.spill_bytes for kernel in kernels] == [0]
+
+
+def test_the_largest_tiles_for_a_row_major_b_do_not_spill(monkeypatch):
+    """Each half then takes whole swizzles, which widens a tile."""
+    kernels, x = [], np.empty((256, 256), bf16)
+    monkeypatch.setattr(_arrays, "launch", lambda kernel, grid, *args: kernels.append(kernel.compile(*args)))
+    case = Problem(1, 256, 256, 256, 2, 2, Loading(), Loading(is_flipped=True), False, 132, is_paired=True)
+    for consumers in (2, 3):
+        configs = [config for config in candidates(case) if config.consumers == consumers]
+        plan = Plan.of(case, max(configs, key=lambda config: config.rows * config.columns))
+        monkeypatch.setattr(_gemm, "choose", lambda problem, plan=plan: plan)
+        tw.ops.gemm(x, x, epilogue=ep.swiglu)
+    assert [kernel.spill_bytes for kernel in kernels] == [0, 0]
 
 
 def test_no_k_with_halves_that_are_off_16_bytes():

@@ -20,14 +20,15 @@ _TILES = (
     *(Config(64, columns, consumers=1, resident=2, swap=True) for columns in (16, 32, 64)),
     *(Config(64, columns, consumers=1, swap=True) for columns in (16, 32, 48, 80, 112)),
     *(Config(64, columns, swap=True) for columns in (16, 32, 64, 80)),
-    *(Config(64, columns, cluster=_ACROSS, swap=True) for columns in (64, 96, 112)),
+    *(Config(64, columns, cluster=_ACROSS, swap=True) for columns in (64, 96, 112, 128, 176, 192)),
     *(Config(64, columns, cluster=_DOWN, swap=True) for columns in (64, 144, 160, 176, 192, 208, 224, 240)),
     *(Config(64, 128, consumers=3, cluster=cluster, swap=True) for cluster in (_DOWN, _ACROSS)),
     Config(128, 160, cluster=_ACROSS, swap=True),
     *(Config(64, columns, consumers=1) for columns in (32, 64)),
-    *(Config(64, 128, consumers=1, cluster=cluster) for cluster in (_DOWN, _ACROSS)),
-    *(Config(64, columns, cluster=_ACROSS) for columns in (96, 128, 256)),
-    *(Config(64, columns, cluster=_DOWN) for columns in (176, 192, 224, 256)),
+    *(Config(64, columns, consumers=1, cluster=_DOWN) for columns in (96, 128)),
+    *(Config(64, columns, consumers=1, cluster=_ACROSS) for columns in (64, 128)),
+    *(Config(64, columns, cluster=_ACROSS) for columns in (96, 128, 192, 256)),
+    *(Config(64, columns, cluster=_DOWN) for columns in (128, 144, 176, 192, 224, 256)),
     Config(64, 192, consumers=3, cluster=_ACROSS),
     Config(128, 128, ping_pong=True, cluster=_ACROSS),
 )
@@ -78,6 +79,8 @@ def _fits_registers(problem: Problem, config: Config) -> bool:
     area, is_plain = config.rows * config.columns // CHUNK, problem.epilogue_registers == 0
     # Narrow accesses take an address for each element.
     is_crowded = not problem.is_light and (problem.n % 8 > 0 or not problem.stores_by_tma)
+    if area > (192 if config.consumers == 3 else 320):  # `_adapted` has widened it.
+        return False
     if config.resident > 1:
         return area <= 64 and problem.is_light and problem.stores_by_tma and not problem.promote
     if config.consumers == 3 and area <= 128:
