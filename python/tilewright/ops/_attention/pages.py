@@ -65,7 +65,7 @@ def gather_rows(
     `at` has a position for each dimension but the last: a scalar, or a tile with one for each row.
     """
     rows, is_inside = tensor.ptr, True
-    for axis in sorted(tuple(range(len(at))), key=lambda axis: bool(at[axis].shape)):
+    for axis in sorted(tw.static_range(len(at)), key=lambda axis: bool(at[axis].shape)):
         rows += at[axis].to(tw.int64) * tensor.strides[axis]
         is_inside &= at[axis].to(tw.uint32) < tw.cast(tensor.shape[axis], tw.uint32)
     by_row, lengths = tw.SliceLayout(1, row_layout(tensor.dtype)), tw.where(is_inside, tensor.shape[-1], 0)

@@ -1,12 +1,13 @@
 """The main kernel. A block keeps a tile of keys and values, and works through the queries that see it.
 
-Each consumer warpgroup owns 64 keys, and sums their dk and dv in registers. It computes the scores transposed,
-as keys by queries, so that the weights and the scores' gradient reach the next products in registers too. dq
-needs that gradient for all the tile's keys. So the consumers share it through a ring, each computes half of a
-block of dq, and TMA adds that to the sums in global memory.
+Each consumer warpgroup owns 64 keys, and sums their dk and dv in registers. It computes the scores
+transposed, as keys by queries, so that the weights and the scores' gradient reach the next products in
+registers too. dq needs that gradient for all the tile's keys. So the consumers share it through a ring and
+compute the blocks of dq in turn, and TMA adds those to the sums in global memory.
 """
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -52,10 +53,9 @@ def _quotient(a: Any, b: Any) -> tw.Tile:
 class Consumer:
     """One warpgroup."""
 
-    def __init__(self, config: Config, problem: Problem, arrays: Arrays, rings: Rings, turns: Any) -> None:
+    def __init__(self, config: Config, problem: Problem, arrays: Arrays, rings: Rings) -> None:
         self.config, self.problem, self.arrays, self.rings = config, problem, arrays, rings
-        self.own, self.turns = tw.role_index() * KEYS, turns
-        self.steps_to_dq = tw.role_index()
+        self.own, self.steps_to_dq = tw.role_index() * KEYS, tw.role_index()
         if config.staged:
             self.staging = tw.shared(
                 (ROWS * config.staged // (4 * LINE), LINE), tw.float32, layout=_ROW_MAJOR
@@ -98,49 +98,44 @@ class Consumer:
                 )
                 if dk is None:
                     dv = self.step_for_values(block, keys.k, dv)
-                elif config.skips and (
-                    (row + config.rows <= seeing.begin) | (row >= seeing.end) | (seeing.begin == seeing.end)
-                ):
-                    self.skip()
                 else:
-                    dk, dv = self.step(block, (tile, head, number), keys.k, keys.v, dk, dv)
-                self.share(keys.k, (tile, head, number))
+                    dk, dv = self.step(block, keys.k, keys.v, dk, dv)
+                if "q" in config.gives:
+                    self.give_dq(keys.k, tile, head, number)
         if config.staged:
             rings.keys.release()
-        if dv is not None:
-            self.store(self.arrays.dv, tile, dv, keys.k)
+        totals = [(self.arrays.dv, dv)] if dv is not None else []
         if dk is not None:
-            self.store(self.arrays.dk, tile, dk * self.problem.scoring.scale, keys.k)
+            totals.append((self.arrays.dk, dk * self.problem.scoring.scale))
+        self.store(tile, totals, keys.k)
         if not config.staged:
             tw.store_wait()
             tw.barrier()
             rings.keys.release()
 
-    def step(self, block: Block, slot: Any, k: Any, v: Any, dk: Any, dv: Any) -> tuple[Any, Any]:
+    def step(self, block: Block, k: Any, v: Any, dk: Any, dv: Any) -> tuple[Any, Any]:
         rings, config = self.rings, self.config
         queries = rings.queries.wait()
         gradient = (queries if rings.gradients is None else rings.gradients.wait()).gradient
-        with self.turns:
-            products = tw.wgmma(self.own_part(k), queries.q.T)
-            weight_gradients = tw.wgmma(self.own_part(v), gradient.T)
+        products = tw.wgmma(self.own_part(k), queries.q.T)
+        weight_gradients = tw.wgmma(self.own_part(v), gradient.T)
         weights, sloped = self.weigh(tw.wgmma_wait(products, pending=1), queries.notes, block)
-        if config.pin:
-            tw.inline_ptx("pmevent 0;")
-        weight_gradients = tw.wgmma_wait(weight_gradients)
+        is_soon = dv is not None and config.soon & 1 > 0
+        if is_soon:
+            dv = tw.wgmma(weights.to(k.dtype), gradient, dv)
+        weight_gradients = tw.wgmma_wait(weight_gradients, pending=int(is_soon))
         if dv is None:
             rings.gradients.release()
         score_gradients = (sloped * (weight_gradients - queries.notes[1:].load())).to(k.dtype)
-        if "q" in config.gives:
+        if "q" in config.gives and not config.soon & 2:
             with rings.exchange.produce() as stage:
                 self.own_part(stage.score_gradients).store(score_gradients)
-        with self.turns:
-            if dv is not None:
-                dv = tw.wgmma(weights.to(k.dtype), gradient, dv)
-            if config.early:
-                dq = self.start_dq(k)
-            dk = tw.wgmma(score_gradients, queries.q, dk)
-        if config.early:
-            self.finish_dq(tw.wgmma_wait(dq, pending=1), *slot)
+        if dv is not None and not is_soon:
+            dv = tw.wgmma(weights.to(k.dtype), gradient, dv)
+        dk = tw.wgmma(score_gradients, queries.q, dk)
+        if "q" in config.gives and config.soon & 2:
+            with rings.exchange.produce() as stage:
+                self.own_part(stage.score_gradients).store(score_gradients)
         if dv is None:
             dk = tw.wgmma_wait(dk)
         else:
@@ -148,25 +143,19 @@ class Consumer:
         rings.queries.release()
         return dk, dv
 
-    def skip(self) -> None:
-        for ring in (self.rings.queries, self.rings.gradients):
-            if ring is not None:
-                ring.wait()
-                ring.release()
-        if "q" in self.config.gives:
-            with self.rings.exchange.produce() as stage:
-                self.own_part(stage.score_gradients).store(0)
-
-    def share(self, k: Any, slot: Any) -> None:
-        config, rings = self.config, self.rings
-        if "q" in config.gives and config.whole:
-            if self.steps_to_dq == 0:
-                self.finish_dq(tw.wgmma_wait(self.start_dq(k)), *slot)
-                rings.exchange.skip(config.consumers - 1)
-                self.steps_to_dq = config.consumers
-            self.steps_to_dq -= 1
-        elif "q" in config.gives and not config.early:
-            self.finish_dq(tw.wgmma_wait(self.start_dq(k)), *slot)
+    def give_dq(self, k: tw.SharedBuffer, tile: tw.Stage, head: Any, number: Any) -> None:
+        """The consumers take the blocks of dq in turn. If they are too wide, each takes some columns."""
+        config, exchange = self.config, self.rings.exchange
+        if not config.whole:
+            width = config.dim // config.consumers
+            own = k.slice((0, tw.role_index() * width), (config.keys, width))
+            self.add_to_dq(own, tile, head, number)
+            return
+        if self.steps_to_dq == 0:
+            self.add_to_dq(k, tile, head, number)
+            exchange.skip(config.consumers - 1)
+            self.steps_to_dq = config.consumers
+        self.steps_to_dq -= 1
 
     def step_for_values(self, block: Block, k: Any, dv: Any) -> Any:
         with self.rings.queries.consume() as queries:
@@ -183,19 +172,10 @@ class Consumer:
         weights, sloped = weigh(self.problem.scoring, products.T, notes[:1].load().T, block, by_keys=True)
         return weights.T, sloped.T
 
-    def start_dq(self, k: tw.SharedBuffer) -> tw.Tile:
-        """The consumers split the rows if there are enough, and otherwise the columns."""
-        config, score_gradients = self.config, self.rings.exchange.wait().score_gradients
-        if config.whole:
-            return tw.wgmma(score_gradients.T, k)
-        if config.rows > ROWS:
-            return tw.wgmma(score_gradients.slice((0, tw.role_index() * ROWS), (config.keys, ROWS)).T, k)
-        width = config.dim // config.consumers
-        return tw.wgmma(score_gradients.T, k.slice((0, tw.role_index() * width), (config.keys, width)))
-
-    def finish_dq(self, dq: tw.Tile, tile: tw.Stage, head: Any, number: Any) -> None:
+    def add_to_dq(self, k: tw.SharedBuffer, tile: tw.Stage, head: Any, number: Any) -> None:
+        with self.rings.exchange.consume() as stage:
+            dq = tw.wgmma_wait(tw.wgmma(stage.score_gradients.T, k))
         batch, slot = (0, tile.slot + number) if self.problem.sequences.is_packed else (tile.index, number)
-        self.rings.exchange.release()
         lines = as_lines(dq)
         count = lines.shape[0]
         first = (slot if self.config.whole else slot * self.config.consumers + tw.role_index()) * count
@@ -206,27 +186,34 @@ class Consumer:
             self.staging[:size].store(lines[line : line + size])
             tw.tma_reduce(self.arrays.sums, (batch, head, first + line, 0), self.staging[:size])
 
-    def store(self, tensor: tw.Tensor, tile: tw.Stage, total: tw.Tile, k: tw.SharedBuffer) -> None:
+    def store(self, tile: tw.Stage, totals: Any, k: tw.SharedBuffer) -> None:
         """Keys that a dense batch leaves out get their zeros too."""
-        sequences, column = self.problem.sequences, tile.column + self.own
+        sequences, column, dtype = self.problem.sequences, tile.column + self.own, self.arrays.dk.dtype
         if sequences.is_packed:
-            view = sequences.keys_of(tensor, self.sequence_of(tile), tile.head)
+            views = [sequences.keys_of(tensor, self.sequence_of(tile), tile.head) for tensor, _ in totals]
         else:
-            view = tensor[tile.index, tile.head]
+            views = [tensor[tile.index, tile.head] for tensor, _ in totals]
         if not self.config.staged:
-            if tensor.dtype != k.dtype:
-                view.store((column, 0), total)
+            if dtype != k.dtype:
+                views[0].store((column, 0), totals[0][1])
                 return
-            self.own_part(k).store(total)
-            tw.tma_store(view, (column, 0), self.own_part(k))
+            self.own_part(k).store(totals[0][1])
+            tw.tma_store(views[0], (column, 0), self.own_part(k))
             return
-        width = min(total.shape[1], self.config.staged // tensor.dtype.itemsize)
-        width = width if total.shape[1] % width == 0 else 32
-        buffer = self.staging.reinterpret((KEYS, width), tensor.dtype)
-        for start in tw.static_range(0, total.shape[1], width):
+        width = math.gcd(128 // dtype.itemsize, *(total.shape[1] for _, total in totals))
+        room = self.config.staged // (width * dtype.itemsize)
+        buffers = self.staging.reinterpret((KEYS, width), dtype, slots=room)
+        pieces = [
+            (view, total, start)
+            for view, (_, total) in zip(views, totals, strict=True)
+            for start in tw.static_range(0, total.shape[1], width)
+        ]
+        for first in tw.static_range(0, len(pieces), room):
             tw.store_wait()
-            buffer.store(total[:, start : start + width])
-            tw.tma_store(view, (column, start), buffer)
+            for slot, (_, total, start) in enumerate(pieces[first : first + room]):
+                buffers[slot].store(total[:, start : start + width])
+            for slot, (view, _, start) in enumerate(pieces[first : first + room]):
+                tw.tma_store(view, (column, start), buffers[slot])
 
 
 def produce(
@@ -280,9 +267,8 @@ def produce(
                 if rings.gradients is not None:
                     with rings.gradients.produce() as stage:
                         tw.tma_load(sequences.queries_of(gradient, sequence, head), at, stage.gradient)
-                if (head == first_head) & (
-                    number == begin
-                ):  # Only now, as they wait for the last tile's end.
+                # The keys come only now, as they must wait for the last tile's end.
+                if (head == first_head) & (number == begin):
                     with rings.keys.produce() as stage:
                         load_keys(problem.k, sequence, head, column, stage.k)
                         if "k" in config.gives:
@@ -305,7 +291,7 @@ def kernel_for(config: Config) -> tw.KernelFunction:
         is_joint = "kv" in config.gives
         rings = Rings(
             tw.Pipeline(2, **tile),
-            tw.Pipeline(config.key_stages, k=((keys, config.dim), dtype), **values),
+            tw.Pipeline(1, k=((keys, config.dim), dtype), **values),
             tw.Pipeline(config.stages, **(queries | gradients if is_joint else queries)),
             None if is_joint else tw.Pipeline(config.gradient_stages, **gradients),
             tw.Pipeline(
@@ -314,7 +300,6 @@ def kernel_for(config: Config) -> tw.KernelFunction:
             if "q" in config.gives
             else None,
         )
-        turns = tw.Turns(config.turns)
         most, least = (
             (160, 32) if config.consumers == 3 else (240, 24) if problem.sequences.is_even else (232, 40)
         )
@@ -322,7 +307,7 @@ def kernel_for(config: Config) -> tw.KernelFunction:
         tw.dependency_trigger()
 
         def consume() -> None:
-            Consumer(config, problem, arrays, rings, turns).run()
+            Consumer(config, problem, arrays, rings).run()
 
         tw.roles(
             tw.Role(consume, copies=config.consumers, registers=most),

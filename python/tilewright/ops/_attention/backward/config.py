@@ -20,6 +20,8 @@ class Config:
         gradient_stages: The same for the gradient of the output.
         exchanges: The stages through which the consumers share the gradient of the scores.
         staged: The bytes of each row of the buffer through which a consumer's results leave.
+        consumers: The consumer warpgroups.
+        whole: Whether one consumer computes a whole block of dq. If not, they split its columns.
     """
 
     gives: str
@@ -32,11 +34,7 @@ class Config:
     staged: int = 256
     consumers: int = 2
     whole: bool = True
-    turns: bool = False
-    early: bool = False
-    pin: bool = False
-    skips: bool = False
-    key_stages: int = 1
+    soon: int = 0
 
     @property
     def keys(self) -> int:

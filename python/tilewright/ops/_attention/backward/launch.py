@@ -10,7 +10,6 @@ from tilewright.ops._attention.backward.slots import LINE, Slots
 from tilewright.ops._attention.problem import Problem
 from tilewright.ops._attention.walks import EvenWalk, PlannedWalk
 
-WIDE = 48
 _WAVES = 1.9  # With fewer tiles than this for each multiprocessor, groups of heads are split.
 
 
@@ -67,7 +66,7 @@ def run(passes: tuple[Config, ...], problem: Problem, given: Given, wanted: Want
         _arrays.launch(around.finish_queries, grid, wanted.dq, sums, problem, slots, first.dim)
         return
     tiles, width = Slots.of(problem, by_queries.TILE_ROWS), first.dim + first.value_dim
-    sizes = first.dim, first.value_dim, 64 if width <= 384 else WIDE
+    sizes = first.dim, first.value_dim, 64 if width <= 384 else 48  # The last is a block's keys.
     arguments = wanted.dq, problem, given.gradient, notes, slots, tiles, *sizes
     _arrays.launch(by_queries.query_gradients, tiles.grid(problem), *arguments)
 

@@ -35,9 +35,8 @@ class Slots:
     def of(cls, problem: Problem, rows: int) -> "Slots":
         """On the host."""
         queries, starts = problem.q.shape[2], problem.sequences.query_starts
-        return cls(
-            rows, np.int32(-(-queries // rows) if starts is None else queries // rows + len(starts) + 1)
-        )
+        count = -(-queries // rows) if starts is None else queries // rows + starts.shape[0] + 1
+        return cls(rows, np.int32(count))
 
     def grid(self, problem: Problem) -> int:
         """On the host: a block for each slot."""
@@ -57,7 +56,8 @@ class Slots:
         if (starts := problem.sequences.query_starts) is None:
             return Slot(problem.sequence(batch), head, number, number * self.rows)
         size = tw.cast(starts.shape[0], tw.int32)
-        low, high = -1, size  # Sequence `low` starts at this slot or before it, and `high` after it.
+        # Sequence `low` starts at this slot or before it, and `high` after it.
+        low, high = tw.cast(-1, tw.int32), size
         while high - low > 1:
             middle = (low + high) // 2
             if starts[middle] // self.rows + middle < number:
