@@ -1,8 +1,10 @@
 """Reductions and scans in any layout. The data are small integers, so that every order gives equal bits."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
+import tilewright as tw
 from support.compute import Case, seeds
 from support.layouts import Blocked, Linear, Mma, Slice
 from support.programs import raw
@@ -83,6 +85,20 @@ def test_all_copies_of_a_result_have_the_same_bits(seed, device):
     one_copy[places] = held
     np.testing.assert_array_equal(raw(held), raw(one_copy[places]))
     assert one_copy.any()
+
+
+@tw.kernel(num_warps=1)
+def spread_sum_of_squares(x, out):
+    row = x.load(0, 32)
+    out.store(0, tw.broadcast_to(tw.reduce(row * row, 0, lambda a, b: a + b), row.shape))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_a_sum_in_16_bits_is_the_same_in_each_lane_with_no_select(dtype, device):
+    x, out = np.random.default_rng(0).standard_normal((2, 32)).astype(dtype)
+    device.run(spread_sum_of_squares, 1, x, out)
+    assert len(set(out)) == 1 and float(out[0]) == pytest.approx((x.astype(float) ** 2).sum(), rel=0.02)
+    assert "selp" not in spread_sum_of_squares.compile(x, out).asm["ptx"]
 
 
 @seeds(30)

@@ -298,3 +298,32 @@ def test_without_fp_fusion_a_product_is_rounded_before_it_is_added(device):
     for fuses in (True, False):
         device.run(square_less_one, 1, x, out, fp_fusion=fuses)
         assert out[0] == 2**-12 + 2**-26 * fuses
+
+
+@pytest.mark.parametrize("limit", [-(2**31), 0, 127, 128, 511, 512, 515, 1023, 1024, 2**31 - 1])
+def test_a_range_against_a_constant(limit, device):
+    """The lowering decides the registers for which all threads agree."""
+
+    @tw.kernel
+    def compare(out, LIMIT: tw.constexpr):
+        at = tw.arange(1024)
+        out.store(0, (at < LIMIT) * 1 + (at <= LIMIT) * 2 + (at > LIMIT) * 4 + (at >= LIMIT) * 8)
+
+    at, out = np.arange(1024), np.zeros(1024, np.int32)
+    device.run(compare, 1, out, limit)
+    assert (out == (at < limit) + (at <= limit) * 2 + (at > limit) * 4 + (at >= limit) * 8).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.int16])
+@pytest.mark.parametrize("width", [1, 2, 8])
+def test_one_mask_for_several_selects_of_halves(dtype, width, device):
+    @tw.kernel(num_warps=1)
+    def pick(x, keys, out, LAYOUT: tw.constexpr):
+        a, b = (tw.convert_layout(x[row].load(0, 256), LAYOUT) for row in (0, 1))
+        mask = keys.load(0, 256) > 0
+        out[0], out[1], out[2] = tw.where(mask, a, b), tw.where(mask, 7, a), tw.where(mask, b + b, a)
+
+    numbers = np.random.default_rng(0).integers(-99, 99, (3, 256))
+    (a, b), mask, out = numbers[:2].astype(dtype), numbers[2] > 0, np.zeros((3, 256), dtype)
+    device.run(pick, 1, np.stack([a, b]), numbers[2], out, tw.BlockedLayout([width], [32], [1]))
+    assert (out == [np.where(mask, a, b), np.where(mask, 7, a), np.where(mask, b + b, a)]).all()

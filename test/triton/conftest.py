@@ -1,4 +1,4 @@
-"""Runs Triton kernels through Tilewright: Triton makes the TTIR and the TTGIR, and Tilewright does the rest."""
+"""Runs Triton kernels through Tilewright, from the TTIR and the TTGIR that Triton makes."""
 
 import numpy as np
 import pytest

@@ -2,6 +2,7 @@
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 
@@ -62,8 +63,9 @@ Tuple Combiner::combineInOrder(const Tuple &own, const Tuple &other, Value isFir
   Operation *op = onlyOp();
   Type type = body.getArgument(0).getType();
   // A plain add would fuse with the product that made `own`, but not with its rounded twin.
-  if (isa_and_present<arith::AddFOp>(op) && type.isF32()) {
-    Ptx code{"add.rn.f32 $0, $1, $2;", {type}, {own[0], other[0]}};
+  bool hasAdd = type.isF32() || type.isF16() || (type.isBF16() && b.target.capability >= 90);
+  if (isa_and_present<arith::AddFOp>(op) && hasAdd) {
+    Ptx code{llvm::formatv("add.rn.{0} $0, $1, $2;", type), {type}, {own[0], other[0]}};
     code.pure = true;
     return {b.ptx(code).front()};
   }

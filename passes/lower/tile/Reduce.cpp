@@ -21,7 +21,11 @@ public:
     const auto *firstExchange =
         llvm::find_if(plan.steps, [](const WarpReduction::Step &step) { return step.lanes; });
     ArrayRef<WarpReduction::Step> exchanges(firstExchange, plan.steps.end());
-    reduceInThread(tuples, ArrayRef(plan.steps).drop_back(exchanges.size()));
+    SmallVector<WarpReduction::Step> own(ArrayRef(plan.steps).drop_back(exchanges.size()));
+    // The halves of a word meet last, so that the steps before can each take a whole word.
+    if (b.elements(op->getOperand(0)).front().isPacked() && combiner.onlyOp())
+      std::reverse(own.begin(), own.end());
+    reduceInThread(tuples, own);
     if (held == plan.rest && reduceWholeWarp(exchanges))
       return;
     size_t bits = plan.rest.registers.size();

@@ -97,6 +97,14 @@ static bool lowerRangeComparison(Operation *op, Lowering &b) {
     return false;
   Elements results;
   for (auto [index, limit] : llvm::zip(range, limits)) {
+    auto holdsAt = [&, bound = limit.offset](int64_t value) {
+      return arith::applyCmpPredicate(compare.getPredicate(), APInt(64, value), APInt(64, bound));
+    };
+    if (limit.value == b.i32(0) &&
+        holdsAt(index.offset) == holdsAt(index.offset + int64_t(possibleBits(index.value)))) {
+      results.push_back({b.boolean(holdsAt(index.offset))});
+      continue;
+    }
     // Raising a very low limit changes no outcome, and keeps the difference from overflowing.
     Value raised = b.binary<arith::MaxSIOp>(valueOf(b, limit, b.getI32Type()), -kSmall);
     results.push_back({b.compare(compare.getPredicate(), b.i32(index.offset),
@@ -141,6 +149,25 @@ static OperationName scalarOpName(Operation *op) {
   return name.empty() ? op->getName() : OperationName(name, op->getContext());
 }
 
+/// Whether `op` picks each of its elements by the tile `condition`.
+static bool selectsBy(Value condition, Operation *op) {
+  auto select = dyn_cast<arith::SelectOp>(op);
+  return select && select.getCondition() == condition && isa<TensorType>(condition.getType());
+}
+
+/// Picks each half of a word by the condition of its register in `group`.
+static Value selectHalves(Lowering &b, ArrayRef<Value> conditions, const std::array<int, 4> &group,
+                          Value ifTrue, Value ifFalse) {
+  Value mask = b.i32(0);
+  for (int byte : {0, 2})
+    if (group[byte] >= 0)
+      mask = b.select(conditions[group[byte]],
+                      b.binary<arith::OrIOp>(mask, byte ? -0x10000 : 0xFFFF), mask);
+  Ptx blend{"lop3.b32 $0, $1, $2, $3, 0xCA;", {b.getI32Type()}, {mask, ifTrue, ifFalse}};
+  blend.pure = true;
+  return b.ptx(blend).front();
+}
+
 /// Works on whole words, following the way in which an operand is already packed.
 static bool lowerPacked(Operation *op, Lowering &b) {
   Type type = getElementTypeOrSelf(op->getResult(0));
@@ -150,10 +177,16 @@ static bool lowerPacked(Operation *op, Lowering &b) {
                                              math::FmaOp, arith::MaxNumFOp, arith::MinNumFOp>(op);
   bool isBitwise = size < 4 && isa<arith::AndIOp, arith::OrIOp, arith::XOrIOp>(op);
   bool isLowBit = isa<arith::TruncIOp>(op) && tile::elementBytes(op->getOperand(0).getType()) == 1;
-  if (!isHalf && !isBitwise && !isLowBit)
+  // A word's mask costs as much as selecting each half, so it pays only if it is used again.
+  bool isSelect = size == 2 && selectsBy(op->getOperand(0), op) &&
+                  llvm::count_if(op->getOperand(0).getUsers(), [&](Operation *user) {
+                    return selectsBy(op->getOperand(0), user);
+                  }) > 1;
+  if (!isHalf && !isBitwise && !isLowBit && !isSelect)
     return false;
+  ValueRange sources = op->getOperands().drop_front(isSelect);
   SmallVector<std::array<int, 4>> groups;
-  for (Value operand : op->getOperands())
+  for (Value operand : sources)
     if (groups.empty())
       groups = groupByWord(b.elements(operand), size);
   if (groups.empty())
@@ -161,7 +194,8 @@ static bool lowerPacked(Operation *op, Lowering &b) {
 
   Type wordType = isHalf ? Type(VectorType::get(2, type)) : b.getI32Type();
   SmallVector<SmallVector<Byte>> operands;
-  for (Value operand : op->getOperands())
+  SmallVector<Value> conditions = isSelect ? b.values(op->getOperand(0)) : SmallVector<Value>();
+  for (Value operand : sources)
     operands.push_back(bytesOf(b, b.elements(operand), operand.getType()));
   Elements results(operands.front().size() / size);
   bool isZeroPoint = subtractsZeroPoint(op);
@@ -176,8 +210,13 @@ static bool lowerPacked(Operation *op, Lowering &b) {
     }
     if (auto unbias = words[0].getDefiningOp<arith::SubFOp>(); unbias && isZeroPoint)
       words = {unbias.getLhs(), addPairs(b, words[1], unbias.getRhs())};
-    Value word = isLowBit ? b.binary<arith::AndIOp>(words[0], 0x01010101)
-                          : b.bitcast(b.pure(scalarOpName(op), wordType, words), b.getI32Type());
+    Value word;
+    if (isSelect)
+      word = selectHalves(b, conditions, group, words[0], words[1]);
+    else if (isLowBit)
+      word = b.binary<arith::AndIOp>(words[0], 0x01010101);
+    else
+      word = b.bitcast(b.pure(scalarOpName(op), wordType, words), b.getI32Type());
     for (auto [byte, reg] : llvm::enumerate(group))
       if (reg >= 0)
         results[reg] = {word, int(byte)};

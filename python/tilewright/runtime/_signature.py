@@ -129,7 +129,7 @@ class Signature:
 
 
 def _parameter_for_each(arguments: Sequence[Argument]) -> list[dict[str, Any]]:
-    """A descriptor or a pointer with "extents" also fills the arguments after it: the shape, then the strides."""
+    """A descriptor or a pointer with "extents" also fills the next arguments: its shape, then strides."""
     entries: list[dict[str, Any]] = []
     rest = iter(arguments)
     for argument in rest:
