@@ -126,6 +126,50 @@ def test_what_it_cannot_do_is_an_error(where):
         ours.float()(**given)
 
 
+@pytest.mark.parametrize("batch", [1, 2, 3])
+def test_a_mask_of_integers_does_not_pass_for_ours(batch, where):
+    ours, tokens = pair("llama", where)[0], torch.ones(batch, 12, dtype=torch.int64, device=where)
+    for rows in (1, batch):
+        with pytest.raises(NotImplementedError, match="no arbitrary masks"):
+            ours(tokens, attention_mask=torch.ones(rows, 1, 12, 12, dtype=torch.int32, device=where))
+
+
+@pytest.mark.parametrize("shape", [(1, 12), (3, 12), (2, 9), (2, 12, 12)])
+@pytest.mark.parametrize("use_cache", [False, True])
+def test_a_mask_of_another_shape_is_an_error(shape, use_cache, where):
+    ours, mask = pair("llama", where)[0], torch.ones(shape, device=where)
+    with pytest.raises(ValueError, match=r"but the input is \(2, 12\)"):
+        ours(**inputs(where), attention_mask=mask, use_cache=use_cache)
+
+
+def test_flags_after_the_last_token_are_ignored(where):
+    (ours, theirs), given = pair("llama", where), inputs(where, "left")
+    mask = given.pop("attention_mask")
+    got = ours(**given, attention_mask=torch.nn.functional.pad(mask, (0, 3), value=1), use_cache=False)
+    assert_close(got.logits[mask.bool()], theirs(**given, attention_mask=mask).logits[mask.bool()])
+
+
+@pytest.mark.parametrize("name", ["bloom", "mpt"])
+def test_a_model_with_its_own_attention_is_an_error(name, where):
+    with pytest.raises(NotImplementedError, match=f"{name} model computes attention by itself"):
+        pair(name, where)[0](**inputs(where))
+
+
+def test_what_the_starts_of_sequences_go_with(where):
+    (ours, theirs), tokens = pair("llama", where), inputs(where)["input_ids"]
+    starts = torch.tensor([0, 12, 24], dtype=torch.int32, device=where)
+    both = {"cu_seq_lens_q": starts, "cu_seq_lens_k": starts}
+    for name in both:
+        with pytest.raises(ValueError, match="pass both"):
+            ours(tokens, **{name: starts})
+    with pytest.raises(NotImplementedError, match="cannot combine cu_seq_lens_q"):
+        ours(**inputs(where, "left"), **both)
+    first = ours(tokens, attention_mask=torch.ones_like(tokens), **both)  # This mask hides nothing.
+    assert_close(first.logits, theirs(tokens).logits)
+    with pytest.raises(NotImplementedError, match="cannot combine cu_seq_lens_q"):
+        ours(tokens, past_key_values=first.past_key_values, **both)
+
+
 def test_the_starts_of_a_flattening_collator(where):
     ours, theirs = pair("llama", where)
     collate = transformers.DataCollatorWithFlattening(return_flash_attn_kwargs=True)

@@ -61,14 +61,16 @@ def describe_mask(
     if not torch.compiler.is_compiling() and _has_own_attention(type(config).__module__):
         raise NotImplementedError(
             f"transformers' {config.model_type} model computes attention by itself, and cannot call "
-            f"Tilewright's; {_REMEDY}"
-        )
-    if attention_mask is not None and (attention_mask.ndim != 2 or len(attention_mask) != batch_size):
-        raise ValueError(
-            f"attention_mask is {tuple(attention_mask.shape)}, but the batch is {batch_size}; pass "
-            "[batch, length]"
+            "Tilewright's; load it with no attn_implementation"
         )
     kind = 0 if "allow_is_bidirectional_skip" in hints else _CAUSAL
+    if attention_mask is not None:
+        shape = tuple(attention_mask.shape)
+        if len(shape) != 2 or shape[0] != batch_size or (kind == _CAUSAL and shape[1] < q_length):
+            raise ValueError(
+                f"attention_mask is {shape}, but the input is {batch_size, q_length}; pass [batch, length], "
+                "with a flag for each cached and each new token"
+            )
     reach = 1 if local_size is None else local_size + 2 - kind  # A causal window counts the query's own key.
     is_aligned = kind == _CAUSAL or local_size is not None
     if is_aligned and (isinstance(q_offset, Tensor) or q_offset != kv_offset):
@@ -84,7 +86,9 @@ def describe_mask(
         else:
             kind, numbers = kind + _NUMBERED, is_first.cumsum(0)
     else:
-        end = q_length + q_offset - kv_offset if kind & _BOTTOM_RIGHT else kv_length
+        # With no cache, `kv_length` is the mask's length, which may exceed that of the keys.
+        is_cut = kind & _BOTTOM_RIGHT or (kind == _CAUSAL and attention_mask is not None)
+        end = q_length + q_offset - kv_offset if is_cut else kv_length
         numbers = _bounds(attention_mask, batch_size, kv_offset, kv_length, end, kind, device)
     return numbers.int()[None, :, None, None].expand(_mark(batch_size), -1, kind + 1, reach)
 
