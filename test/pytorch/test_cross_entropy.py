@@ -78,6 +78,27 @@ def test_a_second_derivative_is_refused(reduction, where):
         torch.autograd.grad(loss, x, create_graph=True)[0].sum().backward()
 
 
+def test_an_ignored_token_may_get_an_infinite_gradient(where):
+    x, weight, targets = problem(where, (2, 4))
+    targets[1] = -100
+    means = tw.ops.linear_cross_entropy(x, weight, targets, reduction="none").sum(1) / (targets != -100).sum(
+        1
+    )
+    got = torch.autograd.grad(means.sum(), (x, weight))
+    for a, b in zip(got, torch.autograd.grad(reference(x, weight, targets), (x, weight)), strict=True):
+        assert (a - b).norm() < 0.01 * b.norm()
+
+
+def test_views_that_are_not_contiguous(where):
+    x, weight, targets = problem(where, (3, 6))
+    assert_agree(tw.ops.linear_cross_entropy, x[:, :-1], weight.T.contiguous().T, targets[:, 1:])
+
+
+def test_ignore_index_is_an_integer():
+    with pytest.raises(TypeError, match="ignore_index is None"):
+        tw.ops.linear_cross_entropy(*problem("cpu"), ignore_index=None)
+
+
 def test_numpy_arrays():
     given = problem("cpu", dtype=torch.float16)
     loss = tw.ops.linear_cross_entropy(*(x.detach().numpy() for x in given))
@@ -91,6 +112,7 @@ def test_numpy_arrays():
         (lambda x, w, t: (x, w, t[1:]), ValueError, r"targets \(2, 50\)"),
         (lambda x, w, t: (x.float(), w.float(), t), TypeError, "torch.autocast"),
         (lambda x, w, t: (x, w, t.float()), TypeError, "int32 or int64"),
+        (lambda x, w, t: (x, w, t.to(torch.uint32)), TypeError, "int32 or int64"),
         (lambda x, w, t: (x, w, t.tolist()), TypeError, "takes arrays"),
         (lambda x, w, t: (x, w, t), TypeError, "tw.simulating"),
     ],

@@ -24,7 +24,7 @@ def _rows(
     targets: tw.dynamic,
     shares: tw.dynamic,
     losses: tw.dynamic,
-    ignored: tw.int64,
+    ignored: tw.int64,  # type: ignore[valid-type]
     has_gradient: tw.constexpr[bool],
 ) -> None:
     """Each block takes one token. `shares` weighs the tokens' gradients, or is None."""
@@ -69,7 +69,7 @@ def check(x: Any, weight: Any, targets: Any, reduction: str) -> None:
             f"x is {x.dtype} and weight {weight.dtype}; make both float16 or both bfloat16, or call this "
             "under torch.autocast"
         )
-    if not str(targets.dtype).endswith(("int32", "int64")):
+    if str(targets.dtype).split(".")[-1] not in ("int32", "int64"):
         raise TypeError(f"targets is {targets.dtype}; pass each token's class as int32 or int64")
 
 

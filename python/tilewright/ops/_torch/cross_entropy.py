@@ -1,5 +1,6 @@
 """`tw.ops.linear_cross_entropy` as torch ops, with autograd."""
 
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -19,6 +20,8 @@ def linear_cross_entropy(
 ) -> Tensor:
     x, weight = operators.autocast(x), operators.autocast(weight)
     check(x, weight, targets, reduction)
+    if not isinstance(ignore_index, Integral):
+        raise TypeError(f"ignore_index is {ignore_index!r}; pass an integer, or leave it out")
     # The gradients of one number are known but for a factor, so the forward pass can make them.
     is_early = reduction != "none" and torch.is_grad_enabled()
     wanted = is_early and x.requires_grad, is_early and weight.requires_grad
