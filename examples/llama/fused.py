@@ -98,9 +98,8 @@ def sample(logits, tokens, history, lengths, temperature, top_k, top_p, seed):
     weights = tw.where(rank < top_k, tw.exp((best - tw.max(best)) / temperature), 0.0)
     below = tw.cumsum(weights) - weights
     kept = (weights > 0) & (below < top_p * tw.sum(weights))
-    point = tw.random_uniform(seed, sequence * history.shape[1] + length) * tw.sum(
-        tw.where(kept, weights, 0.0)
-    )
+    draw = tw.random_uniform(seed, sequence * history.shape[1] + length)
+    point = draw * tw.sum(tw.where(kept, weights, 0.0))
     chosen = tw.max(tw.where(kept & (below <= point), rank, 0))
     token = tw.sum(tw.where(rank == chosen, tw.gather(candidates, places, 0), 0))
     tw.barrier()

@@ -5,28 +5,43 @@ python examples/llama/generate.py "What is a GPU?" ["Another prompt" ...] [--mod
 
 import argparse
 import sys
+from typing import Any
 
 import fused
 import torch
 from model import DEFAULT, Llama, running
+from steps import Cache
 from tqdm import tqdm
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 import tilewright as tw
 
 PAGE = 16
 CHECK_EVERY = 16  # Tokens between two looks at whether all sequences have ended. A look waits for the GPU.
+Texts = list[list[int]]  # The tokens of each sequence.
 
 
 class Generator:
-    """Continues a batch of prompts, which are lists of tokens, by up to `count` tokens each."""
+    """Continues a batch of prompts by up to `count` tokens each."""
 
     @torch.no_grad()
-    def __init__(self, model, prompts, count, temperature=1.0, top_k=1, top_p=1.0, seed=0):
+    def __init__(
+        self,
+        model: Llama,
+        prompts: Texts,
+        count: int,
+        temperature: float = 1.0,
+        top_k: int = 1,
+        top_p: float = 1.0,
+        seed: int = 0,
+    ) -> None:
         config, device, longest = model.config, model.head.device, max(map(len, prompts)) + count
-        if not all(prompts) or longest > len(model.angles):
+        if not all(prompts):
+            raise ValueError("a prompt has no tokens; give it some text")
+        if longest > len(model.angles):
             raise ValueError(
-                f"a prompt and its answer need 1 to {len(model.angles)} tokens; shorten or fill them"
+                f"the model takes {len(model.angles)} tokens, but a prompt and its answer may need "
+                f"{longest}; shorten the prompt, or ask for fewer tokens"
             )
         if not (temperature > 0 and 0 < top_k <= fused.CANDIDATES and 0 < top_p <= 1):
             raise ValueError(
@@ -51,17 +66,17 @@ class Generator:
         self._sample(torch.cat(logits))
         self.graph = None
 
-    def _cache(self, sequences):
+    def _cache(self, sequences: slice) -> list[Cache]:
         return [(pages, self.table[sequences], self.lengths[sequences]) for pages in self.pages]
 
-    def _sample(self, logits):
+    def _sample(self, logits: torch.Tensor) -> None:
         fused.sample[len(logits)](logits, self.tokens, self.history, self.lengths, *self.sampling)
 
-    def _launch(self):
+    def _launch(self) -> None:
         self._sample(self.model.next_logits(self.tokens, self._cache(slice(None))))
 
     @torch.no_grad()
-    def step(self):
+    def step(self) -> None:
         """Adds a token to each sequence. The first step compiles the kernels, and then captures them."""
         if self.graph is not None:
             return self.graph.replay()
@@ -72,24 +87,23 @@ class Generator:
             self.graph = graph
 
 
-def generate(model, prompts, count, end=None, **sampling):
+def generate(model: Llama, prompts: Texts, count: int, end: int | None = None, **sampling: Any) -> Texts:
     """Returns the new tokens of each prompt, up to the token `end`."""
     generator = Generator(model, prompts, count, **sampling)
 
-    def answers():
+    def answers() -> Texts:
         rows = zip(generator.history.tolist(), prompts, generator.lengths.tolist(), strict=True)
         return [row[len(prompt) : length] for row, prompt, length in rows]
 
     for made in tqdm(range(1, count), "generating", unit="token", delay=1, leave=False):
-        if (generator.graph is None or made % CHECK_EVERY == 0) and all(
-            end in answer for answer in answers()
-        ):
+        should_look = generator.graph is None or made % CHECK_EVERY == 0
+        if should_look and all(end in answer for answer in answers()):
             break
         generator.step()
     return [answer[: answer.index(end)] if end in answer else answer for answer in answers()]
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("prompts", nargs="+")
     parser.add_argument("--model", default=DEFAULT, help="a folder, or a name on the Hugging Face hub")
@@ -105,21 +119,18 @@ def main():
     sampling = {name: getattr(options, name) for name in ("temperature", "top_k", "top_p", "seed")}
 
     with running():
-        model, tokenizer = (
-            Llama.load(options.model, options.bits),
-            AutoTokenizer.from_pretrained(options.model),
-        )
+        model = Llama.load(options.model, options.bits)
+        tokenizer = AutoTokenizer.from_pretrained(options.model)
         prompts = [_encode(tokenizer, text) for text in options.prompts]
         for answer in generate(model, prompts, options.tokens, tokenizer.eos_token_id, **sampling):
             print(tokenizer.decode(answer), end="\n\n")
 
 
-def _encode(tokenizer, text):
+def _encode(tokenizer: PreTrainedTokenizerBase, text: str) -> list[int]:
     if tokenizer.chat_template is None:
         return tokenizer(text).input_ids
-    return tokenizer.apply_chat_template(
-        [{"role": "user", "content": text}], add_generation_prompt=True
-    ).input_ids
+    chat = [{"role": "user", "content": text}]
+    return tokenizer.apply_chat_template(chat, add_generation_prompt=True).input_ids
 
 
 if __name__ == "__main__":

@@ -4,20 +4,23 @@ python examples/llama/train.py README.md [--model NAME] [--steps 100] [--save FO
 """
 
 import argparse
+import os
 import sys
 import tempfile
 from pathlib import Path
 
 import torch
-from model import DEFAULT, DEVICE, Llama, running
+from model import DEFAULT, DEVICE, Llama, checkpoint, running
 from tqdm import tqdm
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoTokenizer
 
 
-def train(model, tokens, steps, batch, length, rate):
+def train(model: Llama, tokens: list[int], steps: int, batch: int, length: int, rate: float) -> list[float]:
     """Takes AdamW's steps on random stretches of the tokens, and returns each step's loss."""
-    if len(tokens) < length or min(steps, batch, length - 1) < 1:
-        raise ValueError(f"the text has {len(tokens)} tokens; choose a length from 2 to that, and some steps")
+    if min(steps, batch, length - 1) < 1:
+        raise ValueError(f"steps, batch and length are {steps, batch, length}; choose at least (1, 1, 2)")
+    if len(tokens) < length:
+        raise ValueError(f"the text has {len(tokens)} tokens, fewer than the length of {length}; add text")
     # A small step would be lost in a 16-bit weight, so the optimiser keeps float32 copies.
     weights = list(model.parameters())
     copies = [weight.detach().float() for weight in weights]
@@ -35,7 +38,7 @@ def train(model, tokens, steps, batch, length, rate):
     return losses
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("text", type=Path, help="a file in UTF-8")
     parser.add_argument("--model", default=DEFAULT, help="a folder, or a name on the Hugging Face hub")
@@ -45,12 +48,18 @@ def main():
     parser.add_argument("--rate", type=float, default=1e-4)
     parser.add_argument("--save", type=Path, help="a new folder")
     options = parser.parse_args()
-    if options.save and (options.save.exists() or not options.save.parent.is_dir()):
-        parser.error(f"--save needs a new folder in one that exists, and {options.save} is none")
+    if options.save and os.path.lexists(options.save):
+        parser.error(f"{options.save} exists; give --save a new folder")
+    if options.save and not (options.save.parent.is_dir() and os.access(options.save.parent, os.W_OK)):
+        parser.error(f"{options.save.parent} is no folder that can be written; give --save another place")
 
+    try:
+        text = options.text.read_text(encoding="utf-8")
+    except (OSError, UnicodeError) as error:
+        parser.error(f"cannot read {options.text} ({error}); name a text file in UTF-8")
+    theirs = checkpoint(options.model)
     tokenizer = AutoTokenizer.from_pretrained(options.model)
-    tokens = tokenizer(options.text.read_text(encoding="utf-8"), verbose=False).input_ids
-    theirs = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.bfloat16).to(DEVICE)
+    tokens = tokenizer(text, verbose=False).input_ids
     with running():
         losses = train(Llama(theirs), tokens, options.steps, options.batch, options.length, options.rate)
     print(f"The loss went from {losses[0]:.3f} to {losses[-1]:.3f}.")

@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import tokenizers
 import torch
 import transformers
 
@@ -60,6 +61,50 @@ def test_training_lowers_the_loss_and_changes_the_checkpoint(example, where):
     before = shared.model.layers[0].self_attn.k_proj.weight.clone()
     first, second = example.train.train(example.model.Llama(shared), tokens, 2, 1, 9, 1e-3)
     assert second < 0.9 * first and not torch.equal(before, shared.model.layers[0].self_attn.k_proj.weight)
+
+
+@pytest.fixture
+def command(example, where, tmp_path, monkeypatch):
+    """Runs a command of the example in a folder that holds the checkpoint `tiny` and the file `text`."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(example.model, "DEVICE", where)
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{i}": i for i in range(300)}, "w0"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    for part in (small("cpu"), transformers.PreTrainedTokenizerFast(tokenizer_object=words)):
+        part.save_pretrained("tiny")
+    Path("text").write_text(" ".join(f"w{i}" for i in range(9)))
+
+    def run(name, *arguments):
+        monkeypatch.setattr("sys.argv", [name, "--model", "tiny", *arguments])
+        getattr(example, name).main()
+
+    return run
+
+
+def test_a_saved_model_has_learnt_its_text(command, capsys):
+    command("train", "text", "--steps=6", "--batch=1", "--length=9", "--rate=2e-3", "--save=tuned")
+    command("generate", "w0 w1 w2", "--model=tuned", "--tokens=3", "--top-k=1")
+    assert capsys.readouterr().out.endswith("w3 w4 w5\n\n")
+    assert sorted(path.name for path in Path().iterdir()) == ["text", "tiny", "tuned"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["train", "text", "--save=tiny"], "tiny exists"),
+        (["train", "text", "--save=missing/tuned"], "missing is no folder"),
+        (["train", "missing"], "cannot read missing"),
+        (["train", "text", "--length=10"], "the text has 9 tokens"),
+        (["train", "text", "--batch=0"], "choose at least"),
+        (["train", "text", "--model=./missing"], "./missing is no folder"),
+        (["generate", ""], "a prompt has no tokens"),
+        (["generate", "w1", "--tokens=2048"], "may need 2049"),
+    ],
+)
+def test_bad_input_to_the_commands(arguments, words, command, capsys):
+    with pytest.raises((SystemExit, OSError, ValueError)) as caught:
+        command(*arguments)
+    assert words in str(caught.value) + capsys.readouterr().err
 
 
 def test_real_weights_in_the_simulator(example, monkeypatch):
