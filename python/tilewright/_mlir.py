@@ -1,6 +1,6 @@
 """Finds MLIR's Python bindings, and the form of our library that is linked to the same MLIR.
 
-Import the bindings from here, as in `from tilewright._mlir import ir, arith`. Nothing is loaded before that.
+Import the bindings from here, as in `from tilewright._mlir import ir`. Nothing is loaded before that.
 
 Our library works with one build of MLIR only. A checkout finds that build installed as `mlir`. A wheel
 carries a copy under another name, and uses it unless the installed `mlir` is the very same build. So it never
@@ -115,7 +115,7 @@ def _not_loaded(error: OSError) -> ImportError:
 
 
 def __getattr__(name: str) -> Any:
-    """Gives `ir`, `passmanager`, or the upstream dialect of that name."""
-    if name.startswith("_"):
-        raise AttributeError(name)
-    return load(name if name in ("ir", "passmanager") else f"dialects.{name}")
+    """Gives `ir`. Other names load nothing, since pickle may ask every module for any name."""
+    if name != "ir":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return load(name)

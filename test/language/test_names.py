@@ -1,6 +1,8 @@
 """A missing name gets a suggestion only if it is a slip of one that exists."""
 
+import importlib
 import math
+import sys
 import traceback
 
 import numpy as np
@@ -78,3 +80,11 @@ def test_a_name_from_elsewhere_gets_our_spelling(typed, ours):
 
 def test_a_selection_names_its_methods():
     assert '.atomic("add", value)' in refusal(lambda t: tw.shared(4, tw.int32).at[tw.arange(4)].add(1))
+
+
+def test_every_module_can_be_asked_for_any_name():
+    """Pickle does so to find a function's home, as when Inductor hashes a graph."""
+    importlib.import_module("tilewright.dialects.tile")
+    ours = {name: module for name, module in sys.modules.items() if name.startswith("tilewright")}
+    assert "tilewright._mlir" in ours
+    assert [name for name, module in ours.items() if hasattr(module, "no_such_name")] == []

@@ -17,4 +17,4 @@ _UPSTREAM = ("ir", "passmanager", "arith", "builtin", "func", "gpu", "llvm", "ma
 def __getattr__(name: str) -> Any:
     if name not in _UPSTREAM:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(_mlir, name)
+    return _mlir.load(name if name in ("ir", "passmanager") else f"dialects.{name}")
