@@ -316,3 +316,19 @@ def test_structured_and_typed_arguments(device):
     x, out = np.arange(8.0), np.zeros(8)
     device.run(combine, 1, (x, out), Affine(0.5, 3), True, 2**40, np.uint8(200), 0.1)
     np.testing.assert_array_equal(out, x / 8 + 1 + 2**40 + 200 + 0.1)
+
+
+@pytest.mark.parametrize(("width", "size"), [(1024, 512), (128, 512), (96, 512), (2, 256)])
+def test_flat_positions_divided_into_rows(device, width, size):
+    """Where a tile lies within one row, its pointers share one division."""
+
+    @tw.kernel(num_warps=1)
+    def flatten(x, out, count, WIDTH: tw.constexpr, SIZE: tw.constexpr):
+        at = (tw.program_id() * SIZE + tw.arange(SIZE)).to(tw.uint32)
+        row = tw.load(x.ptr + (at // WIDTH * x.strides[0] + at % WIDTH), at < count)
+        out.store(tw.program_id() * SIZE, row)
+
+    x = np.arange(3072 // width * (width + 3), dtype=np.int32).reshape(-1, width + 3)[:, :width]
+    out = np.zeros(3001, np.int32)
+    device.run(flatten, 3072 // size, x, out, 3001, width, size)
+    assert (out == x.flatten()[:3001]).all()

@@ -1,7 +1,7 @@
 // Pointer arithmetic, and loads and stores of global memory.
 #include "passes/lower/tile/Global.h"
 
-#include "passes/analysis/Alignment.h"
+#include "passes/analysis/Runs.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
@@ -60,13 +60,33 @@ void storeWords(Emitter &b, Value pointer, ValueRange words, unsigned bytes) {
   b.create<LLVM::StoreOp>(data, pointer, bytes);
 }
 
+/// A base and a small constant overflow together only if the tile straddles the overflow.
+constexpr int64_t kLargestApart = 1 << 26;
+
+/// The elements of `offsets`, with one base for those that are known to lie a constant apart. A
+/// division gives each a value of its own, though a tile often lies within one row.
+static Elements withSharedBases(Value offsets, Lowering &b) {
+  Elements elements = b.elements(offsets);
+  Type type = offsets.getType();
+  if (!isa<TensorType>(type) || tile::elementBytes(type) < 4)
+    return elements;
+  Variation variation = b.alignment.of(offsets);
+  for (Bits digits = registerDigits(tile::layoutOf(type)); digits; digits &= digits - 1) {
+    std::optional<int64_t> step = variation.steps[trailingZeros(digits)].exact;
+    if (!step || *step > kLargestApart || *step < -kLargestApart)
+      continue;
+    for (ArrayRef<unsigned> pair : registerRuns(type, runInRegisters(type, {digits & -digits})))
+      if (Element low = elements[pair[0]]; !low.isPacked() && low.value != elements[pair[1]].value)
+        elements[pair[1]] = {low.value, -1, low.offset + *step};
+  }
+  return elements;
+}
+
 static LogicalResult lowerAddPtr(tile::AddPtrOp op, Lowering &b) {
-  // A base and a small constant overflow together only if the tile straddles the overflow.
-  constexpr int64_t kLargestApart = 1 << 26;
   Type type = op.getOffset().getType(), i64 = b.getI64Type();
   int64_t size = tile::elementBytes(op.getElement());
-  Elements results;
-  for (auto [base, step] : llvm::zip(b.elements(op.getBase()), b.elements(op.getOffset()))) {
+  Elements results, offsets = withSharedBases(op.getOffset(), b);
+  for (auto [base, step] : llvm::zip(b.elements(op.getBase()), offsets)) {
     Element offset = step;
     if (offset.isPacked() || offset.offset > kLargestApart || offset.offset < -kLargestApart)
       offset = {valueOf(b, offset, type)};
