@@ -26,27 +26,35 @@ public:
     for (Value buffer : init.getHolds())
       held.insert(buffers.rootsOf(buffer).begin(), buffers.rootsOf(buffer).end());
     bool spansBlocks = init.getMulticast() && hopper::clusterSizeAt(init) > 1;
-    auto writesStage = [&](Operation *op) {
-      return llvm::any_of(buffersAccessedBy(op, /*writes=*/true), [&](Value written) {
-        return llvm::any_of(buffers.rootsOf(written),
-                            [&](unsigned at) { return held.contains(at); });
-      });
+    auto isHeld = [&](Value buffer) {
+      return llvm::any_of(buffers.rootsOf(buffer), [&](unsigned at) { return held.contains(at); });
     };
+    auto writesStage = [&](Operation *op) {
+      return llvm::any_of(buffersAccessedBy(op, /*writes=*/true), isHeld);
+    };
+    DenseSet<Operation *> storers;
+    bool isLoaded = false;
     init->getParentOfType<tile::KernelOp>().walk([&](Operation *op) {
       if (llvm::is_contained(op->getOperands(), barriers))
         uses.push_back(op);
       everywhere |= spansBlocks && reachesOtherBlocks(op) &&
                     (llvm::is_contained(op->getOperands(), barriers) || writesStage(op));
       if (auto scalar = dyn_cast<hopper::ScalarStoreOp>(op))
-        holdsScalars |= llvm::any_of(buffers.rootsOf(scalar.getBuffer()),
-                                     [&](unsigned at) { return held.contains(at); });
+        releasesByThread |= isHeld(scalar.getBuffer());
+      isLoaded |= isa<tile::SharedLoadOp, tile::SharedGatherOp>(op) &&
+                  llvm::any_of(buffersAccessedBy(op, /*writes=*/false), isHeld);
       if (signalOf(op).barriers || isa<hopper::ScalarStoreOp>(op))
         return;
       if (writesStage(op)) {
         writers.insert(scopeOf(op));
         usesCopies |= isa<hopper::AsyncCopyOp>(op);
+        if (isa<tile::SharedStoreOp, tile::SharedScatterOp>(op))
+          storers.insert(scopeOf(op));
       }
     });
+    for (Operation *op : uses)
+      releasesByThread |=
+          isLoaded && isa<hopper::RingCommitOp>(op) && storers.contains(scopeOf(op));
   }
 
   LogicalResult derive() {
@@ -63,8 +71,8 @@ public:
     if (!commits || !releases)
       return failure();
     fullCount = *commits * (usesCopies ? 1 + kWarpSize : 1);
-    freeCount =
-        *releases * (holdsScalars ? kWarpSize : 1) * (everywhere ? hopper::clusterSizeAt(init) : 1);
+    freeCount = *releases * (releasesByThread ? kWarpSize : 1) *
+                (everywhere ? hopper::clusterSizeAt(init) : 1);
     return success();
   }
 
@@ -180,9 +188,8 @@ private:
   }
 
   void rewrite(hopper::RingReleaseOp op, ImplicitLocOpBuilder &b) {
-    // compute-sanitizer does not let one lane arrive for the reads of the others.
     b.create<hopper::BarrierArriveOp>(barriers, freeBarrier(b, op.getStage()),
-                                      holdsScalars ? Party::Thread : Party::Warp, 1, Value(),
+                                      releasesByThread ? Party::Thread : Party::Warp, 1, Value(),
                                       Value(), everywhere);
   }
 
@@ -196,7 +203,9 @@ private:
   /// The scopes whose threads write to the stages, and whether any does so by cp.async.
   DenseSet<Operation *> writers;
   bool usesCopies = false;
-  bool holdsScalars = false;
+  /// Set where threads store to a stage and others load from it. One lane could arrive for its
+  /// warp's loads, but compute-sanitizer would report a race.
+  bool releasesByThread = false;
   DenseMap<Operation *, SmallVector<Value>> expected;
   DenseSet<Operation *> gathered;
 };

@@ -1,5 +1,7 @@
 """The pipeline over each kind of copy, in one scope and across roles."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -367,3 +369,30 @@ def test_every_slot_is_aligned_as_its_swizzle_needs(device):
     x, y, out = numbers(48), numbers((32, 64), np.float16), np.zeros(4, np.float32)
     device.run(small_slots, 1, x, y, out)
     np.testing.assert_array_equal(out, x.reshape(4, -1).sum(1) + (y * np.arange(64)).reshape(4, -1).sum(1))
+
+
+@pytest.mark.parametrize(("how", "arrivals"), [("plain", 128), ("tma", 4)])
+def test_each_thread_releases_what_other_threads_have_stored(device, how, arrivals):
+    """compute-sanitizer reports a race if one lane arrives for its warp's loads."""
+
+    @tw.kernel(num_warps=8)
+    def relay(x, out):
+        ring = tw.Pipeline(2, tile=tile_of(how))
+
+        def producer():
+            for trip in range(3):
+                with ring.produce() as stage:
+                    load_tile(how, x, trip, stage.tile)
+
+        def consumer():
+            for trip in range(3):
+                with ring.consume() as stage:
+                    out.store((trip * ROWS, 0), stage.tile.load())
+
+        tw.roles(tw.Role(consumer), tw.Role(producer, warps=1))
+
+    x, out = numbers((3 * ROWS, COLUMNS)), np.zeros((3 * ROWS, COLUMNS), np.float32)
+    device.run(relay, 1, x, out)
+    np.testing.assert_array_equal(out, x)
+    text = relay.compile(x, out).asm["ptx"]
+    assert re.search(rf"mov\.b32\s+%r\d+, {arrivals};|mbarrier\.init.*, {arrivals};", text)
