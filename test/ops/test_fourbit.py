@@ -69,10 +69,12 @@ def check(device, random, shape, kind, dtype=BF16, scale_type=BF16, is_gated=Fal
     ("tiling", "shape", "kind"),
     [
         (Tiling(1, 1, depth=2, resident=2), (1, 88, 1152), "128"),
-        (Tiling(16, 3, depth=2), (21, 100, 2112), "64 zeros"),
+        (Tiling(16, 2, consumers=4, depth=2), (21, 100, 2112), "64 zeros"),
+        (Tiling(8, 1, consumers=5, depth=1), (7, 200, 1664), "128"),
+        (Tiling(16, 2, consumers=3, depth=1), (16, 200, 1664), "32"),
         (Tiling(16, 2, depth=1, resident=2), (16, 328, 544), "mxfp4"),
         (Tiling(8, 1, depth=2, paired=True, resident=2), (3, 96, 256), "32"),
-        (Tiling(16, 2, depth=1, paired=True, resident=2), (9, 200, 700), "all zeros"),
+        (Tiling(16, 1, consumers=4, depth=1, paired=True), (9, 200, 700), "all zeros"),
         (Tiling(32, consumers=1, swap=True), (40, 200, 1152), "128"),
         (Tiling(256, swap=True), (264, 392, 160), "mxfp4"),
         (Tiling(128, swap=True, paired=True), (130, 320, 256), "64 zeros"),
@@ -80,10 +82,11 @@ def check(device, random, shape, kind, dtype=BF16, scale_type=BF16, is_gated=Fal
         (Tiling(64, consumers=1, paired=True), (70, 138, 128), "128"),
     ],
     ids=[
-        *("one unit", "three units", "side by side", "thin gate", "thin gate within a unit"),
+        *("one unit", "four consumers", "five", "three", "side by side", "thin gate", "gate within a unit"),
         *("one consumer", "widest", "gate", "turned back", "gate turned back"),
     ],
 )
+@pytest.mark.filterwarnings("error:.*spills")
 def test_each_tiling(device, monkeypatch, tiling, shape, kind):
     force(monkeypatch, tiling)
     check(device, np.random.default_rng(0), shape, kind, is_gated=tiling.paired)

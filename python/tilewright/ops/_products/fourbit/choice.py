@@ -15,6 +15,9 @@ _RESERVED_BYTES = 3072  # In each block, for the driver, the barriers and alignm
 _L2_BYTES = 50 * 2**20
 _MOST_STAGES = 8
 _MANY_REGISTERS = 32  # For an epilogue's inputs.
+# The units, consumers and depth of thin tiles. More consumers hide more latency, with fewer registers each.
+_THIN = ((1, 2, 2), (2, 2, 2), (1, 2, 1), (2, 2, 1))
+_CROWDED_THIN = ((2, 4, 2), (1, 3, 1), (1, 4, 1), (1, 5, 1), (2, 3, 1), (2, 4, 1))
 
 
 class Problem(NamedTuple):
@@ -75,11 +78,11 @@ def candidates(problem: Problem) -> Iterator[Tiling]:
     size = problem.m // max(problem.groups, 1)
     if size <= 4 * UNIT and not (problem.batch_invariant or problem.has_masks):
         rows = 1 if problem.m == 1 else 8 if problem.m <= 8 else UNIT
-        for units, depth in itertools.product((1, 2, 3, 4), (2, 1)):
-            thin = Tiling(rows, units, depth=depth, paired=paired)
-            if units * thin.sides <= 4:
-                is_small = registers < _MANY_REGISTERS and units * thin.sides <= 2
-                yield replace(thin, resident=2 if is_small else 1)
+        is_small = registers < _MANY_REGISTERS
+        for units, consumers, depth in _CROWDED_THIN * (is_small and not problem.groups) + _THIN:
+            if units * (1 + paired) <= (2 if consumers <= 4 else 1):  # All that the registers hold.
+                resident = 2 if is_small and consumers == 2 else 1
+                yield Tiling(rows, units, consumers, depth, resident=resident, paired=paired)
     swap = problem.may_swap and not problem.groups
     is_light = registers < (_MANY_REGISTERS if swap or paired else _MANY_REGISTERS // 2)
     most = (256 if is_light else 128) // (1 + paired)
@@ -95,7 +98,9 @@ def cycles(problem: Problem, tiling: Tiling) -> float:
     units = tiling.tile_units * tiling.sides
     loading = (units * problem.block_bytes + tiling.rows * 2 * BLOCK) / 40
     if tiling.is_thin:
-        return waves * (blocks * max(units * (33 + tiling.rows / 2) + 8, loading) + 600)
+        # Each warp's steps along K cost about the same for one unit as for two.
+        each = 30 + tiling.rows / 2 + 6 / (tiling.units * tiling.sides)
+        return waves * (blocks * max(units * each + 16 / tiling.consumers, loading) + 600)
     unpacking = units * (45 if tiling.consumers > 1 else 70)
     multiplying = units * tiling.rows * (1.0 if tiling.consumers > 1 else 1.15) + 4 * units
     return waves * (blocks * max(unpacking, multiplying, loading) + 800 + units * tiling.rows)

@@ -20,10 +20,12 @@ from tilewright.ops._products.order import TileOrder
 from tilewright.ops._products.output import Output
 from tilewright.ops._products.tensors import Index
 
+_EARLY_STAGES = 2  # A thin tile loads these during the previous kernel. With more, it is slower.
+
 
 @functools.cache
 def kernel_for(tiling: Tiling, is_gathered: bool = False) -> tw.KernelFunction:
-    warps = WARPS * tiling.consumers + (WARPS if tiling.moves_registers or is_gathered else 2)
+    warps = WARPS * tiling.consumers + (WARPS if tiling.registers or is_gathered else 2)
 
     @tw.kernel(
         num_warps=warps,
@@ -78,6 +80,8 @@ def multiply_packed(
             tw.dependency_wait()
         for place in places():
             for step in range(right.steps):
+                if tiling.is_thin and step == _EARLY_STAGES:
+                    tw.dependency_wait()
                 right.load(place.group, place.column, step)
 
     def produce_rows() -> None:
@@ -105,14 +109,14 @@ def multiply_packed(
             tw.dependency_wait()
             sums.make(index, output, (place.group, *at, place.end), factor_for(b, a.dtype))
 
-    consumer, producer = (240, 24) if tiling.moves_registers else (None, None)
+    consumer, producer = tiling.registers or (None, None)
     if groups is None:
         producers = [
             tw.Role(produce_rows, warps=1, registers=producer),
             tw.Role(produce_weights, warps=1, registers=producer),
         ]
     else:
-        if tiling.moves_registers:
+        if tiling.registers and not tiling.is_thin:
             consumer, producer = (232, 40) if left.by_tma else (224, 56)
         producers = [tw.Role(produce_groups, warps=1 if left.by_tma else WARPS, registers=producer)]
     tw.roles(tw.Role(consume, copies=tiling.consumers, registers=consumer), *producers)

@@ -83,16 +83,11 @@ class ThinSums:
             goes_on = step < weights.steps - 1
             with self._ring.consume() as stage:
                 rows = self._rows(stage.a, block)
-                if tiling.reads_early:
-                    slabs = [weights.read(packed, side, (block, unit), (WARPS, 1)) for side, unit in units]
-            if not tiling.reads_early:
                 slabs = [weights.read(packed, side, (block, unit), (WARPS, 1)) for side, unit in units]
-            elif goes_on:
+            if goes_on:
                 weights.ring.release()
             sums = [self._add(slab, rows, acc) for slab, acc in zip(slabs, sums, strict=True)]
             if goes_on:
-                if not tiling.reads_early:
-                    weights.ring.release()
                 packed = weights.ring.wait()
         rooms = [weights.scratch(packed, side) for side in tw.static_range(tiling.sides)]
         for (side, unit), acc in zip(units, sums, strict=True):
@@ -121,9 +116,7 @@ class ThinSums:
         return tw.sum(own.load(layout=layout), 0).T
 
     def _add(self, slab: Slab, rows: tw.Tile, acc: tw.Tile) -> tw.Tile:
-        tiling = self._tiling
-        has_room = tiling.units * tiling.sides * self._height <= 32 * (3 - tiling.resident)
-        if not (has_room and slab.scales_sums(self._dtype)):
+        if not slab.scales_sums(self._dtype):
             return tw.dot(slab.weights(self._dtype), rows, acc)
         # There are fewer sums to scale than weights.
         part = tw.dot(slab.integers(self._dtype), rows, tw.zeros(acc.shape, tw.float32, layout=_WARP_SUMS))

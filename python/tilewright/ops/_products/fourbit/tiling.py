@@ -73,14 +73,12 @@ class Tiling:
         return 64 // self.sides
 
     @property
-    def reads_early(self) -> bool:
-        """Whether a thin tile's registers hold a whole stage of weights, which is then released at once."""
-        return self.units * self.sides <= 2
-
-    @property
-    def moves_registers(self) -> bool:
-        """Whether the consumers need some of the producers' registers."""
-        return self.consumers == 2 and self.rows * self.sides > CHUNK
+    def registers(self) -> tuple[int, int] | None:
+        """Those of a consumer and of a producer, if the consumers need more than an even share."""
+        if self.is_thin:
+            is_crowded = self.consumers * self.resident == 4 and self.units * self.sides * self.rows > UNIT
+            return None if not is_crowded else (112, 32) if self.resident == 1 else (104, 32)
+        return (240, 24) if self.consumers == 2 and self.rows * self.sides > CHUNK else None
 
     @property
     def order(self) -> Config:
