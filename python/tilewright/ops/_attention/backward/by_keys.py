@@ -120,22 +120,16 @@ class Consumer:
         products = tw.wgmma(self.own_part(k), queries.q.T)
         weight_gradients = tw.wgmma(self.own_part(v), gradient.T)
         weights, sloped = self.weigh(tw.wgmma_wait(products, pending=1), queries.notes, block)
-        is_soon = dv is not None and config.soon & 1 > 0
-        if is_soon:
-            dv = tw.wgmma(weights.to(k.dtype), gradient, dv)
-        weight_gradients = tw.wgmma_wait(weight_gradients, pending=int(is_soon))
+        weight_gradients = tw.wgmma_wait(weight_gradients)
         if dv is None:
             rings.gradients.release()
         score_gradients = (sloped * (weight_gradients - queries.notes[1:].load())).to(k.dtype)
-        if "q" in config.gives and not config.soon & 2:
+        if "q" in config.gives:
             with rings.exchange.produce() as stage:
                 self.own_part(stage.score_gradients).store(score_gradients)
-        if dv is not None and not is_soon:
+        if dv is not None:
             dv = tw.wgmma(weights.to(k.dtype), gradient, dv)
         dk = tw.wgmma(score_gradients, queries.q, dk)
-        if "q" in config.gives and config.soon & 2:
-            with rings.exchange.produce() as stage:
-                self.own_part(stage.score_gradients).store(score_gradients)
         if dv is None:
             dk = tw.wgmma_wait(dk)
         else:

@@ -34,7 +34,6 @@ class Config:
     staged: int = 256
     consumers: int = 2
     whole: bool = True
-    soon: int = 0
 
     @property
     def keys(self) -> int:

@@ -77,7 +77,7 @@ _THREE = Config(64, 64, 128, consumers=3, staged=64, skips=True)
 _HELD = replace(_USUAL[128], holds_queries=True)
 # By head dimension and whether it is causal: each least length, falling, and what is faster from there on.
 _LARGER = {
-    (64, False): {8192: replace(_THREE, skips=False), 1: _THREE},
+    (64, False): {8192: replace(_THREE, skips=False, waits_late=True), 1: _THREE},
     (64, True): {1: _THREE},
     (96, False): {2048: Config(96, 96, 96, consumers=3, staged=96)},
     (128, False): {8192: replace(_USUAL[128], keys=160), 1: _HELD},
