@@ -55,7 +55,7 @@ std::string unsupportedOpText(StringRef name) {
           .Cases("tt.make_tensor_ptr", "tt.advance",
                  "give it the kernel's asm[\"ttir\"], in which Triton has lowered this op")
           .Case("ttg.inline_asm", "use inline_asm_elementwise")
-          .Default("rewrite the kernel with the ops that docs/triton.md lists");
+          .Default("rewrite the kernel with the ops that docs/triton-ir.md lists");
   return ("is not an op that Tilewright imports; " + remedy).str();
 }
 

@@ -28,7 +28,7 @@ Loaded = _triton.Function | ScratchFunction | ScheduledFunction
 @functools.cache
 def _torch() -> Any:
     """Returns torch, with CUDA initialised. Raises RuntimeError if there is no GPU to launch on."""
-    remedy = "To run on the CPU, pass numpy arrays to kernel.simulate[grid](...)"
+    remedy = "To run on the CPU, use kernel.simulate[grid](...), or launch inside `with tw.simulating():`"
     try:
         import torch
     except ImportError:

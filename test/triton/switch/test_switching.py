@@ -140,10 +140,11 @@ def test_a_refused_kernel_runs_on_triton(strict, monkeypatch):
 
 @pytest.mark.parametrize("mode", [pytest.param(mode, marks=needs_gpu) for mode in ("sim", "gpu")])
 def test_triton_launches_its_own_cubin_afterwards(mode):
+    fresh = triton.jit(fill.fn.fn)  # No other test has launched it.
     with tw.triton.use(mode):
-        compiled = fill.fn[(1,)](x := torch.zeros(64, device="cuda"), 64)
+        compiled = fresh[(1,)](x := torch.zeros(64, device="cuda"), 64)
     assert (x == 7).all() and compiled.function is None
-    assert fill.fn[(1,)](x.zero_(), 64) is compiled and compiled.function and (x == 7).all()
+    assert fresh[(1,)](x.zero_(), 64) is compiled and compiled.function and (x == 7).all()
 
 
 @pytest.mark.parametrize("mode", [pytest.param("gpu", marks=needs_gpu)])

@@ -69,7 +69,7 @@ def is_record(value: Any) -> bool:
 
 def is_plain_record(kind: type) -> bool:
     """For a class whose instances have fields: whether those are the items of each one's `__dict__`."""
-    return bool(kind.__dictoffset__) and not issubclass(kind, _CONTAINERS) and not _slot_names(kind)
+    return bool(kind.__dictoffset__) and not issubclass(kind, _CONTAINERS) and not _slot_names(kind)  # type: ignore[arg-type]
 
 
 def fields_of(value: Any) -> dict[Any, Any] | None:

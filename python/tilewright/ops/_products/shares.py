@@ -16,7 +16,8 @@ from tilewright.ops._products.sums import keep_order
 from tilewright.ops._products.tensors import Index
 
 if TYPE_CHECKING:
-    _Int32 = _Int64 = int
+    _Int32 = int
+    _Int64 = int
 else:  # A number with a stated type never causes another compilation.
     _Int32, _Int64 = tw.int32, tw.int64
 
