@@ -15,7 +15,7 @@ tilewright_passes(copies Checks.cpp Complete.cpp Descriptors.cpp Rings.cpp)
 tilewright_passes(expand Combine.cpp Dot.cpp Expand.cpp Parts.cpp Histogram.cpp Pieces.cpp Sort.cpp)
 tilewright_passes(import AffineTiles.cpp AsyncOps.cpp AtomicOps.cpp Combiners.cpp ComputeOps.cpp
   DotOps.cpp ImportTriton.cpp Importer.cpp Partitions.cpp Prepare.cpp Rectangles.cpp SharedOps.cpp
-  TileOps.cpp Views.cpp WarpgroupOps.cpp)
+  TileOps.cpp Views.cpp Wraps.cpp WarpgroupOps.cpp)
 tilewright_passes(infer Apply.cpp Choose.cpp Coalescing.cpp Graph.cpp HopperRules.cpp
   InferLayouts.cpp MinCut.cpp Rules.cpp Updates.cpp)
 tilewright_passes(lower Calls.cpp Elements.cpp Emitter.cpp Floats.cpp Lowering.cpp Nibbles.cpp

@@ -33,7 +33,8 @@ def PrepareTriton : Pass<"prepare-triton", "::tilewright::tile::KernelOp"> {
   let summary = "Make a kernel that was imported from TTIR ready for the scheduler";
   let description = [{
     Moves what a loop does not change out of it, and adds warps if the products would
-    not fit the registers. Then each access gets a `tile.in_array` that names its
+    not fit the registers. Rows that wrap, and that no store keeps, are masked instead.
+    Then each access gets a `tile.in_array` that names its
     argument and, if its pointers and its mask are provably a rectangle, its place.
     The true extents are not known, so the op is marked `tile.open_ended`, and a launch
     compares the arguments' whole allocations. Other kernels are left alone.

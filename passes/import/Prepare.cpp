@@ -1,7 +1,7 @@
 // Does for a kernel from TTIR what its author has left to Triton's later passes.
-#include "passes/analysis/Alignment.h"
 #include "passes/import/Passes.h"
 #include "passes/import/Rectangles.h"
+#include "passes/import/Wraps.h"
 #include "passes/infer/Graph.h"
 #include "passes/schedule/Plain.h"
 
@@ -61,33 +61,6 @@ void addWarps(tile::KernelOp kernel) {
   }
 }
 
-/// Triton takes `(block * SIZE + range) % n` to rise in runs, as it does unless `block` is
-/// negative. Its matrix products wrap their rows so, and count on wide loads.
-void promiseWrappedRuns(tile::KernelOp kernel) {
-  AlignmentAnalysis alignment(kernel);
-  kernel.walk([&](arith::RemSIOp rest) {
-    auto type = dyn_cast<RankedTensorType>(rest.getType());
-    auto sum = rest.getLhs().getDefiningOp<arith::AddIOp>();
-    if (!type || type.getRank() != 1 || !sum || !llvm::any_of(sum->getOperands(), [](Value term) {
-          auto start = term.getDefiningOp<tile::SplatOp>();
-          return start && start.getSource().getDefiningOp<arith::MulIOp>();
-        }))
-      return;
-    Variation positions = alignment.of(sum), limit = alignment.of(rest.getRhs());
-    unsigned bits = std::min({positions.firstTrailingZeros, limit.firstTrailingZeros,
-                              trailingZeros(type.getNumElements())});
-    for (unsigned digit = 0; digit < trailingZeros(type.getNumElements()); ++digit)
-      if (positions.steps[digit].exact != int64_t(bit(digit)) || !limit.steps[digit].isZero())
-        return;
-    if (positions.nonNegative || !bits)
-      return;
-    OpBuilder b(rest->getNextNode());
-    DenseI64ArrayAttr run = b.getDenseI64ArrayAttr(int64_t(bit(bits)));
-    auto promise = b.create<tile::AssumeOp>(rest.getLoc(), rest, run, run, nullptr, nullptr);
-    rest.getResult().replaceAllUsesExcept(promise, promise);
-  });
-}
-
 struct PrepareTriton : impl::PrepareTritonBase<PrepareTriton> {
   void runOnOperation() override {
     tile::KernelOp kernel = getOperation();
@@ -100,7 +73,9 @@ struct PrepareTriton : impl::PrepareTritonBase<PrepareTriton> {
     infer::carryScalars(kernel);
     if (failed(runPipeline(tidy, kernel)))
       return signalPassFailure();
-    promiseWrappedRuns(kernel);
+    if (schedule::contains<tile::DotOp>(kernel))
+      triton::maskInsteadOfWrapping(kernel);
+    triton::promiseWrappedRuns(kernel);
     if (!schedule::contains<tile::DotOp>(kernel))
       return;
     if (int64_t given = kernel.getScopeWarps(); !countsOnItsWarps(kernel)) {

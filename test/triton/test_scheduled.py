@@ -115,10 +115,10 @@ def test_dot_scaled(run, left, right, along_k):
 
 
 @triton.jit
-def by_pointers(a, b, out, m, n, k, a_stride, wraps: tl.constexpr, BM: tl.constexpr = 64):
+def by_pointers(a, b, out, m, n, k, a_stride, BM: tl.constexpr = 64):
     rows, steps = tl.program_id(0) * BM + tl.arange(0, BM), tl.arange(0, 64)
     columns = tl.program_id(1) * 64 + tl.arange(0, 64)
-    left = a + (rows % m if wraps else rows)[:, None] * (2 * a_stride) + steps[None, :]
+    left = a + rows[:, None] * (2 * a_stride) + steps[None, :]
     right = b + steps[:, None] + columns[None, :] * k
     total = tl.zeros((BM, 64), tl.float32)
     for done in range(0, k, 64):
@@ -130,34 +130,69 @@ def by_pointers(a, b, out, m, n, k, a_stride, wraps: tl.constexpr, BM: tl.conste
     tl.store(out + rows[:, None] * n + columns[None, :], total, (rows < m)[:, None] & (columns < n)[None, :])
 
 
-@pytest.mark.parametrize(("wraps", "first"), [(False, "TMA"), (True, "cp.async")])
-def test_rectangles_of_pointers_go_by_tma(ours, device, wraps, first):
+def test_rectangles_of_pointers_go_by_tma(ours, device):
     a, b, out = small(100, 192), small(80, 144, seed=1), np.zeros((100, 80), np.float32)
     arguments = a, b, out, 100, 80, 144, 96
-    kernel = ours(by_pointers, *arguments, wraps=wraps, BM=64)
+    kernel = ours(by_pointers, *arguments, BM=64)
     device.run(kernel, (2, 2), *arguments)
     np.testing.assert_array_equal(out, a[:, :144].astype(float) @ b.T)
-    assert travel(kernel) == [first, "TMA", "TMA"]
+    assert travel(kernel) == ["TMA"] * 3
+
+
+@triton.jit
+def wrapped(a, b, bias, out, m, n, k, how: tl.constexpr):
+    rows, columns = tl.program_id(0) * 64 + tl.arange(0, 64), tl.program_id(1) * 64 + tl.arange(0, 64)
+    i = tl.max_contiguous(tl.where(rows < m, rows, 0), 16) if how == "where" else rows % m
+    j, steps = columns % n, tl.arange(0, 64)
+    left, right = a + i[:, None] * k + steps[None, :], b + steps[:, None] * n + j[None, :]
+    total = tl.zeros((64, 64), tl.float32)
+    for _ in range(0, k, 64):
+        total += tl.dot(tl.load(left), tl.load(right))
+        left += 64
+        right += 64 * n
+    total += tl.load(bias + j)[None, :]
+    if how == "summed":
+        total += tl.sum(total, 0)[None, :]
+    if how == "turned":
+        total = tl.trans(total)
+    if how == "multiplied":
+        total = tl.dot(tl.full((64, 64), 1, tl.float32), total, input_precision="ieee")
+    kept = (rows < (128 if how == "kept" else m))[:, None] & (columns[None, :] < n)
+    tl.store(out + rows[:, None] * n + columns[None, :], total, kept)
+
+
+@pytest.mark.parametrize("how", ["dropped", "where", "kept", "summed", "turned", "multiplied"])
+def test_wrapped_rows_go_by_tma_if_no_result_shows_them(ours, device, how):
+    a, b, bias = small(112, 128), small(128, 80, seed=1), small(80, dtype=np.float32)
+    arguments = a, b, bias, (out := np.zeros((128, 80), np.float32)), 112, 80, 128
+    kernel = ours(wrapped, *arguments, how=how)
+    device.run(kernel, (2, 2), *arguments)
+    tiles = (a.astype(float) @ b + bias)[np.arange(128) % 112][:, np.arange(128) % 80].reshape(2, 64, 2, 64)
+    sums = tiles.sum(1, keepdims=True)
+    changed = {"summed": tiles + sums, "turned": tiles.swapaxes(1, 3), "multiplied": 0 * tiles + sums}
+    rows = 128 if how == "kept" else 112
+    np.testing.assert_array_equal(out[:rows], changed.get(how, tiles).reshape(128, 128)[:rows, :80])
+    assert not out[rows:].any() and (travel(kernel)[0] == "TMA") == (how in ("dropped", "where"))
 
 
 @pytest.mark.parametrize("form", ["ttir", "both"])
 def test_one_array_as_two_arguments(run):
     a, b = small(64, 64), small(64, 64, seed=1)
     expected = a.astype(float) @ b.T
-    run(by_pointers, (1, 1), a, b, a, 64, 64, 64, 32, wraps=False, BM=64)
+    run(by_pointers, (1, 1), a, b, a, 64, 64, 64, 32, BM=64)
     np.testing.assert_array_equal(a, expected)
 
 
 def test_a_cooperative_grid_gets_no_more_warps_or_blocks(ours):
     a = small(64, 64)
-    kernel = ours(by_pointers, a, a, a, 64, 64, 64, 32, wraps=False, BM=64, launch_cooperative_grid=True)
+    kernel = ours(by_pointers, a, a, a, 64, 64, 64, 32, BM=64, launch_cooperative_grid=True)
     assert kernel.num_warps == 4 and kernel._derived is None
 
 
 def test_num_ctas_is_a_hint(ours, device):
     a, b, out = small(512, 64), small(64, 64, seed=1), np.zeros((512, 64), np.float32)
     arguments = a, b, out, 512, 64, 64, 32
-    kernel = ours(by_pointers, *arguments, wraps=False, BM=512, num_ctas=2)
+    kernel = ours(by_pointers, *arguments, BM=512, num_ctas=2)
     device.run(kernel, (1, 1), *arguments)
     np.testing.assert_array_equal(out, a.astype(float) @ b.T)
     assert kernel.cluster_size == 1 and kernel.num_warps > 8
