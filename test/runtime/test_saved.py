@@ -56,6 +56,18 @@ def test_a_file_of_version_1_still_works(data, device):
         np.testing.assert_array_equal(z, x)
 
 
+@pytest.mark.parametrize("is_broadcast", [False, True])
+def test_a_scheduled_kernel_of_version_1_still_works(data, device, is_broadcast):
+    """These files are from the first release with the scheduler. A stride of 0 takes the unscheduled form."""
+    a, b = np.random.default_rng(0).integers(-3, 4, (2, 96, 96)).astype(np.float16)
+    a = np.broadcast_to(a[0], a.shape) if is_broadcast else a
+    saved, compiled = np.zeros((2, 96, 96), np.float16)
+    device.run(tw.Kernel.load(data / "version1/matmul.twk"), (2, 2), a, b, saved)
+    spelled_out = [value for x in (a, b, compiled) for value in (x, *x.shape, x.strides[0] // 2)]
+    device.run(tw.compile(data / "version1/matmul.mlir"), (2, 2), *spelled_out)
+    assert (saved == a @ b).all() and (compiled == a @ b).all()
+
+
 def test_every_truncation_is_refused(saved, tmp_path):
     data = saved.read_bytes()
     for length in [*range(1, 40), *range(40, len(data), 97), len(data) - 1]:
