@@ -86,7 +86,7 @@ def products_made(q, k, v, **options):
     config = forward.config_for(problem, out)
     grid, arguments = forward.launch_arguments(config, problem, out, None)
     report = kernel_for(config).simulate(timeline=True)[grid](*arguments)
-    return sum(event.kind == "wgmma_commit" and event.warp == 0 for event in report.timeline)
+    return sum(event.kind == "wgmma_commit" and event.warp == 4 for event in report.timeline)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def products_made(q, k, v, **options):
     ids=str,
 )
 def test_hidden_blocks_are_skipped(mask):
-    """Of 16 blocks, the tile sees 2. Each takes two products, and the last turn one more."""
+    """Of 16 blocks, the second consumer sees 2. Each takes two products, and the last turn one more."""
     assert products_made(*arrays(3, np.float16, 1, 1, 1, 128, 2048, 128), **mask) == 2 * 2 + 1
 
 
