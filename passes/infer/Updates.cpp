@@ -93,24 +93,24 @@ class UpdateOrderer : public FlowWalker<Reads> {
 };
 
 /// The accesses to global memory since the last barrier.
-using Unordered = llvm::SmallSetVector<Operation *, 8>;
+using OpenAccesses = llvm::SmallSetVector<Operation *, 8>;
 
 /// Keeps every two accesses to one array in order. A Triton program may count on that wherever
 /// Triton happens to give both the same layout.
-class AccessOrderer : public FlowWalker<Unordered> {
+class AccessOrderer : public FlowWalker<OpenAccesses> {
 public:
   explicit AccessOrderer(tile::KernelOp kernel) : divergence(kernel, /*throughPtx=*/true) {}
 
 private:
-  bool join(Unordered &earlier, const Unordered &other) override {
+  bool join(OpenAccesses &earlier, const OpenAccesses &other) override {
     return earlier.set_union(other);
   }
 
-  void visit(Operation *op, Unordered &earlier) override {
+  void visit(Operation *op, OpenAccesses &earlier) override {
     if (auto barrier = dyn_cast<tile::BarrierOp>(op); barrier && !barrier.getWarp()) {
       earlier.clear();
     } else if (isa<tile::WarpScope>(op)) {
-      Unordered own;
+      OpenAccesses own;
       walkRegions(op, own);
     } else if (op->getNumRegions()) {
       walkRegions(op, earlier);
@@ -125,7 +125,7 @@ private:
     }
   }
 
-  void meet(Operation *next, Unordered &earlier) {
+  void meet(Operation *next, OpenAccesses &earlier) {
     if (next && !isa<tile::BarrierOp>(next) && !divergence.isSteered(next) &&
         !isa_and_present<tile::BarrierOp>(next->getPrevNode()))
       OpBuilder(next).create<tile::BarrierOp>(next->getLoc());
@@ -182,7 +182,7 @@ struct OrderUpdates : impl::OrderUpdatesBase<OrderUpdates> {
         if (isa<UnitAttr>(which))
           UpdateOrderer().walk(kernel.getBody(), Reads());
         else
-          AccessOrderer(kernel).walk(kernel.getBody(), Unordered());
+          AccessOrderer(kernel).walk(kernel.getBody(), OpenAccesses());
         changed = true;
       }
       return WalkResult::skip();
