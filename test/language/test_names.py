@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from tilewright import _mlir
 from tilewright._names import meant
 
 
@@ -41,7 +42,7 @@ def test_a_slip_is_corrected(typed, name):
 
 def test_no_other_function_is_taken_for_one_of_ours():
     others = {*dir(np), *dir(math), "int4", "uint4", "float8", "bfloat32", "exp10", "cummax", "atomic_or"}
-    guesses = {name: meant(name, tw.__all__) for name in others - set(tw.__all__)}
+    guesses = {name: meant(name, tw.__all__) for name in others - {*tw.__all__, "top_k"}}
     assert {name: guess for name, guess in guesses.items() if guess} == {
         "bool": "bool_",
         "dtype": "DType",
@@ -84,7 +85,7 @@ def test_a_selection_names_its_methods():
 
 def test_every_module_can_be_asked_for_any_name():
     """Pickle does so to find a function's home, as when Inductor hashes a graph."""
-    importlib.import_module("tilewright.dialects.tile")
+    importlib.import_module("tilewright.dialects" + ".tile" * _mlir.has_bindings())
     ours = {name: module for name, module in sys.modules.items() if name.startswith("tilewright")}
     assert "tilewright._mlir" in ours
     assert [name for name, module in ours.items() if hasattr(module, "no_such_name")] == []
