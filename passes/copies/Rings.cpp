@@ -52,9 +52,10 @@ public:
           storers.insert(scopeOf(op));
       }
     });
-    for (Operation *op : uses)
-      releasesByThread |=
-          isLoaded && isa<hopper::RingCommitOp>(op) && storers.contains(scopeOf(op));
+    auto commits = llvm::make_filter_range(uses, llvm::IsaPred<hopper::RingCommitOp>);
+    auto stores = [&](Operation *commit) { return storers.contains(scopeOf(commit)); };
+    releasesByThread |= isLoaded && llvm::any_of(commits, stores);
+    commitsByThread = isLoaded && !usesCopies && llvm::all_of(commits, stores);
   }
 
   LogicalResult derive() {
@@ -70,7 +71,7 @@ public:
                            releases = arrivals<hopper::RingReleaseOp>(init.getConsumers());
     if (!commits || !releases)
       return failure();
-    fullCount = *commits * (usesCopies ? 1 + kWarpSize : 1);
+    fullCount = *commits * (usesCopies ? 1 + kWarpSize : commitsByThread ? kWarpSize : 1);
     freeCount = *releases * (releasesByThread ? kWarpSize : 1) *
                 (everywhere ? hopper::clusterSizeAt(init) : 1);
     return success();
@@ -101,7 +102,9 @@ private:
   /// Warps that do not arrive must not wait either: they could fall a whole lap behind.
   Party partyOf(Operation *op) const {
     bool consumes = isa<hopper::RingReleaseOp>(op);
-    return consumes || usesCopies || writers.contains(scopeOf(op)) ? Party::Warp : Party::Leader;
+    if (!consumes && !usesCopies && !writers.contains(scopeOf(op)))
+      return Party::Leader;
+    return (consumes ? releasesByThread : commitsByThread) ? Party::Thread : Party::Warp;
   }
 
   /// The arrivals that the ops of one kind bring to each stage, if `roles` of their scopes, or all,
@@ -117,7 +120,7 @@ private:
       // A role that makes a ring has one for each of its copies.
       int64_t copies = scope == scopeOf(init) ? 1 : hopper::copiesOf(scope);
       sideBySide[scope->getParentOp()].append(
-          copies, partyOf(op) == Party::Warp ? scope.getScopeWarps() : 1);
+          copies, partyOf(op) == Party::Leader ? 1 : scope.getScopeWarps());
     }
     std::optional<int64_t> agreed;
     for (auto &[parent, each] : sideBySide) {
@@ -188,9 +191,8 @@ private:
   }
 
   void rewrite(hopper::RingReleaseOp op, ImplicitLocOpBuilder &b) {
-    b.create<hopper::BarrierArriveOp>(barriers, freeBarrier(b, op.getStage()),
-                                      releasesByThread ? Party::Thread : Party::Warp, 1, Value(),
-                                      Value(), everywhere);
+    b.create<hopper::BarrierArriveOp>(barriers, freeBarrier(b, op.getStage()), partyOf(op), 1,
+                                      Value(), Value(), everywhere);
   }
 
   hopper::RingInitOp init;
@@ -204,8 +206,8 @@ private:
   DenseSet<Operation *> writers;
   bool usesCopies = false;
   /// Set where threads store to a stage and others load from it. One lane could arrive for its
-  /// warp's loads, but compute-sanitizer would report a race.
-  bool releasesByThread = false;
+  /// warp's accesses, but compute-sanitizer would report a race.
+  bool commitsByThread = false, releasesByThread = false;
   DenseMap<Operation *, SmallVector<Value>> expected;
   DenseSet<Operation *> gathered;
 };

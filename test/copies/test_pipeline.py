@@ -371,9 +371,9 @@ def test_every_slot_is_aligned_as_its_swizzle_needs(device):
     np.testing.assert_array_equal(out, x.reshape(4, -1).sum(1) + (y * np.arange(64)).reshape(4, -1).sum(1))
 
 
-@pytest.mark.parametrize(("how", "arrivals"), [("plain", 128), ("tma", 4)])
-def test_each_thread_releases_what_other_threads_have_stored(device, how, arrivals):
-    """compute-sanitizer reports a race if one lane arrives for its warp's loads."""
+@pytest.mark.parametrize(("how", "counts"), [("plain", (32, 128)), ("tma", (1, 4))])
+def test_each_thread_arrives_where_threads_store_and_load(device, how, counts):
+    """compute-sanitizer reports a race if one lane arrives for its warp's accesses."""
 
     @tw.kernel(num_warps=8)
     def relay(x, out):
@@ -395,4 +395,4 @@ def test_each_thread_releases_what_other_threads_have_stored(device, how, arriva
     device.run(relay, 1, x, out)
     np.testing.assert_array_equal(out, x)
     text = relay.compile(x, out).asm["ptx"]
-    assert re.search(rf"mov\.b32\s+%r\d+, {arrivals};|mbarrier\.init.*, {arrivals};", text)
+    assert tuple(map(int, re.findall(r"mov.b32\s+%r\d+, (\d+);[^;]*?mbarrier.init", text))) == counts
