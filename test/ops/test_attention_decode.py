@@ -90,6 +90,25 @@ class Alibi:
         return scores - self.slopes[batch][head] * abs(queries - keys)
 
 
+@dataclasses.dataclass
+class CappedWithGaps:
+    flags: np.ndarray
+
+    def __call__(self, scores, batch, head, queries, keys):
+        return tw.where(self.flags[batch][keys] > 0, 30 * tw.tanh(scores / 30), -np.inf)
+
+
+def test_a_score_function_spills_nothing(monkeypatch):
+    kernels, (q, k, v) = [], arrays(4, np.float16, 2, 6, 2, 25, 600, 64)
+    monkeypatch.setattr(
+        tw.KernelFunction,
+        "_simulate",
+        lambda kernel, grid, options, args, _: kernels.append(kernel.compile(*args)),
+    )
+    tw.ops.attention(q, k, v, score=CappedWithGaps(np.ones((2, 600), np.int32)))
+    assert kernels and not any(kernel.spill_bytes for kernel in kernels)
+
+
 def test_a_score_function_sees_one_head_at_a_time(device):
     q, k, v = arrays(4, np.float16, 2, 6, 2, 25, 600, 64)
     slopes = np.random.default_rng(4).random((2, 6), np.float32) / 100

@@ -61,12 +61,14 @@ def _pieces(letter: str, dim: int) -> dict[str, tuple[int, int]]:
 
 
 @functools.lru_cache(maxsize=4096)
-def choose(q: Form, k: Form, v: Form, is_paged: bool, is_same_memory: bool) -> Config:
+def choose(
+    q: Form, k: Form, v: Form, is_paged: bool, is_same_memory: bool, has_score: bool = False
+) -> Config:
     """`is_same_memory` says that k and v start at one address."""
     _, heads, queries, dim = q.shape
     steps = zip(k.strides, v.strides, k.shape, strict=True)
     is_latent = dim > WIDEST and is_same_memory and all(a == b or n == 1 for a, b, n in steps)
-    config = _sizes(dim, v.shape[3], is_latent, is_narrow=k.dtype.itemsize == 1)
+    config = _sizes(dim, v.shape[3], is_latent, k.dtype.itemsize == 1, has_score)
     by_tma = k.suits_tma and v.suits_tma and 0 not in k.shape and not (is_paged and k.shape[1] % config.keys)
     return replace(
         config,
@@ -78,7 +80,7 @@ def choose(q: Form, k: Form, v: Form, is_paged: bool, is_same_memory: bool) -> C
     )
 
 
-def _sizes(dim: int, value_dim: int, is_latent: bool, is_narrow: bool) -> Config:
+def _sizes(dim: int, value_dim: int, is_latent: bool, is_narrow: bool, has_score: bool) -> Config:
     dim, value_dim = (-(-n // 64) * 64 for n in (dim, value_dim))
     width = dim if is_latent else dim + value_dim
     # Where a byte needs much arithmetic, two blocks on a multiprocessor hide each other's latencies.
@@ -90,5 +92,6 @@ def _sizes(dim: int, value_dim: int, is_latent: bool, is_narrow: bool) -> Config
         stages = 2 if 8 * keys * width <= room else 1
         narrow_stages = min(room // (keys * width) - 2 * stages, 8)
         return Config(dim, value_dim, is_latent, keys, stages, narrow_stages, query_stages, residents)
-    keys = 128 if width <= 128 else 64 if 4 * 64 * width <= room else 32
+    # A score function keeps three tiles of scores in registers.
+    keys = 128 if width <= 128 and not has_score else 64 if 4 * 64 * width <= room else 32
     return Config(dim, value_dim, is_latent, keys, room // (2 * keys * width), 0, query_stages, residents)

@@ -73,7 +73,8 @@ def run(problem: Problem, out: Any, lse: Any, pages: Pages | None = None) -> Non
     """Fills `out`, which has elements, and `lse` unless it is None. With `pages`, k and v are the caches."""
     q, k, v = problem.q, problem.k, problem.v
     is_same_memory = _arrays.address_of(k) == _arrays.address_of(v)
-    config = choose(Form.of(q), Form.of(k), Form.of(v), pages is not None, is_same_memory)
+    has_score = problem.scoring.function is not None
+    config = choose(Form.of(q), Form.of(k), Form.of(v), pages is not None, is_same_memory, has_score)
     key_heads, keys = k.shape[1:3] if pages is None else (k.shape[2], pages.table.shape[1] * k.shape[1])
     plan = plan_for(config, q.shape, key_heads, keys, problem.sequences.is_even, _arrays.multiprocessors(q))
     results, merge = Results(out, lse, problem.sinks, plan.teams.group), plan.merge
