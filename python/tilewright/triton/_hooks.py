@@ -31,22 +31,22 @@ class Launcher(Protocol):
 
 def install(patches: ExitStack, make: Callable[[Any], Launcher]) -> None:
     launchers: dict[str, Launcher] = {}
+    runtime = knobs.runtime
 
     def launcher(compiled: Any) -> Launcher:
         if compiled.hash not in launchers:
             about = None, None, compiled.name, compiled.metadata_group, compiled.hash
-            _tell(knobs.runtime.kernel_load_start_hook, *about)
+            _tell(runtime.kernel_load_start_hook, *about)
             launchers[compiled.hash] = make(compiled)
-            _tell(knobs.runtime.kernel_load_end_hook, *about)
+            _tell(runtime.kernel_load_end_hook, *about)
         return launchers[compiled.hash]
 
     def load(compiled: Any) -> None:
         launcher(compiled)
 
     def describe(compiled: Any, *args: Any) -> Any:
-        is_watched = any(
-            map(_has_listeners, (knobs.runtime.launch_enter_hook, knobs.runtime.launch_exit_hook))
-        )
+        enter, leave = runtime.launch_enter_hook, runtime.launch_exit_hook  # Chains, functions or None.
+        is_watched = getattr(enter, "calls", enter) or getattr(leave, "calls", leave)
         return _describe(compiled, *args) if is_watched else None
 
     def resource(compiled: Any, name: str) -> int:
@@ -74,10 +74,6 @@ def _refuse_to_interpret(executor: Any, *args: Any, **keywords: Any) -> NoReturn
 def _tell(hook: Any, *news: Any) -> None:
     if hook is not None:
         hook(*news)
-
-
-def _has_listeners(hook: Any) -> bool:
-    return bool(getattr(hook, "calls", hook))
 
 
 def announced(description: Any, enter: Any, leave: Any, launch: Callable[[], None]) -> None:
