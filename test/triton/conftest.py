@@ -54,7 +54,7 @@ def _compile(kernel, *args, capability=90, types=(), **keywords):
 
 @pytest.fixture(scope="session")
 def by_triton(tmp_path_factory):
-    """Compiles a kernel with Triton, in a cache of the session's own."""
+    """Compiles a kernel with Triton, in a cache of the test run's own."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("triton")))
         yield _compile
