@@ -120,13 +120,15 @@ def check_num_stages(value: Any) -> int | None:
     return stages
 
 
-def pipeline_options(target: str, shared_budget: int | None) -> str:
+def pipeline_options(target: str, shared_budget: int | None, fuses: bool | None = None) -> str:
     if target not in TARGETS:
         hint = f"; did you mean '{target}a'?" if f"{target}a" in TARGETS else ""
         raise CompileError(f"error: unknown target {target!r}: choose from {', '.join(TARGETS)}{hint}")
     libdevice = str(_triton.libdevice())
     quote = "'" if '"' in libdevice else '"'
     options = f"target={target} libdevice={quote}{libdevice}{quote}"
+    if fuses is not None:
+        options += f" fp-fusion={fuses:d}"
     if shared_budget is not None:
         if not 0 <= operator.index(shared_budget) < 2**31:
             raise CompileError(

@@ -7,6 +7,7 @@ our scheduler would do less than Triton's has.
 
 import contextlib
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,9 @@ from tilewright._errors import CompileError
 from tilewright.compiler._compile import lower, pipeline_options, transform
 from tilewright.compiler._source import checked_source
 from tilewright.language._core import cache
+from tilewright.language._jit.build import remember
 from tilewright.runtime import Kernel
+from tilewright.runtime._assemblers import choose
 from tilewright.runtime._ptxas import assemble
 
 Lowered = tuple[str, dict[str, Any]]  # The PTX and the description.
@@ -29,26 +32,36 @@ _SEES_THREADS = re.compile(
 
 
 def compile_kernel(
-    ir: Mapping[str, str], options: Mapping[str, Any], nan_padded: Sequence[int], target: str
+    ir: Mapping[str, str],
+    options: Mapping[str, Any],
+    nan_padded: Sequence[int],
+    target: str,
+    assembles: bool = False,
 ) -> Kernel:
-    """Returns our compilation of a kernel, not yet assembled.
+    """Returns our compilation of a kernel.
 
     Args:
         ir: Triton's `CompiledKernel.asm`, with "ttir" or "ttgir" or both.
         options: Its metadata.
         nan_padded: Which of the kernel's descriptors, counted in order, have NaN outside their tensors.
         target: Our name for the architecture.
+        assembles: Whether to run ptxas now, so that the disk cache keeps the cubin too.
 
     Raises:
         CompileError: No form of the kernel can be compiled. The message is about the first that was tried.
     """
     forms = _Forms(ir, options, nan_padded, target)
-    name = f"{cache.key_of(vars(forms))}.kernel"
+    key = cache.key_of(vars(forms), choose(target))
     try:
-        kernel = Kernel._from_bytes(cache.read(name) or b"")
+        kernel = Kernel._from_bytes(cache.read(f"{key}.kernel") or b"")
     except ValueError:
         kernel = Kernel(*forms.best())
-        cache.write(name, kernel._to_bytes(is_whole=False))
+        remember(key, kernel)
+    if assembles and kernel._binary is None:
+        with warnings.catch_warnings():  # Triton's users hear nothing of spills, and can do little.
+            warnings.simplefilter("ignore", RuntimeWarning)
+            kernel._assemble()
+        remember(key, kernel)
     kernel._compile_unscheduled = forms.for_any_arguments
     return kernel
 
@@ -129,7 +142,7 @@ class _Forms:
         source = checked_source(f"<{form}>", self._texts[form].encode(errors="surrogatepass"))
         sources = {source.name: source.text}
         imported = transform(source, f"import-triton{{{self._settings}}}", sources)
-        options = f"{pipeline_options(self._target, None)} fp-fusion={self._fuses:d} {schedule}"
+        options = f"{pipeline_options(self._target, None, self._fuses)} {schedule}"
         ptx, info = lower(imported, options, sources)
         # Only the launch needs to know the padding of a TMA descriptor.
         for index, entry in enumerate(entry for entry in info["arguments"] if entry.get("extents")):

@@ -46,10 +46,7 @@ class Launcher:
     def _run_for(self, device: int, nan_padded: tuple[int, ...]) -> Run:
         if (device, nan_padded) not in self._runs:
             try:
-                self._kernel = _ours.compile_ours(self._compiled, nan_padded)
-                with warnings.catch_warnings():  # Triton's users hear nothing of spills, and can do little.
-                    warnings.simplefilter("ignore", RuntimeWarning)
-                    self._kernel._assemble()
+                self._kernel = _ours.compile_ours(self._compiled, nan_padded, assembles=True)
                 run = self._generate(self._kernel, device, nan_padded)
             except CompileError as error:
                 self._kernel, run = None, self._refuse(error)

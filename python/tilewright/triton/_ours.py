@@ -25,10 +25,10 @@ def padded_with_nan(name: str, leaves: Sequence[Leaf], arguments: Sequence[Any])
     return tuple(index for index, (_, descriptor) in enumerate(descriptors) if descriptor.padding == "nan")
 
 
-def compile_ours(compiled: Any, nan_padded: tuple[int, ...]) -> Kernel:
+def compile_ours(compiled: Any, nan_padded: tuple[int, ...], assembles: bool = False) -> Kernel:
     metadata = compiled.metadata
     kernel = compile_kernel(
-        _forms_of(compiled), metadata._asdict(), nan_padded, target_of(metadata.target.arch)
+        _forms_of(compiled), metadata._asdict(), nan_padded, target_of(metadata.target.arch), assembles
     )
     kernel._signature.rename([leaf.name for leaf in leaves_of(compiled)])  # The IR spells `x[1]` as `x_1`.
     return kernel

@@ -20,6 +20,7 @@ from tilewright.runtime._elements import ELEMENTS
 from tilewright.runtime._triton import tool
 from tilewright.sim._arguments import aligned
 from tilewright.sim._base.errors import OverBudget
+from tilewright.sim._base.maps import TYPES
 from tilewright.sim._base.types import MAX_SHARED_BYTES
 from tilewright.sim._machine import Leniency
 from tilewright.sim._run import _STEP_LIMIT
@@ -28,8 +29,6 @@ from tilewright.triton._host_memory import HostMemory
 from tilewright.triton._parameters import Leaf, leaves_of
 from tilewright.triton._settings import Settings
 
-# Triton numbers a descriptor's type as `tensormap.replace` does.
-_MAP_TYPES = "u8 u16 u32 s32 u64 s64 f16 f32 f32ftz f64 bf16 tf32 tf32ftz".split()  # noqa: SIM905
 _MOST_THREADS = 1024
 _MOST_STEPS = 50_000_000  # Of one program, where there is no budget.
 _HOW_TO_POINT = (
@@ -216,7 +215,8 @@ def _descriptor(leaf: Leaf, arguments: Sequence[Any], memory: HostMemory, made_f
             made_for["block_size"],
             swizzle=SWIZZLES[made_for["swizzle"]],
             fill=descriptor.padding,
-            dtype="tf32" if rounds else _MAP_TYPES[made_for["elem_type"]],
+            # Triton numbers a descriptor's type as `tensormap.replace` does.
+            dtype="tf32" if rounds else TYPES[made_for["elem_type"]],
         )
     except sim.LaunchError as error:
         raise sim.LaunchError(f"argument `{leaf.name}`: {error}") from None

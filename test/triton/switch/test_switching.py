@@ -17,6 +17,7 @@ from triton.runtime.interpreter import GridExecutor
 
 import tilewright as tw
 from tilewright.testing import _why_no_gpu
+from tilewright.triton._ours import compile_ours
 
 needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(bool(_why_no_gpu()), reason=_why_no_gpu() or "")]
 
@@ -115,6 +116,14 @@ def test_the_pytest_option(tmp_path, no_gpu):
     command = [sys.executable, "-m", "pytest", *plugin, "-rs", "--tw-triton=sim", "--tw-triton-budget=1500"]
     output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     assert "4 passed, 1 skipped" in output and "too large to simulate: number took" in output, output
+
+
+def test_the_disk_cache_keeps_our_cubin(monkeypatch):
+    with tw.triton.use("sim"):
+        compiled = fill.fn.warmup(torch.zeros(128, device="cuda"), 128, grid=(1,))
+    cubin = compile_ours(compiled, (), assembles=True).asm["cubin"]
+    monkeypatch.setattr("tilewright.runtime._ptxas.assemble", lambda *args: pytest.fail("ptxas ran again"))
+    assert compile_ours(compiled, (), assembles=True).asm["cubin"] == cubin
 
 
 @pytest.mark.parametrize("strict", [pytest.param(flag, marks=needs_gpu) for flag in (False, True)])

@@ -90,23 +90,19 @@ class Traced:
         except ValueError:
             kernel = self._lower()
         source, settings = self.source, (self._trace.target, self._budget, self._fuses)
-        kernel._compile_unscheduled = lambda: lower_unscheduled(source, _pipeline_options(*settings), {})
+        kernel._compile_unscheduled = lambda: lower_unscheduled(source, pipeline_options(*settings), {})
         kernel._warn()
         return kernel
 
     def _lower(self) -> Kernel:
         trace = self._trace
         sources = _sources([self._file])
-        ptx, info = lower(self.source, _pipeline_options(trace.target, self._budget, self._fuses), sources)
+        ptx, info = lower(self.source, pipeline_options(trace.target, self._budget, self._fuses), sources)
         for entry, more in zip(info["arguments"], trace.arguments, strict=False):  # Derived ones follow.
             entry.update(more)
         kernel = Kernel(ptx, {**info, "parameters": self._parameters})
         remember(self.key, kernel)
         return kernel
-
-
-def _pipeline_options(target: str, shared_budget: int | None, fuses: bool) -> str:
-    return f"{pipeline_options(target, shared_budget)} fp-fusion={fuses:d}"
 
 
 def _run(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
