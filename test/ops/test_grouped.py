@@ -136,7 +136,7 @@ def test_more_tickets_than_slots(device, random, force):
 
 def test_groups_of_several_bands(device, random, force, monkeypatch):
     force(TILES["small"])
-    monkeypatch.setattr(grouped_choice, "_BAND_ROWS", 128)
+    monkeypatch.setattr(grouped_choice, "BAND_ROWS", 128)
     check(device, random, [10, 340], 16, 136)
 
 

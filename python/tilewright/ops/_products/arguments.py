@@ -83,3 +83,8 @@ def aligned_copy(x: Any) -> Any:
     copy = _arrays.empty((*batch, rows, padded), _arrays.dtype_name(x.dtype), x)
     _arrays.launch(copy_matrices, math.prod(batch) * -(-rows // CHUNK) * -(-padded // CHUNK), x, copy)
     return copy[..., :columns]
+
+
+def forwards(x: Any) -> Any:
+    """A copy of `x` if it runs backwards. Only numpy has negative strides."""
+    return x.copy() if isinstance(x, np.ndarray) and min(x.strides, default=0) < 0 else x

@@ -3,12 +3,11 @@
 import functools
 from dataclasses import replace
 
-from tilewright.ops._products.config import CHUNK, ROW_BYTES, Config
+from tilewright.ops._products.config import BAND_ROWS, CHUNK, ROW_BYTES, Config
 from tilewright.ops._products.model import cycles, work_of
 from tilewright.ops._products.plan import Plan, Problem
 
 _MANY_REGISTERS = 64  # For an epilogue's inputs.
-_BAND_ROWS = 2048  # The tiles that 132 multiprocessors have in flight then form about a square.
 _SHORT_STEP_ROWS = 176  # Of both operands. The steps of smaller tiles are bound by their barriers.
 _MOST_PARTS = 64  # Into which a tile may be cut.
 _MOST_SHARED_WAVES = 8  # Past these, the last wave matters too little.
@@ -69,7 +68,7 @@ def _adapted(problem: Problem, tile: Config, by_tma: bool) -> Config:
         tile,
         columns=columns,
         swap=swap,
-        band=_BAND_ROWS // (tile.tile_rows * tile.cluster[0]),
+        band=BAND_ROWS // (tile.tile_rows * tile.cluster[0]),
         step_bytes=ROW_BYTES * (1 + (is_short and not keeps_steps)),
         defer=may_defer and (tile.rows, tile.consumers) == (CHUNK, 2) and columns in (128, 192, 256),
     )

@@ -6,15 +6,22 @@ from dataclasses import dataclass, replace
 CHUNK = 64  # The rows, and the most columns, that the epilogue takes at a time.
 ROW_BYTES = 128  # One row of the widest swizzle.
 STAGING_SLOTS = 2  # The buffers through which each consumer stores: a power of two.
-_SHARED_BYTES = 228 * 1024  # Of a multiprocessor.
+SHARED_BYTES = 228 * 1024  # Of a multiprocessor.
 _RESERVED_BYTES = 2048  # In each block, for the driver and the barriers.
-_MOST_STAGES = 8
+MOST_STAGES = 8
+BAND_ROWS = 2048  # The tiles that 132 multiprocessors have in flight then form about a square.
+L2_BYTES = 50 * 2**20
 
 
 def strip_rows(rows: int, is_flipped: bool) -> int:
     """The rows of the strips in which a tile at an edge is loaded, or 0. Each costs the producer time."""
     strip = math.gcd(rows, 64 if is_flipped or rows > 128 else 32 if rows > 64 else 16)
     return strip if rows >= 64 and 1 < rows // strip < 8 else 0
+
+
+def least_cut(rows: int, strip: int) -> int:
+    """How many of a tile's rows must lie past the edge for it to be loaded in strips."""
+    return max(strip, rows // 4)
 
 
 @dataclass(frozen=True)
@@ -90,17 +97,13 @@ class Config:
     def with_stages(self) -> "Config":
         """Gives the pipeline all the shared memory that the consumers leave."""
         left = (
-            _SHARED_BYTES // self.resident
+            SHARED_BYTES // self.resident
             - _RESERVED_BYTES
             - self.consumers * STAGING_SLOTS * CHUNK * ROW_BYTES
         )
         stage = (self.tile_rows + self.columns) * self.step_bytes
-        return replace(self, stages=min(left // stage, _MOST_STAGES))
+        return replace(self, stages=min(left // stage, MOST_STAGES))
 
     def cluster_tiles(self, batch: int, m: int, n: int) -> int:
         down, across = self.cluster
         return batch * -(-m // (down * self.tile_rows)) * -(-n // (across * self.columns))
-
-    def blocks(self, batch: int, m: int, n: int, multiprocessors: int) -> int:
-        """The size of the grid."""
-        return self.cluster_size * min(self.cluster_tiles(batch, m, n), multiprocessors // self.cluster_size)

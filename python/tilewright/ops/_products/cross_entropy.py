@@ -10,6 +10,7 @@ from typing import Any
 import tilewright as tw
 from tilewright.ops import _arrays
 from tilewright.ops._products.gemm import gemm
+from tilewright.ops._products.linear import check_types
 
 REDUCTIONS = ("mean", "sum", "none")
 _STEP, _RUN = 8192, 8  # The logits that a block takes at a time, and those of them that lie together.
@@ -64,11 +65,7 @@ def check(x: Any, weight: Any, targets: Any, reduction: str) -> None:
             f"x is {tuple(x.shape)}, weight {tuple(weight.shape)} and targets {tuple(targets.shape)}; pass "
             "[..., K], [vocabulary, K] and [...]"
         )
-    if x.dtype != weight.dtype or not str(x.dtype).endswith("float16"):
-        raise TypeError(
-            f"x is {x.dtype} and weight {weight.dtype}; make both float16 or both bfloat16, or call this "
-            "under torch.autocast"
-        )
+    check_types(x, weight)
     if str(targets.dtype).split(".")[-1] not in ("int32", "int64"):
         raise TypeError(f"targets is {targets.dtype}; pass each token's class as int32 or int64")
 

@@ -15,11 +15,9 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.ops._products.reductions import KINDS, WARP_ROWS
-from tilewright.ops._products.tensors import is_contiguous
+from tilewright.ops._products.tensors import Index, is_contiguous
 
-Index = Any  # A Python or a run-time integer.
-
-_READ_AHEAD = 72  # Registers of a thread that inputs may take beside the accumulator.
+READ_AHEAD = 72  # Registers of a thread that inputs may take beside the accumulator.
 _LOADS = ("scalar", "row", "column", "matrix", "mask", "mask_down")
 _ROW_LANES, _WARPS = [[1, 0], [2, 0], [4, 0]], [[16, 0], [32, 0]]
 
@@ -73,7 +71,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 def registers_for(step: str, itemsize: int, strides: tuple[int, ...]) -> int:
     """What a step reads ahead for a chunk of 64 x 64."""
     if step == "matrix" and (strides[-1] != 1 or strides[-2] % 2):
-        return _READ_AHEAD  # Each element takes an address and a register of its own.
+        return READ_AHEAD  # Each element takes an address and a register of its own.
     return {"matrix": 8 * itemsize, "mask": 8}.get(step, 2 * (step in _LOADS))
 
 
@@ -136,7 +134,7 @@ class Run:
     def __init__(self, fused: Fused) -> None:
         self._fused = fused
         self._chunks: list[Chunk] = []  # What is left of the tile. It is empty between tiles.
-        self._ahead = _READ_AHEAD // max(fused.registers, 1)
+        self._ahead = READ_AHEAD // max(fused.registers, 1)
 
     def start_tile(
         self, batch: Index, places: list[tuple[Index, Index, tuple[int, int], Index]], end: Index = None

@@ -3,8 +3,6 @@
 import functools
 from typing import Any
 
-import numpy as np
-
 from tilewright.ops import _arrays
 from tilewright.ops._products.arguments import (
     LARGEST_EXTENT,
@@ -12,6 +10,7 @@ from tilewright.ops._products.arguments import (
     Array,
     aligned_copy,
     check_untouched,
+    forwards,
     type_of_result,
 )
 from tilewright.ops._products.block_scales import BlockScales
@@ -78,8 +77,7 @@ def gemm(
     packed = b if isinstance(b, PackedWeights) else None
     if packed is not None:
         b = stand_in(packed, a)
-    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):  # Only numpy has negative strides.
-        a, b = (x.copy() if min(x.strides, default=0) < 0 else x for x in (a, b))
+    a, b = forwards(a), forwards(b)
     try:
         left, right, given = Array.of(a), Array.of(b), None if out is None else Array.of(out)
     except AttributeError:
@@ -113,7 +111,7 @@ def gemm(
     if 0 in shape:
         return out
     if packed is not None:
-        is_aligned, copy = left.loading(-1)[:2] == (True, False), functools.partial(aligned_copy, a)
+        is_aligned, copy = left.loading(-1).is_plain, functools.partial(aligned_copy, a)
         multiply_packed(a, packed, out, fused, blocks, is_aligned, copy, None, bool(batch_invariant))
         return out
     if copies[0]:
@@ -192,6 +190,7 @@ def _examine(
     return result_type, problem, copies, regions
 
 
+@functools.lru_cache(maxsize=4096)
 def _product_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     if len(a) not in (2, 3) or len(b) not in (2, 3) or a[-1] != b[-2]:
         raise ValueError(f"gemm cannot multiply {a} by {b}; pass [M, K] and [K, N], each with a batch or not")

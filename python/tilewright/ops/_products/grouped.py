@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import numpy as np
-
 from tilewright.ops import _arrays
 from tilewright.ops._products.arguments import (
     LARGEST_EXTENT,
     Array,
     aligned_copy,
     check_untouched,
+    forwards,
     type_of_result,
 )
 from tilewright.ops._products.block_scales import BlockScales
@@ -80,7 +79,7 @@ def grouped_gemm(
     if packed is not None:
         b = stand_in(packed, a)
     _check_places(a, b=b, ends=ends, rows=rows, out_rows=out_rows, out=out)
-    a, b, ends, rows, out_rows = map(_forwards, (a, b, ends, rows, out_rows))
+    a, b, ends, rows, out_rows = map(forwards, (a, b, ends, rows, out_rows))
     if a.ndim != 2 or b.ndim != 3 or a.shape[1] != b.shape[1]:
         raise ValueError(
             f"grouped_gemm cannot multiply {tuple(a.shape)} by {tuple(b.shape)}; pass [tokens, K] and "
@@ -109,7 +108,7 @@ def grouped_gemm(
     if 0 in (total, groups, n):
         return out
     if packed is not None:
-        is_aligned = Array.of(a).loading(-1)[:2] == (True, False)
+        is_aligned = Array.of(a).loading(-1).is_plain
         copy = (lambda: aligned_copy(a)) if rows is None else lambda: _gathered(a, rows, ROW_BYTES // 2)
         routes = Groups(ends, rows, out_rows)
         multiply_packed(a, packed, out, fused, blocks, is_aligned, copy, routes, bool(batch_invariant))
@@ -123,7 +122,7 @@ def grouped_gemm(
         a=Array.of(a).loading(-1),
         b=Array.of(b).loading(-2),
         multiprocessors=_arrays.multiprocessors(a),
-        stores_by_tma=Array.of(out).loading(-1)[:2] == (True, False),
+        stores_by_tma=Array.of(out).loading(-1).is_plain,
         promote=blocks.has_any or (a.itemsize == 1 and not fast_accumulation),
         epilogue_registers=fused.registers,
         is_paired=is_paired,
@@ -163,7 +162,7 @@ def grouped_weight_gradient(
     arguments are as in `grouped_gemm`, and `out` may have any order in memory.
     """
     _check_places(a, gradient=gradient, ends=ends, rows=rows, out_rows=out_rows, out=out)
-    a, gradient, ends, rows, out_rows = map(_forwards, (a, gradient, ends, rows, out_rows))
+    a, gradient, ends, rows, out_rows = map(forwards, (a, gradient, ends, rows, out_rows))
     if a.ndim != 2 or gradient.ndim != 2:
         raise ValueError(
             f"a and the gradient are {tuple(a.shape)} and {tuple(gradient.shape)}; pass two matrices"
@@ -183,9 +182,7 @@ def grouped_weight_gradient(
         x if at is None else _gathered(x, at, width) for x, at in ((a, rows), (gradient, out_rows))
     )
     # TMA cannot start at any place along the contiguous axis, so the groups must not divide that.
-    a, gradient = (
-        x if Array.of(x).loading(-1)[:2] == (True, False) else aligned_copy(x) for x in (a, gradient)
-    )
+    a, gradient = (x if Array.of(x).loading(-1).is_plain else aligned_copy(x) for x in (a, gradient))
     problem = GroupedProblem(
         *shape,
         total,
@@ -215,11 +212,6 @@ def _launch(
         groups = groups._replace(tickets=new_tickets(blocks // config.cluster_size, out))
     with reducing(fused, config, groups.ends) as fused:
         _arrays.launch(grouped_kernel_for(config), blocks, a, b, out, fused, groups, scales, **options)
-
-
-def _forwards(x: Any) -> Any:
-    """Only numpy has negative strides."""
-    return x.copy() if isinstance(x, np.ndarray) and min(x.strides, default=0) < 0 else x
 
 
 def _check_places(a: Any, **others: Any) -> None:

@@ -4,12 +4,10 @@ import functools
 from dataclasses import replace
 from typing import NamedTuple
 
-from tilewright.ops._products.config import CHUNK, Config
+from tilewright.ops._products.config import BAND_ROWS, CHUNK, L2_BYTES, Config
 from tilewright.ops._products.plan import Loading
 
 _FEW_REGISTERS, _MANY_REGISTERS = 8, 32  # For an epilogue's inputs.
-_L2_BYTES = 50 * 2**20
-_BAND_ROWS = 2048
 _WORK_FOR_TICKETS = 2**35  # Products. Clearing the counter takes a launch.
 _REUSE_FOR_A_COPY = 256  # An operand that TMA cannot load is copied first if it is read this often.
 _REUSE_FOR_A_GATHER = 3072  # The same for gathered rows, which cp.async loads a tenth more slowly.
@@ -67,8 +65,8 @@ def choose_grouped(problem: GroupedProblem) -> tuple[Config, int, bool]:
         config,
         promote=problem.promote,
         paired=problem.is_paired,
-        band=_BAND_ROWS // (config.tile_rows * config.cluster[0]),
-        evict="first" if results > _L2_BYTES else None,
+        band=BAND_ROWS // (config.tile_rows * config.cluster[0]),
+        evict="first" if results > L2_BYTES else None,
     )
     clusters = problem.multiprocessors // config.cluster_size
     if problem.divides_k:

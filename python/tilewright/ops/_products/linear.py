@@ -32,15 +32,19 @@ def as_rows(x: Any) -> Any:
     return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
-def as_product(x: Any, weight: Any, bias: Any) -> tuple[Any, Any, dict[str, Any], tuple[int, ...]]:
-    """The operands and the options of `gemm`, and the result's shape. `torch.compile` traces this."""
-    if x.ndim == 0 or weight.ndim not in (1, 2) or x.shape[-1] != weight.shape[-1]:
-        raise ValueError(f"x is {tuple(x.shape)} and weight {tuple(weight.shape)}; pass [..., K] and [N, K]")
+def check_types(x: Any, weight: Any) -> None:
     if x.dtype != weight.dtype or not str(x.dtype).endswith("float16"):
         raise TypeError(
             f"x is {x.dtype} and weight {weight.dtype}; make both float16 or both bfloat16, or call this "
             "under torch.autocast"
         )
+
+
+def as_product(x: Any, weight: Any, bias: Any) -> tuple[Any, Any, dict[str, Any], tuple[int, ...]]:
+    """The operands and the options of `gemm`, and the result's shape. `torch.compile` traces this."""
+    if x.ndim == 0 or weight.ndim not in (1, 2) or x.shape[-1] != weight.shape[-1]:
+        raise ValueError(f"x is {tuple(x.shape)} and weight {tuple(weight.shape)}; pass [..., K] and [N, K]")
+    check_types(x, weight)
     shape = (*x.shape[:-1], *weight.shape[:-1])
     a, b = as_rows(x), weight.T if weight.ndim == 2 else weight[:, None]
     if bias is None or (weight.ndim == 2 and tuple(bias.shape) == shape[-1:]):

@@ -7,7 +7,7 @@
 import math
 from typing import Any, NamedTuple
 
-from tilewright.ops._products.config import CHUNK, ROW_BYTES, strip_rows
+from tilewright.ops._products.config import CHUNK, ROW_BYTES, least_cut, strip_rows
 from tilewright.ops._products.plan import Loading, Plan, Problem
 
 _KEPT_BYTES = 25e6  # What L2 keeps if both of its halves read it.
@@ -156,7 +156,7 @@ def _side(loading: Loading, depth_bytes: int, extent: int, rows: int, tiles: int
         (CHUNK * boxes if loading.is_flipped else rows) / sharers * (1 if loading.by_tma else _WITHOUT_TMA)
     )
     strip, spare = strip_rows(rows, loading.is_flipped), -extent % rows
-    is_cut = strip and spare >= max(strip, rows // 4)
+    is_cut = strip and spare >= least_cut(rows, strip)
     zeros = spare % strip if is_cut else spare
     outside = 0 if strip else rows * (tiles + extent // -rows)
     return _Side(

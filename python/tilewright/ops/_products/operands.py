@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import tilewright as tw
-from tilewright.ops._products.config import strip_rows
+from tilewright.ops._products.config import least_cut, strip_rows
 from tilewright.ops._products.tensors import Index, is_contiguous
 
 
@@ -54,7 +54,7 @@ class Operand:
     def is_cut(self, row: Index) -> Index:
         """Whether so much of the tile at a row lies past the edge that `load_cut` leaves some out."""
         rows = self.buffer[0][0]
-        return self._strip > 0 and self.loaded_from(row) <= rows - max(self._strip, rows // 4)
+        return self._strip > 0 and self.loaded_from(row) <= rows - least_cut(rows, self._strip)
 
     def load_cut(self, batch: Index, row: Index, step: Index, buffer: tw.SharedBuffer) -> None:
         """TMA is slow to fill in zeros, so this loads strips as far as there are rows, and no more."""

@@ -3,11 +3,10 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from tilewright.ops._products.config import Config
+from tilewright.ops._products.config import L2_BYTES, Config
 from tilewright.ops._products.shares import Division
 
 _FEW_REGISTERS = 8  # For an epilogue's inputs.
-_L2_BYTES = 50 * 2**20
 
 
 class Loading(NamedTuple):
@@ -16,6 +15,11 @@ class Loading(NamedTuple):
     by_tma: bool = True
     is_flipped: bool = False  # Whether K is not its contiguous dimension.
     is_staggered: bool = False  # Whether some rows start in the middle of a 32-byte sector.
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether TMA can move its rows as they lie."""
+        return self.by_tma and not self.is_flipped
 
 
 class Problem(NamedTuple):
@@ -70,7 +74,7 @@ class Plan(NamedTuple):
             streamed_waves: How many of the last waves have their steps shared evenly among all clusters.
         """
         problem = problem.seen_by(config)
-        is_large = problem.batch * problem.m * problem.n * problem.output_bytes > _L2_BYTES
+        is_large = problem.batch * problem.m * problem.n * problem.output_bytes > L2_BYTES
         # A result that L2 cannot keep should not push the operands out.
         evict = "first" if is_large else None
         config = replace(config, promote=problem.promote, paired=problem.is_paired, evict=evict).with_stages()

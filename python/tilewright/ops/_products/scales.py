@@ -10,6 +10,7 @@ import numpy as np
 
 from tilewright.ops import _arrays
 from tilewright.ops import epilogue as ep
+from tilewright.ops._products.arguments import forwards
 from tilewright.ops._products.block_scales import BLOCK, BlockScales
 
 _Shape = tuple[int, ...]
@@ -32,8 +33,7 @@ def divide_scales(
         _check_kind(f"{name}_scale", scale, a)
         matrices = None if is_grouped and name == "a" else batch
         step, view = _form(name, tuple(scale.shape), tuple(shape[-2:]), matrices, is_grouped, is_paired)
-        if isinstance(scale, np.ndarray) and min(scale.strides, default=0) < 0:
-            scale = scale.copy()
+        scale = forwards(scale)
         if step != "blocks":
             factors[name] = step, scale if view == scale.shape else scale.reshape(view)
         elif a.shape[-1]:

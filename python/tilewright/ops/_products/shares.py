@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import tilewright as tw
 from tilewright.ops._products.config import CHUNK, Config
+from tilewright.ops._products.epilogue_steps import READ_AHEAD
 from tilewright.ops._products.sums import keep_order
 from tilewright.ops._products.tensors import Index
 
@@ -135,7 +136,7 @@ class Share:
 def spare_registers(config: Config, by_tma: bool, epilogue_registers: int) -> int:
     """Those in which a consumer can hold other blocks' sums. An epilogue has read its inputs by then."""
     budget = config.budgets(by_tma)[0] or 255 // config.resident + 1
-    inputs = min(epilogue_registers * len(config.widths) * config.rows // CHUNK, 72)
+    inputs = min(epilogue_registers * len(config.widths) * config.rows // CHUNK, READ_AHEAD)
     return min(max(budget - config.rows * config.columns // 128 - inputs - 32, 16), 96)
 
 

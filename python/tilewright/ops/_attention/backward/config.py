@@ -3,8 +3,9 @@
 import functools
 from dataclasses import dataclass, replace
 
+from tilewright.ops._attention.forward.config import padded
+
 KEYS = 64  # Those of one consumer warpgroup.
-_WIDTHS = (64, 96, 128, 192, 256)
 
 
 @dataclass(frozen=True)
@@ -41,16 +42,12 @@ class Config:
         return KEYS * self.consumers
 
 
-def width_for(dim: int) -> int:
-    return next(width for width in _WIDTHS if dim <= width)
-
-
 @functools.cache
 def choose(dim: int, value_dim: int, with_queries: bool, has_score: bool) -> tuple[Config, ...]:
     """The passes. The sums of dk and dv get 128 registers together; wider ones need a pass each."""
-    dim, value_dim, q = width_for(dim), width_for(value_dim), "q" * with_queries
+    dim, value_dim, q = padded(dim), padded(value_dim), "q" * with_queries
     if dim == value_dim == 64 and not has_score:
-        return (Config(f"{q}kv", 64, 64, stages=3, gradient_stages=3, exchanges=3, consumers=3),)
+        return (Config(f"{q}kv", 64, 64, stages=3, exchanges=3, consumers=3),)
     if dim + value_dim <= 256 and dim <= 128:
         return (Config(f"{q}kv", dim, value_dim, staged=4 * dim if with_queries else 256),)
     for_keys = Config(f"{q}k", dim, value_dim, whole=dim <= 128)

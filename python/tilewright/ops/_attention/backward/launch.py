@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 from tilewright.ops import _arrays
 from tilewright.ops._attention.backward import around, by_keys, by_queries
 from tilewright.ops._attention.backward import config as _config
-from tilewright.ops._attention.backward.config import Config, width_for
+from tilewright.ops._attention.backward.config import Config
 from tilewright.ops._attention.backward.slots import LINE, Slots
+from tilewright.ops._attention.forward.config import padded
 from tilewright.ops._attention.problem import Problem
 from tilewright.ops._attention.walks import EvenWalk, PlannedWalk
 
@@ -93,7 +94,7 @@ def _by_keys(
     if parts > 1:
         for total, terms in zip(totals, (arrays.dk, arrays.dv), strict=True):
             grid = batches * key_heads * -(-keys // 16)
-            _arrays.launch(around.finish_keys, grid, total, terms, width_for(total.shape[3]))
+            _arrays.launch(around.finish_keys, grid, total, terms, padded(total.shape[3]))
 
 
 def _parts(group: int, tiles: int, multiprocessors: int) -> int:

@@ -61,9 +61,7 @@ def _pieces(letter: str, dim: int) -> dict[str, tuple[int, int]]:
 
 
 @functools.lru_cache(maxsize=4096)
-def choose(
-    q: Form, k: Form, v: Form, is_paged: bool, is_same_memory: bool, has_score: bool = False
-) -> Config:
+def choose(q: Form, k: Form, v: Form, is_paged: bool, is_same_memory: bool, has_score: bool) -> Config:
     """`is_same_memory` says that k and v start at one address."""
     _, heads, queries, dim = q.shape
     steps = zip(k.strides, v.strides, k.shape, strict=True)

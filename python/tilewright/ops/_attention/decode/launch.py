@@ -49,10 +49,9 @@ def suits(q: Any, keys: int) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def plan_for(
-    config: Config, shape: tuple[int, ...], key_heads: int, keys: int, is_even: bool, multiprocessors: int
+    config: Config, shape: tuple[int, ...], key_heads: int, blocks: int, is_even: bool, multiprocessors: int
 ) -> Plan:
-    """For q of that shape, and at most `keys` in a sequence."""
-    blocks = max(-(-keys // config.keys), 1)
+    """For q of that shape, and at most `blocks` of keys in a sequence."""
     teams, members = Teams.of(shape, key_heads, blocks, multiprocessors * config.residents)
     count, jobs = int(teams.count.value), shape[0] * int(teams.jobs.value)
     # A merge costs about as much as two blocks of keys.
@@ -76,7 +75,8 @@ def run(problem: Problem, out: Any, lse: Any, pages: Pages | None = None) -> Non
     has_score = problem.scoring.function is not None
     config = choose(Form.of(q), Form.of(k), Form.of(v), pages is not None, is_same_memory, has_score)
     key_heads, keys = k.shape[1:3] if pages is None else (k.shape[2], pages.table.shape[1] * k.shape[1])
-    plan = plan_for(config, q.shape, key_heads, keys, problem.sequences.is_even, _arrays.multiprocessors(q))
+    blocks = max(-(-keys // config.keys), 1)
+    plan = plan_for(config, q.shape, key_heads, blocks, problem.sequences.is_even, _arrays.multiprocessors(q))
     results, merge = Results(out, lse, problem.sinks, plan.teams.group), plan.merge
     scratch = merge and Scratch(_arrays.empty((merge.words,), "float32", q), *merge.extents)
     is_simulated = isinstance(q, np.ndarray)

@@ -6,14 +6,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from tilewright.ops._products.config import CHUNK, ROW_BYTES, STAGING_SLOTS
+from tilewright.ops._products.config import (
+    CHUNK,
+    L2_BYTES,
+    MOST_STAGES,
+    ROW_BYTES,
+    SHARED_BYTES,
+    STAGING_SLOTS,
+)
 from tilewright.ops._products.fourbit.packing import BLOCK, UNIT
 from tilewright.ops._products.fourbit.tiling import Tiling
 
-_SHARED_BYTES = 228 * 1024  # Of a multiprocessor.
 _RESERVED_BYTES = 3072  # In each block, for the driver, the barriers and alignment.
-_L2_BYTES = 50 * 2**20
-_MOST_STAGES = 8
 _MANY_REGISTERS = 32  # For an epilogue's inputs.
 # The units, consumers and depth of thin tiles. More consumers hide more latency, with fewer registers each.
 _THIN = ((1, 2, 2), (2, 2, 2), (1, 2, 1), (2, 2, 1))
@@ -62,7 +66,7 @@ def planned(problem: Problem, tiling: Tiling) -> tuple[Tiling, int]:
     tiling = replace(
         tiling,
         is_fresh=problem.is_fresh,
-        evict="first" if problem.batch * problem.m * problem.n * problem.output_bytes > _L2_BYTES else None,
+        evict="first" if problem.batch * problem.m * problem.n * problem.output_bytes > L2_BYTES else None,
     )
     blocks = problem.multiprocessors
     if problem.groups:  # No other kernel can start beside this one, since it may write `ends`.
@@ -114,11 +118,11 @@ def _with_stages(problem: Problem, tiling: Tiling) -> Tiling:
         own = tiling.own_columns * UNIT * 4
     else:
         own = STAGING_SLOTS * CHUNK * ROW_BYTES + (0 if tiling.swap else CHUNK * CHUNK * 2)
-    left = _SHARED_BYTES // tiling.resident - _RESERVED_BYTES - tiling.consumers * own
+    left = SHARED_BYTES // tiling.resident - _RESERVED_BYTES - tiling.consumers * own
     if tiling.rows > CHUNK:  # A stage of weights lasts for two of `a`.
-        return replace(tiling, stages=(3, min((left - 3 * weights) // rows, _MOST_STAGES)))
+        return replace(tiling, stages=(3, min((left - 3 * weights) // rows, MOST_STAGES)))
     if problem.groups or not tiling.is_thin:
-        count = max(min(left // (weights + rows), _MOST_STAGES), 1)
-        return replace(tiling, stages=(max(min((left - count * rows) // weights, _MOST_STAGES), 1), count))
+        count = max(min(left // (weights + rows), MOST_STAGES), 1)
+        return replace(tiling, stages=(max(min((left - count * rows) // weights, MOST_STAGES), 1), count))
     count = max(min(left // (rows + weights), 4), 2 if left >= 2 * rows + 3 * weights else 1)
-    return replace(tiling, stages=(min((left - count * rows) // weights, _MOST_STAGES), count))
+    return replace(tiling, stages=(min((left - count * rows) // weights, MOST_STAGES), count))

@@ -16,12 +16,12 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.ops import _arrays
+from tilewright.ops._products.arguments import LARGEST_EXTENT
 
 BLOCK, UNIT, WORDS = 128, 16, 16
 GROUPS = (32, 64, 128)
 _FORMATS = ("uint4", "mxfp4")
 _MXFP4_GROUP = 32
-_LARGEST_EXTENT = 2**30 - 1
 _SCALE_BITS = 8  # Scales are brought to just below 2**8, so that float16 holds every weight.
 _E8M0_NAN = 255
 
@@ -155,7 +155,7 @@ def _group_of(codes: tuple[int, ...], scales: tuple[int, ...], format: str) -> i
     """None stands for all of K."""
     if len(codes) not in (2, 3):
         raise ValueError(f"codes has the shape {codes}; pass [K, N], or [groups, K, N] for experts")
-    if max(codes) > _LARGEST_EXTENT:
+    if max(codes) > LARGEST_EXTENT:
         raise ValueError(f"pack_4bit takes extents below 2**30, but codes is {codes}; pack it in pieces")
     *front, k, n = codes
     shapes: dict[tuple[int, ...], int | None] = {} if format == "mxfp4" else {(*front, 1, n): None}

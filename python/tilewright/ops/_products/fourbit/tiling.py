@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-from tilewright.ops._products.config import CHUNK, ROW_BYTES, Config
+from tilewright.ops._products.config import BAND_ROWS, CHUNK, ROW_BYTES, Config
 from tilewright.ops._products.fourbit.packing import BLOCK, UNIT
 
 WARPS = 4  # Of a consumer.
-_BAND_ROWS = 2048
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ class Tiling:
     def order(self) -> Config:
         """A block's tile, as the tile order sees it."""
         columns = self.tile_units * UNIT * self.sides
-        band = _BAND_ROWS // max(self.rows, CHUNK)  # The tiles of a band must have a 32-bit count.
+        band = BAND_ROWS // max(self.rows, CHUNK)  # The tiles of a band must have a 32-bit count.
         return Config(self.rows, columns, 1, band=band, paired=self.paired)
 
     @property
