@@ -25,6 +25,11 @@ SmallVector<SmallVector<unsigned>> registerRuns(Type type, ArrayRef<Bits> vector
   return runs;
 }
 
+SmallVector<Value> wordsOfRun(Value tile, ArrayRef<unsigned> run, Lowering &b) {
+  return wordsOf(b, llvm::map_to_vector(run, [&](unsigned reg) { return b.elements(tile)[reg]; }),
+                 tile.getType());
+}
+
 Value cachePolicy(Emitter &b, tile::Eviction eviction) {
   Ptx code{llvm::formatv("createpolicy.fractional.L2::evict_{0}.b64 $0, 1.0;",
                          tile::stringifyEviction(eviction)),
@@ -153,11 +158,6 @@ struct Access {
     return ", " + ptxOperands(code.results.size() + code.operands.size() - 1, 1) + ";";
   }
 
-  SmallVector<Value> wordsIn(Value tile, ArrayRef<unsigned> run) const {
-    return wordsOf(b, llvm::map_to_vector(run, [&](unsigned reg) { return b.elements(tile)[reg]; }),
-                   tile.getType());
-  }
-
   Lowering &b;
   Value pointers, mask, policy;
   SmallVector<SmallVector<unsigned>> runs;
@@ -183,8 +183,8 @@ static LogicalResult lowerLoad(tile::LoadOp op, Lowering &b) {
       code.text += access.address(code, run[0]);
       code.text += access.end(code);
       if ((code.predicate = access.condition(run[0])))
-        code.initial = op.getOther() ? access.wordsIn(op.getOther(), run)
-                                     : SmallVector<Value>(count, b.i32(0));
+        code.initial =
+            op.getOther() ? wordsOfRun(op.getOther(), run, b) : SmallVector<Value>(count, b.i32(0));
       words = b.ptx(code);
     }
     for (auto [reg, element] : llvm::zip(run, elementsOfWords(b, words, type, run.size())))
@@ -203,7 +203,7 @@ static LogicalResult lowerStore(tile::StoreOp op, Lowering &b) {
   Access access(op, type, b);
   Value isFirstCopy = b.actsIn(op, type);
   for (ArrayRef<unsigned> run : access.runs) {
-    SmallVector<Value> words = access.wordsIn(op.getValue(), run);
+    SmallVector<Value> words = wordsOfRun(op.getValue(), run, b);
     Value condition = b.both(isFirstCopy, access.condition(run[0]));
     if (!condition && access.hints.empty()) {
       storeWords(b, access.pointer(run[0]), words, access.bytes);

@@ -10,6 +10,9 @@ namespace tilewright::lower {
 /// `vector` comes from `AlignmentAnalysis::vectorRegisters`.
 SmallVector<SmallVector<unsigned>> registerRuns(Type type, ArrayRef<Bits> vector);
 
+/// The elements of `tile` in the registers of one such run, as they lie in memory.
+SmallVector<Value> wordsOfRun(Value tile, ArrayRef<unsigned> run, Lowering &b);
+
 /// The i64 operand of an `.L2::cache_hint`.
 Value cachePolicy(Emitter &b, tile::Eviction eviction);
 

@@ -95,11 +95,6 @@ struct IndexedAccess {
 
 } // namespace
 
-static SmallVector<Value> wordsOfRun(Value tile, ArrayRef<unsigned> run, Lowering &b) {
-  return wordsOf(b, llvm::map_to_vector(run, [&](unsigned reg) { return b.elements(tile)[reg]; }),
-                 tile.getType());
-}
-
 static LogicalResult lowerSharedGather(tile::SharedGatherOp op, Lowering &b) {
   Type type = op.getType();
   IndexedAccess access(op, type, b);
