@@ -15,7 +15,7 @@ import ml_dtypes
 import numpy as np
 import triton
 import triton.language as tl
-from row_cases import Case, Config
+from row_cases import Call, Case, Config, fastest
 from timing import card, geomean, gpu_seconds, in_processes, print_table
 from triton.backends.compiler import GPUTarget
 
@@ -166,18 +166,13 @@ def measure(case: Case, kernels: dict[tuple[Case, Config], tw.Kernel], sweep: bo
         launch = kernel[rows // config.rows, 1, 1]
         return lambda: launch(*problem.arguments, *constants)
 
-    best, contenders = {}, {}
-    for name, make in {"ours": ours, "Triton": theirs}.items():
-        calls = {config: make(config) for config in configs(case)}
-        for config, call in calls.items():
-            problem.out.fill_(-1)
-            call()
-            assert problem.is_right(), f"{name} is wrong: {case}, {config}"
-        seconds = gpu_seconds(calls, rounds=1, calls=3)
-        best[name] = min(seconds, key=seconds.__getitem__)
-        contenders[name] = calls[best[name]]
-        if sweep:
-            print(*case, name, ", ".join(f"{config}: {1e6 * time:.0f}" for config, time in seconds.items()))
+    def is_right(call: Call) -> bool:
+        problem.out.fill_(-1)
+        call()
+        return problem.is_right()
+
+    makers = {"ours": ours, "Triton": theirs}
+    best, contenders = fastest(case, makers, configs(case), is_right, sweep, rounds=1, calls=3)
     contenders |= {"torch": problem.torch, "traffic": problem.traffic}
     times = gpu_seconds(contenders, rounds=5, calls=5)
     speed = {name: problem.nbytes / time / 1e9 for name, time in times.items()}

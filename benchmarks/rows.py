@@ -17,7 +17,7 @@ import ml_dtypes
 import numpy as np
 import triton
 import triton.language as tl
-from row_cases import Case, Config
+from row_cases import Call, Case, Config, fastest
 from timing import card, geomean, gpu_seconds, in_processes, print_table
 from triton.backends.compiler import GPUTarget
 
@@ -117,19 +117,15 @@ def measure(case: Case, kernels: dict[tuple[Case, Config], tw.Kernel], sweep: bo
 
     sample = torch.cat([torch.arange(0, rows, 97), torch.arange(rows - 9, rows)]).cuda()
     expected = reference(x[sample].double(), weight.double(), bias.double())
-    best, contenders = {}, {}
-    for name, make in {"ours": ours, "Triton": theirs}.items():
-        calls = {config: make(config) for config in configs(case)}
-        for config, call in calls.items():
-            out.fill_(torch.nan)
-            call()
-            error = (out[sample] - expected).norm() / expected.norm()
-            assert error < (1e-5 if dtype == torch.float32 else 4e-3), f"{name} is wrong: {case}, {config}"
-        seconds = gpu_seconds(calls, rounds=3, calls=3)
-        best[name] = min(seconds, key=seconds.__getitem__)
-        contenders[name] = calls[best[name]]
-        if sweep:
-            print(*case, name, ", ".join(f"{config}: {1e6 * time:.0f}" for config, time in seconds.items()))
+
+    def is_right(call: Call) -> bool:
+        out.fill_(torch.nan)
+        call()
+        error = (out[sample] - expected).norm() / expected.norm()
+        return bool(error < (1e-5 if dtype == torch.float32 else 4e-3))
+
+    makers = {"ours": ours, "Triton": theirs}
+    best, contenders = fastest(case, makers, configs(case), is_right, sweep, rounds=3, calls=3)
     contenders |= {"torch": lambda: reference(x, weight, bias), "copy": lambda: out.copy_(x)}
     speed = {name: 2 * x.nbytes / time / 1e9 for name, time in gpu_seconds(contenders).items()}
     ratios = speed["ours"] / max(speed["Triton"], speed["torch"]), speed["ours"] / speed["copy"]

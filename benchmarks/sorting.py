@@ -19,7 +19,7 @@ import ml_dtypes
 import numpy as np
 import triton
 import triton.language as tl
-from row_cases import Case, Config
+from row_cases import Call, Case, Config, fastest
 from timing import card, geomean, gpu_seconds, in_processes, print_table
 from triton.backends.compiler import GPUTarget
 
@@ -142,21 +142,18 @@ def measure(case: Case, kernels: dict[Config, tw.Kernel], sweep: bool) -> list:
         return lambda: launch(*arguments)
 
     expected = [part[:, : kept_by(case)] for part in x[::97].sort(descending=kept_by(case) == K, stable=True)]
-    best, contenders = {}, {}
-    for name, make in {"ours": ours, "Triton": theirs}.items():
-        calls = {config: make(config) for config in kernels}
-        for config, call in calls.items():
-            values.fill_(torch.nan)
-            indices.fill_(-1)
-            call()
-            wrong = f"{name} is wrong: {case}, {config}"
-            assert case.op == "argsort" or torch.equal(values[::97], expected[0]), wrong
-            assert case.op in ("sort", "topk_values") or (indices[::97] == expected[1]).all(), wrong
-        seconds = gpu_seconds(calls, rounds=2, calls=2)
-        best[name] = min(seconds, key=seconds.__getitem__)
-        contenders[name] = calls[best[name]]
-        if sweep:
-            print(*case, name, ", ".join(f"{config}: {1e6 * time:.0f}" for config, time in seconds.items()))
+
+    def is_right(call: Call) -> bool:
+        values.fill_(torch.nan)
+        indices.fill_(-1)
+        call()
+        has_values = case.op == "argsort" or torch.equal(values[::97], expected[0])
+        return has_values and (
+            case.op in ("sort", "topk_values") or bool((indices[::97] == expected[1]).all())
+        )
+
+    makers = {"ours": ours, "Triton": theirs}
+    best, contenders = fastest(case, makers, kernels, is_right, sweep, rounds=2, calls=2)
     contenders["torch"] = lambda: x.topk(K) if kept_by(case) == K else x.sort(stable=case.op == "argsort")
     speed = {name: ELEMENTS / time / 1e9 for name, time in gpu_seconds(contenders, rounds=5, calls=3).items()}
     ratio = speed["ours"] / max(speed["Triton"], speed["torch"])
