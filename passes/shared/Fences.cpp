@@ -97,10 +97,24 @@ private:
     });
   }
 
-  /// Whether other threads, or the async proxy, may go on because of `op` or an op in it.
-  bool mayRelease(Operation *op) const {
+  /// Whether `op` starts a product that reads nothing of what `access` has stored.
+  bool isUnrelatedProduct(Operation *op, Operation *access) const {
+    if (!isa<hopper::WgmmaOp>(op) || !isa<tile::SharedStoreOp>(access))
+      return false;
+    for (const MemoryAccess &stored : footprintOf(access, buffers).before)
+      for (const MemoryAccess &operand : footprintOf(op, buffers).before)
+        if (stored.overlaps(operand))
+          return false;
+    return true;
+  }
+
+  /// Whether other threads, or the async proxy, may go on to meet `access` because of `op` or an op
+  /// in it.
+  bool mayRelease(Operation *op, Operation *access) const {
     return op
         ->walk([&](Operation *each) {
+          if (isUnrelatedProduct(each, access))
+            return WalkResult::advance();
           bool isSignal = isa_and_present<hopper::HopperDialect>(each->getDialect()) &&
                           !isa<hopper::BarrierInitOp, hopper::ScalarLoadOp, hopper::ScalarStoreOp,
                                hopper::AsyncCopyOp, hopper::ClusterRankOp>(each);
@@ -111,17 +125,17 @@ private:
         .wasInterrupted();
   }
 
-  /// As late as is safe, so that several accesses share one fence.
+  /// As late as is safe, so that several accesses share one fence, and products run while it waits.
   void fenceAfter(Operation *access) {
     if (!accessesFenced.insert(access).second)
       return;
     Operation *last = access;
     while (true) {
       Operation *next = last->getNextNode();
-      if (next && !next->hasTrait<OpTrait::IsTerminator>() && !mayRelease(next))
+      if (next && !next->hasTrait<OpTrait::IsTerminator>() && !mayRelease(next, access))
         last = next;
       else if (isa<RegionBranchOpInterface>(last->getParentOp()) &&
-               !mayRelease(last->getParentOp()))
+               !mayRelease(last->getParentOp(), access))
         last = last->getParentOp();
       else
         break;
@@ -149,7 +163,8 @@ static bool repeatsFence(Operation *fence) {
     if (hasOrdinaryAccesses(op) ||
         (!computes &&
          !isa<tile::BarrierOp, hopper::TmaStoreOp, hopper::BulkStoreOp, hopper::StoreCommitOp,
-              hopper::StoreWaitOp, hopper::BarrierArriveOp, hopper::WgmmaWaitOp>(op)))
+              hopper::StoreWaitOp, hopper::BarrierArriveOp, hopper::WgmmaOp, hopper::WgmmaWaitOp>(
+             op)))
       return false;
   }
   return isa<scf::IfOp>(fence->getParentOp()) && repeatsFence(fence->getParentOp());

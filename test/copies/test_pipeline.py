@@ -123,6 +123,27 @@ def test_one_fence_serves_a_release_after_the_wait_for_a_product(device):
     assert ptx[ptx.index("wgmma.mma_async") :].count("fence.proxy.async") == 1
 
 
+@pytest.mark.parametrize("reads_it", [False, True])
+def test_a_product_starts_before_the_fence_of_a_store_unless_it_reads_that(device, reads_it):
+    @tw.kernel
+    def square(x, out, reads_it: tw.constexpr):
+        ring, copy = tw.Pipeline(1, x=((64, 64), x.dtype)), tw.shared((64, 64), x.dtype)
+        with ring.produce() as stage:
+            tw.tma_load(x, (0, 0), stage.x)
+        tile = x.load((0, 0), (64, 64))
+        with ring.consume() as stage:
+            copy.store(tile)
+            product = tw.wgmma(copy if reads_it else stage.x, stage.x)
+            product = tw.wgmma_wait(product)
+        out.store((0, 0), tw.wgmma_wait(tw.wgmma(copy, copy, product)))
+
+    x, out = np.tri(64, dtype=np.float16), np.zeros((64, 64), np.float32)
+    device.run(square, 1, x, out, reads_it)
+    np.testing.assert_array_equal(out, 2 * x @ x)
+    ptx = square.compile(x, out, reads_it).asm["ptx"]
+    assert ("fence.proxy.async" in ptx[ptx.index("ld.global") : ptx.index("wgmma.mma_async")]) == reads_it
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint32, np.uint64])
 def test_unsigned_trips(device, dtype):
     @tw.kernel
