@@ -73,7 +73,7 @@ private:
     if (numStages > 0)
       kernel->setAttr(tile::kNumStages, b.getI64IntegerAttr(numStages));
     if (mostBlocks > 0)
-      kernel->setAttr(schedule::kMostBlocks, b.getI64IntegerAttr(mostBlocks));
+      kernel->setAttr(tile::kMostBlocks, b.getI64IntegerAttr(mostBlocks));
     if (fp8Wgmma)
       kernel->setAttr(tile::kFp8Wgmma, b.getUnitAttr());
   }

@@ -50,7 +50,7 @@ constexpr Row kDiscardables[] = {
     {kUnorderedUpdates, Row::on<KernelOp>, isFlagOrAll, "a flag, or \"all\""},
     {kUnscheduled, Row::on<KernelOp>, Row::is<UnitAttr>, "a flag with no value"},
     {kNumStages, Row::on<KernelOp>, isPositive, "a number from 1"},
-    {"tile.most_blocks", Row::on<KernelOp>, isPositive, "a number from 1"},
+    {kMostBlocks, Row::on<KernelOp>, isPositive, "a number from 1"},
     {kFp8Wgmma, Row::on<KernelOp>, isFlagOrPositive, "a flag, or the length of the longest sum"},
     {kRemarks, Row::on<KernelOp>, isListOf<DictionaryAttr>, "a list of dictionaries"},
     {kDisjoint, Row::on<KernelOp>, isListOf<ArrayAttr>, "a list of pairs"},
@@ -69,7 +69,7 @@ constexpr Row kDiscardables[] = {
     {kRoute, Row::on<ConvertLayoutOp>, Row::is<StringAttr>, "a string"},
     {kLikely, Row::on<scf::IfOp>, Row::is<UnitAttr>, "a flag with no value"},
     {kBufferOperand, Row::on<SharedLoadOp>, Row::is<UnitAttr>, "a flag with no value"},
-    {"tile.open_ended", Row::on<InArrayOp>, Row::is<UnitAttr>, "a flag with no value"},
+    {kOpenEnded, Row::on<InArrayOp>, Row::is<UnitAttr>, "a flag with no value"},
     {kInEachThread, Row::on<StoreOp, PrintOp>, Row::is<UnitAttr>, "a flag with no value"},
     {kInEachWarp, Row::on<StoreOp, PrintOp>, Row::is<UnitAttr>, "a flag with no value"},
 };

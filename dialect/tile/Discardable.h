@@ -34,9 +34,15 @@ constexpr llvm::StringLiteral kLikely = "tile.likely";
 /// Marks a `tile.shared_load` that stands for its buffer as the operand of a `tile.dot`.
 constexpr llvm::StringLiteral kBufferOperand = "tile.buffer_operand";
 
+/// Marks a `tile.in_array` whose array may reach anywhere in its argument's allocation.
+constexpr llvm::StringLiteral kOpenEnded = "tile.open_ended";
+
 /// The scheduler's options, on a kernel.
 constexpr llvm::StringLiteral kUnscheduled = "tile.unscheduled", kNumStages = "tile.num_stages",
                               kFp8Wgmma = "tile.fp8_wgmma";
+
+/// On a kernel: the most blocks that should share a multiprocessor.
+constexpr llvm::StringLiteral kMostBlocks = "tile.most_blocks";
 
 /// What the scheduler leaves for the host: on a kernel, its decisions and the pairs of arrays that
 /// must not overlap; on an argument, how the launch derives it from the others.

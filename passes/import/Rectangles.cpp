@@ -165,7 +165,7 @@ private:
   Value inArgument(Value pointers, Value mask, Value argument, ValueRange shape,
                    ValueRange strides) {
     Value promised = inArray(pointers, mask, argument, shape, strides, {});
-    promised.getDefiningOp()->setAttr(schedule::kOpenEnded, b.getUnitAttr());
+    promised.getDefiningOp()->setAttr(tile::kOpenEnded, b.getUnitAttr());
     return promised;
   }
 

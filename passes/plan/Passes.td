@@ -26,8 +26,10 @@ def PlanConversions : Pass<"tile-plan-conversions", "::tilewright::tile::KernelO
   let summary = "Choose and prove a route for each conversion, and place its scratch";
   let description = [{
     Runs after `tile-allocate-shared`. Each conversion's budget is the largest
-    range of shared memory that the buffers in use leave free. The checker then
-    runs the plan. The op gets its `tile.route`, and the `budget` and
-    `tile.offset` of its scratch.
+    range of shared memory that the buffers in use leave free. If `max_registers`
+    lets several blocks share a multiprocessor, it keeps to one block's share,
+    unless the buffers leave too little of that. The checker then runs the plan.
+    The op gets its `tile.route`, and the `budget` and `tile.offset` of its
+    scratch.
   }];
 }

@@ -18,14 +18,28 @@ constexpr int64_t kScratchAlignment = 128;
 /// two conversions, at little cost in memory.
 constexpr int64_t kLargestAlternating = 4 << 10;
 
+/// With less scratch, a conversion's rounds would cost more than another block gains.
+constexpr int64_t kLeastUsefulScratch = 2 << 10;
+
 namespace {
+
+/// The shared memory that one block may have, if as many are to share a multiprocessor as the
+/// kernel's limit on registers allows.
+int64_t shareOfBlock(tile::KernelOp kernel) {
+  constexpr int64_t kRegistersOfLane = 2048, kMostResident = 32;
+  int64_t registers = kernel.getMaxRegisters().value_or(kRegistersOfLane) * kernel.getNumWarps();
+  int64_t blocks = std::clamp<int64_t>(kRegistersOfLane / registers, 1, kMostResident);
+  return Target::of(kernel).sharedBytesOfEach(blocks);
+}
 
 class ScratchPlacer {
 public:
   explicit ScratchPlacer(tile::KernelOp kernel)
-      : buffers(kernel), limit(Target::of(kernel).sharedBytes) {
+      : buffers(kernel), limit(Target::of(kernel).sharedBytes), share(shareOfBlock(kernel)) {
     for (const Allocation &buffer : buffers.allocations())
       taken.push_back({placementOf(buffer.op).value_or(0), buffer.bytes, buffer.lifetime});
+    if (llvm::any_of(taken, [&](const Reservation &r) { return r.offset + r.bytes > share; }))
+      share = limit;
   }
 
   /// Plans and places the conversions of one scope. Their scratch is spread over `shares` scopes
@@ -54,21 +68,28 @@ public:
   }
 
 private:
-  SmallVector<std::pair<int64_t, int64_t>> rangesAt(Operation *op) const {
-    return freeRanges(taken, buffers.lifetimeOf(op), kScratchAlignment, limit);
+  SmallVector<std::pair<int64_t, int64_t>> rangesAt(Operation *op, int64_t end) const {
+    return freeRanges(taken, buffers.lifetimeOf(op), kScratchAlignment, end);
+  }
+
+  int64_t roomAt(Operation *op, int64_t end, int64_t shares) const {
+    int64_t room = 0;
+    for (auto [offset, bytes] : rangesAt(op, end))
+      room = std::max(room, shares == 1 ? bytes : bytes / shares & -kScratchAlignment);
+    return room;
   }
 
   std::optional<int64_t> firstFit(Operation *op, int64_t bytes) const {
-    for (auto [offset, room] : rangesAt(op))
+    for (auto [offset, room] : rangesAt(op, limit))
       if (room >= bytes)
         return offset;
     return std::nullopt;
   }
 
   FailureOr<ConversionPlan> plan(tile::ConvertLayoutOp op, int64_t shares) {
-    int64_t room = 0;
-    for (auto [offset, bytes] : rangesAt(op))
-      room = std::max(room, shares == 1 ? bytes : bytes / shares & -kScratchAlignment);
+    int64_t room = roomAt(op, share, shares);
+    if (room < kLeastUsefulScratch)
+      room = roomAt(op, limit, shares);
     room = int64_t(std::min<uint64_t>(room, op.getBudget().value_or(room)));
     op.setBudget(room);
     ConversionPlan chosen = planOf(op);
@@ -163,7 +184,7 @@ private:
   }
 
   BufferAnalysis buffers;
-  int64_t limit;
+  int64_t limit, share;
   SmallVector<Reservation> taken;
   std::optional<Reservation> previous;
   bool previousWithinWarps = false;

@@ -72,7 +72,7 @@ DictionaryAttr Access::array() const {
       b.getNamedAttr("base", base), b.getNamedAttr("shape", b.getArrayAttr(shape)),
       b.getNamedAttr("strides", b.getArrayAttr(strides)),
       b.getNamedAttr("size", b.getI64IntegerAttr(tile::elementBytes(type)))};
-  if (op->hasAttr(kOpenEnded))
+  if (op->hasAttr(tile::kOpenEnded))
     parts.push_back(b.getNamedAttr("open", b.getI64IntegerAttr(1)));
   return b.getDictionaryAttr(parts);
 }

@@ -9,9 +9,6 @@
 
 namespace tilewright::schedule {
 
-/// Marks a `tile.in_array` whose array may reach anywhere in its argument's allocation.
-constexpr llvm::StringLiteral kOpenEnded = "tile.open_ended";
-
 /// The operands by which TMA names a tile.
 struct Located {
   mlir::Value descriptor;

@@ -267,25 +267,20 @@ Operation *firstAfterSetup(tile::KernelOp kernel) {
 
 bool hasRoomForProducer(tile::KernelOp kernel) {
   constexpr int64_t kMostWarps = 24; // More would leave the consumers too few registers.
-  auto blocks = kernel->getAttrOfType<IntegerAttr>(kMostBlocks);
+  auto blocks = kernel->getAttrOfType<IntegerAttr>(tile::kMostBlocks);
   return !blocks || blocks.getInt() <= kMostWarps / (kernel.getScopeWarps() + kWarpgroupWarps);
 }
 
 int64_t blocksWanted(tile::KernelOp kernel, function_ref<bool(int64_t)> fits) {
   constexpr int64_t kMostResident = 32;
   int64_t warps = kernel.getScopeWarps(), blocks = warps <= kWarpgroupWarps ? 2 : 1;
-  if (auto given = kernel->getAttrOfType<IntegerAttr>(kMostBlocks))
+  if (auto given = kernel->getAttrOfType<IntegerAttr>(tile::kMostBlocks))
     blocks = std::min(given.getInt(), kMostResident);
   warps += hasRoomForProducer(kernel) ? kWarpgroupWarps : 0;
   while (blocks > 1 && (registersOfInstruction(kernel) > registersAtEntry(blocks * warps) ||
-                        !fits(sharedBytesOfEach(kernel, blocks))))
+                        !fits(Target::of(kernel).sharedBytesOfEach(blocks))))
     --blocks;
   return blocks;
-}
-
-int64_t sharedBytesOfEach(tile::KernelOp kernel, int64_t blocks) {
-  constexpr int64_t kReservedForBlock = 1024;
-  return (Target::of(kernel).sharedBytes - (blocks - 1) * kReservedForBlock) / blocks;
 }
 
 } // namespace tilewright::schedule

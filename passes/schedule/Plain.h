@@ -76,9 +76,6 @@ int64_t sharedBytesWithRings(tile::KernelOp kernel);
 /// The kernel's first op that does not allocate or set up a ring, or prefetch a descriptor.
 mlir::Operation *firstAfterSetup(tile::KernelOp kernel);
 
-/// On a kernel: the most blocks that should share a multiprocessor.
-constexpr llvm::StringLiteral kMostBlocks = "tile.most_blocks";
-
 /// False if so many blocks leave no registers for the warps of their producers.
 bool hasRoomForProducer(tile::KernelOp kernel);
 
@@ -86,9 +83,6 @@ bool hasRoomForProducer(tile::KernelOp kernel);
 /// One warpgroup leaves the tensor cores idle whenever it does anything else, so that is two unless
 /// the kernel says otherwise.
 int64_t blocksWanted(tile::KernelOp kernel, llvm::function_ref<bool(int64_t bytes)> fits);
-
-/// The shared memory with which so many blocks still fit on a multiprocessor.
-int64_t sharedBytesOfEach(tile::KernelOp kernel, int64_t blocks);
 
 } // namespace tilewright::schedule
 

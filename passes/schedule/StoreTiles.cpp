@@ -1,6 +1,7 @@
 // Stores the results of products through shared memory and TMA.
 #include "passes/schedule/Arrays.h"
 #include "passes/schedule/Plain.h"
+#include "passes/target/Target.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -15,8 +16,8 @@ namespace tilewright {
 namespace schedule {
 namespace {
 
-/// A piece with narrower rows is not worth a store of its own.
-constexpr int64_t kLeastRowBytes = 64;
+/// A piece with narrower rows would write parts of sectors.
+constexpr int64_t kLeastRowBytes = 32;
 
 /// The dimension that runs along each thread's registers, if `tile` lies as wgmma leaves it.
 unsigned alongRegisters(Value tile) {
@@ -61,7 +62,7 @@ public:
     });
     int64_t used = sharedBytesWithRings(kernel) + kSpareBytes;
     int64_t blocks = blocksWanted(kernel, [&](int64_t bytes) { return used <= bytes; });
-    room = sharedBytesOfEach(kernel, blocks) - used;
+    room = Target::of(kernel).sharedBytesOfEach(blocks) - used;
     for (tile::StoreOp store : stores)
       wanted += bytesOf(store.getValue().getType());
     SmallVector<std::tuple<tile::StoreOp, tile::SharedType, unsigned>> chosen;

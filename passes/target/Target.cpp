@@ -58,6 +58,11 @@ Target Target::of(Operation *op) {
   return target;
 }
 
+int64_t Target::sharedBytesOfEach(int64_t blocks) const {
+  constexpr int64_t kReservedForBlock = 1024;
+  return (sharedBytes - (blocks - 1) * kReservedForBlock) / blocks;
+}
+
 LogicalResult Target::require(Operation *op, int least, const Twine &feature) const {
   if (capability >= least)
     return success();

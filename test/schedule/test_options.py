@@ -36,6 +36,19 @@ def test_schedule_false_leaves_the_loop_as_written(device):
     assert "wgmma" not in compiled.asm["ptx"] and "cp.async" not in compiled.asm["ptx"]
 
 
+@pytest.mark.parametrize(("columns", "store"), [(128, "TMA"), (127, "plain stores")])
+def test_the_store_leaves_room_for_a_second_block(device, columns, store):
+    """Three stages of these tiles take all but 17 KiB of half a multiprocessor's shared memory."""
+    a, b = np.random.default_rng(0).integers(-2, 3, (2, 128, 320)).astype(np.float16)
+    arguments = a, b[:columns].T, np.zeros((128, columns), np.float16)
+    tiles = {"BM": 128, "BN": 128, "BK": 64}
+    device.run(matmul, 1, *arguments, **tiles)
+    np.testing.assert_array_equal(arguments[2], product(*arguments[:2]))
+    compiled = matmul.compile(*arguments, **tiles)
+    assert "3 stages" in decisions(compiled, "load")[0] and decisions(compiled, "store")[0].startswith(store)
+    assert compiled.shared_bytes <= 113 << 10
+
+
 @pytest.mark.parametrize("stages", [1, 2, 5])
 def test_num_stages(device, stages):
     compiled = multiply(device, matmul, **TILES, num_stages=stages)

@@ -66,7 +66,8 @@ void chooseStages(tile::KernelOp kernel, std::deque<Ring> &rings, int64_t most) 
   if (!demand.stage)
     return;
   int64_t blocks = blocksWanted(kernel, [&](int64_t bytes) { return demand.stagesIn(bytes) >= 2; });
-  int64_t all = Target::of(kernel).sharedBytes, room = sharedBytesOfEach(kernel, blocks);
+  Target target = Target::of(kernel);
+  int64_t all = target.sharedBytes, room = target.sharedBytesOfEach(blocks);
   int64_t stages = std::min(demand.stagesIn(room), kMostUsefulStages);
   if (auto wanted = kernel->getAttrOfType<IntegerAttr>(tile::kNumStages)) {
     stages = std::min(wanted.getInt(), (all - demand.fixed) / demand.stage);
