@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from support.attention import DTYPES, arrays, assert_as_good, starts_of, unpacked
+from support.attention import DTYPES, arrays, assert_as_good, compiled_instead, starts_of, unpacked
 
 torch = pytest.importorskip("torch")
 from support.attention_gradients import assert_near, by_torch, exact  # noqa: E402
@@ -167,6 +167,15 @@ def test_gradients_pass_through_a_score_function(dim, deterministic, device):
     assert_near(
         device.call(backward, slopes, *inputs, out.astype(np.float16), lse.astype(np.float32)), expected
     )
+
+
+@pytest.mark.parametrize("dim", [64, 128, 256])
+@pytest.mark.parametrize("score", [None, lambda scores, *_: 30 * tw.tanh(scores / 30)], ids=["plain", "cap"])
+def test_a_window_over_padded_keys_spills_nothing(dim, score, monkeypatch):
+    kernels, inputs = compiled_instead(monkeypatch), problem(4, np.float16, 1, 2, 2, 200, 200, dim)
+    options = {"window": (9, 9), "first_keys": np.int32([3]), "key_lengths": np.int32([190]), "score": score}
+    tw.ops.attention_backward(*inputs, inputs[0], np.zeros((1, 2, 200), np.float32), **options)
+    assert kernels and not any(kernel.spill_bytes for kernel in kernels)
 
 
 @pytest.mark.parametrize("scale", [-0.3, 0.0])

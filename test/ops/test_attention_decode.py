@@ -7,7 +7,16 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from support.attention import DTYPES, arrays, assert_as_good, assert_close, by_torch, reference, visible
+from support.attention import (
+    DTYPES,
+    arrays,
+    assert_as_good,
+    assert_close,
+    by_torch,
+    compiled_instead,
+    reference,
+    visible,
+)
 from tilewright.ops import _arrays
 from tilewright.ops._attention.decode.config import Config
 from tilewright.ops._attention.decode.teams import Teams
@@ -99,12 +108,7 @@ class CappedWithGaps:
 
 
 def test_a_score_function_spills_nothing(monkeypatch):
-    kernels, (q, k, v) = [], arrays(4, np.float16, 2, 6, 2, 25, 600, 64)
-    monkeypatch.setattr(
-        tw.KernelFunction,
-        "_simulate",
-        lambda kernel, grid, options, args, _: kernels.append(kernel.compile(*args)),
-    )
+    kernels, (q, k, v) = compiled_instead(monkeypatch), arrays(4, np.float16, 2, 6, 2, 25, 600, 64)
     tw.ops.attention(q, k, v, score=CappedWithGaps(np.ones((2, 600), np.int32)))
     assert kernels and not any(kernel.spill_bytes for kernel in kernels)
 

@@ -5,6 +5,8 @@ import itertools
 import ml_dtypes
 import numpy as np
 
+import tilewright as tw
+
 DTYPES = [np.float16, ml_dtypes.bfloat16]
 
 
@@ -40,6 +42,17 @@ def reference(q, k, v, seen=True, scale=None, change=lambda scores: scores, sink
     if sinks is not None:
         lse = np.logaddexp(lse, sinks.astype(np.float64)[:, None])
     return np.exp(scores - np.where(np.isinf(lse), 0, lse)[..., None]) @ v, lse
+
+
+def compiled_instead(monkeypatch):
+    """From now on, simulated launches only compile their kernels, which go into the list returned."""
+    kernels = []
+    monkeypatch.setattr(
+        tw.KernelFunction,
+        "_simulate",
+        lambda kernel, grid, options, args, _: kernels.append(kernel.compile(*args)),
+    )
+    return kernels
 
 
 def starts_of(lengths):

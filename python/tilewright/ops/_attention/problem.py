@@ -26,3 +26,13 @@ class Problem:
 
     def sink(self, head: Any) -> Any:
         return None if self.sinks is None else self.sinks[head]
+
+
+def quotient(a: Any, b: Any) -> tw.Tile:
+    """Of two numbers that are not negative, which saves the instructions for the signs."""
+    return (tw.cast(a, tw.uint32) // tw.cast(b, tw.uint32)).to(tw.int32)
+
+
+def key_head(head: Any, heads: Any, key_heads: Any) -> tw.Tile:
+    """The head of k and v that a head of q meets."""
+    return quotient(head, quotient(heads, key_heads))

@@ -67,7 +67,7 @@ class EvenWalk:
 
 @dataclass
 class PlannedWalk:
-    """For uneven lengths. Blocks draw tickets for the tiles, and those of the costliest sequences come first.
+    """For uneven work. Blocks draw tickets for the tiles, and those of the costliest sequences come first.
 
     One warp of a block walks, and passes the work on. A plan serves one launch, which must call
     `tw.dependency_wait` first.

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import tilewright as tw
 from tilewright.ops._products.config import CHUNK, Config
 from tilewright.ops._products.epilogue_steps import READ_AHEAD
-from tilewright.ops._products.sums import keep_order
 from tilewright.ops._products.tensors import Index
+from tilewright.ops._steering import keep_order
 
 if TYPE_CHECKING:
     _Int32 = int

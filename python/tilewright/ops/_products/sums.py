@@ -7,6 +7,7 @@ import tilewright as tw
 from tilewright.ops._products.block_scales import BLOCK, BlockScales, Factors, add_scaled, no_factors
 from tilewright.ops._products.config import CHUNK, Config
 from tilewright.ops._products.tensors import Index
+from tilewright.ops._steering import keep_order
 
 _WIDEST_PRODUCT = 192  # That the registers can hold beside a sum of its own size.
 
@@ -116,8 +117,3 @@ class Sums:
         if is_crowded:
             add(*pieces[-1])
         return tw.concatenate([tw.concatenate(chunks, 1) for chunks in sums])
-
-
-def keep_order() -> None:
-    """ptxas moves nothing across this. It would otherwise put the wait before the work that hides it."""
-    tw.inline_ptx("pmevent 0;")

@@ -6,22 +6,24 @@ registers too. dq needs that gradient for all the tile's keys. So the consumers 
 compute the blocks of dq in turn, and TMA adds those to the sums in global memory.
 """
 
+import contextlib
 import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import tilewright as tw
 from tilewright.ops._attention.backward.config import KEYS, Config
+from tilewright.ops._attention.backward.producer import Rings, produce
 from tilewright.ops._attention.backward.slots import LINE, ROWS, Slots, as_lines
 from tilewright.ops._attention.backward.weights import Block, weigh
 from tilewright.ops._attention.masks import Mask
 from tilewright.ops._attention.problem import Problem
 from tilewright.ops._attention.sequences import Sequence
 from tilewright.ops._attention.walks import EvenWalk, PlannedWalk
+from tilewright.ops._steering import keep_order
 
-# A tile's sequence, head of dk and first key; its heads and blocks of queries; and more of the sequence.
-_TILE = "index head column first_head end_head begin end slot queries key_start first_key keys"
 _ROW_MAJOR = tw.SwizzledLayout(1, 1, 1, (1, 0))
 
 
@@ -36,18 +38,6 @@ class Arrays:
     sums: Any
     dk: Any
     dv: Any
-
-
-class Rings(NamedTuple):
-    tiles: tw.Pipeline  # The numbers of `_TILE`. Consumers hold a stage, and read each when they need it.
-    keys: tw.Pipeline
-    queries: tw.Pipeline
-    gradients: Any  # A ring of their own lets them leave earlier. Otherwise they come with the queries.
-    exchange: Any
-
-
-def _quotient(a: Any, b: Any) -> tw.Tile:
-    return (tw.cast(a, tw.uint32) // tw.cast(b, tw.uint32)).to(tw.int32)
 
 
 class Consumer:
@@ -91,6 +81,7 @@ class Consumer:
         dv: Any = tw.zeros((KEYS, config.value_dim), tw.float32) if "v" in config.gives else None
         seeing, keys = mask().queries_seeing(tile.column + self.own, KEYS), rings.keys.wait()
         for head in range(tile.first_head, tile.end_head):
+            owes_dq = tw.cast(False, tw.bool_)
             for number in range(tile.begin, tile.end):
                 row = number * config.rows
                 block = Block(
@@ -100,8 +91,14 @@ class Consumer:
                     dv = self.step_for_values(block, keys.k, dv)
                 else:
                     dk, dv = self.step(block, keys.k, keys.v, dk, dv)
-                if "q" in config.gives:
+                if config.lags:
+                    if owes_dq:
+                        self.give_dq(keys.k, tile, head, number - 1)
+                    owes_dq = True
+                elif "q" in config.gives:
                     self.give_dq(keys.k, tile, head, number)
+            if config.lags and owes_dq:
+                self.give_dq(keys.k, tile, head, tile.end - 1)
         if config.staged:
             rings.keys.release()
         totals = [(self.arrays.dv, dv)] if dv is not None else []
@@ -114,28 +111,49 @@ class Consumer:
             rings.keys.release()
 
     def step(self, block: Block, k: Any, v: Any, dk: Any, dv: Any) -> tuple[Any, Any]:
-        rings, config = self.rings, self.config
+        """Loads and fences stall while a product reads shared memory, so none holds up the next product."""
+        rings, ahead = self.rings, self.config.ahead
         queries = rings.queries.wait()
         gradient = (queries if rings.gradients is None else rings.gradients.wait()).gradient
+        lse, means = (queries.notes[line : line + 1].load() if line < ahead else None for line in (0, 1))
         products = tw.wgmma(self.own_part(k), queries.q.T)
-        weight_gradients = tw.wgmma(self.own_part(v), gradient.T)
-        weights, sloped = self.weigh(tw.wgmma_wait(products, pending=1), queries.notes, block)
-        weight_gradients = tw.wgmma_wait(weight_gradients)
+        if ahead:
+            weight_gradients = tw.wgmma(self.own_part(v), gradient.T)
+        products = tw.wgmma_wait(products, pending=min(ahead, 1))
+        weights, sloped = self.weigh(products, queries.notes[:1].load() if lse is None else lse, block)
+        if not ahead:
+            weight_gradients = tw.wgmma(self.own_part(v), gradient.T)
+        starts_dv = dv is not None and ahead != 1
+        means = queries.notes[1:].load() if means is None else means
+        if starts_dv:
+            dv = tw.wgmma(weights.to(k.dtype), gradient, dv)
+        elif ahead:
+            keep_order()
+        weight_gradients = tw.wgmma_wait(weight_gradients, pending=int(starts_dv))
         if dv is None:
             rings.gradients.release()
-        score_gradients = (sloped * (weight_gradients - queries.notes[1:].load())).to(k.dtype)
-        if "q" in config.gives:
-            with rings.exchange.produce() as stage:
-                self.own_part(stage.score_gradients).store(score_gradients)
-        if dv is not None:
-            dv = tw.wgmma(weights.to(k.dtype), gradient, dv)
-        dk = tw.wgmma(score_gradients, queries.q, dk)
+        score_gradients = (sloped * (weight_gradients - means)).to(k.dtype)
+        with self.sharing(score_gradients):
+            if dv is not None and not starts_dv:
+                dv = tw.wgmma(weights.to(k.dtype), gradient, dv)
+            dk = tw.wgmma(score_gradients, queries.q, dk)
         if dv is None:
             dk = tw.wgmma_wait(dk)
         else:
             dk, dv = tw.wgmma_wait(dk, dv)
         rings.queries.release()
         return dk, dv
+
+    @contextlib.contextmanager
+    def sharing(self, score_gradients: tw.Tile) -> Iterator[None]:
+        """Passes them to the other consumers: after the `with` block if none needs them yet, else before."""
+        if "q" in self.config.gives:
+            with self.rings.exchange.produce() as stage:
+                self.own_part(stage.score_gradients).store(score_gradients)
+                if self.config.lags:
+                    yield
+        if not self.config.lags:
+            yield
 
     def give_dq(self, k: tw.SharedBuffer, tile: tw.Stage, head: Any, number: Any) -> None:
         """The consumers take the blocks of dq in turn. If they are too wide, each takes some columns."""
@@ -153,8 +171,9 @@ class Consumer:
 
     def step_for_values(self, block: Block, k: Any, dv: Any) -> Any:
         with self.rings.queries.consume() as queries:
+            lse = queries.notes[:1].load()
             products = tw.wgmma_wait(tw.wgmma(self.own_part(k), queries.q.T))
-            weights, _ = self.weigh(products, queries.notes, block)
+            weights, _ = self.weigh(products, lse, block)
         with self.rings.gradients.consume() as stage:
             dv = tw.wgmma_wait(tw.wgmma(weights.to(k.dtype), stage.gradient, dv))
         return dv
@@ -162,8 +181,8 @@ class Consumer:
     def own_part(self, buffer: tw.SharedBuffer) -> tw.SharedBuffer:
         return buffer.slice((self.own, 0), (KEYS, buffer.shape[1]))
 
-    def weigh(self, products: tw.Tile, notes: tw.SharedBuffer, block: Block) -> tuple[tw.Tile, tw.Tile]:
-        weights, sloped = weigh(self.problem.scoring, products.T, notes[:1].load().T, block, by_keys=True)
+    def weigh(self, products: tw.Tile, lse: tw.Tile, block: Block) -> tuple[tw.Tile, tw.Tile]:
+        weights, sloped = weigh(self.problem.scoring, products.T, lse.T, block, by_keys=True)
         return weights.T, sloped.T
 
     def add_to_dq(self, k: tw.SharedBuffer, tile: tw.Stage, head: Any, number: Any) -> None:
@@ -210,90 +229,13 @@ class Consumer:
                 tw.tma_store(view, (column, start), buffers[slot])
 
 
-def produce(
-    config: Config,
-    gradient: tw.Tensor,
-    problem: Problem,
-    notes: tw.Tensor,
-    heads: Any,
-    slots: Slots,
-    rings: Rings,
-    walk: Any,
-) -> None:
-    """`heads` counts those of dk."""
-    sequences, (batches, key_heads, keys, _) = problem.sequences, problem.k.shape
-    if isinstance(walk, PlannedWalk):
-        turns = walk.tiles(heads)
-    else:
-        turns = walk.tiles(batches, heads, tw.cdiv(keys, config.keys))
-
-    def load_keys(tensor: tw.Tensor, sequence: Sequence, head: Any, column: Any, buffer: Any) -> None:
-        """What lies outside the sequence must be zeros: a weight of 0 does not drop a NaN."""
-        view = sequences.keys_of(tensor, sequence, _quotient(head, _quotient(problem.q.shape[1], key_heads)))
-        if sequences.first_keys is not None:
-            view, column = view[sequence.first_key :], column - sequence.first_key
-        tw.tma_load(view, (column, 0), buffer, evict="first")
-
-    for turn in turns:
-        sequence, column = problem.sequence(turn.sequence), turn.down * config.keys
-        seeing = problem.window.over(sequence).queries_seeing(column, config.keys)
-        begin = seeing.begin // config.rows
-        end = tw.where(seeing.begin < seeing.end, tw.cdiv(seeing.end, config.rows), begin)
-        share, slot = _quotient(problem.q.shape[1], heads), slots.first(problem, sequence)
-        first_head = turn.head * share
-        with rings.tiles.produce() as tile:
-            tile.index, tile.head, tile.column = turn.sequence, turn.head, column
-            tile.first_head, tile.end_head, tile.begin, tile.end = first_head, first_head + share, begin, end
-            if not sequences.is_even:
-                tile.slot, tile.queries, tile.key_start = slot, sequence.queries, sequence.key_start
-                tile.first_key, tile.keys = sequence.first_key, sequence.keys
-        if begin == end:
-            with rings.keys.produce():
-                pass
-        for head in range(first_head, first_head + share):
-            for number in range(begin, end):
-                at = number * config.rows, 0
-                with rings.queries.produce() as stage:
-                    tw.tma_load(sequences.queries_of(problem.q, sequence, head), at, stage.q)
-                    tw.tma_load(notes, (sequence.batch, head, 0, (slot + number) * config.rows), stage.notes)
-                    if rings.gradients is None:
-                        tw.tma_load(sequences.queries_of(gradient, sequence, head), at, stage.gradient)
-                if rings.gradients is not None:
-                    with rings.gradients.produce() as stage:
-                        tw.tma_load(sequences.queries_of(gradient, sequence, head), at, stage.gradient)
-                # The keys come only now, as they must wait for the last tile's end.
-                if (head == first_head) & (number == begin):
-                    with rings.keys.produce() as stage:
-                        load_keys(problem.k, sequence, head, column, stage.k)
-                        if "k" in config.gives:
-                            load_keys(problem.v, sequence, head, column, stage.v)
-    with rings.tiles.produce() as tile:
-        tile.index = -1
-
-
 @functools.cache
 def kernel_for(config: Config) -> tw.KernelFunction:
     @tw.kernel(num_warps=4 * config.consumers + 4, dependent_launch=True)
     def attention_backward(
         gradient: tw.Tensor, problem: Problem, arrays: Arrays, slots: Slots, walk: EvenWalk | PlannedWalk
     ) -> None:
-        dtype, rows, keys = problem.q.dtype, config.rows, config.keys
-        tile: Any = dict.fromkeys(_TILE.split(), tw.int32)
-        values: Any = {"v": ((keys, config.value_dim), dtype)} if "k" in config.gives else {}
-        queries: Any = {"q": ((rows, config.dim), dtype), "notes": ((2, rows), tw.float32)}
-        gradients: Any = {"gradient": ((rows, config.value_dim), dtype)}
-        is_joint = "kv" in config.gives
-        rings = Rings(
-            tw.Pipeline(2, **tile),
-            tw.Pipeline(1, k=((keys, config.dim), dtype), **values),
-            tw.Pipeline(config.stages, **(queries | gradients if is_joint else queries)),
-            None if is_joint else tw.Pipeline(config.gradient_stages, **gradients),
-            tw.Pipeline(
-                config.exchanges, consumers=1 if config.whole else None, score_gradients=((keys, rows), dtype)
-            )
-            if "q" in config.gives
-            else None,
-        )
+        rings = Rings.of(config, problem.q.dtype)
         most, least = (
             (160, 32) if config.consumers == 3 else (240, 24) if problem.sequences.is_even else (232, 40)
         )

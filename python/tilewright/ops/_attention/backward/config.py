@@ -23,6 +23,8 @@ class Config:
         staged: The bytes of each row of the buffer through which a consumer's results leave.
         consumers: The consumer warpgroups.
         whole: Whether one consumer computes a whole block of dq. If not, they split its columns.
+        ahead: How many of a query's two notes are read before the products start. Each takes 16 registers.
+            With none, the weights' gradient also starts only after the weights, which leaves most registers.
     """
 
     gives: str
@@ -35,22 +37,31 @@ class Config:
     staged: int = 256
     consumers: int = 2
     whole: bool = True
+    ahead: int = 0
 
     @property
     def keys(self) -> int:
         """Those of a tile."""
         return KEYS * self.consumers
 
+    @property
+    def lags(self) -> bool:
+        """Whether dq comes one block late. A consumer then need not wait for the others' part of it."""
+        return "q" in self.gives and self.exchanges > 1
+
 
 @functools.cache
-def choose(dim: int, value_dim: int, with_queries: bool, has_score: bool) -> tuple[Config, ...]:
+def choose(
+    dim: int, value_dim: int, with_queries: bool, has_score: bool, is_even: bool
+) -> tuple[Config, ...]:
     """The passes. The sums of dk and dv get 128 registers together; wider ones need a pass each."""
     dim, value_dim, q = padded(dim), padded(value_dim), "q" * with_queries
+    ahead = 0 if has_score else 2 if is_even else 1
     if dim == value_dim == 64 and not has_score:
-        return (Config(f"{q}kv", 64, 64, stages=3, exchanges=3, consumers=3),)
+        return (Config(f"{q}kv", 64, 64, stages=3, exchanges=3, consumers=3, ahead=1),)
     if dim + value_dim <= 256 and dim <= 128:
-        return (Config(f"{q}kv", dim, value_dim, staged=4 * dim if with_queries else 256),)
-    for_keys = Config(f"{q}k", dim, value_dim, whole=dim <= 128)
+        return (Config(f"{q}kv", dim, value_dim, staged=4 * dim if with_queries else 256, ahead=ahead),)
+    for_keys = Config(f"{q}k", dim, value_dim, whole=dim <= 128, ahead=min(ahead, 1))
     if dim + value_dim > 320:
         for_keys = replace(for_keys, gradient_stages=1, exchanges=1, staged=128)
     if dim + value_dim > 384 and with_queries:

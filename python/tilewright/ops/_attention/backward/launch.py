@@ -41,7 +41,8 @@ def differentiate(problem: Problem, given: Given, wanted: Wanted, deterministic:
         if 0 in q.shape or wanted.sinks is None:
             return
     has_score = problem.scoring.function is not None
-    run(_config.choose(q.shape[3], v.shape[3], not deterministic, has_score), problem, given, wanted)
+    passes = _config.choose(q.shape[3], v.shape[3], not deterministic, has_score, problem.sequences.is_even)
+    run(passes, problem, given, wanted)
 
 
 def run(passes: tuple[Config, ...], problem: Problem, given: Given, wanted: Wanted) -> None:
@@ -86,8 +87,9 @@ def _by_keys(
     blocks = min(heads * (depth + sequences.count(1) if sequences.is_packed else depth), most)
     for config in passes:
         walk: EvenWalk | PlannedWalk
-        if sequences.is_even:
-            walk = EvenWalk.of(heads, depth, blocks, window.left is not None or window.right is not None)
+        # Tickets even out tiles of unequal cost better than a fixed order does.
+        if sequences.is_even and window.left is None and window.right is None:
+            walk = EvenWalk.of(heads, depth, blocks, is_sloped=False)
         else:
             walk = PlannedWalk.of(sequences, q, keys, config.keys, over_keys=True)
         _arrays.launch(by_keys.kernel_for(config), blocks, gradient, problem, arrays, slots, walk)

@@ -18,6 +18,7 @@ import numpy as np
 import tilewright as tw
 from tilewright.ops._attention.decode.config import Config
 from tilewright.ops._attention.masks import Mask
+from tilewright.ops._attention.problem import quotient
 from tilewright.ops._attention.softmax import ROWS
 
 _SCANNED = 128  # The sequences whose lengths are read at once.
@@ -113,7 +114,7 @@ class Teams:
             batch, place = _find(lambda b: jobs * length_of(b), batches, start + change)
         job = batch * jobs
         if (is_even and batches > 1) or jobs > 1:
-            passed = _quotient(start + change - place, length_of(batch))
+            passed = quotient(start + change - place, length_of(batch))
             job, place = job + passed, place + passed * length_of(batch)
         while place < stop and start < stop:
             batch, turn = divmod(job, self.jobs)
@@ -125,7 +126,7 @@ class Teams:
             begin = seen.begin + tw.maximum(start - place, 0) * keys
             end = tw.minimum(seen.begin + tw.minimum(stop - place, blocks) * keys, seen.end)
             own = _blocks_of(end - begin, keys)
-            parts = _quotient(place + blocks - 1 - start, share) + 1 if is_split else 1
+            parts = quotient(place + blocks - 1 - start, share) + 1 if is_split else 1
             yield Part(batch, key_head, tile * ROWS, mask, begin, end, own, job, place >= start, parts)
             job, place = job + 1, place + blocks + change
 
@@ -145,10 +146,6 @@ class Teams:
 
 def _blocks_of(count: Any, keys: int) -> Any:
     return tw.maximum(count + (keys - 1), keys) // keys
-
-
-def _quotient(a: Any, b: Any) -> Any:
-    return (a.to(tw.uint32) // b.to(tw.uint32)).to(tw.int32)
 
 
 def _scanned(size_of: Any, first: Any, count: Any) -> tw.Tile:

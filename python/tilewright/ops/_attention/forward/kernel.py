@@ -17,6 +17,7 @@ from tilewright.ops._attention.pages import scale_for
 from tilewright.ops._attention.problem import Problem
 from tilewright.ops._attention.sequences import Sequence
 from tilewright.ops._attention.softmax import ROWS, Softmax, shrunk
+from tilewright.ops._steering import keep_order
 
 # 32 columns of an accumulator after shuffles among the four lanes of a row. Each lane then has 16 bytes.
 _BY_ROWS = tw.LinearLayout(
@@ -118,7 +119,7 @@ class Consumer:
         scores = self.scores(products, work, place, block, masked)
         weights, shrink = softmax.add(scores, lazy=self.config.lazy and not first)
         if self.config.frees_queries_early:
-            tw.inline_ptx("pmevent 0;")  # After that branch, ptxas would move the wait above the softmax.
+            keep_order()  # After that branch, ptxas would move the wait above the softmax.
         self.total = tw.wgmma_wait(total)
         self.values.release()
         self.weights = weights.to(self.weights.dtype)

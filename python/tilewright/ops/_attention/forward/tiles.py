@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import tilewright as tw
 from tilewright.ops._attention.forward.config import Config
 from tilewright.ops._attention.masks import Mask
-from tilewright.ops._attention.problem import Problem
+from tilewright.ops._attention.problem import Problem, key_head, quotient
 from tilewright.ops._attention.sequences import Sequence
 from tilewright.ops._attention.softmax import ROWS
 from tilewright.ops._attention.walks import EvenWalk, PlannedWalk
@@ -40,10 +40,7 @@ class Tiles:
         return self.problem.sequences.at(index, self.problem.q.shape[2], self.keys)
 
     def key_head(self, head: Any) -> Any:
-        head, heads, key_heads = (
-            tw.cast(x, tw.uint32) for x in (head, self.problem.q.shape[1], self.key_heads)
-        )
-        return (head // (heads // key_heads)).to(tw.int32)
+        return key_head(head, self.problem.q.shape[1], self.key_heads)
 
     def each(self, walk: EvenWalk | PlannedWalk) -> Iterator[Work]:
         (batches, heads, queries, _), size = self.problem.q.shape, self.config.tile_rows
@@ -65,4 +62,4 @@ class Tiles:
         return Work(sequence, mask, head, row, seen.begin, seen.end, self.blocks_for(seen.end - seen.begin))
 
     def blocks_for(self, keys: Any) -> Any:
-        return (tw.cast(tw.maximum(keys, 1) - 1, tw.uint32) // self.config.keys).to(tw.int32) + 1
+        return quotient(tw.maximum(keys, 1) - 1, self.config.keys) + 1
