@@ -83,7 +83,7 @@ def gate_backward(both, hidden, for_both):
     hidden[token].store(start, gate * sigmoid * up)
 
 
-@tw.kernel(num_warps=8, dependent_launch=True)
+@tw.kernel(num_warps=16, dependent_launch=True)
 def sample(logits, tokens, history, lengths, temperature, top_k, top_p, seed):
     """Draws each sequence's next token, notes it in `tokens` and `history`, and counts it in `lengths`."""
     sequence = tw.program_id()
