@@ -11,8 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from gemm import report
-from timing import card, gpu_seconds
+from timing import card, gpu_seconds, print_contest
 
 import tilewright as tw
 
@@ -53,7 +52,7 @@ def main() -> None:
     for m, n, k in SHAPES:
         times = gpu_seconds(contenders_for(m, n, k))
         rates[f"{m} x {n} x {k}"] = {name: 2 * m * n * k / seconds / 1e12 for name, seconds in times.items()}
-    report("fp8 with block scales", rates)
+    print_contest("fp8 with block scales", rates)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from gemm import SHAPES, operands, report
-from timing import card, gpu_seconds, host_seconds
+from gemm import SHAPES, operands
+from timing import card, gpu_seconds, host_seconds, print_contest
 
 import tilewright as tw
 from tilewright.ops import epilogue as ep
@@ -74,7 +74,7 @@ def main() -> None:
     rates = {
         f"{m} x {n} x {k}": teraflops(m, n, k, not options.no_compile, options.parts) for m, n, k in SHAPES
     }
-    report("The fused layer in bf16", rates)
+    print_contest("The fused layer in bf16", rates)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from timing import card, geomean, gpu_seconds, print_table
+from timing import card, gpu_seconds, print_contest
 
 import tilewright as tw
 from tilewright.ops import epilogue as ep
@@ -144,22 +144,8 @@ def main() -> None:
     else:
         print("quack is left out.\n")
     for title, contest, layers in map(TABLES.__getitem__, options.tables):
-        rates = {layer: teraflops(layer, *contest(layer, quack)) for layer in layers}
-        ours, *peers = rates[layers[0]]
-        rows = [
-            [
-                "{} of {} x {}".format(*layer),
-                *(f"{x:.0f}" for x in row.values()),
-                *(row[ours] / row[p] for p in peers),
-            ]
-            for layer, row in rates.items()
-        ]
-        means = [geomean(row[ours] / row[peer] for row in rates.values()) for peer in peers]
-        print(f"{title}, TFLOP/s\n")
-        print_table(
-            ["Experts of N x K", ours, *peers, *(f"over {peer}" for peer in peers)],
-            [*rows, ["geometric mean", "", *("" for _ in peers), *means]],
-        )
+        rates = {"{} of {} x {}".format(*layer): teraflops(layer, *contest(layer, quack)) for layer in layers}
+        print_contest(title, rates, "Experts of N x K")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from timing import card, geomean, gpu_seconds, print_table
+from timing import card, gpu_seconds, print_contest
 
 import tilewright as tw
 
@@ -87,17 +87,7 @@ def main() -> None:
         for n, k in layers:
             contenders = contenders_for(n, k, format_, quack)
             times |= {f"{m} x {n} x {k}": microseconds(m, k, contenders) for m in heights}
-        ours, *peers = contenders
-        rows = [
-            [shape, *(f"{t:.1f}" for t in row.values()), *(row[peer] / row[ours] for peer in peers)]
-            for shape, row in times.items()
-        ]
-        means = [geomean(row[peer] / row[ours] for row in times.values()) for peer in peers]
-        print(f"{title}, {format_}, microseconds\n")
-        print_table(
-            ["M x N x K", ours, *peers, *(f"over {peer}" for peer in peers)],
-            [*rows, ["geometric mean", "", *("" for _ in peers), *means]],
-        )
+        print_contest(f"{title}, {format_}", times, is_time=True)
 
 
 if __name__ == "__main__":

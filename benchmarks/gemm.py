@@ -19,7 +19,7 @@ from typing import Any
 
 import torch
 from products import Operands, Shape, random_shapes
-from timing import card, geomean, gpu_seconds, in_processes, print_table
+from timing import card, geomean, gpu_seconds, in_processes, print_contest, print_table
 
 import tilewright as tw
 
@@ -74,20 +74,6 @@ def teraflops(a: Any, b: Any, contenders: Contenders) -> dict[str, float]:
     check(a, b, contenders)
     operations = 2 * a.shape[0] * a.shape[1] * b.shape[1]
     return {name: operations / seconds / 1e12 for name, seconds in gpu_seconds(contenders).items()}
-
-
-def report(title: str, rates: dict[str, dict[str, float]]) -> None:
-    ours, *peers = next(iter(rates.values()))
-    rows = [
-        [shape, *(f"{rate:.0f}" for rate in row.values()), *(row[ours] / row[peer] for peer in peers)]
-        for shape, row in rates.items()
-    ]
-    means = [geomean(row[ours] / row[peer] for row in rates.values()) for peer in peers]
-    print(f"{title}, TFLOP/s\n")
-    print_table(
-        ["M x N x K", ours, *peers, *(f"over {peer}" for peer in peers)],
-        [*rows, ["geometric mean", "", *("" for _ in peers), *means]],
-    )
 
 
 def microseconds(
@@ -181,7 +167,7 @@ def main() -> None:
         for title, fast in (("fp8", False), ("fp8 with fast accumulation", True)):
             tables.setdefault(title, {})[f"{m} x {n} x {k}"] = teraflops(a, b, in_fp8(a, b, fast))
     for title, table in tables.items():
-        report(title, table)
+        print_contest(title, table)
     if options.irregular:
         tables["microseconds"] = irregular(options)
     if options.json:

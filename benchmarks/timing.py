@@ -102,3 +102,19 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     for row in (cells[0], ["-" * width for width in widths], *cells[1:]):
         print("|", " | ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)), "|")
     print()
+
+
+def print_contest(
+    title: str, cases: Mapping[str, Mapping[str, float]], label: str = "M x N x K", *, is_time: bool = False
+) -> None:
+    """Prints each contender's TFLOP/s, or microseconds, and the speed of the first over the others'."""
+    ours, *peers = next(iter(cases.values()))
+    power, unit, look = (-1, "microseconds", ".1f") if is_time else (1, "TFLOP/s", ".0f")
+    speeds = {case: [(row[ours] / row[peer]) ** power for peer in peers] for case, row in cases.items()}
+    rows = [[case, *(format(x, look) for x in row.values()), *speeds[case]] for case, row in cases.items()]
+    means = map(geomean, zip(*speeds.values(), strict=True))
+    print(f"{title}, {unit}\n")
+    print_table(
+        [label, ours, *peers, *(f"over {peer}" for peer in peers)],
+        [*rows, ["geometric mean", "", *("" for _ in peers), *means]],
+    )
