@@ -18,6 +18,8 @@ namespace {
 
 /// A piece with narrower rows would write parts of sectors.
 constexpr int64_t kLeastRowBytes = 32;
+/// A narrower piece would cut through the registers of wgmma's result.
+constexpr int64_t kLeastRowElements = 8;
 
 /// The dimension that runs along each thread's registers, if `tile` lies as wgmma leaves it.
 unsigned alongRegisters(Value tile) {
@@ -92,7 +94,8 @@ private:
     if (wanted <= room)
       return bufferFor(type, contiguous);
     int64_t share = room * bytesOf(type) / wanted;
-    int64_t least = dim == contiguous ? kLeastRowBytes / tile::elementBytes(type) : 16;
+    int64_t row = std::max(kLeastRowBytes / tile::elementBytes(type), kLeastRowElements);
+    int64_t least = dim == contiguous ? row : 16;
     for (Coordinates shape(type.getShape()); shape[dim] % (2 * least) == 0;) {
       shape[dim] /= 2;
       if (2 * bytesOf(type.clone(shape)) <= share)

@@ -60,7 +60,9 @@ Target Target::of(Operation *op) {
 
 int64_t Target::sharedBytesOfEach(int64_t blocks) const {
   constexpr int64_t kReservedForBlock = 1024;
-  return (sharedBytes - (blocks - 1) * kReservedForBlock) / blocks;
+  int64_t all =
+      llvm::find_if(kTargets, [&](const Target &t) { return t.name == name; })->sharedBytes;
+  return std::min(sharedBytes, (all - (blocks - 1) * kReservedForBlock) / blocks);
 }
 
 LogicalResult Target::require(Operation *op, int least, const Twine &feature) const {

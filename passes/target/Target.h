@@ -17,7 +17,7 @@ struct Target {
   /// The target that `tile-set-target` gave the module around `op`; by default sm_90a.
   static Target of(mlir::Operation *op);
 
-  /// The shared memory with which so many blocks still fit on a multiprocessor.
+  /// The shared memory with which so many blocks still fit on a multiprocessor, within the budget.
   int64_t sharedBytesOfEach(int64_t blocks) const;
 
   /// Fails, with an error at `op` that says how to choose another target, below `least`.

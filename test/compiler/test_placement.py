@@ -67,6 +67,23 @@ def test_conversion_within_a_small_budget(seed, device):
     assert run(program, device, shared_budget=budget).shared_bytes <= budget
 
 
+@pytest.mark.parametrize(
+    ("registers", "budget", "scratch"),
+    [(128, None, 32), (64, None, 16), (64, 28 << 10, 16), (64, 8 << 10, 8)],
+)
+def test_a_conversion_leaves_room_for_the_blocks_that_registers_allow(device, registers, budget, scratch):
+    """With 64 registers, eight of these blocks fit on a multiprocessor, and each may have 27.5 KiB."""
+
+    @tw.kernel(max_registers=registers, shared_budget=budget)
+    def transpose(x, out):
+        out.store((0, 0), x.load((0, 0), (128, 128)).T)
+
+    x, out = np.arange(128 * 128, dtype=np.int16).reshape(128, 128), np.zeros((128, 128), np.int16)
+    device.run(transpose, 1, x, out)
+    np.testing.assert_array_equal(out, x.T)
+    assert transpose.compile(x, out).shared_bytes == scratch << 10
+
+
 class Buffer:
     """A view of shared memory in a program, and what it must hold."""
 

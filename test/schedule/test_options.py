@@ -36,11 +36,14 @@ def test_schedule_false_leaves_the_loop_as_written(device):
     assert "wgmma" not in compiled.asm["ptx"] and "cp.async" not in compiled.asm["ptx"]
 
 
-@pytest.mark.parametrize(("columns", "store"), [(128, "TMA"), (127, "plain stores")])
-def test_the_store_leaves_room_for_a_second_block(device, columns, store):
+@pytest.mark.parametrize(
+    ("columns", "dtype", "store"),
+    [(128, np.float16, "TMA"), (127, np.float16, "plain"), (128, float, "plain")],
+)
+def test_the_store_leaves_room_for_a_second_block(device, columns, dtype, store):
     """Three stages of these tiles take all but 17 KiB of half a multiprocessor's shared memory."""
     a, b = np.random.default_rng(0).integers(-2, 3, (2, 128, 320)).astype(np.float16)
-    arguments = a, b[:columns].T, np.zeros((128, columns), np.float16)
+    arguments = a, b[:columns].T, np.zeros((128, columns), dtype)
     tiles = {"BM": 128, "BN": 128, "BK": 64}
     device.run(matmul, 1, *arguments, **tiles)
     np.testing.assert_array_equal(arguments[2], product(*arguments[:2]))
