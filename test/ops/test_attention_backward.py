@@ -171,9 +171,10 @@ def test_gradients_pass_through_a_score_function(dim, deterministic, device):
 
 @pytest.mark.parametrize("dim", [64, 128, 256])
 @pytest.mark.parametrize("score", [None, lambda scores, *_: 30 * tw.tanh(scores / 30)], ids=["plain", "cap"])
-def test_a_window_over_padded_keys_spills_nothing(dim, score, monkeypatch):
+@pytest.mark.parametrize("padding", [{}, {"first_keys": np.int32([3]), "key_lengths": np.int32([190])}])
+def test_a_window_spills_nothing(dim, score, padding, monkeypatch):
     kernels, inputs = compiled_instead(monkeypatch), problem(4, np.float16, 1, 2, 2, 200, 200, dim)
-    options = {"window": (9, 9), "first_keys": np.int32([3]), "key_lengths": np.int32([190]), "score": score}
+    options = {"window": (9, 9), "bottom_right": True, "score": score, **padding}
     tw.ops.attention_backward(*inputs, inputs[0], np.zeros((1, 2, 200), np.float32), **options)
     assert kernels and not any(kernel.spill_bytes for kernel in kernels)
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import tilewright as tw
 from tilewright.ops._attention.backward.config import KEYS, Config
-from tilewright.ops._attention.backward.producer import Rings, produce
+from tilewright.ops._attention.backward.producer import Rings, passes_lengths, produce
 from tilewright.ops._attention.backward.slots import LINE, ROWS, Slots, as_lines
 from tilewright.ops._attention.backward.weights import Block, weigh
 from tilewright.ops._attention.masks import Mask
@@ -64,7 +64,7 @@ class Consumer:
     def sequence_of(self, tile: tw.Stage) -> Sequence:
         """With its queries at 0, as only the producer needs their place."""
         sequences, index = self.problem.sequences, tile.index
-        if sequences.is_even:
+        if not passes_lengths(self.problem):
             return self.problem.sequence(index)
         first_key = 0 if sequences.first_keys is None else tile.first_key
         return Sequence(
@@ -111,7 +111,7 @@ class Consumer:
             rings.keys.release()
 
     def step(self, block: Block, k: Any, v: Any, dk: Any, dv: Any) -> tuple[Any, Any]:
-        """Loads and fences stall while a product reads shared memory, so none holds up the next product."""
+        """Loads from shared memory stall while a product reads it, so the notes come first if they fit."""
         rings, ahead = self.rings, self.config.ahead
         queries = rings.queries.wait()
         gradient = (queries if rings.gradients is None else rings.gradients.wait()).gradient
@@ -146,7 +146,7 @@ class Consumer:
 
     @contextlib.contextmanager
     def sharing(self, score_gradients: tw.Tile) -> Iterator[None]:
-        """Passes them to the other consumers: after the `with` block if none needs them yet, else before."""
+        """Shares the scores' gradient: after the `with` block if dq lags, and otherwise before it."""
         if "q" in self.config.gives:
             with self.rings.exchange.produce() as stage:
                 self.own_part(stage.score_gradients).store(score_gradients)

@@ -24,7 +24,8 @@ class Config:
         consumers: The consumer warpgroups.
         whole: Whether one consumer computes a whole block of dq. If not, they split its columns.
         ahead: How many of a query's two notes are read before the products start. Each takes 16 registers.
-            With none, the weights' gradient also starts only after the weights, which leaves most registers.
+            With 2, dv starts as soon as the weights are known. With 0, the weights' gradient waits for them
+            too, which leaves the most registers free.
     """
 
     gives: str

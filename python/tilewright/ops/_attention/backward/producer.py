@@ -41,6 +41,11 @@ class Rings(NamedTuple):
         )
 
 
+def passes_lengths(problem: Problem) -> bool:
+    """Whether a tile comes with its sequence. A difference of lengths that both roles share would spill."""
+    return not problem.sequences.is_even or problem.window.bottom_right
+
+
 def produce(
     config: Config,
     gradient: tw.Tensor,
@@ -75,7 +80,7 @@ def produce(
         with rings.tiles.produce() as tile:
             tile.index, tile.head, tile.column = turn.sequence, turn.head, column
             tile.first_head, tile.end_head, tile.begin, tile.end = first_head, first_head + share, begin, end
-            if not sequences.is_even:
+            if passes_lengths(problem):
                 tile.slot, tile.queries, tile.key_start = slot, sequence.queries, sequence.key_start
                 tile.first_key, tile.keys = sequence.first_key, sequence.keys
         if begin == end:
