@@ -29,6 +29,7 @@ def pack(ptx: str, info: Mapping[str, Any], binary: Binary | None) -> bytes:
         "spill_bytes": binary.spill_bytes,
         "warnings": binary.warnings,
         "release": binary.release,
+        "is_widening_checked": binary.is_widening_checked,
     }
     text = json.dumps({"info": info, "ptx": ptx, "ptxas": report}, sort_keys=True).encode()
     cubin = binary.cubin if binary else b""
@@ -70,5 +71,6 @@ def unpack(data: bytes) -> tuple[str, dict[str, Any], Binary | None]:
             typed(report["spill_bytes"], int, "the spill count"),
             tuple(typed(message, str, "a warning") for message in report["warnings"]),
             tuple(typed(number, int, "the release of ptxas") for number in report.get("release", ())),
+            typed(report.get("is_widening_checked", False), bool, "the mark of a checked cubin"),
         )
     return typed(record["ptx"], str, "the PTX"), typed(record["info"], dict, "the description"), binary

@@ -8,7 +8,7 @@ from typing import Any
 
 from tilewright._errors import printable
 from tilewright._files import write_atomically
-from tilewright.runtime import _archive, _modes, _operands, _ptxas
+from tilewright.runtime import _archive, _modes, _operands, _ptxas, _widening
 from tilewright.runtime._arrays import is_on_gpu
 from tilewright.runtime._assemblers import choose, driver_loads
 from tilewright.runtime._checks import Grid, check_grid, refuse_keywords
@@ -55,6 +55,8 @@ class Kernel:
         self.asm: Mapping[str, Any] = _Assembly(self)
         if binary and not binary.release and _operands.reads_registers(ptx):
             binary = None  # Its SASS was never checked.
+        if binary and not binary.is_widening_checked and _widening.occurs_in(ptx):
+            binary = None
         self._ptx, self._info, self._binary = ptx, info, binary
         # Earlier targets cannot wait for the previous kernel, so they must not start before its end.
         self._dependent_launch = bool(info.get("dependent_launch")) and self.target not in ("sm_80", "sm_89")

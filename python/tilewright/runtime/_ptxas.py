@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tilewright._errors import CompileError
-from tilewright.runtime import _assemblers, _operands, _triton
+from tilewright.runtime import _assemblers, _operands, _triton, _widening
 from tilewright.runtime._assemblers import Assembler, Release
 
 TARGETS = ("sm_80", "sm_89", "sm_90a", "sm_100a")
@@ -40,6 +40,7 @@ class Binary:
     spill_bytes: int  # Stored to local memory by each thread, for want of registers.
     warnings: tuple[str, ...]
     release: Release = ()  # Of ptxas. Empty in a file from before SASS was checked for overwritten operands.
+    is_widening_checked: bool = True  # False in a file from before that was.
 
     def warn(self) -> None:
         warn(self.warnings)
@@ -60,6 +61,13 @@ def assemble(name: str, ptx: str, target: str) -> Binary:
             f"{spell(_FIRST_WITH_FABRIC)} or later (pip install -U nvidia-cuda-nvcc), which needs a driver "
             "for CUDA 13"
         )
+    binary = _with_sound_products(ptxas, name, ptx, target)
+    if _widening.occurs_in(ptx) and _widening.takes_constant(disassemble(binary.cubin)):
+        return _with_sound_products(ptxas, name, _widening.hide_sources(ptx), target)
+    return binary
+
+
+def _with_sound_products(ptxas: Assembler, name: str, ptx: str, target: str) -> Binary:
     if ptxas.release >= _assemblers.FIRST_SOUND:
         return _assemble_with(ptxas, name, _keep_products_apart(ptx), target)
     binary = _assemble_with(ptxas, name, ptx, target)
