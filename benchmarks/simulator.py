@@ -97,9 +97,10 @@ def cost(work: Work, simulator: ModuleType, repeats: int) -> Cost:
     run, times = simulator.run, []
     known = inspect.signature(run).parameters
 
-    def timed_run(*args: Any, **options: Any) -> Any:
+    def timed_run(ptx: str, *args: Any, **options: Any) -> Any:
+        ptx = ptx.replace("pmevent 0;", "")  # It does nothing, and earlier simulators refuse it.
         start = time.process_time()
-        report = run(*args, **{name: value for name, value in options.items() if name in known})
+        report = run(ptx, *args, **{name: value for name, value in options.items() if name in known})
         times[-1] += time.process_time() - start
         return report
 
