@@ -26,9 +26,10 @@ namespace {
 /// The shared memory that one block may have, if as many are to share a multiprocessor as the
 /// kernel's limit on registers allows.
 int64_t shareOfBlock(tile::KernelOp kernel) {
-  constexpr int64_t kRegistersOfLane = 2048, kMostResident = 32;
-  int64_t registers = kernel.getMaxRegisters().value_or(kRegistersOfLane) * kernel.getNumWarps();
-  int64_t blocks = std::clamp<int64_t>(kRegistersOfLane / registers, 1, kMostResident);
+  int64_t blocks = 1;
+  if (std::optional<int64_t> registers = kernel.getMaxRegisters())
+    blocks = std::clamp<int64_t>(kRegistersOfLane / (*registers * kernel.getNumWarps()), 1,
+                                 kMostResident);
   return Target::of(kernel).sharedBytesOfEach(blocks);
 }
 

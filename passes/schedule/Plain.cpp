@@ -232,7 +232,7 @@ int64_t registersOfInstruction(tile::KernelOp kernel) {
 }
 
 int64_t registersAtEntry(int64_t warps) {
-  return 2048 / int64_t(llvm::alignTo(warps, kWarpgroupWarps)) / 8 * 8;
+  return kRegistersOfLane / int64_t(llvm::alignTo(warps, kWarpgroupWarps)) / 8 * 8;
 }
 
 int64_t peakSharedBytes(tile::KernelOp kernel, function_ref<bool(Operation *)> counts) {
@@ -272,7 +272,6 @@ bool hasRoomForProducer(tile::KernelOp kernel) {
 }
 
 int64_t blocksWanted(tile::KernelOp kernel, function_ref<bool(int64_t)> fits) {
-  constexpr int64_t kMostResident = 32;
   int64_t warps = kernel.getScopeWarps(), blocks = warps <= kWarpgroupWarps ? 2 : 1;
   if (auto given = kernel->getAttrOfType<IntegerAttr>(tile::kMostBlocks))
     blocks = std::min(given.getInt(), kMostResident);

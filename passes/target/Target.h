@@ -6,6 +6,9 @@
 
 namespace tilewright {
 
+/// Of a multiprocessor: the registers that all its warps share in each lane, and its most blocks.
+constexpr int64_t kRegistersOfLane = 2048, kMostResident = 32;
+
 struct Target {
   /// As ptxas spells it: "sm_90a".
   llvm::StringRef name;

@@ -2,6 +2,7 @@
 
 #include "passes/analysis/Buffers.h"
 #include "passes/schedule/Plain.h"
+#include "passes/target/Target.h"
 
 #include "mlir/Pass/Pass.h"
 
@@ -42,7 +43,7 @@ static int64_t registerBudgetAt(Operation *op) {
     return int64_t(*role.getRegisters());
   auto kernel = op->getParentOfType<tile::KernelOp>();
   return std::min<int64_t>(int64_t(kernel.getMaxRegisters().value_or(255)),
-                           2048 / kernel.getScopeWarps());
+                           kRegistersOfLane / kernel.getScopeWarps());
 }
 
 bool hasRegistersToOverlap(Operation *loop, int64_t moreBytes) {

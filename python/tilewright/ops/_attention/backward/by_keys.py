@@ -81,7 +81,7 @@ class Consumer:
         dv: Any = tw.zeros((KEYS, config.value_dim), tw.float32) if "v" in config.gives else None
         seeing, keys = mask().queries_seeing(tile.column + self.own, KEYS), rings.keys.wait()
         for head in range(tile.first_head, tile.end_head):
-            owes_dq = tw.cast(False, tw.bool_)
+            owes_dq = tw.cast(False, tw.bool_)  # Comparing with `tile.begin` would read shared memory.
             for number in range(tile.begin, tile.end):
                 row = number * config.rows
                 block = Block(
